@@ -1,0 +1,38 @@
+name: onednnl
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Compilers and tools
+  - gxx=16.2
+  - clangxx=22.1
+  - clang-tools=22.1
+  - compiler-rt=22.1
+  - llvm-openmp=23.1
+  - meson=1.12
+  - ninja=1.13
+  - cmake=4.4
+  - pkg-config=0.29
+  - python=3.12
+  - ruff=0.16
+  - mypy=1.20
+  # The library
+  - onednn=3.13.*=omp*
+  - range-v3=0.12
+  - libhwy=1.4
+  - libboost-headers=1.91
+  - nlohmann_json=3.12
+  - libzip=1.12
+  - cpp-expected=1.3
+  # Tests and examples
+  - catch2=3.16
+  - dlpack=1.3
+  - mdspan=0.6
+  - cli11=2.7
+  - libjpeg-turbo=3.2
+  - libpng=1.6
+  - libexif=0.6
+  - zlib=1.3
+  - pcre2=10.47
+  - libutf8proc=2.11
+  - huggingface_hub=1.32
