@@ -1,0 +1,16 @@
+vision_lib = static_library(
+  'vision',
+  'image.cpp',
+  'processor.cpp',
+  'resample.cpp',
+  dependencies: [
+    dependency('libturbojpeg', version: '>=3.0', include_type: 'system'),
+    dependency('libpng', include_type: 'system'),
+    dependency('libexif', include_type: 'system'),
+    json_dep,
+  ],
+  override_options: cpp_std,
+)
+
+# Users write #include "vision/image.hpp".
+vision_dep = declare_dependency(link_with: vision_lib, include_directories: '..')
