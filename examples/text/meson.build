@@ -1,0 +1,22 @@
+text_lib = static_library(
+  'text',
+  'added_tokens.cpp',
+  'bpe.cpp',
+  'byte_level.cpp',
+  'normalizers.cpp',
+  'pre_tokenizers.cpp',
+  'read.cpp',
+  'regex.cpp',
+  'tokenizer.cpp',
+  'unicode.cpp',
+  'word_piece.cpp',
+  dependencies: [
+    dependency('libpcre2-8', version: '>=10.40', include_type: 'system'),
+    dependency('libutf8proc', include_type: 'system'),
+    json_dep,
+  ],
+  override_options: cpp_std,
+)
+
+# Users write #include "text/tokenizer.hpp".
+text_dep = declare_dependency(link_with: text_lib, include_directories: '..')

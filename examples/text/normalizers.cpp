@@ -1,0 +1,87 @@
+#include "normalizers.hpp"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <iterator>
+#include <utility>
+#include <vector>
+
+#include "unicode.hpp"
+
+namespace text {
+namespace {
+
+int combining_class(CodePoint code) { return utf8proc_get_property(code)->combining_class; }
+
+/// Form D. utf8proc's own takes quadratic time to order a long run of combining marks.
+std::vector<CodePoint> decompose(const std::vector<CodePoint>& codes) {
+  std::vector<CodePoint> parts;
+  for (const CodePoint code : codes) {
+    CodePoint buffer[4];  // Unicode's longest canonical decomposition.
+    const auto count =
+        utf8proc_decompose_char(code, buffer, std::ssize(buffer), UTF8PROC_DECOMPOSE, nullptr);
+    parts.insert(parts.end(), buffer, buffer + std::min(count, std::ssize(buffer)));
+  }
+  for (auto run = parts.begin(); run != parts.end();) {
+    const auto end = std::ranges::find(run + 1, parts.end(), 0, combining_class);
+    if (end - run > 1) std::ranges::stable_sort(run, end, {}, combining_class);
+    run = end;
+  }
+  return parts;
+}
+
+bool is_junk(CodePoint code) {
+  if (code == '\t' || code == '\n' || code == '\r') return false;
+  const utf8proc_category_t category = utf8proc_category(code);
+  return code == 0xFFFD || category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF ||
+         category == UTF8PROC_CATEGORY_CO;
+}
+
+bool is_han(CodePoint code) {
+  // Hugging Face starts extension E at U+2B920, although the block starts at U+2B820.
+  static constexpr std::pair<CodePoint, CodePoint> blocks[] = {
+      {0x3400, 0x4DBF},   {0x4E00, 0x9FFF},   {0xF900, 0xFAFF},   {0x20000, 0x2A6DF},
+      {0x2A700, 0x2B81F}, {0x2B920, 0x2CEAF}, {0x2F800, 0x2FA1F},
+  };
+  return std::ranges::any_of(
+      blocks, [code](const auto& block) { return code >= block.first && code <= block.second; });
+}
+
+}  // namespace
+
+std::string nfc(std::string_view input) {
+  std::vector<CodePoint> codes = decompose(to_code_points(input));
+  const auto count = utf8proc_normalize_utf32(codes.data(), std::ssize(codes), UTF8PROC_COMPOSE);
+  codes.resize(static_cast<std::size_t>(count));
+  std::string out;
+  for (const CodePoint code : codes) append_utf8(out, code);
+  return out;
+}
+
+std::string BertNormalizer::operator()(std::string_view input) const {
+  std::vector<CodePoint> codes;
+  for (const CodePoint code : to_code_points(input)) {
+    if (clean_text && is_junk(code)) continue;
+    if (handle_chinese_chars && is_han(code)) {
+      codes.insert(codes.end(), {' ', code, ' '});
+    } else {
+      codes.push_back(clean_text && is_white_space(code) ? ' ' : code);
+    }
+  }
+  if (strip_accents) {
+    codes = decompose(codes);
+    std::erase_if(codes,
+                  [](CodePoint code) { return utf8proc_category(code) == UTF8PROC_CATEGORY_MN; });
+  }
+  std::string out;
+  for (const CodePoint code : codes) {
+    append_utf8(out, lowercase ? utf8proc_tolower(code) : code);
+    // The dotted capital I alone lowers to two code points, and utf8proc gives the first.
+    if (lowercase && code == 0x130) append_utf8(out, 0x307);
+  }
+  return out;
+}
+
+}  // namespace text

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+namespace text {
+
+/// A step that rewrites text before it is cut into words.
+using Normalizer = std::function<std::string(std::string_view)>;
+
+/// Unicode's normalization form C.
+std::string nfc(std::string_view input);
+
+/// BERT's normalizer. The steps run in the order of the members.
+struct BertNormalizer {
+  bool clean_text;            ///< Drops control characters and turns white space into spaces.
+  bool handle_chinese_chars;  ///< Puts spaces around each Han character.
+  bool strip_accents;         ///< Decomposes characters and drops the non-spacing marks.
+  bool lowercase;             ///< Lowers each character, regardless of its neighbours.
+
+  /// The normalized text.
+  std::string operator()(std::string_view input) const;
+};
+
+}  // namespace text

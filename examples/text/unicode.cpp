@@ -1,0 +1,57 @@
+#include "unicode.hpp"
+
+#include <utf8proc.h>
+
+#include <format>
+#include <stdexcept>
+
+namespace text {
+
+void check_utf8(std::string_view input) {
+  for (std::size_t at = 0; at < input.size();) {
+    const Character character = first_character(input.substr(at));
+    if (character.code < 0) {
+      throw std::runtime_error(
+          std::format("the text is not valid UTF-8: byte 0x{:02X} at offset {}",
+                      static_cast<unsigned char>(input[at]), at));
+    }
+    at += character.size;
+  }
+}
+
+Character first_character(std::string_view input) {
+  CodePoint code = -1;
+  const auto size = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(input.data()),
+                                     std::ssize(input), &code);
+  return {code, static_cast<std::size_t>(size)};
+}
+
+Character last_character(std::string_view input) {
+  std::size_t at = input.size() - 1;
+  while (!starts_character(input[at])) --at;
+  return first_character(input.substr(at));
+}
+
+std::vector<CodePoint> to_code_points(std::string_view input) {
+  std::vector<CodePoint> codes;
+  while (!input.empty()) {
+    const auto [code, size] = first_character(input);
+    codes.push_back(code);
+    input.remove_prefix(size);
+  }
+  return codes;
+}
+
+void append_utf8(std::string& out, CodePoint code) {
+  utf8proc_uint8_t bytes[4];
+  const auto size = static_cast<std::size_t>(utf8proc_encode_char(code, bytes));
+  out.append(reinterpret_cast<const char*>(bytes), size);
+}
+
+bool is_white_space(CodePoint code) {
+  const utf8proc_category_t category = utf8proc_category(code);
+  return (code >= '\t' && code <= '\r') || code == 0x85 || category == UTF8PROC_CATEGORY_ZS ||
+         category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP;
+}
+
+}  // namespace text
