@@ -1,0 +1,249 @@
+// Compiled functions: a callable is recorded once for each shape of its arguments, and then run as
+// a plan.
+module;
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+export module onednnl:compile;
+import onednnl.core;
+import onednnl.runtime;
+import :concepts;
+import :engine;
+import :error;
+import :model;
+import :tensor;
+
+export namespace onednnl {
+using onednnl::AccumulationMode;
+using onednnl::Attributes;
+using onednnl::FpmathMode;
+using onednnl::Route;
+
+/// How a function is compiled and where it runs.
+struct CompileOptions {
+  /// Gives the threads, and the memory for results, arenas and packed weights.
+  Engine engine = Engine::current();
+  Attributes attributes = {};
+  Route route = Route::fastest;
+  /// Runs each op by itself, and fails at the first whose result holds a NaN or an infinity.
+  bool check_finite = false;
+  /// The most plans to keep. The one that has gone unused for longest makes room.
+  std::size_t cache_capacity = 256;
+};
+}  // namespace onednnl
+
+namespace onednnl::detail {
+inline runtime::FunctionOptions untyped_options(const CompileOptions& options) {
+  return {.target = {.device = EngineAccess::device(options.engine),
+                     .threads = options.engine.threads(),
+                     .attributes = options.attributes,
+                     .route = options.route},
+          .check_finite = options.check_finite,
+          .cache_capacity = options.cache_capacity};
+}
+
+/// An argument as the callable gets it. Only a non-const lvalue can be state.
+template <class T>
+decltype(auto) argument(T&& given) {
+  if constexpr (is_result<std::remove_cvref_t<T>>)
+    return carry(given);
+  else
+    return std::forward<T>(given);
+}
+template <class T, class Given = decltype(argument(std::declval<T>()))>
+using Passed = std::conditional_t<std::is_lvalue_reference_v<Given>, std::remove_reference_t<Given>,
+                                  const std::remove_reference_t<Given>>;
+
+/// What a callable gives, out of its `Result`, and with an empty tuple for nothing.
+template <class F, class... Args>
+auto invoke_unwrapped(const F& callable, Args&... args) {
+  const auto invoke = [&] {
+    if constexpr (std::is_void_v<std::invoke_result_t<const F&, Args&...>>)
+      std::invoke(callable, args...);
+    else
+      return unwrapped(std::invoke(callable, args...));
+  };
+  if constexpr (std::is_void_v<decltype(invoke())>)
+    return invoke(), std::tuple<>{};
+  else
+    return invoke();
+}
+
+template <class... Args, class F>
+auto call_compiled(const runtime::Function& function, const F* callable, bool run,
+                   std::type_identity_t<Args>&... args) {
+  using Out = decltype(invoke_unwrapped(*callable, args...));
+  std::optional<Out> out;
+  const auto trace = [&](runtime::Tracer& tracer) -> std::shared_ptr<const void> {
+    return [&](std::remove_const_t<Args>... copies) {
+      tracer.begin(walker_over(copies...));
+      const auto result =
+          std::make_shared<Out>(invoke_unwrapped(*callable, static_cast<Args&>(copies)...));
+      tracer.end(walker_over(copies...), walker_over(*result));
+      return result;
+    }(args...);
+  };
+  const auto deliver = [&](const void* result, core::Walker& walker) {
+    walk<false>(out.emplace(*static_cast<const Out*>(result)), walker);
+  };
+  const auto inline_call = [&](core::Walker& walker) {
+    walk<false>(out.emplace(invoke_unwrapped(*callable, args...)), walker);
+  };
+  core::Status status =
+      function.call({&type_tag<Args...>, walker_over(args...), trace, deliver, inline_call}, run);
+
+  using Returned = Result<std::conditional_t<std::is_same_v<Out, std::tuple<>>, void, Out>>;
+  if (status) return Returned{Failure{std::move(*status)}};
+  if constexpr (std::is_same_v<Out, std::tuple<>>)
+    return Returned{};
+  else
+    return Returned{std::move(*out)};
+}
+
+template <class T>
+Result<void> without_value(const Result<T>& result) {
+  if (!result) return Failure{result.error()};
+  return {};
+}
+
+/// What both forms of `Compiled` have. `Self` holds a callable of type `F`.
+template <class Self, class F>
+class CompiledBase {
+ public:
+  CompiledBase(runtime::Function function, std::shared_ptr<const F> callable)
+      : function_(std::move(function)), callable_(std::move(callable)) {}
+  // Moving copies, so that no function is ever empty.
+  CompiledBase(const CompiledBase&) = default;
+  CompiledBase& operator=(const CompiledBase&) = default;
+
+  /// The same function and plan cache, run on this many threads.
+  Self with_threads(int threads) const { return {function_.with_threads(threads), callable_}; }
+  /// The plan that was used last: each step with its kernel, its ops and their source lines.
+  std::string explain() const { return function_.explain(); }
+  /// How many plans the cache holds.
+  std::size_t cached_plans() const { return function_.cached_plans(); }
+  /// Those that it was compiled with.
+  const Attributes& attributes() const { return function_.attributes(); }
+
+ protected:
+  template <class, class>
+  friend class CompiledBase;
+  template <class Other, class G>
+  static Self erasing(const CompiledBase<Other, G>& other) {
+    const auto forward = [callable = other.callable_](auto&... args) -> F::result_type {
+      if constexpr (std::is_void_v<typename F::result_type>)
+        invoke_unwrapped(*callable, args...);
+      else
+        return invoke_unwrapped(*callable, args...);
+    };
+    return {other.function_, std::make_shared<const F>(forward)};
+  }
+
+  runtime::Function function_;
+  std::shared_ptr<const F> callable_;
+};
+
+/// A parameter of a signature as a call takes it: state by reference, all else as const.
+template <class T>
+using Parameter = std::conditional_t<std::is_lvalue_reference_v<T>, std::remove_reference_t<T>,
+                                     const std::remove_reference_t<T>>;
+
+template <class Model, class Method>
+struct BoundMethod {
+  Model model;
+  Method method;
+
+  template <class... Args>
+  auto operator()(Args&... args) const -> std::invoke_result_t<Method, const Model&, Args&...> {
+    return std::invoke(method, model, args...);
+  }
+};
+}  // namespace onednnl::detail
+
+export namespace onednnl {
+/// The callable can be called as const with these arguments. State must be a non-const lvalue.
+template <class F, class... Args>
+concept callable_with = std::is_invocable_v<const F&, detail::Passed<Args>&...>;
+
+/// What `compile` returns. Calls are thread-safe, and copies share their plans.
+template <class F>
+class Compiled : public detail::CompiledBase<Compiled<F>, F> {
+ public:
+  using detail::CompiledBase<Compiled, F>::CompiledBase;
+
+  /// Arguments are tensors, aggregates of them, or `Result`s of tensors. One that the callable
+  /// assigns to is state: it is updated in place, and is as it was if the call fails.
+  template <class... Args>
+    requires callable_with<F, Args...>
+  auto operator()(Args&&... args) const {
+    return detail::call_compiled<detail::Passed<Args>...>(
+        this->function_, this->callable_.get(), true,
+        detail::argument(std::forward<Args>(args))...);
+  }
+
+  /// Compiles the plan for such arguments, and runs nothing.
+  template <class... Args>
+    requires callable_with<F, Args...>
+  Result<void> warm(Args&&... args) const {
+    return detail::without_value(detail::call_compiled<detail::Passed<Args>...>(
+        this->function_, this->callable_.get(), false,
+        detail::argument(std::forward<Args>(args))...));
+  }
+};
+
+/// A compiled function known by its signature alone. `Graph::compile` returns one, and any other
+/// converts to one, so that it can be a member of a class.
+template <class R, class... Args>
+class Compiled<R(Args...)>
+    : public detail::CompiledBase<Compiled<R(Args...)>,
+                                  std::function<R(detail::Parameter<Args>&...)>> {
+  using Base = detail::CompiledBase<Compiled, std::function<R(detail::Parameter<Args>&...)>>;
+
+ public:
+  using Base::Base;
+  template <class F>
+    requires(!std::is_function_v<F>) && callable_with<F, Args...>
+  Compiled(const Compiled<F>& other) : Base(Base::erasing(other)) {}
+
+  /// As the call of any compiled function.
+  template <class... Given>
+    requires callable_with<std::function<R(detail::Parameter<Args>&...)>, Given...>
+  Result<R> operator()(Given&&... args) const {
+    return detail::call_compiled<detail::Parameter<Args>...>(
+        this->function_, this->callable_.get(), true,
+        detail::argument(std::forward<Given>(args))...);
+  }
+
+  /// Compiles the plan for such arguments, and runs nothing.
+  Result<void> warm(detail::Parameter<Args>&... args) const {
+    return detail::without_value(detail::call_compiled<detail::Parameter<Args>...>(
+        this->function_, this->callable_.get(), false, args...));
+  }
+};
+
+/// Keeps a copy of a model, a lambda or a function, whose tensors become constants. Nothing is
+/// compiled until the first call or `warm`, which also reports any fault in the options.
+template <class F, class Kept = std::decay_t<const F&>>
+Compiled<Kept> compile(const F& callable, const CompileOptions& options = {},
+                       Where where = Where::current()) {
+  std::shared_ptr<const Kept> copy;
+  const auto keep = [&] {
+    const core::DetachScope detach;
+    copy = std::make_shared<const Kept>(callable);
+  };
+  return {runtime::Function{detail::untyped_options(options), where, keep}, copy};
+}
+
+/// Compiles a const method of a model. Functions of one model share its packed weights.
+template <class Model, class Method>
+  requires std::is_member_function_pointer_v<Method>
+auto compile(const Model& model, Method method, const CompileOptions& options = {},
+             Where where = Where::current()) {
+  return compile(detail::BoundMethod<Model, Method>{model, method}, options, where);
+}
+}  // namespace onednnl

@@ -1,0 +1,65 @@
+// Engines: a thread count and an allocator.
+module;
+#include <memory>
+#include <utility>
+export module onednnl:engine;
+import onednnl.core;
+import :error;
+
+namespace onednnl::detail {
+struct EngineAccess;
+}
+
+export namespace onednnl {
+using onednnl::EngineKind;
+using onednnl::EngineOptions;
+
+/// Where tensors are allocated and how many threads work on them. Copies are the same engine, and
+/// whatever was made on an engine may outlive it.
+class Engine {
+ public:
+  /// Fails on a GPU kind, a thread count outside 0 to 1024, or half a pair of callbacks.
+  static Result<Engine> create(const EngineOptions& options = {}, Where where = Where::current()) {
+    return detail::attempt("Engine", where, [&] { return Engine{core::make_device(options)}; });
+  }
+  /// The engine of this thread's innermost `EngineScope`, or else the process's default.
+  static Engine current() { return Engine{core::current_device()}; }
+
+  // Moving copies, so that no engine is ever empty.
+  Engine(const Engine&) = default;
+  Engine& operator=(const Engine&) = default;
+
+  /// Always `cpu`.
+  EngineKind kind() const { return device_->kind; }
+  /// The count in force, never 0.
+  int threads() const { return device_->threads; }
+  bool operator==(const Engine& other) const { return device_.get() == other.device_.get(); }
+
+ private:
+  friend detail::EngineAccess;
+  explicit Engine(core::Device device) : device_(std::move(device)) {}
+  core::Device device_;
+};
+}  // namespace onednnl
+
+namespace onednnl::detail {
+struct EngineAccess {
+  static const core::Device& device(const Engine& engine) { return engine.device_; }
+  static Engine engine(const core::Device& device) { return Engine{device}; }
+};
+}  // namespace onednnl::detail
+
+export namespace onednnl {
+/// While it lives, this thread makes new tensors and compiled functions on `engine`.
+class [[nodiscard]] EngineScope {
+ public:
+  explicit EngineScope(const Engine& engine)
+      : outer_(core::exchange_device(detail::EngineAccess::device(engine))) {}
+  ~EngineScope() { core::exchange_device(std::move(outer_)); }
+  EngineScope(const EngineScope&) = delete;
+  EngineScope& operator=(const EngineScope&) = delete;
+
+ private:
+  core::Device outer_;
+};
+}  // namespace onednnl

@@ -1,0 +1,73 @@
+// Ops that take their indices from a tensor. An index that is negative or too large is an error.
+export module onednnl:indexing;
+import onednnl.core;
+import onednnl.ops;
+import :call;
+import :concepts;
+import :error;
+import :shaping;
+import :tensor;
+
+export namespace onednnl {
+/// Picks whole slices along an axis, as NumPy's `take`: the axes of `indices` replace it.
+template <int Axis, class D, int R, Extent... E, index_dtype I, int S, Extent... F>
+  requires axis_in_range<R, Axis> && rank_in_range<R + S - 1>
+auto take(const Tensor<D, R, E...>& x, const Tensor<I, S, F...>& indices,
+          Where where = Where::current()) {
+  using Out =
+      detail::Shaped<D, detail::rules::take(detail::extents<R, E...>, detail::extents<S, F...>,
+                                            detail::rules::axis(Axis, R))>;
+  return detail::call<Out>("take", where, ops::take, x, Axis, indices);
+}
+
+/// The rows of `weight` that `ids` name.
+template <index_dtype I, int S, Extent... F, class D, int R, Extent... E>
+  requires rank_in_range<R, 2, 2> && rank_in_range<S + 1>
+auto embedding(const Tensor<I, S, F...>& ids, const Tensor<D, R, E...>& weight,
+               Where where = Where::current()) {
+  using Out = decltype(take<0>(weight, ids));
+  return detail::call<Out>("embedding", where, ops::take, weight, 0, ids);
+}
+
+/// Picks one element for each index, as PyTorch's `gather`. The result has the indices' shape.
+template <int Axis, class D, int R, Extent... E, index_dtype I, int S, Extent... F>
+  requires axis_in_range<R, Axis> && same_rank<R, S>
+auto gather(const Tensor<D, R, E...>& x, const Tensor<I, S, F...>& indices,
+            Where where = Where::current()) {
+  return detail::call<Tensor<D, S, F...>>("gather", where, ops::gather, x, Axis, indices);
+}
+
+/// `x` with the elements of `source` put where `indices` say. Of equal indices the last wins.
+template <int Axis, class D, int R, Extent... E, index_dtype I, int S, Extent... F, any_tensor From>
+  requires axis_in_range<R, Axis> && same_rank<R, S> && same_rank<R, From::rank> &&
+           same_dtype<D, typename From::value_type>
+auto scatter(const Tensor<D, R, E...>& x, const Tensor<I, S, F...>& indices, const From& source,
+             Where where = Where::current()) {
+  return detail::call<Tensor<D, R, E...>>("scatter", where, ops::scatter, core::Op::scatter, x,
+                                          Axis, indices, source);
+}
+
+/// As `scatter`, but adds.
+template <int Axis, numeric D, int R, Extent... E, index_dtype I, int S, Extent... F,
+          any_tensor From>
+  requires axis_in_range<R, Axis> && same_rank<R, S> && same_rank<R, From::rank> &&
+           same_dtype<D, typename From::value_type>
+auto scatter_add(const Tensor<D, R, E...>& x, const Tensor<I, S, F...>& indices, const From& source,
+                 Where where = Where::current()) {
+  return detail::call<Tensor<D, R, E...>>("scatter_add", where, ops::scatter, core::Op::scatter_add,
+                                          x, Axis, indices, source);
+}
+
+/// Overwrites `target` with `part` from index `at` of an axis on, and returns `target`. `at` is an
+/// integer or a `Tensor<s64, 0>`. On the state of a compiled function, only the slice is touched.
+template <int Axis, class D, int R, Extent... E, any_tensor Part, tensor_or_number At>
+  requires axis_in_range<R, Axis> && same_dtype<D, typename Part::value_type> &&
+           same_rank<R, Part::rank> && other_extents_match<Axis, Tensor<D, R, E...>, Part> &&
+           same_dtype<detail::dtype_beside<At, s64>, s64> &&
+           same_rank<detail::extents_of<At>.rank(), 0>
+Tensor<D, R, E...>& update_slice(Tensor<D, R, E...>& target, const Part& part, const At& at,
+                                 Where where = Where::current()) {
+  return target = detail::call<Tensor<D, R, E...>>("update_slice", where, ops::update_slice, target,
+                                                   Axis, part, detail::term(at));
+}
+}  // namespace onednnl

@@ -1,0 +1,86 @@
+// Softmax and the normalisations. A weight or a bias is a vector, an optional one or
+// `std::nullopt`.
+module;
+#include <optional>
+export module onednnl:norms;
+import onednnl.core;
+import onednnl.ops;
+import :call;
+import :concepts;
+import :error;
+import :tensor;
+
+export namespace onednnl {
+using onednnl::NormOptions;
+
+/// exp(x) divided by its sum along an axis.
+template <int Axis, floating D, int R, Extent... E>
+  requires axis_in_range<R, Axis>
+auto softmax(const Tensor<D, R, E...>& x, Where where = Where::current()) {
+  return detail::call<Tensor<D, R, E...>>("softmax", where, ops::softmax, core::Op::softmax, x,
+                                          Axis);
+}
+
+/// The logarithm of `softmax`, without its underflow.
+template <int Axis, floating D, int R, Extent... E>
+  requires axis_in_range<R, Axis>
+auto log_softmax(const Tensor<D, R, E...>& x, Where where = Where::current()) {
+  return detail::call<Tensor<D, R, E...>>("log_softmax", where, ops::softmax, core::Op::log_softmax,
+                                          x, Axis);
+}
+
+/// Gives the last axis mean 0 and variance 1, then scales and shifts it.
+template <floating D, int R, Extent... E, optional_tensor W = std::nullopt_t,
+          optional_tensor B = std::nullopt_t>
+  requires rank_in_range<R, 1> &&
+           vector_of<W, D, detail::extents<R, E...>[-1]>&&
+               vector_of<B, D, detail::extents<R, E...>[-1]> auto
+               layer_norm(const Tensor<D, R, E...>& x, const W& weight = std::nullopt,
+                          const B& bias = std::nullopt, const NormOptions& options = {},
+                          Where where = Where::current()) {
+                 return detail::call<Tensor<D, R, E...>>("layer_norm", where, ops::layer_norm, x,
+                                                         detail::maybe(weight), detail::maybe(bias),
+                                                         options.eps);
+               }
+
+           /// Divides the last axis by its root mean square, then scales it.
+           template <floating D, int R, Extent... E, optional_tensor W = std::nullopt_t>
+           requires rank_in_range<R, 1>&& vector_of<
+               W, D, detail::extents<R, E...>[-1]> auto rms_norm(const Tensor<D, R, E...>& x,
+                                                                 const W& weight = std::nullopt,
+                                                                 const NormOptions& options = {},
+                                                                 Where where = Where::current()) {
+             return detail::call<Tensor<D, R, E...>>("rms_norm", where, ops::rms_norm, x,
+                                                     detail::maybe(weight), options.eps);
+           }
+
+           /// Normalises each sample over each of `groups` runs of channels (axis 1) with all later
+           /// axes.
+           template <floating D, int R, Extent... E, optional_tensor W = std::nullopt_t,
+                     optional_tensor B = std::nullopt_t>
+           requires rank_in_range<R, 2>&& vector_of<W, D, detail::extents<R, E...>[1]>&& vector_of<
+               B, D, detail::extents<R, E...>[1]> auto group_norm(const Tensor<D, R, E...>& x,
+                                                                  Extent groups,
+                                                                  const W& weight = std::nullopt,
+                                                                  const B& bias = std::nullopt,
+                                                                  const NormOptions& options = {},
+                                                                  Where where = Where::current()){
+               return detail::call<Tensor<D, R, E...>>("group_norm", where, ops::group_norm, x,
+                                                       groups, detail::maybe(weight),
+                                                       detail::maybe(bias), options.eps);
+}  // namespace onednnl
+
+/// Normalises each channel (axis 1) by the given statistics, as PyTorch does in evaluation.
+template <floating D, int R, Extent... E, any_tensor M, any_tensor V,
+          optional_tensor W = std::nullopt_t, optional_tensor B = std::nullopt_t>
+  requires rank_in_range<R, 2> && vector_of<M, D, detail::extents<R, E...>[1]> &&
+           vector_of<V, D, detail::extents<R, E...>[1]> &&
+           vector_of<W, D, detail::extents<R, E...>[1]> &&
+           vector_of<B, D, detail::extents<R, E...>[1]>
+auto batch_norm(const Tensor<D, R, E...>& x, const M& mean, const V& variance,
+                const W& weight = std::nullopt, const B& bias = std::nullopt,
+                const NormOptions& options = {}, Where where = Where::current()) {
+  return detail::call<Tensor<D, R, E...>>("batch_norm", where, ops::batch_norm, x, mean, variance,
+                                          detail::maybe(weight), detail::maybe(bias), options.eps);
+}
+}  // namespace onednnl

@@ -1,0 +1,23 @@
+// Typed tensors, ops, layers and compiled functions on oneDNN.
+export module onednnl;
+export import :call;
+export import :compile;
+export import :concepts;
+export import :custom;
+export import :elementwise;
+export import :engine;
+export import :error;
+export import :graph;
+export import :indexing;
+export import :layers;
+export import :model;
+export import :norms;
+export import :operators;
+export import :products;
+export import :recurrent;
+export import :recurrent_layers;
+export import :reductions;
+export import :shape;
+export import :shaping;
+export import :spatial;
+export import :tensor;

@@ -1,0 +1,12 @@
+// The untyped core. It knows no back end.
+export module onednnl.core;
+export import :device;
+export import :digest;
+export import :dims;
+export import :dtype;
+export import :error;
+export import :executor;
+export import :graph;
+export import :rules;
+export import :value;
+export import :walk;

@@ -1,0 +1,89 @@
+// Where tensors live: a thread count, an allocator, and the buffers that come from it.
+module;
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <memory_resource>
+#include <mutex>
+export module onednnl.core:device;
+
+export namespace onednnl {
+/// The kind of processor that an engine runs on. Only `cpu` is implemented.
+enum class EngineKind { cpu, gpu };
+
+/// Give `memory`, or both callbacks, or neither. An allocator is called from any thread that uses
+/// the engine, and fails by throwing or by returning null.
+struct EngineOptions {
+  EngineKind kind = EngineKind::cpu;
+  int threads = 0;  ///< 0 takes OpenMP's default, which `OMP_NUM_THREADS` sets.
+  std::pmr::memory_resource* memory = nullptr;  ///< Must outlive everything made on the engine.
+  std::function<void*(std::size_t bytes, std::size_t alignment)> allocate = {};
+  std::function<void(void* pointer, std::size_t bytes, std::size_t alignment)> free = {};
+};
+}  // namespace onednnl
+
+export namespace onednnl::core {
+inline constexpr int max_threads = 1024;
+/// Of every buffer that the library allocates.
+inline constexpr std::size_t alignment = 64;
+
+/// Checked options, with `threads` and both callbacks filled in. Whatever was made on a device
+/// shares it, so that tensors and plans may outlive their `Engine`.
+using Device = std::shared_ptr<const EngineOptions>;
+
+Device make_device(EngineOptions options);
+/// The device of this thread's innermost `EngineScope`, or the process's default.
+const Device& current_device();
+/// Sets this thread's device, null for the default, and returns the one before.
+Device exchange_device(Device device) noexcept;
+
+/// The thread count to use now: one inside a caller's parallel region, where more can hang oneDNN.
+int usable_threads(int wanted);
+
+class ThreadScope {
+ public:
+  explicit ThreadScope(int threads);
+  ~ThreadScope();
+  ThreadScope(const ThreadScope&) = delete;
+  ThreadScope& operator=(const ThreadScope&) = delete;
+
+ private:
+  int outer_;
+};
+
+/// Bytes: our own, or someone else's, which we only read.
+class Buffer {
+ public:
+  /// Allocates, uninitialised.
+  Buffer(Device device, std::int64_t size);
+  /// Without an `owner` to keep them alive, the bytes are borrowed.
+  Buffer(Device device, const void* bytes, std::int64_t size, std::shared_ptr<const void> owner);
+  ~Buffer();
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+
+  const Device& device() const { return device_; }
+  std::int64_t size() const { return size_; }
+  bool is_owned() const { return owned_; }
+  bool is_borrowed() const { return !owned_ && !owner_; }
+  /// Possibly misaligned, as tensors in a mapped file are.
+  std::byte* bytes() const { return bytes_; }
+  /// The same bytes, or if they are misaligned for such elements, a copy that is made once.
+  const std::byte* aligned_bytes(std::int64_t element_size) const;
+
+  /// Names the contents: no other buffer has this number, and `touch` replaces it.
+  std::uint64_t serial() const { return serial_; }
+  void touch();
+
+ private:
+  Device device_;
+  std::byte* bytes_;
+  std::int64_t size_;
+  bool owned_;
+  std::uint64_t serial_;
+  std::shared_ptr<const void> owner_;
+  mutable std::mutex aligning_;
+  mutable std::unique_ptr<Buffer> aligned_;
+};
+}  // namespace onednnl::core

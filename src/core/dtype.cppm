@@ -1,0 +1,82 @@
+// Element types, as C++ types and as run-time tags.
+module;
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+export module onednnl.core:dtype;
+
+export namespace onednnl {
+using f32 = float;
+using s8 = std::int8_t;
+using u8 = std::uint8_t;
+using s32 = std::int32_t;
+using s64 = std::int64_t;
+using boolean = bool;
+
+/// A bfloat16 number: the range of `float` with 8 bits of precision. Rounds to nearest even.
+struct bf16 {
+  std::uint16_t bits = 0;
+
+  constexpr bf16() = default;
+  constexpr explicit bf16(float value) {
+    const auto word = std::bit_cast<std::uint32_t>(value);
+    const bool nan = (word & 0x7fffffffU) > 0x7f800000U;
+    const std::uint32_t rounded = nan ? word | 0x400000U : word + 0x7fffU + ((word >> 16) & 1U);
+    bits = static_cast<std::uint16_t>(rounded >> 16);
+  }
+  constexpr operator float() const { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
+};
+
+/// An IEEE 754 half-precision number. Rounds to nearest even.
+struct f16 {
+  std::uint16_t bits = 0;
+
+  constexpr f16() = default;
+  constexpr explicit f16(float value)
+      : bits(std::bit_cast<std::uint16_t>(static_cast<_Float16>(value))) {}
+  constexpr operator float() const { return static_cast<float>(std::bit_cast<_Float16>(bits)); }
+};
+}  // namespace onednnl
+
+export namespace onednnl::core {
+enum class DType : std::uint8_t { f32, bf16, f16, s8, u8, s32, s64, boolean };
+
+/// Calls `use` with a zero of the C++ type that `dtype` stands for.
+template <class Use>
+constexpr decltype(auto) with_type(DType dtype, Use&& use) {
+  switch (dtype) {  // clang-format off
+    case DType::f32: return use(f32{});
+    case DType::bf16: return use(bf16{});
+    case DType::f16: return use(f16{});
+    case DType::s8: return use(s8{});
+    case DType::u8: return use(u8{});
+    case DType::s32: return use(s32{});
+    case DType::s64: return use(s64{});
+    default: return use(boolean{});
+  }  // clang-format on
+}
+
+template <class T>
+inline constexpr DType dtype_of = std::is_same_v<T, f32>    ? DType::f32
+                                  : std::is_same_v<T, bf16> ? DType::bf16
+                                  : std::is_same_v<T, f16>  ? DType::f16
+                                  : std::is_same_v<T, s8>   ? DType::s8
+                                  : std::is_same_v<T, u8>   ? DType::u8
+                                  : std::is_same_v<T, s32>  ? DType::s32
+                                  : std::is_same_v<T, s64>  ? DType::s64
+                                                            : DType::boolean;
+
+constexpr std::int64_t size_of(DType dtype) {
+  constexpr std::int64_t sizes[] = {4, 2, 2, 1, 1, 4, 8, 1};
+  return sizes[static_cast<std::size_t>(dtype)];
+}
+
+constexpr const char* name_of(DType dtype) {
+  constexpr const char* names[] = {"f32", "bf16", "f16", "s8", "u8", "s32", "s64", "boolean"};
+  return names[static_cast<std::size_t>(dtype)];
+}
+
+constexpr bool is_floating(DType dtype) { return dtype <= DType::f16; }
+constexpr bool is_integer(DType dtype) { return !is_floating(dtype) && dtype != DType::boolean; }
+}  // namespace onednnl::core

@@ -1,0 +1,29 @@
+// The thread pool, which is OpenMP's and so oneDNN's too. This is a header because a file that is
+// compiled with -fopenmp, or once for each Highway target, cannot import a module.
+#pragma once
+#include <cstdint>
+
+namespace onednnl::core {
+/// How many threads a parallel region would get if this thread opened one now.
+int available_threads();
+/// Whether this thread is inside someone's parallel region.
+bool in_parallel_region();
+/// Sets this thread's count, and returns the one before.
+int exchange_threads(int threads);
+
+using RangeFunction = void (*)(const void* self, std::int64_t begin, std::int64_t end, int thread);
+void parallel_ranges(std::int64_t count, std::int64_t cost, RangeFunction run, const void* self);
+
+/// Calls `run(begin, end, thread)` on an even share of [0, count) in each thread. `cost` is the
+/// rough number of simple operations for one item: small jobs stay on the caller's thread.
+/// `run` must not throw.
+template <class Run>
+void parallel_for(std::int64_t count, std::int64_t cost, const Run& run) {
+  parallel_ranges(
+      count, cost,
+      [](const void* self, std::int64_t begin, std::int64_t end, int thread) {
+        (*static_cast<const Run*>(self))(begin, end, thread);
+      },
+      &run);
+}
+}  // namespace onednnl::core

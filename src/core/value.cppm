@@ -1,0 +1,121 @@
+// The untyped tensor: data in a buffer, a node of a graph, or an error.
+module;
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+export module onednnl.core:value;
+import :device;
+import :dims;
+import :dtype;
+import :error;
+
+export namespace onednnl::core {
+class Graph;
+using NodeId = std::int32_t;
+
+/// The most elements that a tensor may have. Sizes in bytes and sums of extents stay in 64 bits.
+inline constexpr Extent max_elements = Extent{1} << 48;
+
+/// Fails unless every extent is at least 0 and their product within `max_elements`.
+void check_shape(const Dims& shape);
+/// The elements from the first of a strided array to its last. Fails on invalid strides.
+Extent footprint(const Dims& shape, const Dims& strides);
+
+class Value {
+ public:
+  /// Carries the error "uninitialised".
+  Value() = default;
+  Value(const Value& other);
+  Value& operator=(const Value& other);
+  Value(Value&&) noexcept = default;
+  Value& operator=(Value&&) noexcept = default;
+  ~Value() = default;
+
+  explicit Value(Error error);
+  Value(DType dtype, const Layout& layout, std::shared_ptr<Buffer> buffer);
+  Value(std::shared_ptr<Graph> graph, NodeId node);
+
+  /// Uninitialised elements, with gapless `strides`.
+  static Value allocate(DType dtype, const Dims& shape, const Dims& strides, const Device& device);
+  /// Uninitialised elements, row-major, on the current device.
+  static Value allocate(DType dtype, const Dims& shape);
+  /// `count` elements of someone else's, borrowed unless `owner` keeps them alive.
+  static Value wrap(DType dtype, const Dims& shape, const Dims& strides, const void* elements,
+                    Extent count, std::shared_ptr<const void> owner = {});
+
+  bool is_empty() const { return !data_; }
+  bool ok() const { return data_ && !data_->error; }
+  /// Of a value that is not `ok`. An empty one names the current site.
+  Error error() const;
+
+  // The rest is for values that are `ok`.
+  DType dtype() const { return data_->dtype; }
+  const Dims& shape() const { return data_->layout.shape; }
+  int rank() const { return shape().rank(); }
+  Extent size() const { return shape().product(); }
+  /// The line of the op that made it.
+  const Where& where() const { return data_->where; }
+  const Device& device() const;
+
+  /// Null unless the value is recorded.
+  const std::shared_ptr<Graph>& graph() const { return data_->graph; }
+  NodeId node() const { return data_->node; }
+
+  // The rest is for values that hold data.
+  const Layout& layout() const { return data_->layout; }
+  const Dims& strides() const { return data_->layout.strides; }
+  const std::shared_ptr<Buffer>& buffer() const { return data_->buffer; }
+  /// The first element.
+  const std::byte* bytes() const;
+  /// The first element, which in a mapped file may be misaligned. Only its maker, or the holder of
+  /// an exclusive value, may write to it.
+  std::byte* raw_bytes() const;
+  /// Whether the buffer is our own and nothing else refers to it.
+  bool is_exclusive() const;
+
+  /// Whether the two are copies of one value.
+  bool is(const Value& other) const { return data_ == other.data_; }
+
+ private:
+  struct Data {
+    DType dtype = DType::f32;
+    Layout layout = {};
+    std::shared_ptr<Buffer> buffer = {};
+    std::shared_ptr<Graph> graph = {};
+    NodeId node = 0;
+    std::unique_ptr<const Error> error = {};
+    Where where = {};
+  };
+  std::shared_ptr<const Data> data_;
+};
+
+/// "f32[2,3]".
+std::string describe(const Value& value);
+
+/// A copy of a value's data in a buffer of our own.
+Value owned_copy(const Value& value);
+
+/// While one lives, copying a value that borrows memory copies its elements. That is how a copy of
+/// a lambda, whose captures cannot be listed, is freed from the caller's memory.
+class DetachScope {
+ public:
+  DetachScope();
+  ~DetachScope();
+  DetachScope(const DetachScope&) = delete;
+  DetachScope& operator=(const DetachScope&) = delete;
+
+ private:
+  bool outer_;
+};
+
+/// `site`, or if that is inside the standard library (as under `std::invoke`), the same op on the
+/// line that made an operand.
+Site users_site(Site site, std::span<const Value* const> operands) noexcept;
+
+/// The boundary of every public op: the first error among `operands`, or else what `make` returns
+/// or throws. Null operands are absent optional ones.
+Value attempt(const Site& site, std::span<const Value* const> operands,
+              FunctionRef<Value()> make) noexcept;
+}  // namespace onednnl::core

@@ -1,0 +1,64 @@
+// How the untyped layers see a model: the typed layer walks its fields past a `Walker`.
+module;
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+export module onednnl.core:walk;
+import :dims;
+import :dtype;
+import :error;
+import :value;
+
+export namespace onednnl::core {
+/// Identifies a field. The address alone would confuse a struct with its first member.
+struct FieldId {
+  const void* address = nullptr;
+  const void* type = nullptr;
+
+  bool operator==(const FieldId&) const = default;
+};
+
+/// What a tensor field's type says.
+struct TensorType {
+  DType dtype = DType::f32;
+  Dims extents = {};    ///< With `dyn` in places.
+  bool trained = true;  ///< False for a `Buffer`.
+};
+
+/// One statement of a model's `describe` hook. `field` may lie at any depth below the model.
+struct FieldRule {
+  enum class Kind { rename, prefix, transpose, skip, tie };
+  Kind kind = Kind::rename;
+  FieldId field = {};     ///< Unset for `prefix`, which concerns the model itself.
+  std::string name = {};  ///< For `rename` and `prefix`.
+  FieldId source = {};    ///< For `tie`: the tensor that `field` is a copy of.
+};
+
+/// The defaults visit everything and change nothing.
+class Walker {
+ public:
+  virtual ~Walker() = default;
+
+  /// A rule of the struct that was entered last, before any of its fields.
+  virtual void rule(const FieldRule& /*rule*/) {}
+  /// Before a field of a struct, or with an empty name before element `index` of a vector, an array
+  /// or a tuple. False passes over it, and no `leave` follows.
+  virtual bool enter(std::string_view /*name*/, std::size_t /*index*/, const FieldId& /*id*/) {
+    return true;
+  }
+  virtual void leave() {}
+
+  /// `id` is that of the tensor itself, which differs from the entered field's in an optional.
+  virtual void tensor(Value& value, const TensorType& type, const FieldId& id) = 0;
+  /// A number, an enumerator, a string or the like.
+  virtual void setting(std::span<const std::byte> /*bytes*/) {}
+  /// The length that a vector is to have.
+  virtual std::size_t length(std::size_t current) { return current; }
+  /// Whether an optional is to hold a value.
+  virtual bool present(bool current) { return current; }
+};
+
+/// Walks one model past a walker.
+using Walk = FunctionRef<void(Walker&)>;
+}  // namespace onednnl::core

@@ -1,0 +1,100 @@
+// Where every op ends: a node is recorded or run. Also the checks that the op families share.
+module;
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+module onednnl.ops;
+
+namespace onednnl::ops {
+namespace {
+// The kernels that lack a narrow type get its values in the widest of its kind.
+Value widened(const Node& node, std::span<const Value> inputs) {
+  const DType narrow = inputs[0].dtype();
+  const bool in_floats = core::is_floating(narrow);
+  const DType wide = in_floats ? DType::f32 : DType::s64;
+  check(narrow != wide, Errc::unimplemented, "no kernel runs {} on {}", core::name_of(node.op),
+        inputs[0]);
+  std::vector<Value> cast_inputs;
+  for (const Value& input : inputs) {
+    const bool same_kind = in_floats ? core::is_floating(input.dtype()) : input.dtype() == narrow;
+    cast_inputs.push_back(same_kind ? cast(input, wide) : input);
+  }
+  Node wide_node = node;
+  if (node.dtype == narrow) wide_node.dtype = wide;
+  return cast(emit(wide_node, cast_inputs), node.dtype);
+}
+}  // namespace
+
+Value emit(const Node& node, std::span<const Value> inputs) {
+  core::check_shape(node.shape);
+  if (core::Graph* graph = core::Recording::graph_for(inputs)) return graph->record(node, inputs);
+  if (std::optional<Value> result = core::executor().run(node, inputs)) return std::move(*result);
+  return decompose(node, inputs);
+}
+
+Value decompose(const Node& node, std::span<const Value> inputs) {
+  if (inputs[0].dtype() != DType::f32) return widened(node, inputs);
+  switch (node.op) {
+    case Op::batch_norm:
+      return decompose_batch_norm(node, inputs);
+    case Op::group_norm:
+      return decompose_group_norm(node, inputs);
+    case Op::interpolate:
+      return decompose_interpolate(node, inputs);
+    case Op::recurrent:
+      return decompose_recurrent(node, inputs);
+    default:
+      return widened(node, inputs);
+  }
+}
+
+Value custom(const std::shared_ptr<const core::CustomOp>& op, DType dtype, const Dims& shape,
+             std::span<const Value> inputs) {
+  return emit({.op = Op::custom, .dtype = dtype, .shape = shape, .custom = op}, inputs);
+}
+
+std::uint64_t next_custom_serial() {
+  static std::atomic<std::uint64_t> last{0};
+  return ++last;
+}
+
+int checked_axis(Extent axis, int rank) {
+  check(axis >= -rank && axis < rank, Errc::invalid_arguments,
+        "the axis {} is out of range for rank {}", axis, rank);
+  return rules::axis(axis, rank);
+}
+
+Dims checked(const rules::Inferred& inferred, const Value& a, const Value& b) {
+  if (!inferred) fail(Errc::invalid_shape, "{} and {}: {}", a, b, inferred.broken);
+  return inferred.shape;
+}
+
+void check_same_dtype(const Value& a, const Value& b) {
+  check(a.dtype() == b.dtype(), Errc::invalid_data_type, "{} and {}: the dtypes differ", a, b);
+}
+
+void check_floating(const Value& x) {
+  check(core::is_floating(x.dtype()), Errc::invalid_data_type, "{} is not floating", x);
+}
+
+void check_numeric(const Value& x) {
+  check(x.dtype() != DType::boolean, Errc::invalid_data_type, "{} is not numeric", x);
+}
+
+void check_rank(const Value& x, int least, int most, std::string_view role) {
+  check(x.rank() >= least && x.rank() <= most, Errc::invalid_shape,
+        least == most ? "{} {} must have rank {}" : "{} {} must have rank {} to {}", role, x, least,
+        most);
+}
+
+void check_parameter(const Value* vector, const Value& x, Extent length, std::string_view role) {
+  if (!vector) return;
+  check_same_dtype(x, *vector);
+  check(vector->shape() == Dims{length}, Errc::invalid_shape,
+        "the {} is {}, where {} needs a vector of {}", role, *vector, x, length);
+}
+}  // namespace onednnl::ops

@@ -1,0 +1,102 @@
+// Matrix products and attention.
+module;
+#include <algorithm>
+#include <cmath>
+#include <initializer_list>
+#include <limits>
+#include <span>
+#include <vector>
+module onednnl.ops;
+
+namespace onednnl::ops {
+namespace {
+// The node takes a stack of rows by one matrix, with an optional bias, or two stacks of matrices of
+// one rank.
+Value product(const Value& a, const Value& b, const Value* bias, const Dims& shape) {
+  core::check_shape(shape);
+  const Extent inner = a.shape()[-1];
+  if (inner == 0 || shape.contains(0))
+    return bias ? broadcast_to(*bias, shape) : filled_like(a, a.dtype(), shape, 0);
+  const Value right = b.rank() == 1 ? unsqueeze(b, 1) : b;
+  const int rank = right.rank() == 2 ? a.rank() : std::max(a.rank(), b.rank());
+  const auto raised = [&](const Value& x, int to) {
+    return reshape(x, Dims::filled(to - x.rank(), 1) + x.shape());
+  };
+  std::vector<Value> inputs{raised(a, std::max(rank, 2)),
+                            right.rank() == 2 ? right : raised(right, rank)};
+  if (bias) inputs.push_back(*bias);
+  const Dims full = rules::matmul(inputs[0].shape(), inputs[1].shape()).shape;
+  return reshape(emit({.op = Op::matmul, .dtype = a.dtype(), .shape = full}, inputs), shape);
+}
+
+/// [batch, heads, length, depth], with the leading axes of `x` joined or added.
+Value four_axes(const Value& x) {
+  if (x.rank() > 4) return flatten(x, 0, -4);
+  return reshape(x, Dims::filled(4 - x.rank(), 1) + x.shape());
+}
+}  // namespace
+
+Value matmul(const Value& a, const Value& b) {
+  check_same_dtype(a, b);
+  check_numeric(a);
+  check_rank(a, 1, max_rank);
+  check_rank(b, 1, max_rank);
+  return product(a, b, nullptr, checked(rules::matmul(a.shape(), b.shape()), a, b));
+}
+
+Value linear(const Value& x, const Value& weight, const Value* bias) {
+  check_same_dtype(x, weight);
+  check_floating(x);
+  check_rank(x, 1, max_rank);
+  check_rank(weight, 2, 2, "the weight");
+  const Value matrix = swap_axes(weight, 0, 1);
+  const rules::Inferred out = rules::matmul(x.shape(), matrix.shape());
+  check(bool(out), Errc::invalid_shape, "the last axis of {} is not the {} inputs of the weight {}",
+        x, weight.shape()[1], weight);
+  check_parameter(bias, weight, weight.shape()[0], "bias");
+  return product(x, matrix, bias, out.shape);
+}
+
+Value attention(const Value& q, const Value& k, const Value& v, const Value* mask,
+                const Value* key_length, bool causal, const double* scale) {
+  check_floating(q);
+  check_rank(q, 2, max_rank, "the queries");
+  for (const Value* other : {&k, &v}) {
+    check_same_dtype(q, *other);
+    check_rank(*other, q.rank(), q.rank(), other == &k ? "the keys" : "the values");
+  }
+  const rules::Inferred out = rules::attention(q.shape(), k.shape(), v.shape());
+  if (!out) fail(Errc::invalid_shape, "{}, {} and {}: {}", q, k, v, out.broken);
+  check(q.shape()[-1] > 0, Errc::invalid_shape, "the queries {} have no depth", q);
+  core::check_shape(out.shape);
+
+  Node node{.op = Op::attention, .dtype = q.dtype()};
+  node.params.alpha = scale ? *scale : 1 / std::sqrt(static_cast<double>(q.shape()[-1]));
+  if (causal) node.params.flags |= core::Flag::causal;
+  std::vector<Value> inputs{four_axes(q), four_axes(k), four_axes(v)};
+  node.shape = inputs[0].shape().with(-1, v.shape()[-1]);
+  if (mask) {
+    const Dims scores = q.shape().with(-1, k.shape()[-2]);
+    check(bool(rules::broadcast_to(mask->shape(), scores)), Errc::invalid_shape,
+          "the mask {} does not broadcast to the scores {}", *mask, scores);
+    check(!core::is_integer(mask->dtype()), Errc::invalid_data_type,
+          "the mask {} is neither boolean nor floating", *mask);
+    const Value added =
+        mask->dtype() == DType::boolean
+            ? where(*mask, value_of(0, DType::f32, q), -std::numeric_limits<double>::infinity())
+            : cast(*mask, DType::f32);
+    // Only the axes that are joined, and the keys, are spelled out.
+    Dims shape = Dims::filled(q.rank() - mask->rank(), 1) + mask->shape();
+    for (int axis = 0; q.rank() > 4 && axis < q.rank() - 3; ++axis) shape[axis] = scores[axis];
+    inputs.push_back(four_axes(broadcast_to(added, shape.with(-1, scores[-1]))));
+    node.params.flags |= core::Flag::masked;
+  }
+  if (key_length) {
+    check(key_length->dtype() == DType::s64 && key_length->rank() == 0, Errc::invalid_arguments,
+          "the key length {} is not one s64", *key_length);
+    inputs.push_back(*key_length);
+    node.params.flags |= core::Flag::limited;
+  }
+  return reshape(emit(node, inputs), out.shape);
+}
+}  // namespace onednnl::ops

@@ -1,0 +1,129 @@
+// Reductions, scans and sorting. Their nodes keep the reduced axes, with extent 1.
+module;
+#include <algorithm>
+#include <initializer_list>
+#include <limits>
+#include <span>
+module onednnl.ops;
+
+namespace onednnl::ops {
+namespace {
+Dims ascending(const Value& x, const Dims& axes) {
+  if (axes.rank() == 0) return Dims::iota(x.rank());
+  Dims named, sorted;
+  for (const Extent axis : axes) named.push_back(checked_axis(axis, x.rank()));
+  check(rules::distinct(named, x.rank()), Errc::invalid_arguments, "an axis is named twice in {}",
+        named);
+  for (int axis = 0; axis < x.rank(); ++axis)
+    if (named.contains(axis)) sorted.push_back(axis);
+  return sorted;
+}
+
+Extent count_in(const Value& x, const Dims& axes) {
+  return x.shape().permuted(ascending(x, axes)).product();
+}
+
+DType total_of(DType dtype) { return core::is_floating(dtype) ? dtype : DType::s64; }
+
+void check_not_empty(const Value& x, Extent count) {
+  check(count > 0, Errc::invalid_shape, "an empty axis of {} has no extreme value", x);
+}
+
+/// The start of a composition, which is computed in f32 and rounded once.
+Value in_f32(const Value& x) {
+  check_floating(x);
+  return cast(x, DType::f32);
+}
+
+Value variance_in_f32(const Value& x, const Dims& axes, bool keep, double correction) {
+  const Value wide = in_f32(x);
+  const Value squares = square(wide - reduce(Op::mean, wide, axes, true));
+  return reduce(Op::sum, squares, axes, keep) /
+         std::max(static_cast<double>(count_in(x, axes)) - correction, 0.0);
+}
+}  // namespace
+
+Value reduce(Op op, const Value& x, const Dims& axes, bool keep) {
+  if (op == Op::mean) check_floating(x);
+  const Dims sorted = ascending(x, axes);
+  const Dims shape = rules::reduce(x.shape(), sorted, keep);
+  const bool extreme = op == Op::max || op == Op::min;
+  const Value input = extreme ? x : cast(x, total_of(x.dtype()));
+  const Extent count = count_in(x, sorted);
+  if (extreme) check_not_empty(x, count);
+  if (count == 1) return reshape(input, shape);
+  if (count == 0) {
+    const double nothing =
+        op == Op::mean ? std::numeric_limits<double>::quiet_NaN() : op == Op::prod;
+    return filled_like(x, input.dtype(), shape, nothing);
+  }
+  return reshape(emit({.op = op,
+                       .dtype = input.dtype(),
+                       .shape = rules::reduce(x.shape(), sorted, true),
+                       .params = {.axes = sorted}},
+                      {input}),
+                 shape);
+}
+
+Value quantify(Op op, const Value& x, const Dims& axes, bool keep) {
+  const Value hits = reduce(Op::sum, cast(x, DType::boolean), axes, keep);
+  return binary(Op::greater_equal, hits, op == Op::max ? 1 : count_in(x, axes));
+}
+
+Value variance(const Value& x, const Dims& axes, bool keep, double correction) {
+  return cast(variance_in_f32(x, axes, keep, correction), x.dtype());
+}
+
+Value deviation(const Value& x, const Dims& axes, bool keep, double correction) {
+  return cast(unary(Op::sqrt, variance_in_f32(x, axes, keep, correction)), x.dtype());
+}
+
+Value norm(int order, const Value& x, const Dims& axes, bool keep) {
+  const Value wide = in_f32(x);
+  const Value total = reduce(Op::sum, order == 1 ? unary(Op::abs, wide) : square(wide), axes, keep);
+  return cast(order == 1 ? total : unary(Op::sqrt, total), x.dtype());
+}
+
+Value logsumexp(const Value& x, const Dims& axes, bool keep) {
+  const Value wide = in_f32(x);
+  const Value top = reduce(count_in(x, axes) > 0 ? Op::max : Op::sum, wide, axes, true);
+  const Value shift = where(is_inf(top), 0, top);
+  const Value total = reduce(Op::sum, unary(Op::exp, wide - shift), axes, true);
+  return cast(reshape(unary(Op::log, total) + shift, rules::reduce(x.shape(), axes, keep)),
+              x.dtype());
+}
+
+Value arg_extreme(Op op, const Value& x, const Dims& axes, bool keep) {
+  check_numeric(x);
+  check(axes.rank() <= 1, Errc::invalid_arguments, "it takes one axis or none");
+  const Value input = axes.rank() == 0 ? reshape(x, {x.size()}) : x;
+  const int axis = axes.rank() == 0 ? 0 : checked_axis(axes[0], x.rank());
+  check_not_empty(x, input.shape()[axis]);
+  return reshape(emit({.op = op,
+                       .dtype = DType::s64,
+                       .shape = input.shape().with(axis, 1),
+                       .params = {.axis = axis}},
+                      {input}),
+                 rules::reduce(x.shape(), axes, keep));
+}
+
+Value argsort(const Value& x, int axis, Extent count, bool descending) {
+  axis = checked_axis(axis, x.rank());
+  check(count >= 0 && count <= x.shape()[axis], Errc::out_of_range,
+        "axis {} of {} has no {} elements to take", axis, x, count);
+  return emit({.op = Op::argsort,
+               .dtype = DType::s64,
+               .shape = x.shape().with(axis, count),
+               .params = {.axis = axis, .flags = descending ? core::Flag::descending : Extent{0}}},
+              {x});
+}
+
+Value cumsum(const Value& x, int axis) {
+  const Value input = cast(x, total_of(x.dtype()));
+  return emit({.op = Op::cumsum,
+               .dtype = input.dtype(),
+               .shape = x.shape(),
+               .params = {.axis = checked_axis(axis, x.rank())}},
+              {input});
+}
+}  // namespace onednnl::ops

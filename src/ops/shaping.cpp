@@ -1,0 +1,228 @@
+// Ops that rearrange elements.
+module;
+#include <algorithm>
+#include <initializer_list>
+#include <span>
+#include <string_view>
+#include <vector>
+module onednnl.ops;
+
+namespace onednnl::ops {
+namespace {
+Value view(Op op, const Value& x, const Dims& shape, const core::Params& params = {}) {
+  return emit({.op = op, .dtype = x.dtype(), .shape = shape, .params = params}, {x});
+}
+
+Value padded(const Value& x, int axis, Extent before, Extent after, const PadOptions& options) {
+  const Extent length = x.shape()[axis];
+  for (const Extent count : {before, after})
+    check(count >= -length && count <= core::max_elements, Errc::invalid_arguments,
+          "cannot pad axis {} of {} by {}", axis, x, count);
+  const Extent total = length + before + after;
+  check(total >= 0, Errc::invalid_arguments, "cannot cut {} elements from axis {} of {}",
+        -before - after, axis, x);
+  if (options.mode == PadMode::constant) {
+    const auto margin = [&](Extent count) {
+      return filled_like(x, x.dtype(), x.shape().with(axis, std::max<Extent>(count, 0)),
+                         options.value);
+    };
+    const Extent start = std::max<Extent>(-before, 0);
+    return slice(concat({margin(before), x, margin(after)}, axis), axis, start, start + total);
+  }
+  const Extent most = options.mode == PadMode::reflect    ? length - 1
+                      : options.mode == PadMode::circular ? length
+                                                          : core::max_elements;
+  check(length > 0 && std::max(before, after) <= most, Errc::invalid_arguments,
+        "axis {} of {} is too short to pad by {} in this mode", axis, x, std::max(before, after));
+  const Value at = iota(total, x) - before;
+  if (options.mode == PadMode::replicate) return take(x, axis, clamp(at, 0, length - 1));
+  if (options.mode == PadMode::circular) return take(x, axis, binary(Op::remainder, at, length));
+  return take(x, axis, most - unary(Op::abs, most - unary(Op::abs, at)));
+}
+}  // namespace
+
+void check_extents(const Dims& shape, const Dims& extents) {
+  core::check_shape(shape);
+  check(bool(rules::same(shape, extents)), Errc::invalid_shape, "the shape {} is not the type's {}",
+        shape, extents);
+}
+
+Value claim(const Value& x, const Dims& extents) {
+  check_extents(x.shape(), extents);
+  return x;
+}
+
+Value require(const Value& x, bool condition, std::string_view message) {
+  if (!condition) core::raise(Errc::requirement_failed, message);
+  return x;
+}
+
+Value reshape(const Value& x, const Dims& shape) {
+  const auto open = std::find(shape.begin(), shape.end(), -1) - shape.begin();
+  Dims to = open < shape.rank() ? shape.with(open, 1) : shape;
+  check(!to.contains(-1), Errc::invalid_shape, "only one extent may be -1");
+  core::check_shape(to);
+  if (open < shape.rank()) {
+    check(to.product() > 0, Errc::invalid_shape, "-1 is ambiguous beside an extent of 0");
+    to[open] = x.size() / to.product();
+  }
+  check(to.product() == x.size(), Errc::invalid_shape, "the {} elements of {} do not fill {}",
+        x.size(), x, shape);
+  return to == x.shape() ? x : view(Op::reshape, x, to);
+}
+
+Value flatten(const Value& x, int first, int last) {
+  first = checked_axis(first, x.rank());
+  last = checked_axis(last, x.rank());
+  check(first <= last, Errc::invalid_arguments, "the axis {} comes after {}", first, last);
+  return reshape(x, rules::flatten(x.shape(), first, last));
+}
+
+Value transpose(const Value& x, const Dims& order) {
+  Dims axes;
+  for (const Extent axis : order) axes.push_back(checked_axis(axis, x.rank()));
+  check(axes.rank() == x.rank() && rules::distinct(axes, x.rank()), Errc::invalid_arguments,
+        "{} is no order of the axes of {}", axes, x);
+  if (axes == Dims::iota(x.rank())) return x;
+  return view(Op::transpose, x, x.shape().permuted(axes), {.axes = axes});
+}
+
+Value swap_axes(const Value& x, int a, int b) {
+  a = checked_axis(a, x.rank());
+  b = checked_axis(b, x.rank());
+  return transpose(x, Dims::iota(x.rank()).with(a, b).with(b, a));
+}
+
+Value squeeze(const Value& x, int axis) {
+  axis = checked_axis(axis, x.rank());
+  check(x.shape()[axis] == 1, Errc::invalid_shape, "axis {} of {} is not of extent 1", axis, x);
+  return reshape(x, x.shape().without(axis));
+}
+
+Value unsqueeze(const Value& x, int axis) {
+  check_rank(x, 0, max_rank - 1);
+  return reshape(x, x.shape().inserted(checked_axis(axis, x.rank() + 1), 1));
+}
+
+Value per_channel(const Value& vector, int rank) {
+  return reshape(vector, vector.shape() + Dims::filled(rank - 2, 1));
+}
+
+Value broadcast_to(const Value& x, const Dims& shape) {
+  core::check_shape(shape);
+  check(bool(rules::broadcast_to(x.shape(), shape)), Errc::invalid_shape,
+        "{} does not broadcast to {}", x, shape);
+  return shape == x.shape() ? x : view(Op::broadcast, x, shape);
+}
+
+Value slice(const Value& x, int axis, Extent start, Extent end, Extent step) {
+  axis = checked_axis(axis, x.rank());
+  check(step > 0, Errc::invalid_arguments, "the step {} is not positive", step);
+  const Extent length = x.shape()[axis];
+  const auto bound = [&](Extent at) {
+    return std::clamp<Extent>(at < 0 ? at + length : at, 0, length);
+  };
+  const Extent count = core::ceil_div(std::max<Extent>(bound(end) - bound(start), 0), step);
+  if (count == length) return x;
+  return view(Op::slice, x, x.shape().with(axis, count),
+              {.axis = axis, .start = bound(start), .step = count > 1 ? step : 1});
+}
+
+Value select(const Value& x, int axis, Extent index) {
+  axis = checked_axis(axis, x.rank());
+  const Extent length = x.shape()[axis];
+  check(index >= -length && index < length, Errc::out_of_range,
+        "the index {} is out of range for axis {} of {}", index, axis, x);
+  if (index < 0) index += length;
+  return squeeze(slice(x, axis, index, index + 1), axis);
+}
+
+Value split(const Value& x, int axis, std::span<const Extent> sizes, int index) {
+  axis = checked_axis(axis, x.rank());
+  Extent start = 0, total = 0;
+  for (int i = 0; i < std::ssize(sizes); ++i) {
+    check(sizes[i] >= 0 && sizes[i] <= x.shape()[axis], Errc::invalid_shape,
+          "the size {} does not fit axis {} of {}", sizes[i], axis, x);
+    if (i == index) start = total;
+    total += sizes[i];
+  }
+  check(total == x.shape()[axis], Errc::invalid_shape,
+        "the sizes add up to {}, which is not axis {} of {}", total, axis, x);
+  return slice(x, axis, start, start + sizes[index]);
+}
+
+Value chunk(const Value& x, int axis, int count, int index) {
+  axis = checked_axis(axis, x.rank());
+  check(count > 0 && x.shape()[axis] % count == 0, Errc::invalid_shape,
+        "axis {} of {} does not divide into {} equal parts", axis, x, count);
+  const Extent size = x.shape()[axis] / count;
+  return slice(x, axis, index * size, (index + 1) * size);
+}
+
+Value concat(std::span<const Value> parts, int axis) {
+  check(!parts.empty(), Errc::invalid_arguments, "there are no tensors to join");
+  axis = checked_axis(axis, parts[0].rank());
+  Dims shape = parts[0].shape().with(axis, 0);
+  std::vector<Value> filled;
+  for (const Value& part : parts) {
+    check_same_dtype(parts[0], part);
+    shape = checked(rules::concat(shape, part.shape(), axis), parts[0], part);
+    core::check_shape(shape);
+    if (part.shape()[axis] > 0) filled.push_back(part);
+  }
+  if (filled.size() <= 1) return filled.empty() ? parts[0] : filled[0];
+  return emit(
+      {.op = Op::concat, .dtype = parts[0].dtype(), .shape = shape, .params = {.axis = axis}},
+      filled);
+}
+
+Value stack(std::span<const Value> parts, int axis) {
+  std::vector<Value> raised;
+  for (const Value& part : parts) {
+    checked(rules::same(parts[0].shape(), part.shape()), parts[0], part);
+    raised.push_back(unsqueeze(part, axis));
+  }
+  return concat(raised, axis);
+}
+
+Value tile(const Value& x, const Dims& repeats) {
+  check(repeats.rank() == x.rank(), Errc::invalid_arguments, "{} needs one count for each axis", x);
+  Value out = x;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    check(repeats[axis] >= 0, Errc::invalid_arguments, "the count {} is negative", repeats[axis]);
+    if (repeats[axis] == 1) continue;
+    const Dims shape = out.shape();
+    core::check_shape({repeats[axis], shape[axis]});
+    const Extent outer = shape.slice(0, axis).product();
+    const Extent inner = shape.slice(axis, x.rank()).product();
+    out = broadcast_to(reshape(out, {outer, 1, inner}), {outer, repeats[axis], inner});
+    out = reshape(out, shape.with(axis, shape[axis] * repeats[axis]));
+  }
+  return out;
+}
+
+Value flip(const Value& x, const Dims& axes) {
+  Value out = x;
+  for (const Extent given : axes) {
+    const int axis = checked_axis(given, x.rank());
+    const Extent length = x.shape()[axis];
+    if (length > 1 && x.size() > 0) out = take(out, axis, length - 1 - iota(length, x));
+  }
+  return out;
+}
+
+Value pad(const Value& x, const Dims& axes, Extent before, Extent after,
+          const PadOptions& options) {
+  Value out = x;
+  for (const Extent axis : axes)
+    out = padded(out, checked_axis(axis, x.rank()), before, after, options);
+  return out;
+}
+
+Value triangle(const Value& x, bool upper, Extent diagonal) {
+  check_rank(x, 2, max_rank);
+  if (x.size() == 0) return x;
+  const Value above = iota(x.shape()[-1], x) - unsqueeze(iota(x.shape()[-2], x), 1);
+  return where(binary(upper ? Op::greater_equal : Op::less_equal, above, diagonal), x, 0);
+}
+}  // namespace onednnl::ops

@@ -1,0 +1,189 @@
+// Convolutions, pools and interpolation.
+module;
+#include <algorithm>
+#include <array>
+#include <initializer_list>
+#include <optional>
+#include <span>
+#include <vector>
+module onednnl.ops;
+
+namespace onednnl::ops {
+namespace {
+/// Bounds every window option. oneDNN computes with them in 32 bits.
+constexpr Extent largest_option = Extent{1} << 24;
+
+Extent option(const Spatial& values, const Value& x, int axis, Extent least, const char* name) {
+  check(values.size() == 1 || values.size() == x.rank() - 2, Errc::invalid_arguments,
+        "the {} has {} numbers, and {} has {} spatial axes", name, values.size(), x, x.rank() - 2);
+  check(values[axis] >= least && values[axis] <= largest_option, Errc::invalid_arguments,
+        "the {} must be from {} to 2^24, and is {}", name, least, values[axis]);
+  return values[axis];
+}
+
+template <class Options>
+core::Window window_of(const Options& options, const Spatial& stride, Extent size, const Value& x,
+                       int axis) {
+  return {.size = option(size, x, 0, 1, "window"),
+          .stride = option(stride, x, axis, 1, "stride"),
+          .dilation = option(options.dilation, x, axis, 1, "dilation"),
+          .before = option(options.padding, x, axis, 0, "padding"),
+          .after = option(options.padding_end.value_or(options.padding), x, axis, 0, "padding")};
+}
+
+void check_image(const Value& x) {
+  check_rank(x, 3, 5);
+  check(!x.shape().slice(2, x.rank()).contains(0), Errc::invalid_shape,
+        "a spatial axis of {} is empty", x);
+}
+
+Extent places(const Value& x, int axis, const core::Window& window, bool ceil_mode) {
+  const Extent count = rules::places(x.shape()[axis + 2], window, ceil_mode);
+  check(count > 0, Errc::invalid_shape, "a window that spans {} does not fit axis {} of {}",
+        window.reach(), axis + 2, x);
+  return count;
+}
+
+void check_conv(const Value& x, const Value& weight, Extent groups) {
+  check_floating(x);
+  check_same_dtype(x, weight);
+  check_image(x);
+  check_rank(weight, x.rank(), x.rank(), "the weight");
+  check(weight.size() > 0, Errc::invalid_shape, "the weight {} is empty", weight);
+  check(groups > 0 && weight.shape()[0] % groups == 0, Errc::invalid_arguments,
+        "the first axis of the weight {} does not divide into {} groups", weight, groups);
+}
+
+Value emit_conv(const Node& node, const Value& x, const Value& weight, const Value* bias) {
+  check_parameter(bias, weight, node.shape[1], "bias");
+  return bias ? emit(node, {x, weight, *bias}) : emit(node, {x, weight});
+}
+
+Dims resized(const Value& x, const Spatial& size) {
+  check_image(x);
+  Dims shape = x.shape();
+  for (int axis = 0; axis < x.rank() - 2; ++axis)
+    shape[axis + 2] = option(size, x, axis, 1, "size");
+  core::check_shape(shape);
+  return shape;
+}
+
+Value emit_pool(const Node& node, const Value& x) {
+  if (node.op == Op::avg_pool) check_floating(x);
+  check_numeric(x);
+  return emit(node, {x});
+}
+
+// Source positions are computed in f32, as PyTorch does, so that ties fall the same way.
+Value positions(const Value& x, int axis, Extent count, double offset) {
+  const float scale = static_cast<float>(x.shape()[axis]) / static_cast<float>(count);
+  return (cast(iota(count, x), DType::f32) + offset) * static_cast<double>(scale);
+}
+
+Value take_clamped(const Value& x, int axis, const Value& at) {
+  return take(x, axis, binary(Op::minimum, cast(at, DType::s64), x.shape()[axis] - 1));
+}
+}  // namespace
+
+Value conv(const Value& x, const Value& weight, const Value* bias, const ConvOptions& options) {
+  check_conv(x, weight, options.groups);
+  Node node{.op = Op::conv,
+            .dtype = x.dtype(),
+            .shape = checked(rules::conv(x.shape(), weight.shape(), options.groups), x, weight),
+            .params = {.groups = options.groups}};
+  for (int axis = 0; axis < x.rank() - 2; ++axis) {
+    const core::Window window =
+        window_of(options, options.stride, weight.shape()[axis + 2], x, axis);
+    node.shape[axis + 2] = places(x, axis, window, false);
+    node.params.windows[axis] = window;
+  }
+  return emit_conv(node, x, weight, bias);
+}
+
+Value conv_transpose(const Value& x, const Value& weight, const Value* bias,
+                     const ConvTransposeOptions& options) {
+  check_conv(x, weight, options.groups);
+  Node node{
+      .op = Op::conv_transpose,
+      .dtype = x.dtype(),
+      .shape = checked(rules::conv_transpose(x.shape(), weight.shape(), options.groups), x, weight),
+      .params = {.groups = options.groups}};
+  for (int axis = 0; axis < x.rank() - 2; ++axis) {
+    core::Window window = window_of(options, options.stride, weight.shape()[axis + 2], x, axis);
+    const Extent extra = option(options.output_padding, x, axis, 0, "output padding");
+    check(extra < std::max(window.stride, window.dilation), Errc::invalid_arguments,
+          "the output padding {} must be below the stride or the dilation", extra);
+    window.after -= extra;
+    core::check_shape({x.shape()[axis + 2], window.stride});
+    node.shape[axis + 2] =
+        (x.shape()[axis + 2] - 1) * window.stride + window.reach() - window.before - window.after;
+    check(node.shape[axis + 2] > 0, Errc::invalid_shape,
+          "the padding leaves nothing of axis {} of {}", axis + 2, x);
+    node.params.windows[axis] = window;
+  }
+  return emit_conv(node, x, weight, bias);
+}
+
+Value pool(Op op, const Value& x, const PoolOptions& options) {
+  check_image(x);
+  Node node{.op = op, .dtype = x.dtype(), .shape = x.shape()};
+  if (op == Op::avg_pool && options.count_include_pad)
+    node.params.flags = core::Flag::count_padding;
+  for (int axis = 0; axis < x.rank() - 2; ++axis) {
+    const core::Window window = window_of(options, options.stride.value_or(options.window),
+                                          option(options.window, x, axis, 1, "window"), x, axis);
+    check(std::max(window.before, window.after) <= window.size / 2, Errc::invalid_arguments,
+          "the padding {} is more than half the window {}", std::max(window.before, window.after),
+          window.size);
+    node.shape[axis + 2] = places(x, axis, window, options.ceil_mode);
+    node.params.windows[axis] = window;
+  }
+  return emit_pool(node, x);
+}
+
+Value adaptive_pool(Op op, const Value& x, const Spatial& size) {
+  const Dims shape = resized(x, size);
+  if (op == Op::avg_pool && shape.slice(2, x.rank()).product() == 1)
+    return reduce(Op::mean, x, Dims::iota(x.rank()).slice(2, x.rank()), true);
+  return emit_pool(
+      {.op = op, .dtype = x.dtype(), .shape = shape, .params = {.flags = core::Flag::adaptive}}, x);
+}
+
+Value interpolate(const Value& x, const Spatial& size, const InterpolateOptions& options) {
+  const Dims shape = resized(x, size);
+  if (options.mode == InterpolateMode::linear) {
+    check_floating(x);
+    if (shape == x.shape()) return x;
+    return emit(
+        {.op = Op::interpolate,
+         .dtype = x.dtype(),
+         .shape = shape,
+         .params = {.flags = options.align_corners ? core::Flag::align_corners : Extent{0}}},
+        {x});
+  }
+  check(!options.align_corners, Errc::invalid_arguments, "align_corners is for the linear mode");
+  const double offset = options.mode == InterpolateMode::nearest_exact ? 0.5 : 0;
+  Value out = x;
+  for (int axis = 2; axis < x.rank(); ++axis)
+    if (shape[axis] != x.shape()[axis])
+      out = take_clamped(out, axis, positions(x, axis, shape[axis], offset));
+  return out;
+}
+
+Value decompose_interpolate(const Node& node, std::span<const Value> inputs) {
+  Value out = inputs[0];
+  for (int axis = 2; axis < out.rank(); ++axis) {
+    const Extent from = out.shape()[axis], to = node.shape[axis];
+    if (from == to) continue;
+    const double step = to > 1 ? static_cast<double>(from - 1) / static_cast<double>(to - 1) : 0;
+    const Value at = node.params.has(core::Flag::align_corners)
+                         ? cast(iota(to, out), DType::f32) * step
+                         : unary(Op::relu, positions(out, axis, to, 0.5) - 0.5);
+    const Value share =
+        reshape(at - unary(Op::floor, at), Dims{to} + Dims::filled(out.rank() - axis - 1, 1));
+    out = take_clamped(out, axis, at) * (1 - share) +
+          take_clamped(out, axis, unary(Op::floor, at) + 1) * share;
+  }
+  return out;
+}
+}  // namespace onednnl::ops

@@ -1,0 +1,88 @@
+// What the typed layer needs to read tensors and to run compiled functions.
+module;
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+export module onednnl.runtime;
+import onednnl.core;
+
+export namespace onednnl::runtime {
+using core::Value;
+using core::Walk;
+
+// access.cpp. Each throws the error that a value carries.
+/// The value with its data at hand. Fails if that depends on the input of a graph.
+Value readable(const Value& value);
+/// As `readable`, and row-major.
+Value contiguous(const Value& value);
+/// Copies the elements out in row-major order. Fails unless there are `count` of them.
+void copy_out(const Value& value, void* to, Extent count);
+/// Makes the value row-major and exclusive, and returns its elements.
+void* writable(Value& value);
+/// The dtype, the shape and the elements, or the error. It does not throw an `Error`.
+std::string print(const Value& value);
+
+struct FunctionOptions {
+  core::Target target = {};
+  bool check_finite = false;
+  std::size_t cache_capacity = 0;
+};
+
+/// The typed layer's part in recording a function.
+class Tracer {
+ public:
+  virtual ~Tracer() = default;
+  /// Turns the tensors in a copy of the arguments into the inputs of a graph.
+  virtual void begin(Walk arguments) = 0;
+  /// Takes the tensors out of the result, and notes which of the arguments were assigned to.
+  virtual void end(Walk arguments, Walk result) = 0;
+};
+
+/// One call of a compiled function, with the types taken out.
+struct Call {
+  /// Tells apart the argument types of a generic callable.
+  const void* signature;
+  Walk arguments;
+  /// Runs the callable between `begin` and `end`, and returns the result without its tensors.
+  core::FunctionRef<std::shared_ptr<const void>(Tracer&)> trace;
+  /// Copies such a result, and walks the copy past a walker that puts tensors in.
+  core::FunctionRef<void(const void* result, core::Walker&)> deliver;
+  /// Runs the callable on the arguments themselves, as part of a recording, and walks its result.
+  Walk inline_call;
+};
+
+/// The plans of one callable, by the shapes of its arguments. Copies share them.
+class Function {
+ public:
+  /// `keep` copies the callable. If that fails, so does every call.
+  Function(FunctionOptions options, core::Where where, core::FunctionRef<void()> keep);
+
+  /// Compiles a plan if there is none for such arguments, and if `run`, runs it.
+  core::Status call(const Call& call, bool run) const noexcept;
+  Function with_threads(int threads) const;
+  std::string explain() const;
+  std::size_t cached_plans() const;
+  const Attributes& attributes() const { return options_.target.attributes; }
+
+ private:
+  struct Shared;
+  std::shared_ptr<Shared> shared_;
+  FunctionOptions options_;
+  core::Where where_;
+};
+
+/// The part of an explicit graph between some inputs and outputs, to be run as a callable.
+class Subgraph {
+ public:
+  /// Fails unless `inputs` are distinct inputs of `graph` on which the outputs alone depend.
+  Subgraph(const std::shared_ptr<core::Graph>& graph, Walk inputs, Walk outputs);
+  /// Applies its ops to `arguments`, and puts the results in `results`.
+  void replay(Walk arguments, Walk results) const;
+  /// Gives the tensors the shapes of its inputs, and no data worth reading.
+  void exemplify(Walk arguments) const;
+
+ private:
+  std::shared_ptr<const core::Program> program_;
+};
+}  // namespace onednnl::runtime

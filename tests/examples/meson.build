@@ -1,0 +1,11 @@
+test(
+  'examples',
+  executable(
+    'examples_test',
+    'tokenizer_test.cpp',
+    'vision_test.cpp',
+    dependencies: [test_dep, json_dep, text_dep, vision_dep],
+    override_options: test_options,
+  ),
+  timeout: 300,
+)
