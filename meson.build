@@ -36,7 +36,12 @@ if not cxx.has_header('boost/pfr/core_name.hpp')
   interface_deps += dependency('boost-pfr', include_type: 'system')
 endif
 if get_option('cpp_std').endswith('20') or get_option('cpp_std').endswith('2a')
-  interface_deps += dependency('tl-expected', include_type: 'system')
+  interface_deps += dependency(
+    'tl-expected',
+    method: 'cmake',
+    modules: 'tl::expected',
+    include_type: 'system',
+  )
 endif
 
 subdir('modules')

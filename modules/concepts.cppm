@@ -85,6 +85,9 @@ class Tensor;
 namespace onednnl::detail {
 template <int Rank, Extent... E>
 inline constexpr Dims extents = sizeof...(E) == 0 ? Dims::filled(Rank, dyn) : Dims{E...};
+// In a constraint, clang-format cannot parse a subscript on `extents`.
+template <int Axis, int Rank, Extent... E>
+inline constexpr Extent extent = extents<Rank, E...>[Axis];
 
 template <class D, Dims S, std::size_t... I>
 auto tensor_for(std::index_sequence<I...>)

@@ -83,11 +83,11 @@ struct Linear {
 
   template <class X, int R, Extent... E>
     requires same_dtype<X, D> && rank_in_range<R, 1> &&
-             inner_extents_match<detail::extents<R, E...>[-1], In> auto operator()(
-                 const Tensor<X, R, E...>& x,
-                 Where where = Where::current()) const {return linear(x, weight, bias, where);
-}
-};  // namespace onednnl::nn
+             inner_extents_match<detail::extent<-1, R, E...>, In>
+  auto operator()(const Tensor<X, R, E...>& x, Where where = Where::current()) const {
+    return linear(x, weight, bias, where);
+  }
+};
 
 /// `conv` over `Axes` spatial axes. A checkpoint holds no options: set them before or after `load`.
 template <floating D, int Axes, Extent In = dyn, Extent Out = dyn>
@@ -105,7 +105,7 @@ struct Conv {
 
   template <class X, int R, Extent... E>
     requires same_dtype<X, D> && same_rank<R, Axes + 2> &&
-             extents_match<detail::extents<R, E...>[1], In>
+             extents_match<detail::extent<1, R, E...>, In>
   auto operator()(const Tensor<X, R, E...>& x, Where where = Where::current()) const {
     return conv(x, weight, bias, options, where);
   }
@@ -127,7 +127,7 @@ struct ConvTranspose {
 
   template <class X, int R, Extent... E>
     requires same_dtype<X, D> && same_rank<R, Axes + 2> &&
-             extents_match<detail::extents<R, E...>[1], In>
+             extents_match<detail::extent<1, R, E...>, In>
   auto operator()(const Tensor<X, R, E...>& x, Where where = Where::current()) const {
     return detail::with_channels<Out>(conv_transpose(x, weight, bias, options, where), where);
   }
@@ -150,7 +150,7 @@ struct BatchNorm {
 
   template <class X, int R, Extent... E>
     requires same_dtype<X, D> && rank_in_range<R, Least, Most> &&
-             extents_match<detail::extents<R, E...>[1], Channels>
+             extents_match<detail::extent<1, R, E...>, Channels>
   auto operator()(const Tensor<X, R, E...>& x, Where where = Where::current()) const {
     return batch_norm(x, running_mean, running_var, weight, bias, {eps}, where);
   }
@@ -170,12 +170,11 @@ struct LayerNorm {
 
   template <class X, int R, Extent... E>
     requires same_dtype<X, D> && rank_in_range<R, 1> &&
-             extents_match<detail::extents<R, E...>[-1], Width> auto operator()(
-                 const Tensor<X, R, E...>& x, Where where = Where::current()) const {
-                 return layer_norm(x, weight, bias, {eps}, where);
-}
-}
-;
+             extents_match<detail::extent<-1, R, E...>, Width>
+  auto operator()(const Tensor<X, R, E...>& x, Where where = Where::current()) const {
+    return layer_norm(x, weight, bias, {eps}, where);
+  }
+};
 
 /// `rms_norm` over the last axis.
 template <floating D, Extent Width = dyn>
@@ -189,12 +188,11 @@ struct RMSNorm {
 
   template <class X, int R, Extent... E>
     requires same_dtype<X, D> && rank_in_range<R, 1> &&
-             extents_match<detail::extents<R, E...>[-1], Width> auto operator()(
-                 const Tensor<X, R, E...>& x,
-                 Where where = Where::current()) const {return rms_norm(x, weight, {eps}, where);
-}
-}
-;
+             extents_match<detail::extent<-1, R, E...>, Width>
+  auto operator()(const Tensor<X, R, E...>& x, Where where = Where::current()) const {
+    return rms_norm(x, weight, {eps}, where);
+  }
+};
 
 /// `group_norm`. A checkpoint does not hold the number of groups.
 template <floating D, Extent Channels = dyn>
@@ -211,7 +209,7 @@ struct GroupNorm {
 
   template <class X, int R, Extent... E>
     requires same_dtype<X, D> && rank_in_range<R, 2> &&
-             extents_match<detail::extents<R, E...>[1], Channels>
+             extents_match<detail::extent<1, R, E...>, Channels>
   auto operator()(const Tensor<X, R, E...>& x, Where where = Where::current()) const {
     return group_norm(x, groups, weight, bias, {eps}, where);
   }

@@ -32,51 +32,43 @@ auto log_softmax(const Tensor<D, R, E...>& x, Where where = Where::current()) {
 /// Gives the last axis mean 0 and variance 1, then scales and shifts it.
 template <floating D, int R, Extent... E, optional_tensor W = std::nullopt_t,
           optional_tensor B = std::nullopt_t>
-  requires rank_in_range<R, 1> &&
-           vector_of<W, D, detail::extents<R, E...>[-1]>&&
-               vector_of<B, D, detail::extents<R, E...>[-1]> auto
-               layer_norm(const Tensor<D, R, E...>& x, const W& weight = std::nullopt,
-                          const B& bias = std::nullopt, const NormOptions& options = {},
-                          Where where = Where::current()) {
-                 return detail::call<Tensor<D, R, E...>>("layer_norm", where, ops::layer_norm, x,
-                                                         detail::maybe(weight), detail::maybe(bias),
-                                                         options.eps);
-               }
+  requires rank_in_range<R, 1> && vector_of<W, D, detail::extent<-1, R, E...>> &&
+           vector_of<B, D, detail::extent<-1, R, E...>>
+auto layer_norm(const Tensor<D, R, E...>& x, const W& weight = std::nullopt,
+                const B& bias = std::nullopt, const NormOptions& options = {},
+                Where where = Where::current()) {
+  return detail::call<Tensor<D, R, E...>>("layer_norm", where, ops::layer_norm, x,
+                                          detail::maybe(weight), detail::maybe(bias), options.eps);
+}
 
-           /// Divides the last axis by its root mean square, then scales it.
-           template <floating D, int R, Extent... E, optional_tensor W = std::nullopt_t>
-           requires rank_in_range<R, 1>&& vector_of<
-               W, D, detail::extents<R, E...>[-1]> auto rms_norm(const Tensor<D, R, E...>& x,
-                                                                 const W& weight = std::nullopt,
-                                                                 const NormOptions& options = {},
-                                                                 Where where = Where::current()) {
-             return detail::call<Tensor<D, R, E...>>("rms_norm", where, ops::rms_norm, x,
-                                                     detail::maybe(weight), options.eps);
-           }
+/// Divides the last axis by its root mean square, then scales it.
+template <floating D, int R, Extent... E, optional_tensor W = std::nullopt_t>
+  requires rank_in_range<R, 1> && vector_of<W, D, detail::extent<-1, R, E...>>
+auto rms_norm(const Tensor<D, R, E...>& x, const W& weight = std::nullopt,
+              const NormOptions& options = {}, Where where = Where::current()) {
+  return detail::call<Tensor<D, R, E...>>("rms_norm", where, ops::rms_norm, x,
+                                          detail::maybe(weight), options.eps);
+}
 
-           /// Normalises each sample over each of `groups` runs of channels (axis 1) with all later
-           /// axes.
-           template <floating D, int R, Extent... E, optional_tensor W = std::nullopt_t,
-                     optional_tensor B = std::nullopt_t>
-           requires rank_in_range<R, 2>&& vector_of<W, D, detail::extents<R, E...>[1]>&& vector_of<
-               B, D, detail::extents<R, E...>[1]> auto group_norm(const Tensor<D, R, E...>& x,
-                                                                  Extent groups,
-                                                                  const W& weight = std::nullopt,
-                                                                  const B& bias = std::nullopt,
-                                                                  const NormOptions& options = {},
-                                                                  Where where = Where::current()){
-               return detail::call<Tensor<D, R, E...>>("group_norm", where, ops::group_norm, x,
-                                                       groups, detail::maybe(weight),
-                                                       detail::maybe(bias), options.eps);
-}  // namespace onednnl
+/// Normalises each sample over each of `groups` runs of channels (axis 1) with all later axes.
+template <floating D, int R, Extent... E, optional_tensor W = std::nullopt_t,
+          optional_tensor B = std::nullopt_t>
+  requires rank_in_range<R, 2> && vector_of<W, D, detail::extent<1, R, E...>> &&
+           vector_of<B, D, detail::extent<1, R, E...>>
+auto group_norm(const Tensor<D, R, E...>& x, Extent groups, const W& weight = std::nullopt,
+                const B& bias = std::nullopt, const NormOptions& options = {},
+                Where where = Where::current()) {
+  return detail::call<Tensor<D, R, E...>>("group_norm", where, ops::group_norm, x, groups,
+                                          detail::maybe(weight), detail::maybe(bias), options.eps);
+}
 
 /// Normalises each channel (axis 1) by the given statistics, as PyTorch does in evaluation.
 template <floating D, int R, Extent... E, any_tensor M, any_tensor V,
           optional_tensor W = std::nullopt_t, optional_tensor B = std::nullopt_t>
-  requires rank_in_range<R, 2> && vector_of<M, D, detail::extents<R, E...>[1]> &&
-           vector_of<V, D, detail::extents<R, E...>[1]> &&
-           vector_of<W, D, detail::extents<R, E...>[1]> &&
-           vector_of<B, D, detail::extents<R, E...>[1]>
+  requires rank_in_range<R, 2> && vector_of<M, D, detail::extent<1, R, E...>> &&
+           vector_of<V, D, detail::extent<1, R, E...>> &&
+           vector_of<W, D, detail::extent<1, R, E...>> &&
+           vector_of<B, D, detail::extent<1, R, E...>>
 auto batch_norm(const Tensor<D, R, E...>& x, const M& mean, const V& variance,
                 const W& weight = std::nullopt, const B& bias = std::nullopt,
                 const NormOptions& options = {}, Where where = Where::current()) {

@@ -1,7 +1,7 @@
-// The operators of tensors. An operator takes no default argument, so the conversion of its left
-// operand records the caller's line.
+// The operators of tensors. An operator takes no default argument, so the conversion of an operand
+// records the caller's line.
 module;
-#include <concepts>
+#include <array>
 #include <type_traits>
 export module onednnl:operators;
 import onednnl.core;
@@ -18,167 +18,236 @@ struct Located {
   Where where;
 };
 
-/// A number that may stand to the left of a tensor of `D`.
+template <class T>
+struct Assigned {
+  Assigned(T& given, Where at = Where::current()) : operand(given), where(at) {}
+  T& operand;
+  Where where;
+};
+
+/// A number to the left of a tensor of `D`.
 template <class D>
 struct LocatedNumber {
   template <class N>
-    requires is_number<N> && same_dtype<dtype_beside<N, D>, D>
-  LocatedNumber(N given, Where at = Where::current()) : number(term(given)), where(at) {}
+    requires is_number<N>
+  LocatedNumber(N given, Where at = Where::current()) : number(term(given)), where(at) {
+    // As a constraint it would read "no known conversion", which names no rule.
+    static_assert(same_dtype<dtype_beside<N, D>, D>);
+  }
   ops::Term number;
   Where where;
 };
+template <class D>
+using Number = std::type_identity_t<LocatedNumber<D>>;
 
 template <class Out, class D, class T>
 Out binary(Op op, const LocatedNumber<D>& a, const T& b) {
   return call<Out>(core::name_of(op), a.where, ops::binary, op, a.number, term(b));
 }
 
-/// The base of the tensor type `T`, whose dtype is `D`.
+/// One base for all tensors, so that a compiler's message lists each of these once.
+class NumberOnTheLeft {
+  template <numeric D, int R, Extent... E>
+  friend auto operator+(Number<D> a, const Tensor<D, R, E...>& b) {
+    return binary<Tensor<D, R, E...>>(Op::add, a, b);
+  }
+  template <numeric D, int R, Extent... E>
+  friend auto operator-(Number<D> a, const Tensor<D, R, E...>& b) {
+    return binary<Tensor<D, R, E...>>(Op::subtract, a, b);
+  }
+  template <numeric D, int R, Extent... E>
+  friend auto operator*(Number<D> a, const Tensor<D, R, E...>& b) {
+    return binary<Tensor<D, R, E...>>(Op::multiply, a, b);
+  }
+  template <floating D, int R, Extent... E>
+  friend auto operator/(Number<D> a, const Tensor<D, R, E...>& b) {
+    return binary<Tensor<D, R, E...>>(Op::divide, a, b);
+  }
+  template <numeric D, int R, Extent... E>
+  friend auto operator%(Number<D> a, const Tensor<D, R, E...>& b) {
+    return binary<Tensor<D, R, E...>>(Op::remainder, a, b);
+  }
+  template <bitwise D, int R, Extent... E>
+  friend auto operator&(Number<D> a, const Tensor<D, R, E...>& b) {
+    return binary<Tensor<D, R, E...>>(Op::bitwise_and, a, b);
+  }
+  template <bitwise D, int R, Extent... E>
+  friend auto operator|(Number<D> a, const Tensor<D, R, E...>& b) {
+    return binary<Tensor<D, R, E...>>(Op::bitwise_or, a, b);
+  }
+  template <bitwise D, int R, Extent... E>
+  friend auto operator^(Number<D> a, const Tensor<D, R, E...>& b) {
+    return binary<Tensor<D, R, E...>>(Op::bitwise_xor, a, b);
+  }
+  template <class D, int R, Extent... E>
+  friend auto operator<(Number<D> a, const Tensor<D, R, E...>& b) {
+    return binary<Tensor<boolean, R, E...>>(Op::less, a, b);
+  }
+  template <class D, int R, Extent... E>
+  friend auto operator<=(Number<D> a, const Tensor<D, R, E...>& b) {
+    return binary<Tensor<boolean, R, E...>>(Op::less_equal, a, b);
+  }
+  template <class D, int R, Extent... E>
+  friend auto operator>(Number<D> a, const Tensor<D, R, E...>& b) {
+    return binary<Tensor<boolean, R, E...>>(Op::greater, a, b);
+  }
+  template <class D, int R, Extent... E>
+  friend auto operator>=(Number<D> a, const Tensor<D, R, E...>& b) {
+    return binary<Tensor<boolean, R, E...>>(Op::greater_equal, a, b);
+  }
+};
+
+using SortKey = std::array<Extent, 3 + max_rank>;
+template <class D, int R, Extent... E>
+constexpr SortKey sort_key(const Tensor<D, R, E...>* /*type*/) {
+  return {static_cast<Extent>(core::dtype_of<D>), R, sizeof...(E), E...};
+}
+// Not a template, so that an importer need not find the comparison of arrays.
+constexpr bool precedes(const SortKey& a, const SortKey& b) { return a < b; }
+
+/// An arbitrary order of tensor types, with the numbers last.
+template <class B, class T>
+concept ordered_after =
+    is_number<B> || (is_tensor<B> && precedes(sort_key(static_cast<T*>(nullptr)),
+                                              sort_key(static_cast<B*>(nullptr))));
+
+template <class A, class B>
+auto equality(Op op, const A& a, const B& b, const Where& where) {
+  if constexpr (combinable<A, B>) return binary<Compared<A, B>>(op, a, b, where);
+}
+
+/// Whatever the run-time extents, combining `T` with `B` gives a `T`, or fails.
+template <class B, class T>
+concept fits_into =
+    bool(broadcast<T, B> && extents_of<B>.rank() <= T::rank && extents_known<Combined<T, B>, T>);
+
+/// The base of the tensor type `T`, whose dtype is `D`. It spells `combinable` out, because each
+/// level of concepts adds three lines to a compiler's message.
 template <class T, class D>
-class Operators {
+class Operators : NumberOnTheLeft {
   template <tensor_or_number B>
-    requires numeric<D> && combinable<T, B>
+    requires numeric<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator+(Located<T> a, const B& b) {
     return binary<Combined<T, B>>(Op::add, a.operand, b, a.where);
   }
   template <tensor_or_number B>
-    requires numeric<D> && combinable<T, B>
+    requires numeric<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator-(Located<T> a, const B& b) {
     return binary<Combined<T, B>>(Op::subtract, a.operand, b, a.where);
   }
   template <tensor_or_number B>
-    requires numeric<D> && combinable<T, B>
+    requires numeric<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator*(Located<T> a, const B& b) {
     return binary<Combined<T, B>>(Op::multiply, a.operand, b, a.where);
   }
   template <tensor_or_number B>
-    requires floating<D> && combinable<T, B>
+    requires floating<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator/(Located<T> a, const B& b) {
     return binary<Combined<T, B>>(Op::divide, a.operand, b, a.where);
   }
   template <tensor_or_number B>
-    requires numeric<D> && combinable<T, B>
+    requires numeric<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator%(Located<T> a, const B& b) {
     return binary<Combined<T, B>>(Op::remainder, a.operand, b, a.where);
   }
   template <tensor_or_number B>
-    requires bitwise<D> && combinable<T, B>
+    requires bitwise<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator&(Located<T> a, const B& b) {
     return binary<Combined<T, B>>(Op::bitwise_and, a.operand, b, a.where);
   }
   template <tensor_or_number B>
-    requires bitwise<D> && combinable<T, B>
+    requires bitwise<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator|(Located<T> a, const B& b) {
     return binary<Combined<T, B>>(Op::bitwise_or, a.operand, b, a.where);
   }
   template <tensor_or_number B>
-    requires bitwise<D> && combinable<T, B>
+    requires bitwise<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator^(Located<T> a, const B& b) {
     return binary<Combined<T, B>>(Op::bitwise_xor, a.operand, b, a.where);
   }
   template <tensor_or_number B>
-    requires combinable<T, B>
-  friend auto operator==(Located<T> a, const B& b) {
-    return binary<Compared<T, B>>(Op::equal, a.operand, b, a.where);
-  }
-  template <tensor_or_number B>
-    requires combinable<T, B>
-  friend auto operator!=(Located<T> a, const B& b) {
-    return binary<Compared<T, B>>(Op::not_equal, a.operand, b, a.where);
-  }
-  template <tensor_or_number B>
-    requires combinable<T, B>
+    requires same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator<(Located<T> a, const B& b) {
     return binary<Compared<T, B>>(Op::less, a.operand, b, a.where);
   }
   template <tensor_or_number B>
-    requires combinable<T, B>
+    requires same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator<=(Located<T> a, const B& b) {
     return binary<Compared<T, B>>(Op::less_equal, a.operand, b, a.where);
   }
   template <tensor_or_number B>
-    requires combinable<T, B>
+    requires same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator>(Located<T> a, const B& b) {
     return binary<Compared<T, B>>(Op::greater, a.operand, b, a.where);
   }
   template <tensor_or_number B>
-    requires combinable<T, B>
+    requires same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator>=(Located<T> a, const B& b) {
     return binary<Compared<T, B>>(Op::greater_equal, a.operand, b, a.where);
   }
 
-  friend auto operator+(LocatedNumber<D> a, const T& b)
-    requires numeric<D>
-  {
-    return binary<T>(Op::add, a, b);
+  // C++ also tries `b == a`, which is ambiguous unless the same operand is converted either way:
+  // the one whose type comes first. With so many candidates, an assertion is the shorter message.
+  friend auto operator==(Located<T> a, Located<T> b) {
+    return equality(Op::equal, a.operand, b.operand, a.where);
   }
-  friend auto operator-(LocatedNumber<D> a, const T& b)
-    requires numeric<D>
-  {
-    return binary<T>(Op::subtract, a, b);
+  template <ordered_after<T> B>
+  friend auto operator==(Located<T> a, const B& b) {
+    static_assert(combinable<T, B>);
+    return equality(Op::equal, a.operand, b, a.where);
   }
-  friend auto operator*(LocatedNumber<D> a, const T& b)
-    requires numeric<D>
-  {
-    return binary<T>(Op::multiply, a, b);
+  template <ordered_after<T> A>
+  friend auto operator==(const A& a, Located<T> b) {
+    static_assert(combinable<A, T>);
+    return equality(Op::equal, a, b.operand, b.where);
   }
-  friend auto operator/(LocatedNumber<D> a, const T& b)
-    requires floating<D>
-  {
-    return binary<T>(Op::divide, a, b);
+  friend auto operator!=(Located<T> a, Located<T> b) {
+    return equality(Op::not_equal, a.operand, b.operand, a.where);
   }
-  friend auto operator%(LocatedNumber<D> a, const T& b)
-    requires numeric<D>
-  {
-    return binary<T>(Op::remainder, a, b);
+  template <ordered_after<T> B>
+  friend auto operator!=(Located<T> a, const B& b) {
+    static_assert(combinable<T, B>);
+    return equality(Op::not_equal, a.operand, b, a.where);
   }
-  friend auto operator&(LocatedNumber<D> a, const T& b)
-    requires bitwise<D>
-  {
-    return binary<T>(Op::bitwise_and, a, b);
-  }
-  friend auto operator|(LocatedNumber<D> a, const T& b)
-    requires bitwise<D>
-  {
-    return binary<T>(Op::bitwise_or, a, b);
-  }
-  friend auto operator^(LocatedNumber<D> a, const T& b)
-    requires bitwise<D>
-  {
-    return binary<T>(Op::bitwise_xor, a, b);
-  }
-  friend auto operator==(LocatedNumber<D> a, const T& b) {
-    return binary<Compared<T, T>>(Op::equal, a, b);
-  }
-  friend auto operator!=(LocatedNumber<D> a, const T& b) {
-    return binary<Compared<T, T>>(Op::not_equal, a, b);
-  }
-  friend auto operator<(LocatedNumber<D> a, const T& b) {
-    return binary<Compared<T, T>>(Op::less, a, b);
-  }
-  friend auto operator<=(LocatedNumber<D> a, const T& b) {
-    return binary<Compared<T, T>>(Op::less_equal, a, b);
-  }
-  friend auto operator>(LocatedNumber<D> a, const T& b) {
-    return binary<Compared<T, T>>(Op::greater, a, b);
-  }
-  friend auto operator>=(LocatedNumber<D> a, const T& b) {
-    return binary<Compared<T, T>>(Op::greater_equal, a, b);
+  template <ordered_after<T> A>
+  friend auto operator!=(const A& a, Located<T> b) {
+    static_assert(combinable<A, T>);
+    return equality(Op::not_equal, a, b.operand, b.where);
   }
 
-  friend T operator-(Located<T> x)
-    requires numeric<D>
-  {
+  // `x += y` is `x = x + y`, so the rank and the static extents of x cannot change.
+  template <tensor_or_number B>
+    requires numeric<D> && same_dtype<D, dtype_beside<B, D>> && fits_into<B, T>
+  friend T& operator+=(Assigned<T> a, const B& b) {
+    return a.operand = binary<T>(Op::add, a.operand, b, a.where);
+  }
+  template <tensor_or_number B>
+    requires numeric<D> && same_dtype<D, dtype_beside<B, D>> && fits_into<B, T>
+  friend T& operator-=(Assigned<T> a, const B& b) {
+    return a.operand = binary<T>(Op::subtract, a.operand, b, a.where);
+  }
+  template <tensor_or_number B>
+    requires numeric<D> && same_dtype<D, dtype_beside<B, D>> && fits_into<B, T>
+  friend T& operator*=(Assigned<T> a, const B& b) {
+    return a.operand = binary<T>(Op::multiply, a.operand, b, a.where);
+  }
+  template <tensor_or_number B>
+    requires floating<D> && same_dtype<D, dtype_beside<B, D>> && fits_into<B, T>
+  friend T& operator/=(Assigned<T> a, const B& b) {
+    return a.operand = binary<T>(Op::divide, a.operand, b, a.where);
+  }
+
+  // Clang does not say why it refuses a unary operator, so these assert their rule.
+  friend T operator-(Located<T> x) {
+    static_assert(numeric<D>);
     return unary(Op::neg, x.operand, x.where);
   }
-  friend T operator~(Located<T> x)
-    requires bitwise<D>
-  {
+  friend T operator~(Located<T> x) {
+    static_assert(bitwise<D>);
     return unary(Op::bitwise_not, x.operand, x.where);
   }
-  friend T operator!(Located<T> x)
-    requires same_dtype<D, boolean>
-  {
+  friend T operator!(Located<T> x) {
+    static_assert(same_dtype<D, boolean>);
     return unary(Op::bitwise_not, x.operand, x.where);
   }
 };

@@ -41,11 +41,11 @@ concept attention_extents_match =
 /// the right. Integer products are exact, and wrap around as their dtype does.
 template <numeric A, int R, Extent... E, class B, int S, Extent... F>
   requires same_dtype<A, B> && rank_in_range<R, 1> && rank_in_range<S, 1> &&
-           inner_extents_match<detail::extents<R, E...>[-1], detail::extents<S, F...>
-                               [S == 1 ? 0 : -2]>&&
-      batches_broadcast<Tensor<A, R, E...>, Tensor<B, S, F...>> auto
-      matmul(const Tensor<A, R, E...>& a, const Tensor<B, S, F...>& b,
-             Where where = Where::current()) {
+           inner_extents_match<detail::extent<-1, R, E...>,
+                               detail::extent<S == 1 ? 0 : -2, S, F...>> &&
+           batches_broadcast<Tensor<A, R, E...>, Tensor<B, S, F...>>
+auto matmul(const Tensor<A, R, E...>& a, const Tensor<B, S, F...>& b,
+            Where where = Where::current()) {
   using Out = detail::Shaped<
       A, detail::rules::matmul(detail::extents<R, E...>, detail::extents<S, F...>).shape>;
   return detail::call<Out>("matmul", where, ops::matmul, a, b);
@@ -55,11 +55,11 @@ template <numeric A, int R, Extent... E, class B, int S, Extent... F>
 template <floating D, int R, Extent... E, class W, int S, Extent... F,
           optional_tensor Bias = std::nullopt_t>
   requires same_dtype<D, W> && rank_in_range<R, 1> && rank_in_range<S, 2, 2> &&
-           inner_extents_match<detail::extents<R, E...>[-1], detail::extents<S, F...>
-                               [1]>&& vector_of<Bias, D, detail::extents<S, F...>[0]> auto
-  linear(const Tensor<D, R, E...>& x, const Tensor<W, S, F...>& weight,
-         const Bias& bias = std::nullopt, Where where = Where::current()) {
-  using Out = detail::Shaped<D, detail::extents<R, E...>.with(-1, detail::extents<S, F...>[0])>;
+           inner_extents_match<detail::extent<-1, R, E...>, detail::extent<1, S, F...>> &&
+           vector_of<Bias, D, detail::extent<0, S, F...>>
+auto linear(const Tensor<D, R, E...>& x, const Tensor<W, S, F...>& weight,
+            const Bias& bias = std::nullopt, Where where = Where::current()) {
+  using Out = detail::Shaped<D, detail::extents<R, E...>.with(-1, detail::extent<0, S, F...>)>;
   return detail::call<Out>("linear", where, ops::linear, x, weight, detail::maybe(bias));
 }
 

@@ -30,6 +30,10 @@ using onednnl::SortOptions;
 using onednnl::TopkOptions;
 using onednnl::VarianceOptions;
 
+/// An index runs along one axis, or through the flattened tensor.
+template <int Count>
+concept at_most_one_axis = Count <= 1;
+
 /// Given to a reduction, keeps each reduced axis with extent 1: `sum<1>(x, keep_dims)`.
 inline constexpr detail::KeepDims<true> keep_dims{};
 
@@ -146,7 +150,7 @@ auto logsumexp(const Tensor<D, R, E...>& x, detail::KeepDims<Keep> = {},
 
 /// The index of the first largest value or NaN: along one axis, or in the flattened tensor.
 template <int... Axes, numeric D, int R, Extent... E, bool Keep = false>
-  requires(sizeof...(Axes) <= 1) && axis_in_range<R, Axes...> && axes_distinct<R, Axes...>
+  requires at_most_one_axis<sizeof...(Axes)> && axis_in_range<R, Axes...>
 auto argmax(const Tensor<D, R, E...>& x, detail::KeepDims<Keep> = {},
             Where where = Where::current()) {
   using Out = detail::Reduced<s64, detail::extents<R, E...>, core::Dims{Axes...}, Keep>;
@@ -156,7 +160,7 @@ auto argmax(const Tensor<D, R, E...>& x, detail::KeepDims<Keep> = {},
 
 /// The index of the first smallest value or NaN: along one axis, or in the flattened tensor.
 template <int... Axes, numeric D, int R, Extent... E, bool Keep = false>
-  requires(sizeof...(Axes) <= 1) && axis_in_range<R, Axes...> && axes_distinct<R, Axes...>
+  requires at_most_one_axis<sizeof...(Axes)> && axis_in_range<R, Axes...>
 auto argmin(const Tensor<D, R, E...>& x, detail::KeepDims<Keep> = {},
             Where where = Where::current()) {
   using Out = detail::Reduced<s64, detail::extents<R, E...>, core::Dims{Axes...}, Keep>;

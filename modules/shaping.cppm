@@ -50,6 +50,10 @@ using onednnl::PadOptions;
 template <int Axis, class A, class B>
 concept other_extents_match =
     bool(detail::rules::concat(A::static_extents, B::static_extents, Axis));
+/// The axis `First` does not come after `Last`.
+template <int Rank, int First, int Last>
+concept axes_in_order =
+    detail::all_hold(detail::rules::axis(First, Rank) <= detail::rules::axis(Last, Rank));
 /// An axis divides into equal parts.
 template <Extent Length, int Parts>
 concept extent_divisible = detail::all_hold(Parts > 0 && (Length == dyn || Length % Parts == 0));
@@ -68,8 +72,7 @@ auto reshape(const Tensor<D, R, E...>& x, const detail::AnyExtent (&shape)[N],
 
 /// Joins the axes from `First` to `Last` into one.
 template <int First = 0, int Last = -1, class D, int R, Extent... E>
-  requires axis_in_range<R, First, Last> &&
-           (detail::rules::axis(First, R) <= detail::rules::axis(Last, R))
+  requires axis_in_range<R, First, Last> && axes_in_order<R, First, Last>
 auto flatten(const Tensor<D, R, E...>& x, Where where = Where::current()) {
   using Out = detail::Shaped<D, detail::rules::flatten(detail::extents<R, E...>,
                                                        detail::rules::axis(First, R),
@@ -97,24 +100,22 @@ auto swap_axes(const Tensor<D, R, E...>& x, Where where = Where::current()) {
 
 /// Removes an axis, whose extent must be 1.
 template <int Axis, class D, int R, Extent... E>
-  requires axis_in_range<R, Axis> &&
-           extents_match<detail::extents<R, E...>[Axis], 1> auto squeeze(
-               const Tensor<D, R, E...>& x, Where where = Where::current()) {
-             using Out =
-                 detail::Shaped<D, detail::extents<R, E...>.without(detail::rules::axis(Axis, R))>;
-             return detail::call<Out>("squeeze", where, ops::squeeze, x, Axis);
-           }
+  requires axis_in_range<R, Axis> && extents_match<detail::extent<Axis, R, E...>, 1>
+auto squeeze(const Tensor<D, R, E...>& x, Where where = Where::current()) {
+  using Out = detail::Shaped<D, detail::extents<R, E...>.without(detail::rules::axis(Axis, R))>;
+  return detail::call<Out>("squeeze", where, ops::squeeze, x, Axis);
+}
 
-           /// Adds an axis of extent 1, which is `Axis` of the result.
-           template <int Axis, class D, int R, Extent... E>
-           requires rank_in_range<R + 1>&& axis_in_range<R + 1, Axis> auto unsqueeze(
-               const Tensor<D, R, E...>& x,
-               Where where = Where::current()){// A tensor that names no extent gets none.
-                                               constexpr Extent one = sizeof...(E) == 0 ? dyn : 1;
-using Out =
-    detail::Shaped<D, detail::extents<R, E...>.inserted(detail::rules::axis(Axis, R + 1), one)>;
-return detail::call<Out>("unsqueeze", where, ops::unsqueeze, x, Axis);
-}  // namespace onednnl
+/// Adds an axis of extent 1, which is `Axis` of the result.
+template <int Axis, class D, int R, Extent... E>
+  requires rank_in_range<R + 1> && axis_in_range<R + 1, Axis>
+auto unsqueeze(const Tensor<D, R, E...>& x, Where where = Where::current()) {
+  // A tensor that names no extent gets none.
+  constexpr Extent one = sizeof...(E) == 0 ? dyn : 1;
+  using Out =
+      detail::Shaped<D, detail::extents<R, E...>.inserted(detail::rules::axis(Axis, R + 1), one)>;
+  return detail::call<Out>("unsqueeze", where, ops::unsqueeze, x, Axis);
+}
 
 /// Repeats axes of extent 1, and adds leading ones, without copying.
 template <class D, int R, Extent... E, int N>
@@ -164,34 +165,28 @@ auto split(const Tensor<D, R, E...>& x, const detail::AnyExtent (&sizes)[N],
 
 /// An array of `Parts` equal slices.
 template <int Axis, int Parts, class D, int R, Extent... E>
-  requires axis_in_range<R, Axis> &&
-           extent_divisible<detail::extents<R, E...>[Axis], Parts> auto chunk(
-               const Tensor<D, R, E...>& x, Where where = Where::current()) {
-             constexpr Extent whole = detail::extents<R, E...>[Axis];
-             using Out = detail::Resized<D, detail::extents<R, E...>, Axis,
-                                         whole == dyn ? dyn : whole / Parts>;
-             std::array<Out, Parts> parts;
-             for (int i = 0; i < Parts; ++i)
-               parts[i] = detail::call<Out>("chunk", where, ops::chunk, x, Axis, Parts, i);
-             return parts;
-           }
+  requires axis_in_range<R, Axis> && extent_divisible<detail::extent<Axis, R, E...>, Parts>
+auto chunk(const Tensor<D, R, E...>& x, Where where = Where::current()) {
+  constexpr Extent whole = detail::extent<Axis, R, E...>;
+  using Out =
+      detail::Resized<D, detail::extents<R, E...>, Axis, whole == dyn ? dyn : whole / Parts>;
+  std::array<Out, Parts> parts;
+  for (int i = 0; i < Parts; ++i)
+    parts[i] = detail::call<Out>("chunk", where, ops::chunk, x, Axis, Parts, i);
+  return parts;
+}
 
-           /// Joins two tensors, or a range or braced list of them, along an axis.
-           template <int Axis, any_tensor A, any_tensor B>
-           requires same_dtype<typename A::value_type, typename B::value_type>&& same_rank<
-               A::rank,
-               B::rank>&& axis_in_range<A::rank,
-                                        Axis>&& other_extents_match<Axis, A,
-                                                                    B> auto concat(const A& a,
-                                                                                   const B& b,
-                                                                                   Where where =
-                                                                                       Where::
-                                                                                           current()){
-               using D = A::value_type;
-using Out =
-    detail::Shaped<D, detail::rules::concat(A::static_extents, B::static_extents, Axis).shape>;
-return detail::join<Out>("concat", where, ops::concat, std::array<Tensor<D, A::rank>, 2>{a, b},
-                         Axis);
+/// Joins two tensors, or a range or braced list of them, along an axis.
+template <int Axis, any_tensor A, any_tensor B>
+  requires same_dtype<typename A::value_type, typename B::value_type> &&
+           same_rank<A::rank, B::rank> && axis_in_range<A::rank, Axis> &&
+           other_extents_match<Axis, A, B>
+auto concat(const A& a, const B& b, Where where = Where::current()) {
+  using D = A::value_type;
+  using Out =
+      detail::Shaped<D, detail::rules::concat(A::static_extents, B::static_extents, Axis).shape>;
+  return detail::join<Out>("concat", where, ops::concat, std::array<Tensor<D, A::rank>, 2>{a, b},
+                           Axis);
 }
 template <int Axis, class Parts, any_tensor T = detail::part_of<Parts>>
   requires axis_in_range<T::rank, Axis>

@@ -31,7 +31,7 @@ concept channels_match = bool(detail::rules::conv({dyn, Input}, {dyn, Weight}, d
 template <floating D, int R, Extent... E, any_tensor W, optional_tensor Bias>
   requires same_dtype<D, typename W::value_type> && rank_in_range<R, 3, 5> &&
            same_rank<R, W::rank> &&
-           channels_match<detail::extents<R, E...>[1], W::static_extents[1]> &&
+           channels_match<detail::extent<1, R, E...>, W::static_extents[1]> &&
            vector_of<Bias, D, W::static_extents[0]>
 auto conv(const Tensor<D, R, E...>& x, const W& weight, const Bias& bias,
           const ConvOptions& options = {}, Where where = Where::current()) {
@@ -42,8 +42,7 @@ auto conv(const Tensor<D, R, E...>& x, const W& weight, const Bias& bias,
 }
 template <floating D, int R, Extent... E, any_tensor W>
   requires same_dtype<D, typename W::value_type> && rank_in_range<R, 3, 5> &&
-           same_rank<R, W::rank> &&
-           channels_match<detail::extents<R, E...>[1], W::static_extents[1]>
+           same_rank<R, W::rank> && channels_match<detail::extent<1, R, E...>, W::static_extents[1]>
 auto conv(const Tensor<D, R, E...>& x, const W& weight, const ConvOptions& options = {},
           Where where = Where::current()) {
   return conv(x, weight, std::nullopt, options, where);
@@ -53,7 +52,7 @@ auto conv(const Tensor<D, R, E...>& x, const W& weight, const ConvOptions& optio
 template <floating D, int R, Extent... E, any_tensor W, optional_tensor Bias>
   requires same_dtype<D, typename W::value_type> && rank_in_range<R, 3, 5> &&
            same_rank<R, W::rank> &&
-           extents_match<detail::extents<R, E...>[1], W::static_extents[0]> &&
+           extents_match<detail::extent<1, R, E...>, W::static_extents[0]> &&
            vector_of<Bias, D, dyn>
 auto conv_transpose(const Tensor<D, R, E...>& x, const W& weight, const Bias& bias,
                     const ConvTransposeOptions& options = {}, Where where = Where::current()) {
@@ -64,7 +63,7 @@ auto conv_transpose(const Tensor<D, R, E...>& x, const W& weight, const Bias& bi
 }
 template <floating D, int R, Extent... E, any_tensor W>
   requires same_dtype<D, typename W::value_type> && rank_in_range<R, 3, 5> &&
-           same_rank<R, W::rank> && extents_match<detail::extents<R, E...>[1], W::static_extents[0]>
+           same_rank<R, W::rank> && extents_match<detail::extent<1, R, E...>, W::static_extents[0]>
 auto conv_transpose(const Tensor<D, R, E...>& x, const W& weight,
                     const ConvTransposeOptions& options = {}, Where where = Where::current()) {
   return conv_transpose(x, weight, std::nullopt, options, where);

@@ -178,24 +178,6 @@ class [[nodiscard]] Tensor : detail::Operators<Tensor<D, Rank, Extents...>, D> {
     });
   }
 
-  /// `x += y` is `x = x + y`, and likewise the other three. The static extents cannot change.
-  template <class B>
-  auto operator+=(const B& other) -> decltype(*this = *this + other) {
-    return *this = *this + other;
-  }
-  template <class B>
-  auto operator-=(const B& other) -> decltype(*this = *this - other) {
-    return *this = *this - other;
-  }
-  template <class B>
-  auto operator*=(const B& other) -> decltype(*this = *this * other) {
-    return *this = *this * other;
-  }
-  template <class B>
-  auto operator/=(const B& other) -> decltype(*this = *this / other) {
-    return *this = *this / other;
-  }
-
  private:
   friend detail::Access;
 

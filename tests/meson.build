@@ -7,3 +7,4 @@ test_dep = declare_dependency(
 test_options = cpp_std + ['optimization=0']
 
 subdir('examples')
+subdir('compile_fail')
