@@ -53,13 +53,9 @@ export namespace onednnl {
 /// While it lives, this thread makes new tensors and compiled functions on `engine`.
 class [[nodiscard]] EngineScope {
  public:
-  explicit EngineScope(const Engine& engine)
-      : outer_(core::exchange_device(detail::EngineAccess::device(engine))) {}
-  ~EngineScope() { core::exchange_device(std::move(outer_)); }
-  EngineScope(const EngineScope&) = delete;
-  EngineScope& operator=(const EngineScope&) = delete;
+  explicit EngineScope(const Engine& engine) : scope_(detail::EngineAccess::device(engine)) {}
 
  private:
-  core::Device outer_;
+  core::DeviceScope scope_;
 };
 }  // namespace onednnl

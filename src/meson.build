@@ -27,6 +27,66 @@ layers = {
     ),
     'imports': ['onednnl.ops'],
   },
+  'passes': {
+    'sources': files('passes/constants.cpp', 'passes/rewrites.cpp'),
+    'imports': ['onednnl.ops', 'onednnl.passes'],
+    'deps': [ranges_dep],
+  },
+  'simd': {
+    'sources': files(
+      'backend/native/simd/attention.cpp',
+      'backend/native/simd/loops.cpp',
+      'backend/native/simd/packed.cpp',
+      'backend/native/simd/rows.cpp',
+    ),
+    'deps': [hwy_dep],
+  },
+  'native': {
+    'sources': files(
+      'backend/native/backend.cpp',
+      'backend/native/generate.cpp',
+      'backend/native/indexing.cpp',
+      'backend/native/lanes.cpp',
+      'backend/native/map.cpp',
+      'backend/native/packed.cpp',
+      'backend/native/pool.cpp',
+      'backend/native/products.cpp',
+      'backend/native/reductions.cpp',
+      'backend/native/strided.cpp',
+    ),
+    'imports': ['onednnl.backend.native'],
+  },
+  'onednn': {
+    'sources': files(
+      'backend/onednn/context.cpp',
+      'backend/onednn/guards.cpp',
+      'backend/onednn/lowering.cpp',
+      'backend/onednn/partition.cpp',
+      'backend/onednn/primitives.cpp',
+    ),
+    'imports': ['onednnl.backend.onednn'],
+    'deps': [dnnl_dep],
+  },
+  'runtime': {
+    'sources': files(
+      'runtime/access.cpp',
+      'runtime/eager.cpp',
+      'runtime/function.cpp',
+      'runtime/grouping.cpp',
+      'runtime/memory.cpp',
+      'runtime/plan.cpp',
+      'runtime/planner.cpp',
+      'runtime/routes.cpp',
+    ),
+    'imports': [
+      'onednnl.backend.native',
+      'onednnl.backend.onednn',
+      'onednnl.passes',
+      'onednnl.runtime',
+      'onednnl.runtime.plan',
+    ],
+    'deps': [ranges_dep],
+  },
 }
 
 objects = interface_objects

@@ -102,9 +102,9 @@ const Device& current_device() {
   return scoped_device ? scoped_device : standard;
 }
 
-Device exchange_device(Device device) noexcept {
-  return std::exchange(scoped_device, std::move(device));
-}
+DeviceScope::DeviceScope(Device device) noexcept
+    : outer_(std::exchange(scoped_device, std::move(device))) {}
+DeviceScope::~DeviceScope() { scoped_device = std::move(outer_); }
 
 int usable_threads(int wanted) { return in_parallel_region() ? 1 : wanted; }
 

@@ -33,10 +33,20 @@ inline constexpr std::size_t alignment = 64;
 using Device = std::shared_ptr<const EngineOptions>;
 
 Device make_device(EngineOptions options);
-/// The device of this thread's innermost `EngineScope`, or the process's default.
+/// The device of this thread's innermost `DeviceScope`, or the process's default.
 const Device& current_device();
-/// Sets this thread's device, null for the default, and returns the one before.
-Device exchange_device(Device device) noexcept;
+
+/// While one lives, this thread makes new tensors on `device`.
+class DeviceScope {
+ public:
+  explicit DeviceScope(Device device) noexcept;
+  ~DeviceScope();
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+
+ private:
+  Device outer_;
+};
 
 /// The thread count to use now: one inside a caller's parallel region, where more can hang oneDNN.
 int usable_threads(int wanted);

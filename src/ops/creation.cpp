@@ -62,7 +62,7 @@ Value scalar(DType dtype, Term number) {
 
 Value value_of(Term term, DType dtype, const Value& like) {
   if (term.tensor) return *term.tensor;
-  const OnDeviceOf device{like};
+  const core::DeviceScope device{like.device()};
   return scalar(dtype, term);
 }
 
@@ -76,7 +76,7 @@ Value full(DType dtype, const Dims& shape, Term number) {
 }
 
 Value iota(Extent count, const Value& like) {
-  const OnDeviceOf device{like};
+  const core::DeviceScope device{like.device()};
   return emit({.op = Op::iota, .dtype = DType::s64, .shape = {count}}, {});
 }
 

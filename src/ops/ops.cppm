@@ -201,16 +201,4 @@ Value decompose_batch_norm(const Node& node, std::span<const Value> inputs);
 Value decompose_group_norm(const Node& node, std::span<const Value> inputs);
 Value decompose_interpolate(const Node& node, std::span<const Value> inputs);
 Value decompose_recurrent(const Node& node, std::span<const Value> inputs);
-
-/// Makes new tensors on the device of a value.
-class OnDeviceOf {
- public:
-  explicit OnDeviceOf(const Value& value) : outer_(core::exchange_device(value.device())) {}
-  ~OnDeviceOf() { core::exchange_device(outer_); }
-  OnDeviceOf(const OnDeviceOf&) = delete;
-  OnDeviceOf& operator=(const OnDeviceOf&) = delete;
-
- private:
-  core::Device outer_;
-};
 }  // namespace onednnl::ops

@@ -1,0 +1,109 @@
+// What oneDNN Graph is trusted with. It accepts more, and gets some of that wrong with no error.
+module;
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "backend/onednn/context.hpp"
+module onednnl.backend.onednn;
+#include "backend/onednn/internal.hpp"
+
+namespace onednnl::onednn {
+namespace {
+bool is_activation(Op op) {
+  switch (op) {  // clang-format off
+    case Op::abs: case Op::clamp: case Op::elu: case Op::gelu: case Op::gelu_tanh:
+    case Op::hardsigmoid: case Op::hardswish: case Op::leaky_relu: case Op::mish: case Op::relu:
+    case Op::sigmoid: case Op::tanh:
+      return true;
+    default:
+      return false;
+  }  // clang-format on
+}
+
+bool is_arithmetic(Op op) {
+  return (op >= Op::add && op <= Op::divide) || op == Op::maximum || op == Op::minimum;
+}
+
+bool rank_within(const Node& node, int least, int most) {
+  return node.shape.rank() >= least && node.shape.rank() <= most;
+}
+
+bool is_plain_pool(const Node& node, const Dims& input) {
+  if (node.params.has(core::Flag::adaptive)) return false;
+  for (int axis = 2; axis < input.rank(); ++axis) {
+    // It lacks ceil mode's divisor, and gives -FLT_MAX for a dilated window that sees only padding.
+    const core::Window& window = node.params.windows[axis - 2];
+    if (window.dilation != 1 || core::rules::places(input[axis], window, false) != node.shape[axis])
+      return false;
+  }
+  return true;
+}
+}  // namespace
+
+bool has_bf16() {
+  const auto wanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
+}
+
+bool is_proven(const Task& task) {
+  const Node& node = task.first();
+  const bool heavy = node.op == Op::conv || node.op == Op::conv_transpose || node.op == Op::matmul;
+  // Integers go through f32 there, and bf16 needs the hardware.
+  if (node.dtype != DType::f32 && !(heavy && node.dtype == DType::bf16 && has_bf16())) return false;
+  for (NodeId id = 0; id <= std::ssize(task.operands); ++id) {
+    if (task.dtype(id) != node.dtype) return false;
+    for (const Extent extent : task.shape(id))
+      if (extent == 0 || extent >= Extent{1} << 31) return false;
+  }
+  if (heavy) return true;
+  if (node.shape.rank() == 0) return false;
+  if (is_activation(node.op)) return true;
+  // A broadcast first operand lands on a `ref` kernel.
+  if (is_arithmetic(node.op)) return task[0].shape == node.shape;
+  switch (node.op) {
+    case Op::softmax:
+    case Op::log_softmax:
+    case Op::sqrt:
+      return true;
+    case Op::sum:
+    case Op::mean:
+    case Op::max:
+    case Op::min:  // Other axes than the last ones land on a `ref` kernel.
+      return node.params.axes[0] + node.params.axes.rank() == node.shape.rank();
+    case Op::max_pool:
+    case Op::avg_pool:
+      return is_plain_pool(node, task[0].shape);
+    case Op::layer_norm:
+    case Op::rms_norm:
+    case Op::batch_norm:
+      return rank_within(node, 2, 5) && node.params.alpha > 0;
+    case Op::group_norm:
+      return rank_within(node, 3, 5) && node.params.alpha > 0;
+    case Op::interpolate:
+      return !node.params.has(core::Flag::align_corners);
+    default:
+      return false;
+  }
+}
+
+bool is_proven_fusion(const Task& task) {
+  // Pools get a following add or multiply wrong, norms fail to compile with one, a product with a
+  // softmax is taken for attention, and two elementwise ops land on a `ref` kernel.
+  const Node &head = task.first(), &next = task.result();
+  if (head.op != Op::conv && head.op != Op::matmul) return false;
+  if (task.nodes.size() > 5 || next.dtype != head.dtype || next.shape != head.shape) return false;
+  if (is_activation(next.op) || next.op == Op::silu) return true;
+  if (!is_arithmetic(next.op)) return false;
+
+  const bool chain_first = !task.is_operand(next.inputs[0]);
+  if (!chain_first && (next.op == Op::subtract || next.op == Op::divide)) return false;
+  // After a product, any other broadcast is read from the wrong place.
+  const core::Operand& other = task[next.inputs[chain_first ? 1 : 0]];
+  const int channels = head.op == Op::conv ? 1 - head.shape.rank() : -1;
+  const bool per_channel =
+      other.shape.rank() >= -channels && other.shape[channels] == other.shape.product();
+  return other.dtype == head.dtype &&
+         (other.shape == head.shape || other.shape.product() == 1 || per_channel);
+}
+}  // namespace onednnl::onednn

@@ -1,0 +1,45 @@
+// What the files of this module share. Include it after `module onednnl.backend.onednn;`, with
+// context.hpp before that. It is a header because oneDNN's types may appear in no module interface.
+#pragma once
+
+namespace onednnl::onednn {
+using core::Dims;
+using core::DType;
+using core::Node;
+using core::NodeId;
+using core::Op;
+using core::Target;
+using core::Task;
+
+inline dnnl::memory::dims dims_of(const Dims& dims) { return {dims.begin(), dims.end()}; }
+
+/// One member of the windows of a node, over its spatial axes.
+inline dnnl::memory::dims of_windows(const Node& node, Extent core::Window::* member) {
+  dnnl::memory::dims values;
+  for (int axis = 0; axis < node.shape.rank() - 2; ++axis)
+    values.push_back(node.params.windows[axis].*member);
+  return values;
+}
+
+// primitives.cpp
+/// Throws our `Error` for one of oneDNN's.
+[[noreturn]] void rethrow(const dnnl::error& error);
+dnnl::fpmath_mode fpmath_of(const Attributes& attributes);
+dnnl::primitive_attr primitive_attributes(const Attributes& attributes);
+
+// lowering.cpp
+/// Adds the ops of a task to a graph. `values` has a logical tensor for each operand and node.
+void lower(const Task& task, const std::vector<dnnl::graph::logical_tensor>& values,
+           const Attributes& attributes, dnnl::graph::graph& graph);
+std::size_t fresh_id();
+/// The implementation that oneDNN picks for a convolution or a product. Graph has no such query, so
+/// this asks for the primitive that a partition is built on.
+std::string implementation(const Task& task, const std::vector<Dims>& strides,
+                           const Target& target);
+
+// guards.cpp
+/// Whether oneDNN Graph runs the task's one node correctly.
+bool is_proven(const Task& task);
+/// Whether the task's last node is proven to fuse with the chain before it.
+bool is_proven_fusion(const Task& task);
+}  // namespace onednnl::onednn

@@ -1,0 +1,227 @@
+// Our nodes as oneDNN Graph ops.
+module;
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "backend/onednn/context.hpp"
+module onednnl.backend.onednn;
+#include "backend/onednn/internal.hpp"
+
+namespace onednnl::onednn {
+namespace {
+using dnnl::graph::logical_tensor;
+using Kind = dnnl::graph::op::kind;
+using Attr = dnnl::graph::op::attr;
+using core::Window;
+
+Kind kind_of(Op op) {
+  switch (op) {  // clang-format off
+    case Op::abs: return Kind::Abs;
+    case Op::add: return Kind::Add;
+    case Op::avg_pool: return Kind::AvgPool;
+    case Op::batch_norm: return Kind::BatchNormInference;
+    case Op::clamp: return Kind::Clamp;
+    case Op::conv: return Kind::Convolution;
+    case Op::conv_transpose: return Kind::ConvTranspose;
+    case Op::divide: return Kind::Divide;
+    case Op::elu: return Kind::Elu;
+    case Op::gelu: case Op::gelu_tanh: return Kind::GELU;
+    case Op::group_norm: return Kind::GroupNorm;
+    case Op::hardsigmoid: return Kind::HardSigmoid;
+    case Op::hardswish: return Kind::HardSwish;
+    case Op::interpolate: return Kind::Interpolate;
+    case Op::layer_norm: return Kind::LayerNorm;
+    case Op::leaky_relu: return Kind::LeakyReLU;
+    case Op::log_softmax: return Kind::LogSoftmax;
+    case Op::matmul: return Kind::MatMul;
+    case Op::max: return Kind::ReduceMax;
+    case Op::max_pool: return Kind::MaxPool;
+    case Op::maximum: return Kind::Maximum;
+    case Op::mean: return Kind::ReduceMean;
+    case Op::min: return Kind::ReduceMin;
+    case Op::minimum: return Kind::Minimum;
+    case Op::mish: return Kind::Mish;
+    case Op::multiply: case Op::silu: return Kind::Multiply;
+    case Op::relu: return Kind::ReLU;
+    case Op::rms_norm: return Kind::RMSNorm;
+    case Op::sigmoid: return Kind::Sigmoid;
+    case Op::softmax: return Kind::SoftMax;
+    case Op::sqrt: return Kind::Sqrt;
+    case Op::subtract: return Kind::Subtract;
+    case Op::sum: return Kind::ReduceSum;
+    case Op::tanh: return Kind::Tanh;
+    default: return Kind::Wildcard;
+  }  // clang-format on
+}
+
+void set_windows(dnnl::graph::op& op, const Node& node) {
+  // Output padding is stored as less padding at the end, and oneDNN wants neither negative.
+  dnnl::memory::dims after = of_windows(node, &Window::after), extra = after;
+  for (std::size_t i = 0; i < after.size(); ++i) {
+    extra[i] = std::max<Extent>(-after[i], 0);
+    after[i] += extra[i];
+  }
+  op.set_attr(Attr::strides, of_windows(node, &Window::stride));
+  op.set_attr(Attr::pads_begin, of_windows(node, &Window::before));
+  op.set_attr(Attr::pads_end, after);
+  if (node.op == Op::conv_transpose) op.set_attr(Attr::output_padding, extra);
+  if (node.op != Op::avg_pool) op.set_attr(Attr::dilations, of_windows(node, &Window::dilation));
+}
+
+void set_attributes(dnnl::graph::op& op, const Node& node, const Attributes& attributes) {
+  const core::Params& params = node.params;
+  const auto alpha = static_cast<float>(params.alpha), beta = static_cast<float>(params.beta);
+  const auto set_text = [&](Attr name, const char* text) { op.set_attr(name, std::string{text}); };
+  switch (node.op) {
+    case Op::conv:
+    case Op::conv_transpose:
+      set_windows(op, node);
+      op.set_attr(Attr::groups, params.groups);
+      set_text(Attr::weights_format, node.op == Op::conv ? "OIX" : "IOX");
+      return set_text(Attr::data_format, "NCX");
+    case Op::avg_pool:
+      op.set_attr(Attr::exclude_pad, !params.has(core::Flag::count_padding));
+      [[fallthrough]];
+    case Op::max_pool:
+      set_windows(op, node);
+      op.set_attr(Attr::kernel, of_windows(node, &Window::size));
+      return set_text(Attr::data_format, "NCX");
+    case Op::group_norm:
+      op.set_attr(Attr::groups, params.groups).set_attr(Attr::keep_stats, false);
+      [[fallthrough]];
+    case Op::batch_norm:
+      op.set_attr(Attr::epsilon, alpha);
+      return set_text(Attr::data_format, "NCX");
+    case Op::interpolate: {
+      constexpr const char* modes[] = {"linear", "bilinear", "trilinear"};
+      op.set_attr(Attr::sizes, dims_of(node.shape.slice(2, node.shape.rank())));
+      set_text(Attr::mode, modes[node.shape.rank() - 3]);
+      return set_text(Attr::data_format, "NCX");
+    }
+    case Op::matmul: {
+      constexpr const char* modes[] = {"strict", "relaxed", "any", "s32", "f32", "f16"};
+      return set_text(Attr::accumulation_mode,
+                      modes[static_cast<int>(attributes.accumulation_mode)]);
+    }
+    case Op::gelu_tanh:
+      return set_text(Attr::mode, "gelu_tanh");
+    case Op::layer_norm:
+      op.set_attr(Attr::keep_stats, false);
+      [[fallthrough]];
+    case Op::rms_norm:
+      op.set_attr(Attr::epsilon, alpha);
+      return;
+    case Op::softmax:
+    case Op::log_softmax:
+      op.set_attr(Attr::axis, params.axis);
+      return;
+    case Op::hardsigmoid:
+      op.set_attr(Attr::beta, beta);
+      [[fallthrough]];
+    case Op::elu:
+    case Op::leaky_relu:
+      op.set_attr(Attr::alpha, alpha);
+      return;
+    case Op::clamp:
+      op.set_attr(Attr::min, alpha).set_attr(Attr::max, beta);
+      return;
+    default:
+      if (core::is_reduction(node.op))
+        op.set_attr(Attr::axes, dims_of(params.axes)).set_attr(Attr::keep_dims, true);
+  }
+}
+}  // namespace
+
+std::size_t fresh_id() {
+  // Above the ids that a program which also uses oneDNN Graph by itself is likely to choose.
+  static std::atomic<std::size_t> last{std::size_t{1} << 40};
+  return ++last;
+}
+
+void lower(const Task& task, const std::vector<logical_tensor>& values,
+           const Attributes& attributes, dnnl::graph::graph& graph) {
+  for (std::size_t n = 0; n < task.nodes.size(); ++n) {
+    const Node& node = task.nodes[n];
+    const logical_tensor& output = values[task.operands.size() + n];
+    std::vector<logical_tensor> inputs;
+    for (const NodeId input : node.inputs) inputs.push_back(values[input]);
+    if (node.op == Op::conv && inputs.size() == 4) inputs.pop_back();  // The weights come scaled.
+    if (node.op == Op::silu) {
+      inputs.emplace_back(fresh_id(), output.get_data_type(), node.shape.rank(),
+                          logical_tensor::layout_type::undef);
+      graph.add_op({fresh_id(), Kind::Sigmoid, {inputs[0]}, {inputs[1]}});
+    }
+    dnnl::graph::op op{fresh_id(), kind_of(node.op), inputs, {output}};
+    set_attributes(op, node, attributes);
+    graph.add_op(op);
+  }
+  graph.set_fpmath_mode(fpmath_of(attributes));
+}
+
+std::string implementation(const Task& task, const std::vector<Dims>& strides,
+                           const Target& target) {
+  const Node& head = task.first();
+  if (head.op != Op::conv && head.op != Op::matmul) return core::name_of(head.op);
+  using dnnl::memory;
+  const auto type = head.dtype == DType::f32 ? memory::data_type::f32 : memory::data_type::bf16;
+  const int rank = head.shape.rank();
+  const auto strided = [&](const Dims& shape, const Dims& steps, int to) {
+    const int added = to - shape.rank();
+    return memory::desc{dims_of(Dims::filled(added, 1) + shape), type,
+                        dims_of(Dims::filled(added, shape.product()) + steps)};
+  };
+  const auto any = [&](const Dims& shape) {
+    return memory::desc{dims_of(shape), type, memory::format_tag::any};
+  };
+
+  // What decides the choice is that there is an activation, and how an operand broadcasts.
+  dnnl::post_ops after;
+  for (std::size_t n = 1; n < task.nodes.size(); ++n) {
+    const NodeId other =
+        *std::min_element(task.nodes[n].inputs.begin(), task.nodes[n].inputs.end());
+    if (!task.is_operand(other))
+      after.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);
+    else
+      after.append_binary(dnnl::algorithm::binary_add,
+                          strided(task[other].shape, strides[other], rank));
+  }
+  dnnl::primitive_attr attributes = primitive_attributes(target.attributes);
+  attributes.set_post_ops(after);
+
+  const bool biased = head.inputs.size() > 2;
+  const Dims &x = task[0].shape, &w = task[1].shape;
+  if (head.op == Op::matmul) {
+    const dnnl::matmul::primitive_desc product{
+        engine(),
+        strided(x, strides[0], rank),
+        task[1].constant ? any(Dims::filled(rank - w.rank(), 1) + w) : strided(w, strides[1], rank),
+        biased ? strided(task[2].shape, {1}, rank) : memory::desc{},
+        strided(head.shape, core::row_major(head.shape), rank),
+        attributes};
+    return product.impl_info_str();
+  }
+  const Extent groups = head.params.groups;
+  memory::dims gaps = of_windows(head, &Window::dilation);
+  for (auto& gap : gaps) --gap;
+  const dnnl::convolution_forward::primitive_desc convolution{
+      engine(),
+      dnnl::prop_kind::forward_inference,
+      dnnl::algorithm::convolution_direct,
+      strided(x, core::channels_last(x), rank),
+      any(groups > 1 ? Dims{groups} + w.with(0, w[0] / groups) : w),
+      biased ? any(task[2].shape) : memory::desc{},
+      strided(head.shape, core::channels_last(head.shape), rank),
+      of_windows(head, &Window::stride),
+      gaps,
+      of_windows(head, &Window::before),
+      of_windows(head, &Window::after),
+      attributes};
+  return convolution.impl_info_str();
+}
+}  // namespace onednnl::onednn

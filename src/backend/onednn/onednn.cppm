@@ -1,0 +1,12 @@
+// The back ends on oneDNN. Only this folder includes it.
+export module onednnl.backend.onednn;
+import onednnl.core;
+
+export namespace onednnl::onednn {
+/// Lowers an op, with the chain of ops after it that is proven to fuse, to a compiled partition.
+const core::Backend& graph_backend();
+/// Runs recurrent layers, which oneDNN Graph lacks, on oneDNN's primitives.
+const core::Backend& primitive_backend();
+/// Whether oneDNN computes in bf16 on this CPU.
+bool has_bf16();
+}  // namespace onednnl::onednn

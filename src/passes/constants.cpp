@@ -1,0 +1,66 @@
+// Constant folding.
+module;
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+module onednnl.passes;
+import onednnl.ops;
+
+namespace onednnl::passes {
+using core::NodeId;
+
+core::Digest Constants::digest(NodeId id) {
+  while (std::ssize(digests_) <= id) {
+    const core::Node& node = graph_[static_cast<NodeId>(digests_.size())];
+    core::Digest next;
+    if (!node.variable) {
+      next = core::digest_of(node).add(graph_.device().get());
+      for (const NodeId input : node.inputs) next.add(digests_[input]);
+    }
+    digests_.push_back(next);
+  }
+  return digests_[id];
+}
+
+std::shared_ptr<const Value> Constants::value(NodeId id) {
+  if (graph_[id].op == core::Op::constant) return std::make_shared<Value>(graph_[id].constant);
+  return core::shared<Value>(digest(id), [&] {
+    const Value value = evaluate(id);
+    return std::make_shared<Value>(value.layout().is_row_major() ? value : core::owned_copy(value));
+  });
+}
+
+// No recursion, for a chain may be very long; and each value goes after its last use.
+Value Constants::evaluate(NodeId id) {
+  struct Needed {
+    int uses = 0;
+    Value value;
+  };
+  std::map<NodeId, Needed> needed{{id, {}}};
+  // Inputs have lower ids, so they are added ahead of this walk.
+  for (auto it = needed.end(); it != needed.begin();) {
+    auto& [at, need] = *--it;
+    if (graph_[at].op == core::Op::constant)
+      need.value = graph_[at].constant;
+    else if (const auto folded = core::find_shared(digest(at)))
+      need.value = *static_cast<const Value*>(folded.get());
+    else
+      for (const NodeId input : graph_[at].inputs) ++needed[input].uses;
+  }
+
+  const core::Recording eager{nullptr};
+  const core::DeviceScope device{graph_.device()};
+  for (auto& [at, need] : needed) {
+    if (need.value.ok()) continue;
+    std::vector<Value> inputs;
+    for (const NodeId input : graph_[at].inputs) {
+      Needed& source = needed[input];
+      inputs.push_back(--source.uses == 0 ? std::move(source.value) : source.value);
+    }
+    const core::SiteScope site{graph_[at].site};
+    need.value = ops::emit(graph_[at], inputs);
+  }
+  return needed[id].value;
+}
+}  // namespace onednnl::passes

@@ -1,0 +1,48 @@
+// Passes from graph to graph, and the folding of constants.
+module;
+#include <memory>
+#include <span>
+#include <vector>
+export module onednnl.passes;
+import onednnl.core;
+
+export namespace onednnl::passes {
+using core::Program;
+using core::Value;
+
+/// Drops what no output needs, computes equal nodes once, and joins runs of reshapes.
+Program simplify(const Program& program);
+/// Folds each batch norm with constant statistics into the convolution before it. That gets a
+/// fourth input, the factor for each of its filters.
+Program fold_batch_norms(const Program& program);
+/// Decomposes the nodes that no back end runs whole.
+Program expand(const Program& program, const core::Target& target);
+
+/// Applies the ops of a program to other inputs, at their own sites, and returns its outputs.
+std::vector<Value> replay(const Program& program, std::span<const Value> inputs);
+
+/// The values of the nodes of a graph that depend on no input, computed on demand. They are known
+/// by their digests, so what one plan of a model has folded, the next finds.
+class Constants {
+ public:
+  explicit Constants(const core::Graph& graph) : graph_(graph) {}
+
+  core::Digest digest(core::NodeId id);
+  /// Row-major, unless the node is a constant of the graph. It is shared for as long as it is held.
+  std::shared_ptr<const Value> value(core::NodeId id);
+
+ private:
+  Value evaluate(core::NodeId id);
+
+  const core::Graph& graph_;
+  std::vector<core::Digest> digests_;
+};
+}  // namespace onednnl::passes
+
+// Shared by the files of this module alone.
+namespace onednnl::passes {
+/// Gives a node's value in the new graph, from the values of its inputs there.
+using Rewrite = core::FunctionRef<Value(core::NodeId id, std::span<const Value> inputs)>;
+/// A new program, made by applying `rule` to every needed node in order.
+Program rewrite(const Program& program, Rewrite rule);
+}  // namespace onednnl::passes

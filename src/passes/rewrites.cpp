@@ -1,0 +1,137 @@
+// The passes that rebuild a graph node by node, with ordinary ops.
+module;
+#include <memory>
+#include <range/v3/algorithm/any_of.hpp>
+#include <range/v3/view/iota.hpp>
+#include <span>
+#include <unordered_map>
+#include <vector>
+module onednnl.passes;
+import onednnl.ops;
+
+namespace onednnl::passes {
+namespace {
+using core::Graph;
+using core::Node;
+using core::NodeId;
+using core::Op;
+
+Value same(const Node& node, std::span<const Value> inputs) {
+  return node.op == Op::constant ? node.constant : ops::emit(node, inputs);
+}
+
+std::vector<Value> apply_all(const Program& program, std::span<const Value> inputs, Rewrite rule) {
+  const Graph& graph = *program.graph;
+  const std::vector<int> uses = program.count_uses();
+  std::vector<Value> values(uses.size()), operands;
+  for (std::size_t i = 0; i < inputs.size(); ++i) values[program.inputs[i]] = inputs[i];
+  for (NodeId id = 0; id < std::ssize(uses); ++id) {
+    if (uses[id] == 0 || graph[id].op == Op::input) continue;
+    operands.clear();
+    for (const NodeId input : graph[id].inputs) operands.push_back(values[input]);
+    const core::SiteScope site{graph[id].site};
+    values[id] = rule(id, operands);
+  }
+  std::vector<Value> outputs;
+  for (const NodeId output : program.outputs) outputs.push_back(values[output]);
+  return outputs;
+}
+
+template <class Predicate>
+bool any_node(const Program& program, const Predicate& holds) {
+  return ranges::any_of(ranges::views::iota(NodeId{0}, program.graph->size()), holds);
+}
+}  // namespace
+
+std::vector<Value> replay(const Program& program, std::span<const Value> inputs) {
+  return apply_all(program, inputs, [&](NodeId id, std::span<const Value> operands) {
+    return same((*program.graph)[id], operands);
+  });
+}
+
+Program rewrite(const Program& program, Rewrite rule) {
+  Program next{std::make_shared<Graph>(program.graph->device())};
+  const core::Recording recording{next.graph.get()};
+  std::vector<Value> inputs;
+  for (const NodeId id : program.inputs) {
+    const Node& input = (*program.graph)[id];
+    const core::SiteScope site{input.site};
+    inputs.push_back(next.graph->input(input.dtype, input.shape));
+    next.inputs.push_back(inputs.back().node());
+  }
+  const auto adopted = [&](NodeId id, std::span<const Value> operands) {
+    return next.graph->adopt(rule(id, operands));
+  };
+  for (const Value& output : apply_all(program, inputs, adopted))
+    next.outputs.push_back(output.node());
+  return next;
+}
+
+Program simplify(const Program& program) {
+  std::unordered_map<core::Digest, Value, core::Digest::Hash> known;
+  return rewrite(program, [&](NodeId id, std::span<const Value> inputs) {
+    const Node& node = (*program.graph)[id];
+    core::Digest digest = core::digest_of(node);
+    for (const Value& input : inputs) digest.add(input.node());
+    Value& value = known[digest];
+    if (value.ok()) return value;
+    if (node.op == Op::reshape) {
+      const Node& before = (*inputs[0].graph())[inputs[0].node()];
+      if (before.op == Op::reshape)
+        return value = ops::reshape({inputs[0].graph(), before.inputs[0]}, node.shape);
+    }
+    return value = core::Recording::graph_for({})->adopt(same(node, inputs));
+  });
+}
+
+Program fold_batch_norms(const Program& program) {
+  const Graph& graph = *program.graph;
+  const std::vector<int> uses = program.count_uses();
+  const auto fixed_but_first = [&](const Node& node) {
+    return !ranges::any_of(std::span{node.inputs}.subspan(1),
+                           [&](NodeId id) { return graph[id].variable; });
+  };
+  const auto folds = [&](NodeId id) {
+    const Node& norm = graph[id];
+    if (norm.op != Op::batch_norm || norm.dtype != core::DType::f32 || !norm.variable) return false;
+    const Node& conv = graph[norm.inputs[0]];
+    return conv.op == Op::conv && uses[norm.inputs[0]] == 1 && fixed_but_first(norm) &&
+           fixed_but_first(conv);
+  };
+  if (!any_node(program, folds)) return program;
+  return rewrite(program, [&](NodeId id, std::span<const Value> inputs) {
+    if (!folds(id)) return same(graph[id], inputs);
+    const Node conv = (*inputs[0].graph())[inputs[0].node()];
+    const auto input = [&](std::size_t i) { return Value{inputs[0].graph(), conv.inputs[i]}; };
+    auto [scale, shift] = ops::batch_norm_affine(inputs, graph[id].params.alpha);
+    if (conv.inputs.size() > 2)
+      shift = ops::binary(Op::add, ops::binary(Op::multiply, input(2), scale), shift);
+    const core::SiteScope site{conv.site};
+    return ops::emit(conv, {input(0), input(1), shift, scale});
+  });
+}
+
+Program expand(const Program& program, const core::Target& target) {
+  const Graph& graph = *program.graph;
+  const std::vector<int> uses = program.count_uses();
+  const auto runs_whole = [&](const Node& node, std::span<const Value> inputs) {
+    return node.op == Op::input || node.op == Op::constant ||
+           core::executor().supports(node, inputs, target);
+  };
+  const auto needs_expanding = [&](NodeId id) {
+    if (uses[id] == 0 || core::is_elementwise(graph[id].op) || core::is_view(graph[id].op))
+      return false;
+    std::vector<Value> inputs;
+    for (const NodeId input : graph[id].inputs) inputs.emplace_back(program.graph, input);
+    return !runs_whole(graph[id], inputs);
+  };
+  if (!any_node(program, needs_expanding)) return program;
+  // The parts may need decomposing in their turn, as a bf16 batch norm does. Two rounds end that.
+  return expand(rewrite(program,
+                        [&](NodeId id, std::span<const Value> inputs) {
+                          return runs_whole(graph[id], inputs) ? same(graph[id], inputs)
+                                                               : ops::decompose(graph[id], inputs);
+                        }),
+                target);
+}
+}  // namespace onednnl::passes

@@ -1,0 +1,129 @@
+// Eager execution: each op is a task of one node.
+module;
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+module onednnl.runtime;
+import onednnl.backend.native;
+import onednnl.runtime.plan;
+
+namespace onednnl::runtime {
+namespace {
+using core::Dims;
+using core::Node;
+using core::Target;
+using core::Task;
+using KernelPtr = std::shared_ptr<const core::Kernel>;
+
+Task task_for(const Node& node, std::span<const Value> inputs) {
+  Task task{.nodes = {node}};
+  task.operands.reserve(inputs.size());
+  task.nodes[0].inputs.clear();
+  for (const Value& input : inputs) {
+    task.nodes[0].inputs.push_back(static_cast<core::NodeId>(task.operands.size()));
+    task.operands.push_back({input.dtype(), input.shape(), input.strides()});
+  }
+  return task;
+}
+
+/// oneDNN's kernels are slow to make, so recent ones are kept. When the newer of the two
+/// generations is full, the older is dropped.
+class KernelCache {
+ public:
+  KernelPtr get(const Task& task, const Target& target) {
+    core::Digest key = core::digest_of(task.first()).add(target.threads);
+    for (const core::Operand& operand : task.operands)
+      key.add(operand.dtype, operand.shape, operand.strides);
+    KernelPtr kernel;
+    {
+      const std::scoped_lock lock{mutex_};
+      if (const auto found = newer_.find(key); found != newer_.end()) return found->second;
+      if (const auto found = older_.find(key); found != older_.end()) kernel = found->second;
+    }
+    // Without constants a kernel allocates nothing, so it need not keep a device alive.
+    if (!kernel) kernel = prepare(task, {.device = nullptr, .threads = target.threads});
+    const std::scoped_lock lock{mutex_};
+    if (newer_.size() == 256) older_ = std::exchange(newer_, {});
+    return newer_[key] = kernel;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<core::Digest, KernelPtr, core::Digest::Hash> newer_, older_;
+};
+
+class Eager final : public core::Executor {
+ public:
+  bool supports(const Node& node, std::span<const Value> inputs,
+                const Target& target) const override {
+    return core::is_view(node.op) || node.shape.contains(0) ||
+           !backends_for(task_for(node, inputs), target).empty();
+  }
+
+  std::optional<Value> run(const Node& node, std::span<const Value> inputs) const override {
+    const core::Device& device = inputs.empty() ? core::current_device() : inputs[0].device();
+    if (node.shape.contains(0))
+      return Value::allocate(node.dtype, node.shape, core::row_major(node.shape), device);
+    if (core::is_view(node.op)) {
+      const Value& x = inputs[0];
+      if (const auto layout = core::view_layout(node, x.layout()))
+        return Value{node.dtype, *layout, x.buffer()};
+      return Value{
+          node.dtype, {node.shape, core::row_major(node.shape)}, core::owned_copy(x).buffer()};
+    }
+
+    const Target target{device, core::usable_threads(device->threads)};
+    const Task task = task_for(node, inputs);
+    const auto backends = backends_for(task, target);
+    if (backends.empty()) return std::nullopt;
+    // First, so that a result too large to hold is refused before oneDNN meets its sizes.
+    const auto memory =
+        std::make_shared<core::Buffer>(device, node.shape.product() * core::size_of(node.dtype));
+    const core::ThreadScope threads{target.threads};
+    const KernelPtr kernel = backends[0] == &native::backend() ? backends[0]->prepare(task, target)
+                                                               : kernels_.get(task, target);
+    if (!kernel) return std::nullopt;
+
+    std::vector<Value> copies;
+    std::vector<const void*> addresses;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const Dims& wanted = *kernel->reads[i];
+      const Value& input = core::same_layout(inputs[i].shape(), inputs[i].strides(), wanted)
+                               ? inputs[i]
+                               : copies.emplace_back(copy(inputs[i], wanted));
+      addresses.push_back(kernel->reads_misaligned ? input.raw_bytes() : input.bytes());
+    }
+    std::optional<core::Buffer> scratch;
+    if (kernel->scratch_size > 0) scratch.emplace(device, kernel->scratch_size);
+    kernel->run({addresses, memory->bytes(), scratch ? scratch->bytes() : nullptr});
+    return Value{node.dtype, {node.shape, kernel->writes}, memory};
+  }
+
+  Value copy(const Value& value, const Dims& strides) const override {
+    Value result = Value::allocate(value.dtype(), value.shape(), strides, value.device());
+    copy_to(value, result.raw_bytes(), strides);
+    return result;
+  }
+
+  void copy_to(const Value& value, void* to, const Dims& strides) const override {
+    const core::ThreadScope threads{core::usable_threads(value.device()->threads)};
+    native::copy(value.dtype(), value.shape(), value.raw_bytes(), value.strides(), to, strides);
+  }
+
+ private:
+  mutable KernelCache kernels_;
+};
+}  // namespace
+}  // namespace onednnl::runtime
+
+namespace onednnl::core {
+extern "C++" const Executor& executor() {
+  static const runtime::Eager& instance = *new runtime::Eager;  // Tensors may outlive statics.
+  return instance;
+}
+}  // namespace onednnl::core

@@ -1,0 +1,349 @@
+// Compiled functions: recording, the plan cache, and a call from arguments to committed state.
+module;
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+module onednnl.runtime;
+import onednnl.backend.native;
+import onednnl.passes;
+import onednnl.runtime.plan;
+
+namespace onednnl::runtime {
+namespace {
+using core::check;
+using core::Digest;
+using core::Dims;
+
+/// Lists the tensors of a walk, and hashes all else that it meets.
+class Leaves final : public core::Walker {
+ public:
+  explicit Leaves(Walk walk) { walk(*this); }
+
+  void tensor(Value& value, const core::TensorType& /*type*/,
+              const core::FieldId& /*id*/) override {
+    values.push_back(&value);
+  }
+  void setting(std::span<const std::byte> bytes) override {
+    structure.add(bytes.size()).add_bytes(bytes.data(), bytes.size());
+  }
+  std::size_t length(std::size_t current) override {
+    structure.add(current);
+    return current;
+  }
+  bool present(bool current) override {
+    structure.add(current);
+    return current;
+  }
+
+  /// Throws the first error that a tensor carries.
+  const Leaves& checked() const {
+    for (const Value* value : values)
+      if (!value->ok()) core::raise(value->error());
+    return *this;
+  }
+
+  std::vector<Value*> values;
+  Digest structure;
+};
+
+/// Gives the tensors of a walk the values of a list.
+class Filler final : public core::Walker {
+ public:
+  explicit Filler(std::span<const Value> values) : next_(values.begin()) {}
+  void tensor(Value& value, const core::TensorType& /*type*/,
+              const core::FieldId& /*id*/) override {
+    value = *next_++;
+  }
+
+ private:
+  std::span<const Value>::iterator next_;
+};
+
+class Checker final : public core::Walker {
+  void tensor(Value& value, const core::TensorType& /*type*/,
+              const core::FieldId& /*id*/) override {
+    if (!value.ok()) core::raise(value.error());
+  }
+};
+
+class Recorder final : public Tracer {
+ public:
+  explicit Recorder(const core::Device& device) : program{std::make_shared<core::Graph>(device)} {}
+  ~Recorder() override { program.graph->close(); }
+
+  void begin(Walk arguments) override {
+    const Leaves leaves{arguments};
+    structure_ = leaves.structure;
+    for (Value* value : leaves.values) {
+      *value = program.graph->input(value->dtype(), value->shape());
+      program.inputs.push_back(value->node());
+    }
+  }
+
+  void end(Walk arguments, Walk result) override {
+    const Leaves results{result}, after{arguments};
+    for (Value* value : results.checked().values)
+      program.outputs.push_back(program.graph->adopt(std::exchange(*value, {})).node());
+    check(after.structure == structure_, Errc::invalid_graph,
+          "the function changes a setting or the length of a list in its state; what changes "
+          "between calls must be a tensor");
+    after.checked();
+    for (int i = 0; i < std::ssize(after.values); ++i) {
+      const Value value = program.graph->adopt(*after.values[i]);
+      if (value.node() == program.inputs[i]) continue;
+      const Dims& before = (*program.graph)[program.inputs[i]].shape;
+      check(value.shape() == before, Errc::invalid_shape,
+            "state must keep its shape, and {} became {}", before, value.shape());
+      program.outputs.push_back(value.node());
+      state.push_back(i);
+    }
+  }
+
+  core::Program program;
+  std::vector<int> state;
+
+ private:
+  Digest structure_;
+};
+
+struct Compilation {
+  Plan plan;
+  std::shared_ptr<const void> result;
+};
+
+struct Entry {
+  std::mutex compiling;
+  std::shared_ptr<const Compilation> compilation;
+  std::uint64_t last_used = 0;
+};
+
+void check_options(const FunctionOptions& options) {
+  const auto& [accumulation, deterministic, fpmath] = options.target.attributes;
+  check(options.cache_capacity > 0, Errc::invalid_arguments, "the cache's capacity is 0");
+  check(options.target.threads > 0 && options.target.threads <= core::max_threads,
+        Errc::invalid_arguments, "the thread count {} is not between 1 and {}",
+        options.target.threads, core::max_threads);
+  check(accumulation >= AccumulationMode::strict && accumulation <= AccumulationMode::f16 &&
+            fpmath >= FpmathMode::strict && fpmath <= FpmathMode::any,
+        Errc::invalid_arguments, "a mode in the attributes is none of its enumerators");
+}
+}  // namespace
+
+struct Function::Shared {
+  core::Status failure;
+  std::mutex mutex;
+  std::unordered_map<Digest, std::shared_ptr<Entry>, Digest::Hash> entries;
+  std::uint64_t clock = 0;
+  std::shared_ptr<const Compilation> latest;
+  /// Plans of all shapes share the arenas, of which there are as many as calls have overlapped.
+  std::vector<std::unique_ptr<core::Buffer>> idle_arenas;
+
+  /// Threads that want one new plan wait for the first of them. No other call does.
+  std::shared_ptr<const Compilation> find(const Digest& key, std::size_t capacity,
+                                          core::FunctionRef<Compilation()> compile) {
+    std::shared_ptr<Entry> entry, evicted;
+    std::unique_lock lock{mutex};
+    if (!(entry = entries[key])) entry = entries[key] = std::make_shared<Entry>();
+    entry->last_used = ++clock;
+    lock.unlock();
+
+    const std::scoped_lock compiling{entry->compiling};
+    try {
+      if (!entry->compilation) entry->compilation = std::make_shared<Compilation>(compile());
+    } catch (...) {
+      lock.lock();
+      entries.erase(key);
+      throw;
+    }
+    // Only now, so that the new plan has found the weights that the old one packed.
+    lock.lock();
+    while (entries.size() > capacity) {
+      const auto oldest = std::min_element(
+          entries.begin(), entries.end(),
+          [](const auto& a, const auto& b) { return a.second->last_used < b.second->last_used; });
+      evicted = std::move(oldest->second);
+      entries.erase(oldest);
+    }
+    return latest = entry->compilation;
+  }
+
+  std::unique_ptr<core::Buffer> lease(const core::Device& device, Extent size) {
+    std::unique_ptr<core::Buffer> arena;
+    if (const std::scoped_lock lock{mutex}; !idle_arenas.empty()) {
+      arena = std::move(idle_arenas.back());
+      idle_arenas.pop_back();
+    }
+    if (arena && arena->size() >= size) return arena;
+    arena.reset();
+    return std::make_unique<core::Buffer>(device, size);
+  }
+
+  void give_back(std::unique_ptr<core::Buffer> arena) {
+    const std::scoped_lock lock{mutex};
+    idle_arenas.push_back(std::move(arena));
+  }
+
+  void run(const Compilation& compilation, const Call& call, std::span<Value* const> given,
+           std::vector<Value> arguments, const core::Device& device) {
+    const Plan& plan = compilation.plan;
+    std::vector<Value> results;
+    for (const auto& [dtype, shape] : plan.results)
+      results.push_back(Value::allocate(dtype, shape, core::row_major(shape), device));
+    Filler filler{results};
+    call.deliver(compilation.result.get(), filler);
+
+    // State that anything else can see, another argument included, is copied before it is written.
+    for (const StateOutput& state : plan.state) {
+      Value& value = arguments[state.argument];
+      if (value.is(*given[state.argument])) {
+        value = {};
+        value =
+            given[state.argument]->is_exclusive()
+                ? *given[state.argument]
+                : core::executor().copy(*given[state.argument], given[state.argument]->strides());
+      } else if (!value.is_exclusive()) {
+        value = core::executor().copy(value, value.strides());
+      }
+    }
+
+    std::unique_ptr<core::Buffer> arena = lease(device, plan.arena_size);
+    std::vector<std::byte*> bases{arena->bytes()};
+    for (const Value& argument : arguments)
+      bases.push_back(const_cast<std::byte*>(argument.bytes()));
+    for (const Value& result : results) bases.push_back(result.raw_bytes());
+    plan.run(bases);
+    for (const StateOutput& state : plan.state) {
+      Value& value = arguments[state.argument];
+      if (!state.in_place)
+        native::copy(value.dtype(), {value.size()}, arena->bytes() + state.offset, {1},
+                     value.raw_bytes(), {1});
+      value.buffer()->touch();
+      *given[state.argument] = std::move(value);
+    }
+    give_back(std::move(arena));
+  }
+};
+
+Function::Function(FunctionOptions options, core::Where where, core::FunctionRef<void()> keep)
+    : shared_(std::make_shared<Shared>()), options_(std::move(options)), where_(where) {
+  shared_->failure = core::attempt({"compile", where}, keep);
+}
+
+core::Status Function::call(const Call& call, bool run) const noexcept {
+  return core::attempt({"compiled function", where_}, [&] {
+    if (shared_->failure) core::raise(*shared_->failure);
+    check_options(options_);
+    const Leaves leaves{call.arguments};
+    std::vector<Value> arguments;
+    for (const Value* value : leaves.checked().values) arguments.push_back(*value);
+    if (core::Recording::graph_for(arguments)) {
+      Checker checker;
+      if (run) call.inline_call(checker);
+      if (!run) core::fail(Errc::invalid_graph, "no plan can be warmed while a graph is recorded");
+      return;
+    }
+
+    core::Target target = options_.target;
+    target.threads = core::usable_threads(target.threads);
+    const core::ThreadScope threads{target.threads};
+    Digest key = leaves.structure;
+    key.add(call.signature, target.threads);
+    std::vector<Dims> strides;
+    for (Value& argument : arguments) {
+      if (!argument.layout().is_dense()) argument = core::owned_copy(argument);
+      strides.push_back(core::dense_like(argument.shape(), argument.strides()));
+      key.add(argument.dtype(), argument.shape(), strides.back());
+    }
+    const auto compilation = shared_->find(key, options_.cache_capacity, [&] {
+      const core::DeviceScope device{target.device};
+      Recorder recorder{target.device};
+      std::shared_ptr<const void> result;
+      {
+        const core::Recording recording{recorder.program.graph.get()};
+        result = call.trace(recorder);
+      }
+      return Compilation{
+          make_plan(recorder.program, strides, recorder.state, target, options_.check_finite),
+          result};
+    });
+    if (run) shared_->run(*compilation, call, leaves.values, std::move(arguments), target.device);
+  });
+}
+
+Function Function::with_threads(int threads) const {
+  Function other = *this;
+  other.options_.target.threads = threads;
+  return other;
+}
+
+std::string Function::explain() const {
+  std::unique_lock lock{shared_->mutex};
+  const std::shared_ptr<const Compilation> latest = shared_->latest;
+  lock.unlock();
+  return latest ? latest->plan.explain() : "no plan yet: call the function, or warm it\n";
+}
+
+std::size_t Function::cached_plans() const {
+  const std::scoped_lock lock{shared_->mutex};
+  return shared_->entries.size();
+}
+
+Subgraph::Subgraph(const std::shared_ptr<core::Graph>& graph, Walk inputs, Walk outputs) {
+  core::Program program{graph};
+  const Leaves parameters{inputs}, results{outputs};
+  for (const Value* input : parameters.checked().values) {
+    check(input->graph() == graph && (*graph)[input->node()].op == core::Op::input,
+          Errc::invalid_graph, "{} is not an input of this graph", *input);
+    check(std::count(program.inputs.begin(), program.inputs.end(), input->node()) == 0,
+          Errc::invalid_graph, "the input {} is listed twice", *input);
+    program.inputs.push_back(input->node());
+  }
+  for (Value* output : results.checked().values)
+    program.outputs.push_back(graph->adopt(std::exchange(*output, {})).node());
+  std::vector<int> uses = program.count_uses();
+  for (const core::NodeId input : program.inputs) uses[input] = 0;
+  for (core::NodeId id = 0; id < graph->size(); ++id) {
+    const core::Node& node = (*graph)[id];
+    check(node.op != core::Op::input || uses[id] == 0, Errc::invalid_graph,
+          "an output depends on the input {}{} of {}, which is not listed", node.dtype, node.shape,
+          node.site.where);
+  }
+  program_ = std::make_shared<core::Program>(passes::simplify(program));
+}
+
+void Subgraph::replay(Walk arguments, Walk results) const {
+  std::vector<Value> inputs;
+  const Leaves leaves{arguments};
+  for (const Value* argument : leaves.checked().values) {
+    const Dims& expected = (*program_->graph)[program_->inputs[inputs.size()]].shape;
+    check(argument->shape() == expected, Errc::invalid_shape,
+          "argument {} is {}, and the graph's input has the shape {}", inputs.size(), *argument,
+          expected);
+    inputs.push_back(*argument);
+  }
+  const std::vector<Value> outputs = passes::replay(*program_, inputs);
+  Filler filler{outputs};
+  results(filler);
+}
+
+void Subgraph::exemplify(Walk arguments) const {
+  // Warming reads no element, so any address will do.
+  static const s64 nothing = 0;
+  std::vector<Value> examples;
+  for (const core::NodeId id : program_->inputs) {
+    const core::Node& input = (*program_->graph)[id];
+    examples.push_back(Value::wrap(input.dtype, input.shape, core::row_major(input.shape), &nothing,
+                                   input.shape.product()));
+  }
+  Filler filler{examples};
+  arguments(filler);
+}
+}  // namespace onednnl::runtime

@@ -1,0 +1,50 @@
+// The one table of which back end runs which op.
+module;
+#include <memory>
+#include <vector>
+module onednnl.runtime.plan;
+import onednnl.backend.native;
+import onednnl.backend.onednn;
+
+namespace onednnl::runtime {
+namespace {
+using core::Op;
+
+std::vector<const core::Backend*> candidates(Op op, Route route) {
+  const core::Backend *graph = &onednn::graph_backend(), *own = &native::backend();
+  // oneDNN Graph has no recurrent ops.
+  if (op == Op::recurrent) return {&onednn::primitive_backend()};
+  if (route == Route::graph) return {graph, own};
+  switch (op) {
+    case Op::conv:
+    case Op::conv_transpose:
+    case Op::group_norm:
+    case Op::interpolate:
+      return {graph};
+    // A partition takes milliseconds to compile for each number of rows, and for one row it does
+    // not reach the speed of memory. Integer products are ours because oneDNN's go through f32.
+    case Op::matmul:
+      return {&native::packed_backend(), graph, own};
+    // oneDNN lacks the others, or loses NaN in them (activations, pools, softmax, extremes), or
+    // lands on `ref` kernels (broadcasts, strides, reductions), or costs more for each call and
+    // each new shape than they do (norms). A batch norm that is not folded becomes elementwise ops.
+    default:
+      return {own};
+  }
+}
+}  // namespace
+
+std::vector<const core::Backend*> backends_for(const core::Task& task, const core::Target& target) {
+  std::vector<const core::Backend*> backends = candidates(task.first().op, target.route);
+  std::erase_if(backends,
+                [&](const core::Backend* backend) { return !backend->supports(task, target); });
+  return backends;
+}
+
+std::shared_ptr<const core::Kernel> prepare(const core::Task& task, const core::Target& target) {
+  if (task.nodes.size() > 1) return native::backend().prepare(task, target);
+  for (const core::Backend* backend : backends_for(task, target))
+    if (auto kernel = backend->prepare(task, target)) return kernel;
+  return nullptr;
+}
+}  // namespace onednnl::runtime
