@@ -168,8 +168,11 @@ void walk(T& model, core::Walker& walker) {
     if constexpr (is_plain<typename T::value_type>) {
       bool present = model.has_value();
       walk<Named>(present, walker);
-    } else if (walker.present(model.has_value()) && !model) {
-      model.emplace();
+    } else if (walker.present(model.has_value()) != model.has_value()) {
+      if (model)
+        model.reset();
+      else
+        model.emplace();
     }
     if (model) walk<Named>(*model, walker);
   } else if constexpr (is_a<T, std::tuple> || is_a<T, std::pair>) {

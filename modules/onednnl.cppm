@@ -7,6 +7,7 @@ export import :custom;
 export import :elementwise;
 export import :engine;
 export import :error;
+export import :files;
 export import :graph;
 export import :indexing;
 export import :layers;

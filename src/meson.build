@@ -12,6 +12,24 @@ layers = {
   },
   # Under clang, a file compiled with -fopenmp cannot import a module that was not.
   'parallel': {'sources': files('core/parallel.cpp'), 'deps': [openmp_dep]},
+  'io': {
+    'sources': files(
+      'io/checkpoint.cpp',
+      'io/file.cpp',
+      'io/json.cpp',
+      'io/keys.cpp',
+      'io/kinds.cpp',
+      'io/match.cpp',
+      'io/npy.cpp',
+      'io/npz.cpp',
+      'io/report.cpp',
+      'io/safetensors.cpp',
+      'io/shards.cpp',
+      'io/stored.cpp',
+    ),
+    'imports': ['onednnl.io', 'onednnl.ops', 'onednnl.runtime'],
+    'deps': [json_dep, zip_dep],
+  },
   'ops': {
     'sources': files(
       'ops/creation.cpp',

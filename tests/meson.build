@@ -7,4 +7,5 @@ test_dep = declare_dependency(
 test_options = cpp_std + ['optimization=0']
 
 subdir('examples')
+subdir('io')
 subdir('compile_fail')

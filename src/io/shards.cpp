@@ -1,0 +1,96 @@
+// Checkpoints of several files: a model's folder, and the index that lists its shards.
+module;
+#include <algorithm>
+#include <filesystem>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+module onednnl.io;
+
+namespace onednnl::io {
+namespace {
+using Kind = JsonItem::Kind;
+
+/// For each key, the name of its shard.
+std::map<std::string, std::string> read_weight_map(const Source& index) {
+  if (index.bytes.size() > max_json_bytes)
+    index.refuse("is JSON of {} bytes, past the limit of {}", index.bytes.size(), max_json_bytes);
+  std::map<std::string, std::string> shard_of;
+  bool found = false;
+  read_json(index, index.bytes, [&](JsonPath path, const JsonItem& item) {
+    if (path.empty() || path[0] != "weight_map") return;
+    found = true;
+    if (item.kind != (path.size() == 1 ? Kind::object : Kind::string))
+      index.refuse("has a weight_map that does not give a file for {}", quote(path.back()));
+    if (path.size() == 1) return;
+    const Path shard = Path{item.string}.lexically_normal();
+    if (shard.empty() || shard.is_absolute() || *shard.begin() == "..")
+      index.refuse("names the shard {}, which is not in its folder", quote(item.string));
+    const auto [place, fresh] = shard_of.try_emplace(path[1], shard.native());
+    if (!fresh && place->second != shard.native())
+      index.refuse("puts {} in two shards", quote(path[1]));
+  });
+  if (!found) index.refuse("is JSON without a weight_map, so it is no index of shards");
+  return shard_of;
+}
+}  // namespace
+
+Path checkpoint_in(const Path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry{folder, error}, end; !error && entry != end;
+       entry.increment(error))
+    names.push_back(entry->path().filename().native());
+  check(!error, Errc::io_error, "cannot read {}: {}", folder.native(), error.message());
+  std::sort(names.begin(), names.end());
+
+  for (const char* usual : {"model.safetensors", "model.safetensors.index.json"})
+    if (std::binary_search(names.begin(), names.end(), usual)) return folder / usual;
+  // A pickle is chosen last, so that reading it says what is wrong.
+  for (const char* ending : {".safetensors.index.json", ".safetensors", "pytorch_model.bin"}) {
+    std::vector<std::string> found;
+    for (const std::string& name : names)
+      if (name.ends_with(ending) && !name.starts_with('.')) found.push_back(name);
+    if (found.size() == 1) return folder / found[0];
+    check(found.empty(), Errc::invalid_file,
+          "the folder {} has no model.safetensors.index.json to choose among {}", folder.native(),
+          list_some(found));
+  }
+  fail(Errc::io_error, "the folder {} has no .safetensors file and no index of shards",
+       folder.native());
+}
+
+Checkpoint read_shards(const Source& index, const Path& folder) {
+  const auto shard_of = read_weight_map(index);
+  std::map<std::string_view, std::vector<std::string_view>> keys_in;
+  for (const auto& [key, shard] : shard_of) keys_in[shard].push_back(key);
+
+  std::vector<std::string> absent;
+  for (const auto& [shard, keys] : keys_in)
+    if (std::error_code error; !exists(folder / shard, error)) absent.emplace_back(shard);
+  check(absent.empty(), Errc::io_error, "{} lists shards that are missing: {}", index.name,
+        list_some(absent));
+
+  Checkpoint whole;
+  for (const auto& [shard, keys] : keys_in) {
+    const Source source = map_file(folder / shard);
+    if (format_of(source) != Format::safetensors) source.refuse("is not a safetensors file");
+    Checkpoint part = parse_safetensors(source);
+    for (const std::string_view key : keys)
+      if (!part.tensors.contains(key))
+        source.refuse("lacks {}, which the index puts there", quote(key));
+    for (auto& [key, stored] : part.tensors) {
+      const auto listed = shard_of.find(key);
+      if (listed != shard_of.end() && listed->second != shard) continue;
+      if (!whole.tensors.emplace(key, std::move(stored)).second)
+        index.refuse("does not say which of two shards to take {} from", quote(key));
+    }
+    whole.metadata.merge(part.metadata);
+  }
+  return whole;
+}
+}  // namespace onednnl::io
