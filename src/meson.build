@@ -15,6 +15,7 @@ layers = {
   'io': {
     'sources': files(
       'io/checkpoint.cpp',
+      'io/exchange.cpp',
       'io/file.cpp',
       'io/json.cpp',
       'io/keys.cpp',
@@ -27,7 +28,7 @@ layers = {
       'io/shards.cpp',
       'io/stored.cpp',
     ),
-    'imports': ['onednnl.io', 'onednnl.ops', 'onednnl.runtime'],
+    'imports': ['onednnl.io', 'onednnl.exchange', 'onednnl.ops', 'onednnl.runtime'],
     'deps': [json_dep, zip_dep],
   },
   'ops': {

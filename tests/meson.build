@@ -7,5 +7,6 @@ test_dep = declare_dependency(
 test_options = cpp_std + ['optimization=0']
 
 subdir('examples')
+subdir('exchange')
 subdir('io')
 subdir('compile_fail')

@@ -1,0 +1,76 @@
+module;
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <utility>
+module onednnl.exchange;
+import onednnl.ops;
+import onednnl.runtime;
+
+namespace onednnl::exchange {
+using core::check;
+
+Dims dims_from(std::span<const Extent> list, int rank) {
+  check(std::ssize(list) == rank, Errc::invalid_shape, "the rank is {}, and the type's is {}",
+        list.size(), rank);
+  Dims dims;
+  for (const Extent value : list) dims.push_back(value);
+  return dims;
+}
+
+Value adopt(DType dtype, const Dims& extents, const Dims& shape, Dims strides, const void* base,
+            std::uint64_t offset, std::shared_ptr<const void> owner) {
+  ops::check_extents(shape, extents);
+  // A stride that is never taken may be anything.
+  for (int axis = 0; axis < shape.rank(); ++axis)
+    if (shape[axis] == 1 || shape.contains(0)) strides[axis] = core::row_major(shape)[axis];
+  check(offset <= PTRDIFF_MAX / 2, Errc::invalid_layout, "the offset {} is too large", offset);
+  const auto* first = base ? static_cast<const std::byte*>(base) + offset : nullptr;
+  return Value::wrap(dtype, shape, strides, first, core::footprint(shape, strides),
+                     std::move(owner));
+}
+
+Value with_distinct_elements(const Value& value) {
+  const Value data = runtime::readable(value);
+  const Dims& shape = data.shape();
+  if (data.layout().is_row_major())
+    return {data.dtype(), {shape, core::row_major(shape), data.layout().offset}, data.buffer()};
+  Dims strides = data.strides();
+  const Dims order = core::memory_order(shape, strides);
+  Extent spanned = 1;
+  for (int i = shape.rank() - 1; i >= 0; --i) {
+    const Extent axis = order[i];
+    if (shape[axis] == 1) strides[axis] = spanned;
+    if (strides[axis] < spanned) return core::owned_copy(data);
+    spanned = strides[axis] * shape[axis];
+  }
+  return {data.dtype(), {shape, strides, data.layout().offset}, data.buffer()};
+}
+
+Value with_strides(const Value& value, const Dims& strides) {
+  Value data = runtime::readable(value);
+  if (core::same_layout(data.shape(), data.strides(), strides)) return data;
+  check(core::Layout{data.shape(), strides}.is_dense(), Errc::invalid_layout,
+        "{} does not have the strides {}, and a copy cannot have their gaps", data, strides);
+  return core::executor().copy(data, strides);
+}
+
+DLType dl_type(DType dtype) {
+  constexpr std::uint8_t codes[] = {2, 4, 2, 0, 1, 0, 0, 6};
+  return {codes[static_cast<std::size_t>(dtype)],
+          static_cast<std::uint8_t>(8 * core::size_of(dtype))};
+}
+
+void check_dl_type(DLType type, int lanes, DType dtype) {
+  constexpr std::string_view kinds[] = {"int",    "uint",    "float", "handle",
+                                        "bfloat", "complex", "bool",  "exotic"};
+  const DLType wanted = dl_type(dtype);
+  check(lanes == 1, Errc::invalid_data_type, "the elements are vectors of {} lanes", lanes);
+  check(type.code == wanted.code && type.bits == wanted.bits, Errc::invalid_data_type,
+        "the elements are {}{}, not {}", kinds[std::min<std::size_t>(type.code, 7)], type.bits,
+        dtype);
+}
+}  // namespace onednnl::exchange

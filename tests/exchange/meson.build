@@ -1,0 +1,13 @@
+test(
+  'exchange',
+  executable(
+    'exchange_test',
+    'descriptor_test.cpp',
+    'dlpack_test.cpp',
+    'mdspan_test.cpp',
+    'onednn_test.cpp',
+    dependencies: [test_dep, onednnl_dep, dnnl_dep],
+    override_options: test_options,
+  ),
+  timeout: 300,
+)
