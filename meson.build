@@ -30,6 +30,13 @@ openmp_dep = dependency('openmp')
 ranges_dep = dependency('range-v3', include_type: 'system')
 zip_dep = dependency('libzip', include_type: 'system')
 
+fuzz_dep = declare_dependency()
+if get_option('fuzz')
+  assert(cxx.get_id() == 'clang', 'the option fuzz needs clang')
+  fuzz_dep = declare_dependency(compile_args: '-fsanitize=fuzzer-no-link')
+  add_project_link_arguments('-fsanitize=fuzzer-no-link', language: 'cpp')
+endif
+
 # What the interface includes, and so what an importer's compiler must find.
 interface_deps = [dependency('threads')]
 if not cxx.has_header('boost/pfr/core_name.hpp')

@@ -29,7 +29,7 @@ layers = {
       'io/stored.cpp',
     ),
     'imports': ['onednnl.io', 'onednnl.exchange', 'onednnl.ops', 'onednnl.runtime'],
-    'deps': [json_dep, zip_dep],
+    'deps': [json_dep, zip_dep, fuzz_dep],
   },
   'ops': {
     'sources': files(

@@ -9,4 +9,7 @@ test_options = cpp_std + ['optimization=0']
 subdir('examples')
 subdir('exchange')
 subdir('io')
+if get_option('fuzz')
+  subdir('fuzz')
+endif
 subdir('compile_fail')
