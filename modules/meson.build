@@ -67,6 +67,7 @@ internal_headers = include_directories('../src')
 
 imports = {}  # For each module, the dependency that lets a file import it.
 stamps = {}
+all_stamps = []
 interface_objects = []
 module_map = []
 foreach file : interfaces
@@ -103,6 +104,7 @@ foreach file : interfaces
     command: [python, files('../tools/stamp.py'), '@OUTPUT@', bmi, earlier_stamps],
   )
   stamps += {name: stamp}
+  all_stamps += stamp
   imports += {
     name: declare_dependency(
       sources: stamp,
@@ -113,6 +115,9 @@ foreach file : interfaces
   interface_objects += unit.extract_all_objects(recursive: false)
   module_map += name + ' ' + bmi
 endforeach
+
+# All that a tool such as clang-tidy needs before it can read an importer.
+alias_target('interfaces', all_stamps)
 
 configure_file(
   input: 'module.map.in',
