@@ -12,6 +12,8 @@ module;
 export module onednnl:compile;
 import onednnl.core;
 import onednnl.runtime;
+import :calibration;
+import :call;
 import :concepts;
 import :engine;
 import :error;
@@ -28,6 +30,10 @@ using onednnl::Route;
 struct CompileOptions {
   /// Gives the threads, and the memory for results, arenas and packed weights.
   Engine engine = Engine::current();
+  /// Applies to f32 convolutions and matrix products whose weights are constant.
+  Precision precision = Precision::f32;
+  /// For `Precision::static_int8` alone.
+  Calibration calibration = {};
   Attributes attributes = {};
   Route route = Route::fastest;
   /// Runs each op by itself, and fails at the first whose result holds a NaN or an infinity.
@@ -44,7 +50,8 @@ inline runtime::FunctionOptions untyped_options(const CompileOptions& options) {
                      .attributes = options.attributes,
                      .route = options.route},
           .check_finite = options.check_finite,
-          .cache_capacity = options.cache_capacity};
+          .cache_capacity = options.cache_capacity,
+          .precision = {options.precision, Access::value(options.calibration)}};
 }
 
 /// An argument as the callable gets it. Only a non-const lvalue can be state.
@@ -91,8 +98,8 @@ auto call_compiled(const runtime::Function& function, const F* callable, bool ru
   const auto deliver = [&](const void* result, core::Walker& walker) {
     walk<false>(out.emplace(*static_cast<const Out*>(result)), walker);
   };
-  const auto inline_call = [&](core::Walker& walker) {
-    walk<false>(out.emplace(invoke_unwrapped(*callable, args...)), walker);
+  const auto inline_call = [&] {
+    runtime::check_tensors(walker_over(out.emplace(invoke_unwrapped(*callable, args...))));
   };
   core::Status status =
       function.call({&type_tag<Args...>, walker_over(args...), trace, deliver, inline_call}, run);

@@ -218,7 +218,7 @@ struct GroupNorm {
 /// A table of `Count` vectors, looked up by `embedding`.
 template <floating D, Extent Count = dyn, Extent Width = dyn>
 struct Embedding {
-  detail::Sized<D, Count, Width> weight = {};
+  detail::Table<detail::Sized<D, Count, Width>> weight = {};
 
   static Embedding init(Rng& rng, Extent count = Count, Extent width = Width,
                         Where where = Where::current()) {

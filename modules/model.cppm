@@ -94,6 +94,21 @@ inline constexpr bool is_buffer = false;
 template <class T>
 inline constexpr bool is_buffer<Buffer<T>> = true;
 
+/// Marks a matrix whose rows are looked up, which `quantize` gives at least eight bits.
+template <any_tensor T>
+class Table : public T {
+ public:
+  Table() = default;
+  template <any_tensor From>
+    requires std::is_convertible_v<const From&, T>
+  Table(const From& tensor) : T(tensor) {}
+};
+
+template <class T>
+inline constexpr bool is_table = false;
+template <class T>
+inline constexpr bool is_table<Table<T>> = true;
+
 template <class T>
 inline constexpr bool is_std_array = false;
 template <class T, std::size_t N>
@@ -147,9 +162,10 @@ template <bool Named, class T>
 void walk(T& model, core::Walker& walker) {
   static_assert(model_field<T>);
   if constexpr (is_tensor<T>) {
-    walker.tensor(Access::value(model),
-                  {core::dtype_of<typename T::value_type>, T::static_extents, !is_buffer<T>},
-                  id_of(model));
+    walker.tensor(
+        Access::value(model),
+        {core::dtype_of<typename T::value_type>, T::static_extents, !is_buffer<T>, is_table<T>},
+        id_of(model));
   } else if constexpr (std::is_same_v<T, Rng>) {
     walker.tensor(Access::value(model), {core::DType::s64, {2}, false}, id_of(model));
   } else if constexpr (is_plain<T>) {

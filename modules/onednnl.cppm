@@ -1,5 +1,6 @@
 // Typed tensors, ops, layers and compiled functions on oneDNN.
 export module onednnl;
+export import :calibration;
 export import :call;
 export import :compile;
 export import :concepts;
@@ -18,6 +19,7 @@ export import :norms;
 export import :onednn;
 export import :operators;
 export import :products;
+export import :quantized;
 export import :recurrent;
 export import :recurrent_layers;
 export import :reductions;
@@ -25,3 +27,4 @@ export import :shape;
 export import :shaping;
 export import :spatial;
 export import :tensor;
+export import :transformer;

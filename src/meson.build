@@ -23,6 +23,7 @@ layers = {
       'io/match.cpp',
       'io/npy.cpp',
       'io/npz.cpp',
+      'io/quantized.cpp',
       'io/report.cpp',
       'io/safetensors.cpp',
       'io/shards.cpp',
@@ -38,22 +39,25 @@ layers = {
       'ops/emit.cpp',
       'ops/indexing.cpp',
       'ops/norms.cpp',
+      'ops/precision.cpp',
       'ops/products.cpp',
       'ops/recurrent.cpp',
       'ops/reductions.cpp',
       'ops/shaping.cpp',
       'ops/spatial.cpp',
+      'ops/transformer.cpp',
     ),
     'imports': ['onednnl.ops'],
   },
   'passes': {
-    'sources': files('passes/constants.cpp', 'passes/rewrites.cpp'),
+    'sources': files('passes/constants.cpp', 'passes/precision.cpp', 'passes/rewrites.cpp'),
     'imports': ['onednnl.ops', 'onednnl.passes'],
     'deps': [ranges_dep],
   },
   'simd': {
     'sources': files(
       'backend/native/simd/attention.cpp',
+      'backend/native/simd/encode.cpp',
       'backend/native/simd/loops.cpp',
       'backend/native/simd/packed.cpp',
       'backend/native/simd/rows.cpp',
@@ -63,6 +67,7 @@ layers = {
   'native': {
     'sources': files(
       'backend/native/backend.cpp',
+      'backend/native/codes.cpp',
       'backend/native/generate.cpp',
       'backend/native/indexing.cpp',
       'backend/native/lanes.cpp',
@@ -90,6 +95,7 @@ layers = {
     'sources': files(
       'runtime/access.cpp',
       'runtime/eager.cpp',
+      'runtime/encodings.cpp',
       'runtime/function.cpp',
       'runtime/grouping.cpp',
       'runtime/memory.cpp',

@@ -53,13 +53,23 @@ struct Params {
   Extent step = 1;   ///< slice
   Extent groups = 1;
   std::array<Window, 3> windows = {};
-  double alpha = 0;  ///< A slope, a lower bound, an epsilon or a scale.
-  double beta = 0;   ///< An upper bound or an offset.
+  double alpha = 0;       ///< A slope, a lower bound, an epsilon or a scale.
+  double beta = 0;        ///< An upper bound or an offset.
+  Extent bits = 0;        ///< encode, decode and coded_matmul: of each weight.
+  Extent zero_point = 0;  ///< Of the u8 input of a convolution or a product.
   Cell cell = Cell::lstm;
   std::int64_t flags = 0;
 
   bool has(Flag flag) const { return (flags & flag) != 0; }
 };
+
+/// How many weights share a scale and an offset in codes of 4 or 8 bits.
+constexpr Extent coded_group(Extent bits) { return bits == 4 ? 32 : 128; }
+/// A row of codes has the scale and the offset of each group, as bf16, and then the codes. A weight
+/// is `code * scale + offset`. Of two 4-bit codes, the first is the low half of their byte.
+constexpr Extent coded_row_bytes(Extent depth, Extent bits) {
+  return 4 * ceil_div(depth, coded_group(bits)) + ceil_div(depth * bits, 8);
+}
 
 /// A user's op. It reads row-major inputs and fills a row-major output.
 struct CustomOp {

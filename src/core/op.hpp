@@ -21,7 +21,7 @@
   X(softmax) X(log_softmax) X(layer_norm) X(rms_norm) X(batch_norm) X(group_norm)                \
   X(matmul) X(conv) X(conv_transpose) X(max_pool) X(avg_pool) X(interpolate)                     \
   X(concat) X(take) X(gather) X(scatter) X(scatter_add) X(update_slice)                          \
-  X(iota) X(random) X(attention) X(recurrent) X(custom)
+  X(iota) X(random) X(attention) X(recurrent) X(encode) X(decode) X(coded_matmul) X(custom)
 
 #define ONEDNNL_OPS(X)                                                                           \
   X(input) X(constant) ONEDNNL_VIEW_OPS(X) ONEDNNL_UNARY_OPS(X) ONEDNNL_BINARY_OPS(X) X(where)   \

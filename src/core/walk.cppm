@@ -24,6 +24,7 @@ struct TensorType {
   DType dtype = DType::f32;
   Dims extents = {};    ///< With `dyn` in places.
   bool trained = true;  ///< False for a `Buffer`.
+  bool table = false;   ///< Its rows are looked up.
 };
 
 /// One statement of a model's `describe` hook. `field` may lie at any depth below the model.

@@ -12,6 +12,7 @@ module;
 #include <vector>
 export module onednnl.io;
 import onednnl.core;
+import onednnl.runtime;
 
 export namespace onednnl {
 /// The strings that a safetensors file holds beside its tensors.
@@ -75,6 +76,12 @@ void match(core::Walk model, const StoredTensors& tensors, const LoadOptions& op
            std::string_view origin);
 /// The tensors of a model as a file is to hold them.
 NamedValues collect(core::Walk model);
+
+// quantized.cpp
+void write_quantized(const Path& path, core::Walk model, const runtime::Encodings& encodings,
+                     Metadata metadata);
+/// Fills a model as `match` does, with stand-ins for the weights that it returns.
+runtime::Encodings read_quantized(const Path& path, core::Walk model, const LoadOptions& options);
 
 /// The bytes of a file or of a part of one.
 struct Source {

@@ -11,7 +11,6 @@ module;
 #include <utility>
 #include <vector>
 module onednnl.io;
-import onednnl.runtime;
 
 namespace onednnl::io {
 namespace {

@@ -37,6 +37,7 @@ Value emit(const Node& node, std::span<const Value> inputs) {
 }
 
 Value decompose(const Node& node, std::span<const Value> inputs) {
+  if (node.op == Op::decode) return decompose_decode(node, inputs);
   if (inputs[0].dtype() != DType::f32) return widened(node, inputs);
   switch (node.op) {
     case Op::batch_norm:

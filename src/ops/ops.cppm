@@ -10,6 +10,7 @@ module;
 #include <type_traits>
 export module onednnl.ops;
 export import :options;
+export import :precision;
 import onednnl.core;
 
 export namespace onednnl::ops {
@@ -136,6 +137,11 @@ Value linear(const Value& x, const Value& weight, const Value* bias);
 Value attention(const Value& q, const Value& k, const Value& v, const Value* mask,
                 const Value* key_length, bool causal, const double* scale);
 
+// transformer.cpp
+Value split_heads(const Value& x, Extent heads);
+Value rotary_frequencies(Extent depth, double base);
+Value rotary(const Value& x, const Value& frequencies, Term position);
+
 // spatial.cpp
 Value conv(const Value& x, const Value& weight, const Value* bias, const ConvOptions& options);
 Value conv_transpose(const Value& x, const Value& weight, const Value* bias,
@@ -198,6 +204,7 @@ Value iota(Extent count, const Value& like);
 Value per_channel(const Value& vector, int rank);
 
 Value decompose_batch_norm(const Node& node, std::span<const Value> inputs);
+Value decompose_decode(const Node& node, std::span<const Value> inputs);
 Value decompose_group_norm(const Node& node, std::span<const Value> inputs);
 Value decompose_interpolate(const Node& node, std::span<const Value> inputs);
 Value decompose_recurrent(const Node& node, std::span<const Value> inputs);

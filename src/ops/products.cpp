@@ -18,6 +18,7 @@ Value product(const Value& a, const Value& b, const Value* bias, const Dims& sha
   if (inner == 0 || shape.contains(0))
     return bias ? broadcast_to(*bias, shape) : filled_like(a, a.dtype(), shape, 0);
   const Value right = b.rank() == 1 ? unsqueeze(b, 1) : b;
+  if (right.rank() == 2 && Observer::is_active()) Observer::observe(swap_axes(right, 0, 1), a, -1);
   const int rank = right.rank() == 2 ? a.rank() : std::max(a.rank(), b.rank());
   const auto raised = [&](const Value& x, int to) {
     return reshape(x, Dims::filled(to - x.rank(), 1) + x.shape());

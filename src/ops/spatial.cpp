@@ -97,6 +97,7 @@ Value conv(const Value& x, const Value& weight, const Value* bias, const ConvOpt
     node.shape[axis + 2] = places(x, axis, window, false);
     node.params.windows[axis] = window;
   }
+  Observer::observe(weight, x, 1);
   return emit_conv(node, x, weight, bias);
 }
 

@@ -5,7 +5,6 @@ module;
 #include <span>
 #include <vector>
 module onednnl.passes;
-import onednnl.ops;
 
 namespace onednnl::passes {
 using core::NodeId;

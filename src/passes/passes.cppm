@@ -5,6 +5,7 @@ module;
 #include <vector>
 export module onednnl.passes;
 import onednnl.core;
+import onednnl.ops;
 
 export namespace onednnl::passes {
 using core::Program;
@@ -15,6 +16,11 @@ Program simplify(const Program& program);
 /// Folds each batch norm with constant statistics into the convolution before it. That gets a
 /// fourth input, the factor for each of its filters.
 Program fold_batch_norms(const Program& program);
+/// Runs convolutions and products on the codes of their constant weights: those that the weights
+/// were decoded from, or else new ones. At static int8 a node takes u8 and s8, a bias, and a factor
+/// for each output.
+Program lower_precision(const Program& program, const ops::PrecisionOptions& options,
+                        const core::Target& target);
 /// Decomposes the nodes that no back end runs whole.
 Program expand(const Program& program, const core::Target& target);
 
@@ -45,4 +51,6 @@ namespace onednnl::passes {
 using Rewrite = core::FunctionRef<Value(core::NodeId id, std::span<const Value> inputs)>;
 /// A new program, made by applying `rule` to every needed node in order.
 Program rewrite(const Program& program, Rewrite rule);
+/// The rule for a node that stays as it is.
+Value same(const core::Node& node, std::span<const Value> inputs);
 }  // namespace onednnl::passes

@@ -7,7 +7,6 @@ module;
 #include <unordered_map>
 #include <vector>
 module onednnl.passes;
-import onednnl.ops;
 
 namespace onednnl::passes {
 namespace {
@@ -15,10 +14,6 @@ using core::Graph;
 using core::Node;
 using core::NodeId;
 using core::Op;
-
-Value same(const Node& node, std::span<const Value> inputs) {
-  return node.op == Op::constant ? node.constant : ops::emit(node, inputs);
-}
 
 std::vector<Value> apply_all(const Program& program, std::span<const Value> inputs, Rewrite rule) {
   const Graph& graph = *program.graph;
@@ -42,6 +37,10 @@ bool any_node(const Program& program, const Predicate& holds) {
   return ranges::any_of(ranges::views::iota(NodeId{0}, program.graph->size()), holds);
 }
 }  // namespace
+
+Value same(const Node& node, std::span<const Value> inputs) {
+  return node.op == Op::constant ? node.constant : ops::emit(node, inputs);
+}
 
 std::vector<Value> replay(const Program& program, std::span<const Value> inputs) {
   return apply_all(program, inputs, [&](NodeId id, std::span<const Value> operands) {

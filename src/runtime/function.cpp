@@ -67,13 +67,6 @@ class Filler final : public core::Walker {
   std::span<const Value>::iterator next_;
 };
 
-class Checker final : public core::Walker {
-  void tensor(Value& value, const core::TensorType& /*type*/,
-              const core::FieldId& /*id*/) override {
-    if (!value.ok()) core::raise(value.error());
-  }
-};
-
 class Recorder final : public Tracer {
  public:
   explicit Recorder(const core::Device& device) : program{std::make_shared<core::Graph>(device)} {}
@@ -127,6 +120,7 @@ struct Entry {
 
 void check_options(const FunctionOptions& options) {
   const auto& [accumulation, deterministic, fpmath] = options.target.attributes;
+  options.precision.check();
   check(options.cache_capacity > 0, Errc::invalid_arguments, "the cache's capacity is 0");
   check(options.target.threads > 0 && options.target.threads <= core::max_threads,
         Errc::invalid_arguments, "the thread count {} is not between 1 and {}",
@@ -245,10 +239,8 @@ core::Status Function::call(const Call& call, bool run) const noexcept {
     std::vector<Value> arguments;
     for (const Value* value : leaves.checked().values) arguments.push_back(*value);
     if (core::Recording::graph_for(arguments)) {
-      Checker checker;
-      if (run) call.inline_call(checker);
-      if (!run) core::fail(Errc::invalid_graph, "no plan can be warmed while a graph is recorded");
-      return;
+      check(run, Errc::invalid_graph, "no plan can be warmed while a graph is recorded");
+      return call.inline_call();
     }
 
     core::Target target = options_.target;
@@ -270,9 +262,12 @@ core::Status Function::call(const Call& call, bool run) const noexcept {
         const core::Recording recording{recorder.program.graph.get()};
         result = call.trace(recorder);
       }
-      return Compilation{
-          make_plan(recorder.program, strides, recorder.state, target, options_.check_finite),
-          result};
+      core::Program program = passes::simplify(recorder.program);
+      if (!options_.check_finite) program = passes::fold_batch_norms(program);
+      program =
+          passes::expand(passes::lower_precision(program, options_.precision, target), target);
+      return Compilation{make_plan(program, strides, recorder.state, target, options_.check_finite),
+                         result};
     });
     if (run) shared_->run(*compilation, call, leaves.values, std::move(arguments), target.device);
   });

@@ -194,9 +194,10 @@ class Planner {
     }
     for (const Node& node : task.nodes) {
       step.sites.push_back(node.site);
-      if (node.op == Op::conv && node.inputs.size() == 4)
+      if (node.op == Op::conv && node.inputs.size() == 4 && task[0].dtype == node.dtype)
         step.sites.push_back({"folded batch_norm"});
-      if ((node.op == Op::conv || node.op == Op::matmul) && node.inputs.size() > 2)
+      if ((node.op == Op::conv || node.op == Op::matmul || node.op == Op::coded_matmul) &&
+          node.inputs.size() > 2)
         step.sites.push_back({"bias"});
       // The only fault of an elementwise group is an integer division by zero.
       if (node.op == Op::floor_divide || node.op == Op::remainder) step.blamed = node.site;
@@ -226,11 +227,8 @@ class Planner {
 };
 }  // namespace
 
-Plan make_plan(const core::Program& recorded, std::span<const Dims> argument_strides,
+Plan make_plan(const core::Program& program, std::span<const Dims> argument_strides,
                std::span<const int> state, const core::Target& target, bool check_finite) {
-  core::Program program = passes::simplify(recorded);
-  if (!check_finite) program = passes::fold_batch_norms(program);
-  program = passes::expand(program, target);
   return Planner{program, target, check_finite}.build(argument_strides, state);
 }
 }  // namespace onednnl::runtime

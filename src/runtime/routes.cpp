@@ -14,6 +14,8 @@ std::vector<const core::Backend*> candidates(Op op, Route route) {
   const core::Backend *graph = &onednn::graph_backend(), *own = &native::backend();
   // oneDNN Graph has no recurrent ops.
   if (op == Op::recurrent) return {&onednn::primitive_backend()};
+  // Its products expand weight-only int8 and int4 on every run.
+  if (op == Op::coded_matmul) return {&native::packed_backend()};
   if (route == Route::graph) return {graph, own};
   switch (op) {
     case Op::conv:

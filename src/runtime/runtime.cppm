@@ -4,8 +4,10 @@ module;
 #include <memory>
 #include <span>
 #include <string>
+#include <unordered_map>
 export module onednnl.runtime;
 import onednnl.core;
+import onednnl.ops;
 
 export namespace onednnl::runtime {
 using core::Value;
@@ -23,10 +25,35 @@ void* writable(Value& value);
 /// The dtype, the shape and the elements, or the error. It does not throw an `Error`.
 std::string print(const Value& value);
 
+// encodings.cpp
+/// Throws the first error that a tensor carries.
+void check_tensors(Walk values);
+
+/// The weights of a quantized model. In the model itself each has a stand-in: a NaN, repeated to
+/// the weight's shape, whose buffer is the key here.
+class Encodings {
+ public:
+  Encodings() = default;
+  /// Encodes the weights of a model, and puts stand-ins in their places.
+  Encodings(Walk model, const ops::PrecisionOptions& options);
+
+  /// Returns a stand-in of the given shape.
+  Value add(ops::Encoded encoded, const core::Dims& shape);
+  /// Null unless the value is a stand-in.
+  const ops::Encoded* find(const Value& value) const;
+  /// Replaces the stand-ins of a model by f32 weights.
+  void decode(Walk model, const core::Where& where) const;
+
+ private:
+  std::unordered_map<std::shared_ptr<core::Buffer>, ops::Encoded> weights_;
+};
+
+// function.cpp
 struct FunctionOptions {
   core::Target target = {};
   bool check_finite = false;
   std::size_t cache_capacity = 0;
+  ops::PrecisionOptions precision = {};
 };
 
 /// The typed layer's part in recording a function.
@@ -48,8 +75,8 @@ struct Call {
   core::FunctionRef<std::shared_ptr<const void>(Tracer&)> trace;
   /// Copies such a result, and walks the copy past a walker that puts tensors in.
   core::FunctionRef<void(const void* result, core::Walker&)> deliver;
-  /// Runs the callable on the arguments themselves, as part of a recording, and walks its result.
-  Walk inline_call;
+  /// Runs the callable on the arguments themselves, as part of a recording.
+  core::FunctionRef<void()> inline_call;
 };
 
 /// The plans of one callable, by the shapes of its arguments. Copies share them.

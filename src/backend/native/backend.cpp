@@ -33,8 +33,11 @@ class Native final : public core::Backend {
       case Op::update_slice:
       case Op::iota:
       case Op::random:
+      case Op::encode:
       case Op::custom:
         return true;
+      case Op::decode:
+        return task[0].dtype == DType::u8;
       case Op::sum:
       case Op::prod:
       case Op::max:
@@ -73,6 +76,7 @@ class Native final : public core::Backend {
         return scan_kernel(task, target);
       case Op::max_pool: case Op::avg_pool: return pool_kernel(task);
       case Op::scatter: case Op::scatter_add: return scatter_kernel(task);
+      case Op::encode: case Op::decode: return codes_kernel(task);
       case Op::concat: return concat_kernel(task);
       case Op::take: return take_kernel(task);
       case Op::gather: return gather_kernel(task);

@@ -66,7 +66,10 @@ Dims output_strides(const Task& task) {
 }  // namespace
 
 Map::Map(const Task& task, std::size_t first, const Dims& writes)
-    : shape_(task.result().shape), dtype_(task.result().dtype), tile_length_(tile_bytes / 4) {
+    : shape_(task.result().shape),
+      dtype_(task.result().dtype),
+      tile_length_(tile_bytes / 4),
+      writes_directly_(is_lane_type(dtype_)) {
   // At first each instruction has a register of its own, numbered as it is.
   std::vector<int> made_by(task.operands.size() + task.nodes.size(), -1);
   std::vector<Dims> strides;
@@ -94,6 +97,11 @@ Map::Map(const Task& task, std::size_t first, const Dims& writes)
     step.loop = node.op == Op::cast      ? cast_loop(from, node.dtype)
                 : core::is_integer(from) ? integer_loop(node.op)
                                          : simd::float_loop(node.op);
+    if (node.op == Op::cast && n + 1 == task.nodes.size() && core::is_floating(from) &&
+        (dtype_ == DType::s8 || dtype_ == DType::u8)) {
+      step.loop = simd::byte_loop(dtype_ == DType::s8);
+      writes_directly_ = true;
+    }
     int result = append(step, node.dtype);
     // A narrow result is rounded as it would be if it were stored, so that fusing changes nothing.
     const bool narrow = !is_lane_type(node.dtype) && node.dtype != DType::boolean;
@@ -190,7 +198,7 @@ bool Map::run(const Launch& launch, Extent begin, Extent end) const {
         streams[step.out] = load(sources_[step.in[0]], launch, begin, count, tile);
         continue;
       }
-      const bool last = &step == &code_.back(), direct = last && is_lane_type(dtype_);
+      const bool last = &step == &code_.back(), direct = last && writes_directly_;
       const simd::Stream in[] = {streams[step.in[0]], streams[step.in[1]], streams[step.in[2]]};
       if (!step.loop(in, direct ? out : tile, count, step.alpha, step.beta)) return false;
       if (last && !direct) write_tile(dtype_, tile, count, out);

@@ -110,6 +110,7 @@ class Map {
   int registers_ = 0;
   DType dtype_;
   int tile_length_;
+  bool writes_directly_;  ///< The last loop gives elements of the output's type.
 };
 
 KernelPtr map_kernel(const Task& task);
@@ -122,6 +123,7 @@ KernelPtr take_kernel(const Task& task);
 KernelPtr gather_kernel(const Task& task);
 KernelPtr scatter_kernel(const Task& task);
 KernelPtr update_slice_kernel(const Task& task);
+KernelPtr codes_kernel(const Task& task);
 KernelPtr iota_kernel(const Task& task);
 KernelPtr random_kernel(const Task& task);
 KernelPtr integer_matmul_kernel(const Task& task);

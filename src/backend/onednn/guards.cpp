@@ -52,7 +52,7 @@ bool is_proven(const Task& task) {
   // Integers go through f32 there, and bf16 needs the hardware.
   if (node.dtype != DType::f32 && !(heavy && node.dtype == DType::bf16 && has_bf16())) return false;
   for (NodeId id = 0; id <= std::ssize(task.operands); ++id) {
-    if (task.dtype(id) != node.dtype) return false;
+    if (task.dtype(id) != node.dtype && !is_int8(task)) return false;
     for (const Extent extent : task.shape(id))
       if (extent == 0 || extent >= Extent{1} << 31) return false;
   }

@@ -13,6 +13,21 @@ using core::Task;
 
 inline dnnl::memory::dims dims_of(const Dims& dims) { return {dims.begin(), dims.end()}; }
 
+/// Whether a task starts with a convolution or a product of u8 and s8 that gives f32.
+inline bool is_int8(const Task& task) {
+  const Node& head = task.first();
+  return (head.op == Op::conv || head.op == Op::matmul) && head.dtype == DType::f32 &&
+         task[0].dtype == DType::u8;
+}
+
+inline dnnl::memory::data_type type_of(DType dtype) {
+  using Type = dnnl::memory::data_type;
+  return dtype == DType::bf16 ? Type::bf16
+         : dtype == DType::u8 ? Type::u8
+         : dtype == DType::s8 ? Type::s8
+                              : Type::f32;
+}
+
 /// One member of the windows of a node, over its spatial axes.
 inline dnnl::memory::dims of_windows(const Node& node, Extent core::Window::* member) {
   dnnl::memory::dims values;

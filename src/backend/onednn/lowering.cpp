@@ -136,6 +136,26 @@ void set_attributes(dnnl::graph::op& op, const Node& node, const Attributes& att
         op.set_attr(Attr::axes, dims_of(params.axes)).set_attr(Attr::keep_dims, true);
   }
 }
+
+/// oneDNN computes in int8 when both operands come through a Dequantize.
+void dequantize(const Task& task, std::vector<logical_tensor>& inputs, dnnl::graph::graph& graph) {
+  const core::Value factors = core::owned_copy(task[3].constant());
+  const auto* first = reinterpret_cast<const float*>(factors.bytes());
+  for (std::size_t i = 0; i < 2; ++i) {
+    const logical_tensor real{fresh_id(), logical_tensor::data_type::f32, inputs[i].get_dims(),
+                              logical_tensor::layout_type::undef};
+    dnnl::graph::op op{fresh_id(), Kind::Dequantize, {inputs[i]}, {real}};
+    const std::vector<float> scales =
+        i == 0 ? std::vector{1.0F} : std::vector(first, first + factors.size());
+    op.set_attr(Attr::qtype, std::string{i == 0 ? "per_tensor" : "per_channel"});
+    op.set_attr(Attr::axis, Extent{task.first().op == Op::conv ? 0 : 1})
+        .set_attr(Attr::scales, scales);
+    op.set_attr(Attr::zps,
+                dnnl::memory::dims(scales.size(), i == 0 ? task.first().params.zero_point : 0));
+    graph.add_op(op);
+    inputs[i] = real;
+  }
+}
 }  // namespace
 
 std::size_t fresh_id() {
@@ -151,7 +171,10 @@ void lower(const Task& task, const std::vector<logical_tensor>& values,
     const logical_tensor& output = values[task.operands.size() + n];
     std::vector<logical_tensor> inputs;
     for (const NodeId input : node.inputs) inputs.push_back(values[input]);
-    if (node.op == Op::conv && inputs.size() == 4) inputs.pop_back();  // The weights come scaled.
+    if (n == 0 && is_int8(task)) dequantize(task, inputs, graph);
+    // By now the weights have their factors.
+    if (node.op == Op::conv || node.op == Op::matmul)
+      inputs.resize(std::min<std::size_t>(inputs.size(), 3));
     if (node.op == Op::silu) {
       inputs.emplace_back(fresh_id(), output.get_data_type(), node.shape.rank(),
                           logical_tensor::layout_type::undef);
@@ -169,15 +192,15 @@ std::string implementation(const Task& task, const std::vector<Dims>& strides,
   const Node& head = task.first();
   if (head.op != Op::conv && head.op != Op::matmul) return core::name_of(head.op);
   using dnnl::memory;
-  const auto type = head.dtype == DType::f32 ? memory::data_type::f32 : memory::data_type::bf16;
+
   const int rank = head.shape.rank();
-  const auto strided = [&](const Dims& shape, const Dims& steps, int to) {
-    const int added = to - shape.rank();
-    return memory::desc{dims_of(Dims::filled(added, 1) + shape), type,
+  const auto strided = [&](const Dims& shape, const Dims& steps, DType dtype) {
+    const int added = rank - shape.rank();
+    return memory::desc{dims_of(Dims::filled(added, 1) + shape), type_of(dtype),
                         dims_of(Dims::filled(added, shape.product()) + steps)};
   };
-  const auto any = [&](const Dims& shape) {
-    return memory::desc{dims_of(shape), type, memory::format_tag::any};
+  const auto any = [&](const Dims& shape, DType dtype) {
+    return memory::desc{dims_of(shape), type_of(dtype), memory::format_tag::any};
   };
 
   // What decides the choice is that there is an activation, and how an operand broadcasts.
@@ -189,7 +212,7 @@ std::string implementation(const Task& task, const std::vector<Dims>& strides,
       after.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);
     else
       after.append_binary(dnnl::algorithm::binary_add,
-                          strided(task[other].shape, strides[other], rank));
+                          strided(task[other].shape, strides[other], head.dtype));
   }
   dnnl::primitive_attr attributes = primitive_attributes(target.attributes);
   attributes.set_post_ops(after);
@@ -199,10 +222,11 @@ std::string implementation(const Task& task, const std::vector<Dims>& strides,
   if (head.op == Op::matmul) {
     const dnnl::matmul::primitive_desc product{
         engine(),
-        strided(x, strides[0], rank),
-        task[1].constant ? any(Dims::filled(rank - w.rank(), 1) + w) : strided(w, strides[1], rank),
-        biased ? strided(task[2].shape, {1}, rank) : memory::desc{},
-        strided(head.shape, core::row_major(head.shape), rank),
+        strided(x, strides[0], task[0].dtype),
+        task[1].constant ? any(Dims::filled(rank - w.rank(), 1) + w, task[1].dtype)
+                         : strided(w, strides[1], task[1].dtype),
+        biased ? strided(task[2].shape, {1}, head.dtype) : memory::desc{},
+        strided(head.shape, core::row_major(head.shape), head.dtype),
         attributes};
     return product.impl_info_str();
   }
@@ -213,10 +237,10 @@ std::string implementation(const Task& task, const std::vector<Dims>& strides,
       engine(),
       dnnl::prop_kind::forward_inference,
       dnnl::algorithm::convolution_direct,
-      strided(x, core::channels_last(x), rank),
-      any(groups > 1 ? Dims{groups} + w.with(0, w[0] / groups) : w),
-      biased ? any(task[2].shape) : memory::desc{},
-      strided(head.shape, core::channels_last(head.shape), rank),
+      strided(x, core::channels_last(x), task[0].dtype),
+      any(groups > 1 ? Dims{groups} + w.with(0, w[0] / groups) : w, task[1].dtype),
+      biased ? any(task[2].shape, head.dtype) : memory::desc{},
+      strided(head.shape, core::channels_last(head.shape), head.dtype),
       of_windows(head, &Window::stride),
       gaps,
       of_windows(head, &Window::before),

@@ -23,8 +23,8 @@ namespace {
 using dnnl::graph::logical_tensor;
 using Property = logical_tensor::property_type;
 
-logical_tensor::data_type type_of(DType dtype) {
-  return dtype == DType::f32 ? logical_tensor::data_type::f32 : logical_tensor::data_type::bf16;
+logical_tensor::data_type graph_type(DType dtype) {
+  return static_cast<logical_tensor::data_type>(type_of(dtype));
 }
 
 /// Graph is not dependable at rank 0.
@@ -50,10 +50,10 @@ struct Family {
       ids.push_back(fresh_id());
       constexpr auto open = logical_tensor::layout_type::undef;
       if (id == 1 && has_constant_weights(task))
-        values.emplace_back(ids.back(), type_of(task.dtype(id)), dims_of(task.shape(id)), open,
+        values.emplace_back(ids.back(), graph_type(task.dtype(id)), dims_of(task.shape(id)), open,
                             Property::constant);
       else
-        values.emplace_back(ids.back(), type_of(task.dtype(id)),
+        values.emplace_back(ids.back(), graph_type(task.dtype(id)),
                             with_an_axis(task.shape(id)).rank(), open);
     }
     dnnl::graph::graph graph{dnnl::engine::kind::cpu};
@@ -149,7 +149,8 @@ class Partition final : public core::Kernel {
   Partition(const Task& task, const Target& target, std::shared_ptr<Family> family)
       : Kernel(task), family_(std::move(family)), target_(target), task_(task) {
     const Node& head = task.first();
-    if (head.op == Op::conv && head.dtype == DType::f32 && task[1].constant) staged_.emplace(task);
+    if (head.op == Op::conv && task[1].dtype == DType::f32 && task[1].constant)
+      staged_.emplace(task);
     writes = strides_to_write(task);
     for (NodeId id = 0; id < std::ssize(task.operands); ++id) {
       strides_.push_back(staged_ && id == 1 ? staged_->strides()
@@ -159,7 +160,7 @@ class Partition final : public core::Kernel {
     }
 
     const auto tensor_of = [&](NodeId id, const Dims& strides, bool constant) {
-      return logical_tensor{family_->ids[id], type_of(task.dtype(id)),
+      return logical_tensor{family_->ids[id], graph_type(task.dtype(id)),
                             dims_of(with_an_axis(task.shape(id))), dims_of(with_an_axis(strides)),
                             constant ? Property::constant : Property::variable};
     };
@@ -218,7 +219,8 @@ class Partition final : public core::Kernel {
 
   std::string name() const override try {
     const core::ThreadScope threads{target_.threads};
-    return "oneDNN partition, " + implementation(task_, strides_, target_);
+    return "oneDNN partition, " + implementation(task_, strides_, target_) +
+           (is_int8(task_) ? ", int8" : "");
   } catch (const dnnl::error&) {
     return "oneDNN partition";
   }

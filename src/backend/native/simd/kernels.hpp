@@ -28,6 +28,12 @@ using Loop = bool (*)(const Stream* operands, void* out, int count, float alpha,
 /// The loop of an elementwise op on f32, with booleans as 0 and 1.
 Loop float_loop(core::Op op);
 
+// encode.cpp
+/// The loop that casts f32 to s8 or u8 elements.
+Loop byte_loop(bool is_signed);
+/// Writes the codes of up to 256 weights, and the four bytes of their scale and offset.
+void encode_group(const float* x, Index count, int bits, std::uint8_t* header, std::uint8_t* codes);
+
 // rows.cpp
 double sum_row(const float* x, Index length);
 /// NaN if there is one.
@@ -79,8 +85,7 @@ struct WeightSource {
   const void* data;
   Index depth_stride;
   Index column_stride;
-  const std::uint16_t* scales;  ///< [columns, groups]
-  const std::uint16_t* offsets;
+  const void* headers;  ///< For the integer forms: each column's scales and offsets, in turn.
 };
 
 Index packed_bytes(const Packing& packing);

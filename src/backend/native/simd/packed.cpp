@@ -252,10 +252,10 @@ void pack_panel(const Packing& p, const WeightSource& source, Index first, Word*
   if (columns < panel) std::fill_n(out, word_rows(p, p.depth) * panel, 0);
   for (Index k = 0, index = 0; k < (p.depth + 7) / 8 * 8; k += step, ++index, out += panel) {
     if (is_coded(p.format) && k % p.group == 0) {
-      for (Index c = 0; c < columns; ++c) {
-        const Index at = (first + c) * ((p.depth + p.group - 1) / p.group) + k / p.group;
-        out[c] = source.scales[at] | Word{source.offsets[at]} << 16;
-      }
+      for (Index c = 0; c < columns; ++c)
+        out[c] = read<Word>(
+            static_cast<const char*>(source.headers) + (first + c) * source.column_stride,
+            k / p.group);
       out += panel;
     }
     for (Index c = 0; c < columns; ++c) out[c] = word_at<T>(source, first + c, index, elements);

@@ -1,0 +1,108 @@
+// Models whose weights are kept, and saved, in few bits.
+module;
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <type_traits>
+#include <utility>
+export module onednnl:quantized;
+import onednnl.core;
+import onednnl.io;
+import onednnl.ops;
+import onednnl.runtime;
+import :calibration;
+import :call;
+import :compile;
+import :error;
+import :files;
+import :model;
+
+export namespace onednnl {
+/// As the options of the same names in `CompileOptions`.
+struct QuantizeOptions {
+  Precision precision = Precision::int8;
+  Calibration calibration = {};
+};
+
+/// A model without its f32 weights. Give it to `compile` in the model's place, with or without a
+/// method, and to `save` and `load`.
+template <model_field Model>
+class Quantized {
+ public:
+  /// One to `load` into. A file holds no settings, so `model` has them, as for any load.
+  explicit Quantized(Model model = {}) : value_{std::move(model)} {}
+
+  /// The model with its weights decoded. Inside a compiled function that costs nothing.
+  Model model(Where where = Where::current()) const {
+    Model decoded = value_.model;
+    if (value_.encodings) value_.encodings->decode(detail::walker_over(decoded), where);
+    return decoded;
+  }
+
+  /// Calls `model()`.
+  template <class... Args>
+  auto operator()(Args&&... args) const -> std::invoke_result_t<const Model&, Args...> {
+    const Model decoded = model();
+    return std::invoke(decoded, std::forward<Args>(args)...);
+  }
+
+ private:
+  friend detail::Access;
+  struct {
+    Model model;
+    std::shared_ptr<const runtime::Encodings> encodings = {};
+  } value_;
+};
+
+/// Encodes the f32 weights that the precision applies to. `model` is not changed.
+template <model_field Model>
+Result<Quantized<Model>> quantize(const Model& model, const QuantizeOptions& options,
+                                  Where where = Where::current()) {
+  return detail::attempt("quantize", where, [&] {
+    const core::DetachScope detach;
+    Quantized<Model> quantized{model};
+    auto& parts = detail::Access::value(quantized);
+    parts.encodings = std::make_shared<runtime::Encodings>(
+        detail::walker_over(parts.model),
+        ops::PrecisionOptions{options.precision, detail::Access::value(options.calibration)});
+    return quantized;
+  });
+}
+
+/// Compiles a const method of the model in a quantized one.
+template <class Model, class Method>
+  requires std::is_member_function_pointer_v<Method>
+auto compile(const Quantized<Model>& quantized, Method method, const CompileOptions& options = {},
+             Where where = Where::current()) {
+  return compile(
+      [quantized, method]<class... Args>(
+          Args&... args) -> std::invoke_result_t<Method, const Model&, Args&...> {
+        return std::invoke(method, quantized.model(), args...);
+      },
+      options, where);
+}
+
+/// Writes a quantized model as safetensors, with a format version in the metadata.
+template <class Model>
+Result<void> save(const Quantized<Model>& quantized, const std::filesystem::path& path,
+                  const SaveOptions& options = {}, Where where = Where::current()) {
+  return detail::attempt("save", where, [&] {
+    const auto& parts = detail::Access::value(quantized);
+    io::write_quantized(path, detail::walker_over<true>(parts.model),
+                        parts.encodings ? *parts.encodings : runtime::Encodings{},
+                        options.metadata);
+  });
+}
+
+/// Reads what `save` wrote of a quantized model. A failure leaves `quantized` as it was.
+template <class Model>
+Result<void> load(Quantized<Model>& quantized, const std::filesystem::path& path,
+                  const LoadOptions& options = {}, Where where = Where::current()) {
+  return detail::attempt("load", where, [&] {
+    auto parts = detail::Access::value(quantized);
+    parts.encodings = std::make_shared<runtime::Encodings>(
+        io::read_quantized(path, detail::walker_over<true>(parts.model), options));
+    detail::Access::value(quantized) = std::move(parts);
+  });
+}
+}  // namespace onednnl

@@ -1,0 +1,152 @@
+// Encoding weights, and observing the ranges that static int8 needs.
+module;
+#include <cmath>
+#include <initializer_list>
+#include <memory>
+#include <span>
+#include <unordered_map>
+#include <utility>
+module onednnl.ops;
+
+namespace onednnl::ops {
+namespace {
+thread_local Ranges* observed = nullptr;
+
+Extent bits_of(Precision precision) { return precision == Precision::int4 ? 4 : 8; }
+
+/// A weight as [groups, outputs of a group, inputs of a group, taps].
+Value in_groups(const Value& weight, Extent channels) {
+  const Extent groups = channels / weight.shape()[1];
+  return reshape(weight, {groups, weight.shape()[0] / groups, weight.shape()[1], -1});
+}
+
+Value over_inputs(const Value& vector, const Value& grouped) {
+  return reshape(vector, {grouped.shape()[0], 1, grouped.shape()[2], 1});
+}
+
+Value largest(const Value& x, const Dims& axes) {
+  return reduce(Op::max, unary(Op::abs, x), axes, true);
+}
+
+/// No less than a share of the largest element, and never 0.
+Value floored(const Value& x, double share) {
+  return binary(Op::maximum, x, binary(Op::maximum, largest(x, {}) * share, 1e-30));
+}
+
+Encoded encode_static(const Value& weight, const InputRange& range) {
+  const Value grouped = in_groups(weight, range.reach.size());
+  const Value reach = over_inputs(range.reach, grouped);
+  // A channel with large inputs and small weights hands half of the gap to them, as SmoothQuant
+  // (Xiao et al.) does. The floor leaves room for channels that calibration found quiet.
+  const Value filters = binary(Op::maximum, largest(grouped, {2, 3}), 1e-30);
+  const Value balance = unary(Op::sqrt, floored(reach, 1.0 / 64)) /
+                        unary(Op::sqrt, floored(largest(grouped / filters, {1, 3}), 1.0 / 64));
+  const Value step =
+      balance * floored(largest(reach / balance, {}), 0) / (range.has_negatives ? 127 : 255);
+  // Seven bits: without VNNI, two products of u8 and full s8 overflow the 16 bits that sum them.
+  const Value scaled = grouped * step;
+  const Value scale = binary(Op::maximum, largest(scaled, {2, 3}) / 63, 1e-37);
+  return {.precision = Precision::static_int8,
+          .shape = weight.shape(),
+          .codes = reshape(quantize(scaled, DType::s8, scale, 0), weight.shape()),
+          .scale = reshape(scale, {-1}),
+          .step = reshape(step, {-1}),
+          .zero_point = range.has_negatives ? 128 : 0};
+}
+
+float only_element(const Value& x) { return *reinterpret_cast<const float*>(x.bytes()); }
+}  // namespace
+
+Observer::Observer(Ranges& ranges) : outer_(std::exchange(observed, &ranges)) {}
+Observer::~Observer() { observed = outer_; }
+
+bool Observer::is_active() { return observed != nullptr; }
+
+void Observer::observe(const Value& weight, const Value& x, int axis) {
+  if (!observed || x.dtype() != DType::f32 || x.size() == 0 || weight.graph() || x.graph()) return;
+  const Value rows = unsqueeze(x, 0);
+  const Dims others = Dims::iota(rows.rank()).without(checked_axis(axis, x.rank()) + 1);
+  const Value reach = reduce(Op::max, unary(Op::abs, rows), others, false);
+  check(std::isfinite(only_element(reduce(Op::max, reach, {}, false))), Errc::not_finite,
+        "its input {} holds a NaN or an infinity, and so has no range", x);
+  InputRange& range = (*observed)[core::digest_of(weight)];
+  range.reach = range.reach.ok() ? binary(Op::maximum, range.reach, reach) : reach;
+  range.has_negatives |= only_element(reduce(Op::min, x, {}, false)) < 0;
+}
+
+void PrecisionOptions::check() const {
+  core::check(precision >= Precision::f32 && precision <= Precision::static_int8,
+              Errc::invalid_arguments, "the precision is none of its enumerators");
+  core::check((precision == Precision::static_int8) == (ranges != nullptr), Errc::invalid_arguments,
+              ranges ? "a calibration serves static_int8 alone"
+                     : "static_int8 needs a calibration, from `calibrate`");
+}
+
+Precision precision_for(const Dims& shape, Precision wanted, bool table) {
+  if (shape.rank() < 2 || shape.contains(0)) return Precision::f32;
+  if (wanted != Precision::int8 && wanted != Precision::int4) return wanted;
+  if (shape.rank() > 2 || shape[1] < core::coded_group(4)) return Precision::f32;
+  // Tables, and the layer that scores a vocabulary, lose too much at four bits.
+  return table || shape[0] >= 16 * shape[1] ? Precision::int8 : wanted;
+}
+
+Encoded encode(const Value& weight, Precision precision, const InputRange* range) {
+  if (precision == Precision::static_int8) return encode_static(weight, *range);
+  if (precision == Precision::bf16) return {precision, weight.shape(), cast(weight, DType::bf16)};
+  const Extent bits = bits_of(precision);
+  const Dims rows = weight.shape().with(1, core::coded_row_bytes(weight.shape()[1], bits));
+  return {precision, weight.shape(),
+          emit({.op = Op::encode, .dtype = DType::u8, .shape = rows, .params = {.bits = bits}},
+               {weight})};
+}
+
+bool is_whole(const Encoded& e) {
+  const auto is = [](const Value& part, DType dtype, const Dims& shape) {
+    return part.ok() && part.dtype() == dtype && part.shape() == shape;
+  };
+  core::check_shape(e.shape);
+  bool fits = e.shape.rank() >= 2 && e.shape.product() > 0;
+  if (fits && e.precision == Precision::static_int8) {
+    const Extent channels = e.step.ok() ? e.step.size() : 0;
+    fits = is(e.codes, DType::s8, e.shape) && is(e.scale, DType::f32, {e.shape[0]}) &&
+           is(e.step, DType::f32, {channels}) && channels > 0 && channels % e.shape[1] == 0 &&
+           e.shape[0] % (channels / e.shape[1]) == 0 && (e.zero_point == 0 || e.zero_point == 128);
+  } else if (fits) {
+    fits = e.precision == Precision::bf16
+               ? is(e.codes, DType::bf16, e.shape)
+               : e.shape.rank() == 2 &&
+                     is(e.codes, DType::u8,
+                        {e.shape[0], core::coded_row_bytes(e.shape[1], bits_of(e.precision))});
+  }
+  return fits;
+}
+
+Value decode(const Encoded& e) {
+  Node node{.op = Op::decode, .dtype = DType::f32, .shape = e.shape};
+  if (e.precision == Precision::static_int8) {
+    node.params.zero_point = e.zero_point;
+    return emit(node, {e.codes, e.scale, e.step});
+  }
+  node.params.bits = e.precision == Precision::bf16 ? 16 : bits_of(e.precision);
+  return emit(node, {e.codes});
+}
+
+Encoded encoded_in(const Node& node, std::span<const Value> inputs) {
+  if (inputs.size() == 3)
+    return {Precision::static_int8, node.shape, inputs[0], inputs[1], inputs[2],
+            node.params.zero_point};
+  const Extent bits = node.params.bits;
+  return {bits == 16  ? Precision::bf16
+          : bits == 8 ? Precision::int8
+                      : Precision::int4,
+          node.shape, inputs[0]};
+}
+
+Value decompose_decode(const Node& node, std::span<const Value> inputs) {
+  const Value codes = cast(inputs[0], DType::f32);
+  if (inputs.size() == 1) return codes;
+  const Value grouped = in_groups(codes, inputs[2].size());
+  const Value scale = reshape(inputs[1], {grouped.shape()[0], -1, 1, 1});
+  return reshape(grouped * scale / over_inputs(inputs[2], grouped), node.shape);
+}
+}  // namespace onednnl::ops

@@ -1,0 +1,78 @@
+// Weights in few bits.
+module;
+#include <memory>
+#include <span>
+#include <unordered_map>
+export module onednnl.ops:precision;
+import onednnl.core;
+
+export namespace onednnl {
+/// How the constant weights of an f32 model are stored and multiplied.
+enum class Precision {
+  f32,          ///< As they are.
+  bf16,         ///< Rounded to bf16. On CPUs that compute in bf16, large products do so.
+  int8,         ///< Those of matrix products in 8 bits, with a scale for each 128. Sums are f32.
+  int4,         ///< The same in 4 bits, with a scale for each 32.
+  static_int8,  ///< Convolutions and products in 8-bit arithmetic. Needs a calibration.
+};
+}  // namespace onednnl
+
+export namespace onednnl::ops {
+/// What a weight has met as its input.
+struct InputRange {
+  core::Value reach;  ///< The largest magnitude in each channel.
+  bool has_negatives = false;
+};
+/// By the digest of the weight.
+using Ranges = std::unordered_map<core::Digest, InputRange, core::Digest::Hash>;
+
+/// While one lives, this thread's eager convolutions and products note their inputs' ranges.
+class Observer {
+ public:
+  explicit Observer(Ranges& ranges);
+  ~Observer();
+  Observer(const Observer&) = delete;
+  Observer& operator=(const Observer&) = delete;
+
+  static bool is_active();
+  /// `weight` is [outputs, inputs, ...], and `axis` is that of x's channels.
+  static void observe(const core::Value& weight, const core::Value& x, int axis);
+
+ private:
+  Ranges* outer_;
+};
+
+struct PrecisionOptions {
+  Precision precision = Precision::f32;
+  std::shared_ptr<const Ranges> ranges = {};
+
+  /// Fails unless static int8, and it alone, has ranges.
+  void check() const;
+};
+
+/// An f32 weight [outputs, inputs, ...] in few bits.
+struct Encoded {
+  Precision precision = Precision::f32;
+  core::Dims shape = {};
+  /// bf16: the weight. int8 and int4: u8 rows, laid out as `core::coded_row_bytes` says.
+  /// Static int8: s8 in the weight's shape.
+  core::Value codes = {};
+  /// Static int8 alone. An input x becomes the u8 `x / step + zero_point`, with a step for each
+  /// channel, and the sum of products is multiplied by a scale for each output.
+  core::Value scale = {};
+  core::Value step = {};
+  Extent zero_point = 0;
+};
+
+/// The precision that a weight of this shape gets when `wanted` is asked for. `table` says that its
+/// rows are looked up.
+Precision precision_for(const core::Dims& shape, Precision wanted, bool table = false);
+/// Static int8 needs the range.
+Encoded encode(const core::Value& weight, Precision precision, const InputRange* range);
+/// Whether the parts fit each other, as those from a file may not.
+bool is_whole(const Encoded& encoded);
+/// The weight as f32. In a graph, the precision pass finds the codes behind it.
+core::Value decode(const Encoded& encoded);
+/// What a node of `decode` was made from.
+Encoded encoded_in(const core::Node& node, std::span<const core::Value> inputs);
+}  // namespace onednnl::ops

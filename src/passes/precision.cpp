@@ -1,0 +1,134 @@
+// Moves convolutions and products with constant weights to a lower precision.
+module;
+#include <memory>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <vector>
+module onednnl.passes;
+
+namespace onednnl::passes {
+namespace {
+using core::Dims;
+using core::DType;
+using core::Node;
+using core::NodeId;
+using core::Op;
+using ops::Encoded;
+
+/// A copy, for recording more nodes moves those of the graph.
+Node node_of(const Value& value) { return (*value.graph())[value.node()]; }
+
+std::vector<Value> inputs_of(const Value& value) {
+  std::vector<Value> inputs;
+  for (const NodeId input : node_of(value).inputs) inputs.emplace_back(value.graph(), input);
+  return inputs;
+}
+
+/// The codes that a weight was decoded from, or else new ones, unless it is to stay as it is.
+std::optional<Encoded> encoding_of(const Value& weight, const ops::PrecisionOptions& options) {
+  const Node node = node_of(weight);
+  if (node.op == Op::decode) return ops::encoded_in(node, inputs_of(weight));
+  const Precision precision = ops::precision_for(node.shape, options.precision);
+  if (precision == Precision::f32) return std::nullopt;
+  if (precision != Precision::static_int8) return ops::encode(weight, precision, nullptr);
+  // Calibration knows a weight by its data, so views of one are applied to that.
+  const std::vector<Value> source =
+      core::is_view(node.op) ? inputs_of(weight) : std::vector{weight};
+  Value data = node_of(source[0]).constant;
+  if (!data.ok()) return std::nullopt;
+  if (const core::Recording eager{nullptr}; core::is_view(node.op)) data = ops::emit(node, {data});
+  const auto range = options.ranges->find(core::digest_of(data));
+  if (range == options.ranges->end()) return std::nullopt;
+  return ops::encode(weight, precision, &range->second);
+}
+
+Value as_operand(const Node& node, const Value& weight) {
+  return node.op == Op::matmul ? ops::swap_axes(weight, 0, 1) : weight;
+}
+
+std::optional<Value> in_int8(const Node& node, std::span<const Value> inputs, const Encoded& weight,
+                             const core::Target& target) {
+  const int after_channels = node.op == Op::conv ? node.shape.rank() - 2 : 0;
+  if (inputs[0].shape()[-1 - after_channels] != weight.step.size()) return std::nullopt;
+  const Value step =
+      ops::reshape(weight.step, weight.step.shape() + Dims::filled(after_channels, 1));
+  Value levels =
+      ops::unary(Op::round, ops::binary(Op::multiply, inputs[0], ops::unary(Op::reciprocal, step)));
+  if (weight.zero_point != 0) levels = ops::binary(Op::add, levels, weight.zero_point);
+  const std::vector<Value> operands{
+      ops::cast(levels, DType::u8), as_operand(node, weight.codes),
+      inputs.size() > 2 ? inputs[2] : ops::full(DType::f32, weight.scale.shape(), 0),
+      inputs.size() > 3 ? ops::binary(Op::multiply, weight.scale, inputs[3]) : weight.scale};
+  Node lowered = node;
+  lowered.params.zero_point = weight.zero_point;
+  if (!core::executor().supports(lowered, operands, target)) return std::nullopt;
+  return ops::emit(lowered, operands);
+}
+
+/// Only where the CPU computes in bf16, and there are rows enough for that to pay.
+std::optional<Value> in_bf16(const Node& node, std::span<const Value> inputs, const Encoded& weight,
+                             const core::Target& target) {
+  if (node.op == Op::matmul && node.shape.product() < 32 * node.shape[-1]) return std::nullopt;
+  std::vector<Value> operands{ops::cast(inputs[0], DType::bf16), as_operand(node, weight.codes)};
+  if (inputs.size() > 2) operands.push_back(ops::cast(inputs[2], DType::bf16));
+  if (inputs.size() > 3) {
+    const Value scale =
+        ops::reshape(inputs[3], inputs[3].shape() + Dims::filled(node.shape.rank() - 1, 1));
+    operands[1] = ops::cast(ops::binary(Op::multiply, inputs[1], scale), DType::bf16);
+  }
+  Node lowered = node;
+  lowered.dtype = DType::bf16;
+  if (!core::executor().supports(lowered, operands, target)) return std::nullopt;
+  return ops::cast(ops::emit(lowered, operands), DType::f32);
+}
+
+std::optional<Value> lowered(const Node& node, std::span<const Value> inputs,
+                             const ops::PrecisionOptions& options, const core::Target& target) {
+  if (!node.variable || node.dtype != DType::f32) return std::nullopt;
+  if (node.op == Op::take && node.params.axis == 0) {
+    // Rows are looked up in their codes, so that the table is never decoded whole.
+    Node table = node_of(inputs[0]);
+    if (table.op != Op::decode || table.inputs.size() > 1) return std::nullopt;
+    table.shape = node.shape;
+    return ops::emit(table, {ops::take(inputs_of(inputs[0])[0], 0, inputs[1])});
+  }
+  const bool product = node.op == Op::matmul && inputs[1].rank() == 2;
+  if ((!product && node.op != Op::conv) || node_of(inputs[1]).variable) return std::nullopt;
+  const Value weight = !product                                 ? inputs[1]
+                       : node_of(inputs[1]).op == Op::transpose ? inputs_of(inputs[1])[0]
+                                                                : ops::swap_axes(inputs[1], 0, 1);
+  const std::optional<Encoded> encoded = encoding_of(weight, options);
+  if (!encoded) return std::nullopt;
+  if (encoded->precision == Precision::static_int8) return in_int8(node, inputs, *encoded, target);
+  if (encoded->precision == Precision::bf16)
+    if (auto value = in_bf16(node, inputs, *encoded, target)) return value;
+  if (!product) return std::nullopt;
+
+  std::vector<Value> operands{inputs.begin(), inputs.end()};
+  operands[1] = encoded->codes;
+  const Extent bits = encoded->precision == Precision::bf16   ? 16
+                      : encoded->precision == Precision::int8 ? 8
+                                                              : 4;
+  return ops::emit(
+      {.op = Op::coded_matmul, .dtype = DType::f32, .shape = node.shape, .params = {.bits = bits}},
+      operands);
+}
+}  // namespace
+
+Program lower_precision(const Program& program, const ops::PrecisionOptions& options,
+                        const core::Target& target) {
+  const core::Graph& graph = *program.graph;
+  bool wanted = options.precision != Precision::f32, changed = false;
+  for (NodeId id = 0; id < graph.size(); ++id) wanted |= graph[id].op == Op::decode;
+  if (!wanted) return program;
+  const Program next = rewrite(program, [&](NodeId id, std::span<const Value> inputs) {
+    const std::optional<Value> value = lowered(graph[id], inputs, options, target);
+    changed |= value.has_value();
+    return value ? *value : same(graph[id], inputs);
+  });
+  core::check(changed || options.precision != Precision::static_int8, Errc::invalid_arguments,
+              "the calibration has seen none of this function's weights");
+  return next;
+}
+}  // namespace onednnl::passes

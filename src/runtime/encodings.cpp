@@ -1,0 +1,76 @@
+// The weights of a quantized model, and calibration.
+module;
+#include <limits>
+#include <memory>
+#include <unordered_map>
+#include <utility>
+module onednnl.runtime;
+
+namespace onednnl::runtime {
+namespace {
+class EachTensor final : public core::Walker {
+ public:
+  using Visit = core::FunctionRef<void(Value&, const core::TensorType&)>;
+  EachTensor(Walk walk, Visit visit) : visit_(visit) { walk(*this); }
+  void tensor(Value& value, const core::TensorType& type, const core::FieldId& /*id*/) override {
+    visit_(value, type);
+  }
+
+ private:
+  Visit visit_;
+};
+}  // namespace
+
+void check_tensors(Walk values) {
+  EachTensor{values, [](Value& value, const core::TensorType&) {
+               if (!value.ok()) core::raise(value.error());
+             }};
+}
+
+Encodings::Encodings(Walk model, const ops::PrecisionOptions& options) {
+  options.check();
+  const core::Recording eager{nullptr};
+  // Tied weights have one digest, and so one encoding.
+  std::unordered_map<core::Digest, Value, core::Digest::Hash> stand_ins;
+  EachTensor{
+      model, [&](Value& value, const core::TensorType& type) {
+        if (!type.trained || type.dtype != core::DType::f32) return;
+        const Value weight = readable(value);
+        const core::Digest digest = core::digest_of(weight);
+        const Precision precision =
+            ops::precision_for(weight.shape(), options.precision, type.table);
+        if (precision == Precision::f32 || (options.ranges && !options.ranges->contains(digest)))
+          return;
+        Value& stand_in = stand_ins[digest];
+        if (!stand_in.ok())
+          stand_in = add(ops::encode(weight, precision,
+                                     options.ranges ? &options.ranges->at(digest) : nullptr),
+                         weight.shape());
+        value = stand_in;
+      }};
+  core::check(!options.ranges || !stand_ins.empty(), Errc::invalid_arguments,
+              "the calibration has seen none of this model's weights");
+}
+
+Value Encodings::add(ops::Encoded encoded, const core::Dims& shape) {
+  const Value number = ops::scalar(core::DType::f32, std::numeric_limits<double>::quiet_NaN());
+  weights_.emplace(number.buffer(), std::move(encoded));
+  return {core::DType::f32, {shape, core::Dims::filled(shape.rank(), 0)}, number.buffer()};
+}
+
+const ops::Encoded* Encodings::find(const Value& value) const {
+  const auto found = value.ok() ? weights_.find(value.buffer()) : weights_.end();
+  return found == weights_.end() ? nullptr : &found->second;
+}
+
+void Encodings::decode(Walk model, const core::Where& where) const {
+  EachTensor{model, [&](Value& value, const core::TensorType&) {
+               const ops::Encoded* encoded = find(value);
+               if (!encoded) return;
+               value = core::attempt({"quantized weight", where}, {}, [&] {
+                 ops::check_extents(encoded->shape, value.shape());
+                 return ops::decode(*encoded);
+               });
+             }};
+}
+}  // namespace onednnl::runtime
