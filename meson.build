@@ -57,6 +57,7 @@ meson.override_dependency('onednnl', onednnl_dep)
 
 if get_option('examples').disable_auto_if(meson.is_subproject()).allowed()
   subdir('examples')
+  subdir('bench')
 endif
 if get_option('tests').disable_auto_if(meson.is_subproject()).allowed()
   subdir('tests')

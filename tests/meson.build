@@ -23,3 +23,5 @@ if get_option('fuzz')
   subdir('fuzz')
 endif
 subdir('compile_fail')
+subdir('models')
+subdir('runtime')

@@ -1,0 +1,11 @@
+models_dep = declare_dependency(
+  link_with: static_library(
+    'models',
+    'config.cpp',
+    include_directories: '..',
+    dependencies: json_dep,
+    override_options: cpp_std,
+  ),
+  include_directories: '..',
+  dependencies: [json_dep, onednnl_dep],
+)
