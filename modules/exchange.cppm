@@ -34,6 +34,11 @@ struct CallDeleter {
   }
 };
 
+// Under g++, a template that made this pointer would need <new> and <typeinfo> in the importer.
+std::shared_ptr<const void> owner_of(void* object, void (*release)(void*)) {
+  return std::shared_ptr<void>{object, release};
+}
+
 template <class Managed>
 struct Exported {
   Managed managed;
@@ -124,11 +129,14 @@ template <any_tensor T, versioned_dlpack Managed>
 Result<T> from_dlpack(DLPack<Managed> managed, Where where = Where::current()) {
   return detail::attempt("from_dlpack", where, [&] {
     constexpr core::DType dtype = core::dtype_of<typename T::value_type>;
-    const std::shared_ptr<const Managed> owner = std::move(managed);
-    core::check(owner != nullptr, Errc::null_pointer, "the DLPack tensor is a null pointer");
-    core::check(owner->version.major == detail::dl_major, Errc::unimplemented,
-                "DLPack's major version is {}, and only 1 is known", owner->version.major);
-    const auto& given = owner->dl_tensor;
+    const Managed* const taken = managed.get();
+    core::check(taken != nullptr, Errc::null_pointer, "the DLPack tensor is a null pointer");
+    const auto owner = detail::owner_of(managed.release(), [](void* object) {
+      detail::CallDeleter{}(static_cast<Managed*>(object));
+    });
+    core::check(taken->version.major == detail::dl_major, Errc::unimplemented,
+                "DLPack's major version is {}, and only 1 is known", taken->version.major);
+    const auto& given = taken->dl_tensor;
     const int device = static_cast<int>(given.device.device_type);
     core::check(device == detail::dl_cpu, Errc::unimplemented,
                 "the memory is on DLPack's device type {}, not on the CPU", device);
