@@ -81,8 +81,9 @@ auto invoke_unwrapped(const F& callable, Args&... args) {
     return invoke();
 }
 
-template <class... Args, class F>
-auto call_compiled(const runtime::Function& function, const F* callable, bool run,
+/// Without `Run`, this only makes the plan, and there is no value to return.
+template <bool Run, class... Args, class F>
+auto call_compiled(const runtime::Function& function, const F* callable,
                    std::type_identity_t<Args>&... args) {
   using Out = decltype(invoke_unwrapped(*callable, args...));
   std::optional<Out> out;
@@ -102,20 +103,15 @@ auto call_compiled(const runtime::Function& function, const F* callable, bool ru
     runtime::check_tensors(walker_over(out.emplace(invoke_unwrapped(*callable, args...))));
   };
   core::Status status =
-      function.call({&type_tag<Args...>, walker_over(args...), trace, deliver, inline_call}, run);
+      function.call({&type_tag<Args...>, walker_over(args...), trace, deliver, inline_call}, Run);
 
-  using Returned = Result<std::conditional_t<std::is_same_v<Out, std::tuple<>>, void, Out>>;
+  constexpr bool no_value = !Run || std::is_same_v<Out, std::tuple<>>;
+  using Returned = Result<std::conditional_t<no_value, void, Out>>;
   if (status) return Returned{Failure{std::move(*status)}};
-  if constexpr (std::is_same_v<Out, std::tuple<>>)
+  if constexpr (no_value)
     return Returned{};
   else
     return Returned{std::move(*out)};
-}
-
-template <class T>
-Result<void> without_value(const Result<T>& result) {
-  if (!result) return Failure{result.error()};
-  return {};
 }
 
 /// What both forms of `Compiled` have. `Self` holds a callable of type `F`.
@@ -188,18 +184,16 @@ class Compiled : public detail::CompiledBase<Compiled<F>, F> {
   template <class... Args>
     requires callable_with<F, Args...>
   auto operator()(Args&&... args) const {
-    return detail::call_compiled<detail::Passed<Args>...>(
-        this->function_, this->callable_.get(), true,
-        detail::argument(std::forward<Args>(args))...);
+    return detail::call_compiled<true, detail::Passed<Args>...>(
+        this->function_, this->callable_.get(), detail::argument(std::forward<Args>(args))...);
   }
 
   /// Compiles the plan for such arguments, and runs nothing.
   template <class... Args>
     requires callable_with<F, Args...>
   Result<void> warm(Args&&... args) const {
-    return detail::without_value(detail::call_compiled<detail::Passed<Args>...>(
-        this->function_, this->callable_.get(), false,
-        detail::argument(std::forward<Args>(args))...));
+    return detail::call_compiled<false, detail::Passed<Args>...>(
+        this->function_, this->callable_.get(), detail::argument(std::forward<Args>(args))...);
   }
 };
 
@@ -221,15 +215,14 @@ class Compiled<R(Args...)>
   template <class... Given>
     requires callable_with<std::function<R(detail::Parameter<Args>&...)>, Given...>
   Result<R> operator()(Given&&... args) const {
-    return detail::call_compiled<detail::Parameter<Args>...>(
-        this->function_, this->callable_.get(), true,
-        detail::argument(std::forward<Given>(args))...);
+    return detail::call_compiled<true, detail::Parameter<Args>...>(
+        this->function_, this->callable_.get(), detail::argument(std::forward<Given>(args))...);
   }
 
   /// Compiles the plan for such arguments, and runs nothing.
   Result<void> warm(detail::Parameter<Args>&... args) const {
-    return detail::without_value(detail::call_compiled<detail::Parameter<Args>...>(
-        this->function_, this->callable_.get(), false, args...));
+    return detail::call_compiled<false, detail::Parameter<Args>...>(this->function_,
+                                                                    this->callable_.get(), args...);
   }
 };
 
