@@ -109,10 +109,12 @@ foreach file : interfaces
   )
   stamps += {name: stamp}
   all_stamps += stamp
+  # g++ lets the library's templates use typeid only if their importer has included <typeinfo>.
+  headers = gcc and name == 'onednnl' ? ['-includetypeinfo'] : []
   imports += {
     name: declare_dependency(
       sources: stamp,
-      compile_args: '-include' + stem + '.stamp',
+      compile_args: headers + ['-include' + stem + '.stamp'],
       dependencies: modules_dep,
     ),
   }
