@@ -15,20 +15,78 @@ oldest = {'gcc': '16', 'clang': '22'}
 if not cxx.version().version_compare('>=' + oldest.get(cxx.get_id(), '999'))
   error('onednnl needs g++ 16 or clang 22 or newer, and this is', cxx.get_id(), cxx.version())
 endif
-cpp_std = get_option('cpp_std') == 'none' ? ['cpp_std=c++23'] : []
 
-dnnl_dep = dependency(
-  'dnnl',
-  version: '>=3.13',
-  method: 'cmake',
-  modules: 'DNNL::dnnl',
-  include_type: 'system',
-)
-hwy_dep = dependency('libhwy', version: '>=1.2', include_type: 'system')
+standard = get_option('cpp_std')
+before_23 = standard.endswith('++20') or standard.endswith('++2a')
+if standard != 'none' and standard.split('++')[-1][0] != '2'
+  error('onednnl needs C++20 or newer: set cpp_std to c++20 or c++23, not', standard)
+endif
+cpp_std = standard == 'none' ? ['cpp_std=c++23'] : []
+
+if 'undefined' in get_option('b_sanitize')
+  add_project_arguments('-fno-sanitize-recover=undefined', language: 'cpp')
+endif
+
+# These fall back on their own CMake builds. A wrap cannot pass CMake options, so we do it here.
+cmake_projects = {
+  'dnnl': {
+    'version': '>=3.13',
+    'lookup': {'method': 'cmake', 'modules': 'DNNL::dnnl'},
+    'target': 'dnnl',
+    'options': {
+      'ONEDNN_BUILD_EXAMPLES': false,
+      'ONEDNN_BUILD_GRAPH': true,
+      'ONEDNN_BUILD_TESTS': false,
+      'ONEDNN_CPU_RUNTIME': 'OMP',
+    },
+  },
+  'libhwy': {
+    'version': '>=1.2',
+    'target': 'hwy',
+    'options': {'HWY_ENABLE_CONTRIB': false, 'HWY_ENABLE_EXAMPLES': false, 'HWY_ENABLE_TESTS': false},
+  },
+  'libzip': {
+    'version': '>=1.7',
+    'target': 'zip',
+    'options': {
+      'BUILD_DOC': false,
+      'BUILD_EXAMPLES': false,
+      'BUILD_OSSFUZZ': false,
+      'BUILD_REGRESS': false,
+      'BUILD_TOOLS': false,
+    },
+  },
+}
+found = {}
+foreach name, project : cmake_projects
+  dep = dependency(
+    name,
+    version: project['version'],
+    required: get_option('wrap_mode') == 'nofallback',
+    allow_fallback: false,
+    kwargs: project.get('lookup', {}),
+  )
+  forced = get_option('wrap_mode') == 'forcefallback' or name in get_option('force_fallback_for')
+  if forced or not dep.found()
+    cmake = import('cmake')
+    options = cmake.subproject_options()
+    options.add_cmake_defines(project['options'], {'CMAKE_BUILD_TYPE': 'Release'})
+    options.set_install(false)
+    dep = cmake.subproject(name, options: options).dependency(project['target'])
+  endif
+  found += {name: dep.as_system()}
+endforeach
+dnnl_dep = found['dnnl']
+hwy_dep = found['libhwy']
+zip_dep = found['libzip']
+
 json_dep = dependency('nlohmann_json', version: '>=3.11', include_type: 'system')
 openmp_dep = dependency('openmp')
-ranges_dep = dependency('range-v3', include_type: 'system')
-zip_dep = dependency('libzip', include_type: 'system')
+# range-v3's CMake package makes Meson warn about flags for MSVC, so its headers are tried first.
+ranges_dep = declare_dependency()
+if not cxx.has_header('range/v3/version.hpp')
+  ranges_dep = dependency('range-v3', include_type: 'system')
+endif
 
 fuzz_dep = declare_dependency()
 if get_option('fuzz')
@@ -42,7 +100,7 @@ interface_deps = [dependency('threads')]
 if not cxx.has_header('boost/pfr/core_name.hpp')
   interface_deps += dependency('boost-pfr', include_type: 'system')
 endif
-if get_option('cpp_std').endswith('20') or get_option('cpp_std').endswith('2a')
+if before_23
   interface_deps += dependency(
     'tl-expected',
     method: 'cmake',
@@ -53,7 +111,14 @@ endif
 
 subdir('modules')
 subdir('src')
-meson.override_dependency('onednnl', onednnl_dep)
+# An importer must have the interface's standard, also in a project that names none.
+meson.override_dependency(
+  'onednnl',
+  declare_dependency(
+    compile_args: standard == 'none' ? '-std=c++23' : [],
+    dependencies: onednnl_dep,
+  ),
+)
 
 if get_option('examples').disable_auto_if(meson.is_subproject()).allowed()
   subdir('examples')
