@@ -1,7 +1,12 @@
 add_test_setup('quick', exclude_suites: 'slow', is_default: not meson.is_subproject())
 add_test_setup('full')
 
-catch2_dep = dependency('catch2', version: '>=3.9', include_type: 'system')
+catch2_dep = dependency(
+  'catch2',
+  version: '>=3.9',
+  default_options: ['tests=false'],
+  include_type: 'system',
+)
 test_dep = declare_dependency(
   compile_args: '-DONEDNNL_SOURCE_DIR="@0@"'.format(meson.project_source_root()),
   include_directories: '.',
@@ -15,12 +20,25 @@ test_dep = declare_dependency(
 )
 # The tests' own code is not optimised: it would take longer to compile than to run.
 test_options = cpp_std + ['optimization=0']
+script_env = {'PYTHONPATH': meson.current_source_dir() / 'support'}
 
+subdir('consumer')
+subdir('docs')
 subdir('examples')
 subdir('exchange')
 subdir('io')
 if get_option('fuzz')
   subdir('fuzz')
+else
+  # Never built: clang-tidy needs a command for the file.
+  static_library(
+    'fuzz_source',
+    'fuzz/parser.cpp',
+    cpp_args: '-DPARSER=parse_npy',
+    dependencies: imports['onednnl.io'],
+    override_options: cpp_std,
+    build_by_default: false,
+  )
 endif
 subdir('compile_fail')
 subdir('models')

@@ -11,5 +11,6 @@ test(
   python,
   args: [files('run.py'), meson.global_build_root()],
   depends: typed_code,
+  env: script_env,
   timeout: 300,
 )

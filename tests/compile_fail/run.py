@@ -3,30 +3,16 @@
 Usage: run.py BUILD_DIR [CASE...]. Naming cases also prints their messages.
 """
 
-import json
 import re
-import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from replay import syntax_command
+
 SOURCE = Path(__file__).resolve().with_name("cases.cpp")
 LINE_LIMIT = 25
-
-
-def syntax_command(build):
-    """The build's own command for cases.cpp, made to write nothing."""
-    entries = json.loads((build / "compile_commands.json").read_text())
-    entry = next(e for e in entries if (build / e["file"]).resolve() == SOURCE)
-    words = iter(shlex.split(entry["command"]))
-    command = []
-    for word in words:
-        if word in ("-o", "-MQ", "-MF"):
-            next(words)
-        elif word not in ("-c", "-MD") and not word.startswith("-fdiagnostics-color"):
-            command.append(word)
-    return [*command, "-fsyntax-only", "-w"]
 
 
 def fault(rule, run):
@@ -50,7 +36,7 @@ def fault(rule, run):
 
 def main():
     build, chosen = Path(sys.argv[1]), sys.argv[2:]
-    command = syntax_command(build)
+    command = [*syntax_command(build, SOURCE), "-w", SOURCE]
     cases = re.findall(r"^#(?:el)?if CASE == (\d+) +// (\w+)$", SOURCE.read_text(), re.MULTILINE)
     if len(dict(cases)) != SOURCE.read_text().count("#elif") + 1:
         sys.exit("a case has no rule, or two cases have one number")
