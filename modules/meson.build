@@ -109,8 +109,8 @@ foreach file : interfaces
   )
   stamps += {name: stamp}
   all_stamps += stamp
-  # g++ lets the library's templates use typeid only if their importer has included <typeinfo>.
-  headers = gcc and name == 'onednnl' ? ['-includetypeinfo'] : []
+  # Under g++, our templates see typeid and placement new only if the importer has their headers.
+  headers = gcc and name == 'onednnl' ? ['-includenew', '-includetypeinfo'] : []
   imports += {
     name: declare_dependency(
       sources: stamp,
