@@ -3,7 +3,8 @@
 A worker is started with KIND MODEL INPUTS OUTPUT THREADS PRECISION. INPUTS is a safetensors file
 with the keys 0, 1, ... It runs input 0, saves the result as OUTPUT, and prints the milliseconds
 from opening the model to that result. For each line "BEGIN END PASSES" that it then reads, it runs
-those inputs so many times, and prints the median milliseconds of a pass.
+those inputs so many times, and prints the median milliseconds of a pass. With 0 passes it saves
+their results as OUTPUT instead.
 """
 
 import os
@@ -22,9 +23,9 @@ WORK = ROOT / ".env/bench"
 THREADS = int(os.environ.get("OMP_NUM_THREADS", len(os.sched_getaffinity(0))))
 
 
-def write_inputs(arrays: Sequence[np.ndarray]) -> Path:
+def write_inputs(arrays: Sequence[np.ndarray], suffix: str = "") -> Path:
     WORK.mkdir(parents=True, exist_ok=True)
-    path = WORK / "inputs.safetensors"
+    path = WORK / f"inputs.safetensors{suffix}"
     path.unlink(missing_ok=True)  # A running worker has the old one mapped.
     save_file({str(i): array for i, array in enumerate(arrays)}, path)
     return path
@@ -55,6 +56,12 @@ class Worker:
     def time(self, begin: int = 0, end: int = 1, passes: int = 1) -> float:
         print(begin, end, passes, file=self.process.stdin, flush=True)
         return self._answer()
+
+    def results(self, count: int) -> np.ndarray:
+        """Those of the first inputs, joined. It ends the process."""
+        self.time(0, count, 0)
+        self.finish()
+        return np.asarray(np.load(WORK / "output.npy"))
 
     def finish(self) -> float:
         """Ends the process, and returns its peak resident memory in MB."""

@@ -7,6 +7,7 @@ dependencies:
   - pytorch-cpu=2.13
   - pip
   - pip:
+      - gguf==0.*
       - onnx==1.24.*
       - onnxruntime==1.32.*
       - pillow==12.*

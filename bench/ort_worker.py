@@ -30,6 +30,10 @@ def main() -> None:
 
     for line in sys.stdin:
         begin, end, passes = map(int, line.split())
+        if passes == 0:
+            np.save(output_file, np.concatenate([run(index) for index in range(begin, end)]))
+            print(0, flush=True)
+            continue
         times = []
         for _ in range(passes):
             start = time.perf_counter()

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
+import accuracy
 import export
 import numpy as np
 import onnxruntime
@@ -31,7 +32,9 @@ def race(name: str, kind: str, folder: Path, onnx: Path, x: np.ndarray, passes: 
     ours, theirs = Worker(kind, folder, inputs), Worker("ort", onnx, inputs)
     check_agreement(ours, theirs)
     row(name, *alternate([ours, theirs], rounds=9, passes=passes))
-    print(f"  peak memory {ours.finish():.0f} MB, ONNX Runtime with Python {theirs.finish():.0f} MB")
+    print(
+        f"  peak memory {ours.finish():.0f} MB, ONNX Runtime with Python {theirs.finish():.0f} MB"
+    )
 
 
 def tokens(length: int) -> np.ndarray:
@@ -58,7 +61,14 @@ def resnet50() -> None:
 def minilm() -> None:
     folder = fetch(MINILM)
     for length, passes in ((16, 61), (128, 15)):
-        race(f"MiniLM, {length} tokens", "bert", folder, export.encoder(folder), tokens(length), passes)
+        race(
+            f"MiniLM, {length} tokens",
+            "bert",
+            folder,
+            export.encoder(folder),
+            tokens(length),
+            passes,
+        )
 
 
 def sentences() -> None:
@@ -107,7 +117,7 @@ def decode() -> None:
 
 def main() -> None:
     cases: dict[str, Callable[[], None]] = {
-        case.__name__: case for case in (resnet50, minilm, sentences, decode)
+        case.__name__: case for case in (resnet50, minilm, sentences, decode, *accuracy.CASES)
     }
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(cases)}; default all")

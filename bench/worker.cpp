@@ -23,6 +23,8 @@ double milliseconds_since(Clock::time_point start) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
 }
 
+void answer(double milliseconds) { std::cout << milliseconds << '\n' << std::flush; }
+
 template <class T>
 std::vector<T> read_inputs(const std::string& path) {
   std::vector<T> inputs;
@@ -31,17 +33,19 @@ std::vector<T> read_inputs(const std::string& path) {
 }
 
 Contestant make(const std::string& kind, const std::string& folder, const std::string& inputs,
-                const CompileOptions& options) {
+                CompileOptions options) {
   if (kind == "read") {
     return [probe = std::make_shared<ReadProbe>(std::stoll(folder), options.engine.threads())](
                std::size_t) { return Tensor<f32, 2>::full({1, 1}, probe->read()); };
   }
   const Config config{folder + "/config.json"};
   if (kind == "resnet") {
-    return [model = compile(ResNet::read(folder, config), options),
-            images = read_inputs<Tensor<f32, 4>>(inputs)](std::size_t i) {
-      return must(model(images.at(i)));
-    };
+    const ResNet resnet = ResNet::read(folder, config);
+    if (options.precision == Precision::static_int8)
+      options.calibration =
+          must(calibrate(resnet, read_inputs<Tensor<f32, 4>>(inputs + ".calibration")));
+    return [model = compile(resnet, options), images = read_inputs<Tensor<f32, 4>>(inputs)](
+               std::size_t i) { return must(model(images.at(i))); };
   }
   const auto ids = read_inputs<Tensor<s64, 2>>(inputs);
   if (kind == "bert") {
@@ -49,8 +53,18 @@ Contestant make(const std::string& kind, const std::string& folder, const std::s
       return must(model(ids.at(i), Tensor<boolean, 2>::ones(ids[i].shape())));
     };
   }
-  // Input 0 is the prompt, and each later one is the next token.
   const Llama llama = Llama::read(folder, config);
+  if (kind == "llama-loss") {
+    const auto losses = [llama](const Tensor<s64, 2>& text, Cache& cache,
+                                const Position& position) {
+      const auto logits = llama.logits(llama.hidden(slice<1>(text, 0, -1), cache, position));
+      return -squeeze<2>(
+          gather<2>(log_softmax<2>(logits), unsqueeze<2>(slice<1>(text, 1, text.size()))));
+    };
+    return [model = compile(losses, options), cache = llama.make_cache(ids.at(0).size()),
+            ids](std::size_t i) mutable { return must(model(ids.at(i), cache, scalar<s64>(0))); };
+  }
+  // Input 0 is the prompt, and each later one is the next token.
   const Extent prompt = ids.at(0).shape()[1];
   return [model = compile(llama, options), cache = llama.make_cache(2048), ids,
           prompt](std::size_t i) mutable {
@@ -67,9 +81,16 @@ int main(int argc, char** argv) try {
   const Tensor<f32, 2> first = run(0);
   const double first_time = milliseconds_since(start);
   must(save(first, argv[4]));
-  std::cout << first_time << std::endl;  // NOLINT(performance-avoid-endl)
+  answer(first_time);
 
   for (std::size_t begin = 0, end = 0, passes = 0; std::cin >> begin >> end >> passes;) {
+    if (passes == 0) {
+      std::vector<Tensor<f32, 2>> results;
+      for (std::size_t i = begin; i < end; ++i) results.push_back(run(i));
+      must(save(concat<0>(results), argv[4]));
+      answer(0);
+      continue;
+    }
     std::vector<double> times;
     while (times.size() < passes) {
       const auto pass = Clock::now();
@@ -77,7 +98,7 @@ int main(int argc, char** argv) try {
       times.push_back(milliseconds_since(pass));
     }
     std::sort(times.begin(), times.end());
-    std::cout << times.at(passes / 2) << std::endl;  // NOLINT(performance-avoid-endl)
+    answer(times[passes / 2]);
   }
 } catch (const std::exception& error) {
   std::cerr << "worker: " << error.what() << '\n';

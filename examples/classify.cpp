@@ -56,7 +56,7 @@ bool classify(const Arguments& arguments) {
                                ? prepare(ViT::read(folder, config), processor, arguments)
                                : prepare(ResNet::read(folder, config), processor, arguments);
   // The first call compiles and packs the weights, which is not a photo's time.
-  must(model(Images::zeros({1, 3, processor.height(), processor.width()})));
+  (void)must(model(Images::zeros({1, 3, processor.height(), processor.width()})));
   if (arguments.explain) std::cout << model.explain();
 
   bool all_read = true;

@@ -90,10 +90,10 @@ TEST_CASE("ten batch sizes of ResNet-50 share one set of packed weights") {
   CountingResource memory;
   const auto fast = compile(read_resnet(), {.engine = ok(Engine::create({.memory = &memory}))});
   const auto images = [](Extent batch) { return Images::ones({batch, 3, 32, 32}); };
-  ok(fast(images(1)));
+  (void)ok(fast(images(1)));
   const std::int64_t first = memory.bytes;
   CHECK(first > 100'000'000);
-  for (Extent batch = 2; batch <= 10; ++batch) ok(fast(images(batch)));
+  for (Extent batch = 2; batch <= 10; ++batch) (void)ok(fast(images(batch)));
   CHECK(memory.bytes < first * 5 / 4);
 }
 

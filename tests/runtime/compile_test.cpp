@@ -133,7 +133,7 @@ TEST_CASE("recording can read constants and shapes, but not the inputs' data") {
               {"depends on the input"});
 
   Vector escaped;
-  ok(compile([&](const Vector& y) { return escaped = y + 1; })(x));
+  (void)ok(compile([&](const Vector& y) { return escaped = y + 1; })(x));
   check_error(escaped * 2, Errc::invalid_graph, {"escaped"});
   check_error(compile([](const Vector&) -> Vector { throw std::runtime_error{"mine"}; })(x),
               Errc::runtime_error, {"mine"});
@@ -146,7 +146,7 @@ TEST_CASE("a wrong shape in a compiled model names the op and a line of the user
   check_error(result, Errc::invalid_shape, {"linear", "f32[1,5]", "4 inputs"});
   CHECK(result.error().text().starts_with("compile_test.cpp:"));
   CHECK(fast.cached_plans() == 0);
-  ok(fast(Matrix::ones({1, 4})));
+  (void)ok(fast(Matrix::ones({1, 4})));
 }
 
 TEST_CASE("the plan cache is bounded, and keeps what is in use") {

@@ -83,11 +83,11 @@ TEST_CASE("packed weights come from the engine, are shared, and go with their la
       const CompileOptions options{.engine = ok(Engine::create({.memory = &memory})),
                                    .route = route};
       const auto first = compile(model, options);
-      ok(first(input()));
+      (void)ok(first(input()));
       const std::int64_t one = memory.bytes;
       CHECK(one >= weight_bytes - (route == Route::graph ? 4 * 64 * 512 : 0));
       const auto second = compile(model, &Mixed::total, options);
-      ok(second(input()));
+      (void)ok(second(input()));
       const std::string plan = second.explain();
       const std::int64_t arena = std::stoll(plan.substr(plan.find("arena of ") + 9));
       CHECK(memory.bytes - arena < one + 4096);
@@ -116,6 +116,15 @@ TEST_CASE("whichever allocation fails, the call reports it and the next one work
       check_near(values(call()), expected);
     }
   }
+}
+
+TEST_CASE("repeated eager calls of a oneDNN kernel hold no more memory") {
+  if (!memory_is_measurable) SKIP("AddressSanitizer holds freed memory back");
+  const auto x = Tensor<f32, 2>::ones({2, 2});
+  (void)matmul(x, x);
+  const double before = private_megabytes();
+  for (int i = 0; i < 100'000; ++i) (void)matmul(x, x);
+  CHECK(private_megabytes() < before + 1);
 }
 
 TEST_CASE("tensors and plans outlive their engine") {

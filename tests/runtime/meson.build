@@ -5,6 +5,7 @@ test(
     'runtime_test',
     'compile_test.cpp',
     'engine_test.cpp',
+    'precision_test.cpp',
     'state_test.cpp',
     'tensor_test.cpp',
     'threads_test.cpp',

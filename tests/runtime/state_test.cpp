@@ -31,15 +31,15 @@ TEST_CASE("state is updated in place, and its copies are not") {
   Vector total = Vector::zeros({2});
   const float* place = address_of(total);
   const auto x = make<f32, 1>({1, 2}, {2});
-  ok(step(x, total));
+  (void)ok(step(x, total));
   check_near(values(step(x, total)), {1, 2});
   CHECK(address_of(total) == place);
 
   const Vector copy = total;
-  ok(step(x, total));
+  (void)ok(step(x, total));
   check_near(values(total), {3, 6});
   check_near(values(copy), {2, 4});
-  ok(step(total, total));
+  (void)ok(step(total, total));
   check_near(values(total), {6, 12});
 }
 

@@ -46,6 +46,8 @@ void flush() {
 // A failure here would poison the cache for the whole process, so the system's allocator stands in
 // and the failure is reported after the run.
 void* lend(std::size_t size, std::size_t /*alignment*/) {
+  // A partition without constants asks for no bytes on every run.
+  if (size == 0) return &ledger();
   Block block;
   try {
     if (running) block = (*running->allocate)(size);

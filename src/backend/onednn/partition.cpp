@@ -205,8 +205,6 @@ class Partition final : public core::Kernel {
     const bool stage_now = staged_ && (staged_->is_one_filter() || !family_->has_packed);
     if (stage_now) staged_->write(stage);
     const auto allocate = [&](std::size_t size) {
-      // oneDNN asks even for an eager kernel, which has no constants and no device.
-      if (!target_.device) return Block{};
       if (staged_ && !stage_now) staged_->write(stage);
       const auto buffer = std::make_shared<core::Buffer>(target_.device, size);
       family_->has_packed = true;

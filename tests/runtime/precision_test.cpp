@@ -1,0 +1,211 @@
+// Low precision, and quantized models with their files.
+#include <algorithm>
+#include <filesystem>
+#include <limits>
+#include <map>
+#include <span>
+#include <string>
+#include <tuple>
+
+#include "support/folder.hpp"
+//
+#include "support/checks.hpp"
+
+using namespace checks;
+
+namespace {
+using Matrix = Tensor<f32, 2>;
+using Images = Tensor<f32, 4>;
+
+/// The size of the error as a share of the result's.
+template <any_tensor T>
+double error_of(const T& actual, const T& expected) {
+  return ok((l2_norm(actual - expected) / l2_norm(expected)).item());
+}
+
+struct Language {
+  nn::Embedding<f32> table;
+  nn::Linear<f32> mix, head;
+
+  static Language init() {
+    Rng rng{5};
+    Language model{nn::Embedding<f32>::init(rng, 50, 70), nn::Linear<f32>::init(rng, 70, 70), {}};
+    model.head.weight = model.table.weight;
+    return model;
+  }
+  Matrix operator()(const Tensor<s64, 1>& ids) const { return head(tanh(mix(table(ids)))); }
+  Matrix rows(const Tensor<s64, 1>& ids) const { return table(ids); }
+  void describe(Fields& fields) const {
+    fields.tie(head.weight, table.weight);
+    fields.transpose(mix.weight);
+  }
+};
+
+struct Vision {
+  nn::Conv2d<f32> first, grouped;
+  nn::BatchNorm2d<f32> norm;
+  nn::Linear<f32> head;
+
+  static Vision init() {
+    Rng rng{6};
+    auto norm = nn::BatchNorm2d<f32>::init(16);
+    norm.weight = Tensor<f32, 1>::uniform(rng, {16}, -2, 2);
+    return {nn::Conv2d<f32>::init(rng, 3, 16, 3, {.padding = 1}),
+            nn::Conv2d<f32>::init(rng, 16, 16, 3, {.padding = 1, .groups = 4}, nn::Bias::no), norm,
+            nn::Linear<f32>::init(rng, 16 * 36, 10)};
+  }
+  Matrix operator()(const Images& images) const {
+    const Images x = relu(norm(first(images)));
+    return head(flatten<1>(grouped(x) + x));
+  }
+};
+}  // namespace
+
+TEST_CASE("weights that lie on the grid of their precision give the exact product") {
+  Rng rng{7};
+  for (const auto& [precision, levels] :
+       {std::pair{Precision::bf16, 256}, {Precision::int8, 256}, {Precision::int4, 16}}) {
+    for (const auto& [rows, depth, columns] :
+         {std::tuple{1, 32, 1}, {1, 301, 37}, {5, 35, 16}, {31, 643, 70}, {1, 1024, 300}}) {
+      // Every group has both extremes, so that its grid is the integers.
+      const auto place = arange<s64>(depth) % 32;
+      const auto codes = Tensor<s64, 2>::uniform(rng, {columns, depth}, 0, levels);
+      const auto weight = where(place == 0, 0, where(place == 1, levels - 1, codes)) - 7;
+      const auto x = Tensor<s64, 2>::uniform(rng, {rows, depth}, -3, 4),
+                 bias = Tensor<s64, 2>::uniform(rng, {1, columns}, -9, 9);
+      const nn::Linear<f32> layer{cast<f32>(weight), cast<f32>(squeeze<0>(bias))};
+      const auto expected = values(matmul(x, transpose<1, 0>(weight)) + bias);
+      const auto fast = compile(layer, {.precision = precision});
+      CHECK(values(fast(cast<f32>(x))) == expected);
+      CHECK(fast.explain().find("f32 matmul") == std::string::npos);
+      CHECK(values(ok(quantize(layer, {precision})).model().weight) == values(weight));
+    }
+  }
+}
+
+TEST_CASE("each precision errs as much as its bits allow, and no more") {
+  Rng rng{8};
+  const auto layer = nn::Linear<f32>::init(rng, 512, 96, nn::Bias::no);
+  const auto x = Matrix::normal(rng, {40, 512});
+  // Rounding uniform weights to n levels leaves 1 / (n - 1) of their size as error.
+  for (const auto& [precision, most] : {std::pair{Precision::bf16, 1 / 300.0},
+                                        {Precision::int8, 1.1 / 255},
+                                        {Precision::int4, 1 / 15.0}}) {
+    const Matrix y = ok(compile(layer, {.precision = precision})(x));
+    CHECK(error_of(y, layer(x)) < most);
+    CHECK(error_of(y, layer(x)) > most / 4);
+    CHECK(values(compile(ok(quantize(layer, {precision})))(x)) == values(y));
+  }
+}
+
+TEST_CASE("a quantized model keeps ties and transposes through its file") {
+  const Folder folder;
+  const Language model = Language::init();
+  const auto ids = make<s64, 1>({3, 49, 0}, {3});
+  ok(save(model, folder / "plain.safetensors"));
+  for (const Precision precision : {Precision::bf16, Precision::int8, Precision::int4}) {
+    const auto quantized = ok(quantize(model, {precision}));
+    const auto fast = compile(quantized);
+    CHECK(error_of(ok(fast(ids)), model(ids)) < 0.1);
+    check_near(values(fast(ids)), values(quantized(ids)), 1e-4);
+    CHECK(fast.explain().find("[native decode]") != std::string::npos ||
+          precision == Precision::bf16);
+    // A table keeps eight bits.
+    CHECK(error_of(ok(compile(quantized, &Language::rows)(ids)), model.rows(ids)) < 0.01);
+
+    const auto path = folder / "quantized.safetensors";
+    ok(save(quantized, path, {.metadata = {{"by", "test"}}}));
+    CHECK(std::filesystem::file_size(path) <
+          0.55 * static_cast<double>(std::filesystem::file_size(folder / "plain.safetensors")));
+    const Metadata metadata = ok(read_metadata(path));
+    CHECK((metadata.at("onednnl.quantized.version") == "1" && metadata.at("by") == "test"));
+    Quantized<Language> loaded;
+    ok(load(loaded, path));
+    CHECK(values(compile(loaded)(ids)) == values(fast(ids)));
+  }
+}
+
+TEST_CASE("a quantized file of version 1, written by hand, loads; a damaged one says why not") {
+  struct Parts {
+    Tensor<u8, 2> codes;
+  };
+  struct File {
+    Parts weight;
+  };
+  // A scale of 0.5 and an offset of -1 as bf16, then the codes 1, 2 and 15.
+  const File file{{make<u8, 2>({0x00, 0x3f, 0x80, 0xbf, 0x21, 0x0f}, {1, 6})}};
+  const Folder folder;
+  const auto path = folder / "file.safetensors";
+  Quantized<nn::Linear<f32>> layer;
+  const auto load_with = [&](const std::string& version, const std::string& entry) {
+    ok(save(file, path,
+            {.metadata = {{"onednnl.quantized.version", version},
+                          {"onednnl.quantized.weight.weight", entry}}}));
+    return load(layer, path);
+  };
+  ok(load_with("1", R"({"scheme":"int4","shape":[1,3],"transposed":0,"zero_point":0})"));
+  check_error(load_with("2", "{}"), Errc::invalid_file, {"version", "2"});
+  check_error(load_with("1", R"({"scheme":"int3","shape":[1,3]})"), Errc::invalid_file, {"int3"});
+  check_error(load_with("1", R"({"scheme":"int4","shape":[1,300]})"), Errc::invalid_file,
+              {"does not fit"});
+  check_error(load_with("1", R"({"scheme":"int4","shape":[-1]})"), Errc::invalid_file, {"shape"});
+  ok(save(file, path));
+  check_error(load(layer, path), Errc::invalid_file, {"no quantized model"});
+  check_near(values(layer.model().weight), {-0.5, 0, 6.5}, 0);
+  check_near(values(compile(layer)(make<f32, 2>({2, 5, 4}, {1, 3}))), {25}, 0);
+}
+
+TEST_CASE("static int8 follows f32, as an option and as a saved model") {
+  const Vision model = Vision::init();
+  Rng rng{9};
+  const std::vector samples{Images::normal(rng, {64, 3, 6, 6}), Images::normal(rng, {64, 3, 6, 6})};
+  const Calibration calibration = ok(calibrate(model, samples));
+  const auto fast =
+      compile(model, {.precision = Precision::static_int8, .calibration = calibration});
+  const auto x = Images::normal(rng, {5, 3, 6, 6});
+  const Matrix y = ok(fast(x));
+  CHECK(error_of(y, model(x)) < 0.04);
+  const std::string plan = fast.explain();
+  INFO(plan);
+  int partitions = 0;
+  for (auto at = plan.find(", int8]"); at != std::string::npos; at = plan.find(", int8]", at + 1))
+    ++partitions;
+  CHECK(partitions == 3);
+
+  const Folder folder;
+  ok(save(ok(quantize(model, {Precision::static_int8, calibration})),
+          folder / "static.safetensors"));
+  Quantized<Vision> loaded{
+      {{.options = model.first.options}, {.options = model.grouped.options}, {}, {}}};
+  ok(load(loaded, folder / "static.safetensors"));
+  CHECK(values(compile(loaded)(x)) == values(y));
+  CHECK(error_of(loaded(x), model(x)) < 0.04);
+}
+
+TEST_CASE("static int8 does not saturate on the largest inputs and weights") {
+  const nn::Conv2d<f32> convolution{Images::ones({16, 64, 1, 1})};
+  const nn::Linear<f32> layer{Matrix::ones({16, 16})};
+  const auto model = [=](const Images& x) { return layer(flatten<1>(convolution(x))); };
+  const std::vector samples{Images::ones({4, 64, 1, 1})};
+  const auto fast = compile(
+      model, {.precision = Precision::static_int8, .calibration = ok(calibrate(model, samples))});
+  check_near(values(fast(samples[0])), std::vector<double>(64, 1024));
+}
+
+TEST_CASE("static int8 refuses a missing, foreign or senseless calibration") {
+  const Vision model = Vision::init();
+  const auto x = Images::ones({1, 3, 6, 6});
+  const Calibration foreign = ok(calibrate(Vision::init(), std::vector{x}));
+  check_error(compile(model, {.precision = Precision::static_int8})(x), Errc::invalid_arguments,
+              {"needs a calibration"});
+  check_error(compile(model, {.calibration = foreign})(x), Errc::invalid_arguments,
+              {"static_int8 alone"});
+  check_error(compile(model, {.precision = Precision::static_int8, .calibration = foreign})(x),
+              Errc::invalid_arguments, {"none of"});
+  check_error(quantize(model, {Precision::static_int8, foreign}), Errc::invalid_arguments,
+              {"none of"});
+  check_error(calibrate(model, std::vector<Images>{}), Errc::invalid_arguments, {"no sample"});
+  check_error(calibrate(model, std::vector{x / 0}), Errc::not_finite, {"conv"});
+  check_error(calibrate(model, std::vector{Images::ones({1, 4, 6, 6})}), Errc::invalid_shape,
+              {"conv"});
+}
