@@ -108,8 +108,8 @@ TEST_CASE("a quantized model keeps ties and transposes through its file") {
     const auto fast = compile(quantized);
     CHECK(error_of(ok(fast(ids)), model(ids)) < 0.1);
     check_near(values(fast(ids)), values(quantized(ids)), 1e-4);
-    CHECK(fast.explain().find("[native decode]") != std::string::npos ||
-          precision == Precision::bf16);
+    if (precision != Precision::bf16)
+      CHECK(fast.explain().find("[native decode]") != std::string::npos);
     // A table keeps eight bits.
     CHECK(error_of(ok(compile(quantized, &Language::rows)(ids)), model.rows(ids)) < 0.01);
 
