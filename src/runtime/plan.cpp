@@ -49,7 +49,8 @@ std::string Plan::explain() const {
       if (op != previous) ops += (ops.empty() ? "" : " + ") + op;
       previous = op;
     }
-    out += core::text("{}: {}{} = {} [{}{}]\n", s, step.dtype, step.shape, ops, step.kernel->name(),
+    out += core::text("{}: {}{} = {} [{}{}]\n", s, step.dtype, step.shape,
+                      step.computes ? ops : "a new layout at " + ops, step.kernel->name(),
                       step.on_state ? ", in place" : "");
   }
   return out;

@@ -76,7 +76,7 @@ TEST_CASE("every convolution of ResNet-50 is a partition with its bias, residual
   ok(fast.warm(pattern(1)));
   const std::string plan = fast.explain();
   INFO(plan);
-  CHECK(count(plan, {"conv ("}) == 53);
+  CHECK(count(plan, {"= conv ("}) == 53);
   CHECK(count(plan, {"conv (resnet.hpp:", "folded batch_norm + bias", "[oneDNN partition, "}) ==
         53);
   CHECK(count(plan, {"conv (", "relu ("}) == 49);

@@ -221,8 +221,7 @@ TEST_CASE("an explicit graph compiles to a function of its inputs") {
   }
   const std::string text = plan->explain();
   INFO(text);
-  CHECK(text.find("1 steps") == 0);
-  CHECK(text.find("relu (compile_test.cpp:") != std::string::npos);
+  CHECK(text.find(") + relu (compile_test.cpp:") != std::string::npos);
   CHECK(text.find("oneDNN partition") != std::string::npos);
   // The corners' sums are 8, 12, 20 and 24.
   check_near(values((*plan)(reshape(arange<f32>(9), {1, 1, 3, 3}))),

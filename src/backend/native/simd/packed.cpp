@@ -90,52 +90,48 @@ void expand(const Packing& p, const Word* words, Index depth, float* out) {
   }
 }
 
-/// One row by one panel, straight from the words. `x` is padded with zeros and divided by `place`,
-/// and `sums` holds the sum of x over each group.
-template <Format F>
-void multiply_vector(const Product& product, const float* x, const float* sums, Index first) {
-  // Far enough ahead to cover the latency of memory, across the ends of pages.
-  constexpr Index ahead = 2048 / sizeof(Word);
+/// One row by `Streams` panels that lie `gap` columns apart, straight from the words. `x` is padded
+/// with zeros and divided by `place`, and `sums` holds the sum of x over each group.
+template <Format F, int Streams>
+void multiply_vector(const Product& product, const float* x, const float* sums, Index first,
+                     Index gap) {
+  constexpr int vectors = 2 * Streams;
   const Packing& p = product.packing;
+  const Index apart = gap * word_rows(p, p.depth);
   const Word* words = static_cast<const Word*>(product.weights) + first * word_rows(p, p.depth);
+  const auto at = [&](const Word* row, Index v) {
+    return hn::Load(word_tag, row + v / 2 * apart + v % 2 * lanes);
+  };
   const Index group = is_coded(F) ? p.group : p.depth;
-  Vec total[2] = {splat(0), splat(0)};
-  for (Index start = 0; start < p.depth; start += group) {
+  alignas(64) float totals[vectors][lanes] = {};
+  for (Index start = 0; start < p.depth; start += group, ++sums) {
     const Word* header = words;
     if (is_coded(F)) words += panel;
-    Vec part[2][4];
+    Vec part[vectors];
 #pragma GCC unroll 8
-    for (int i = 0; i < 8; ++i) part[i / 4][i % 4] = splat(0);
-    const Index end = HWY_MIN(start + group, p.depth);
-    for (Index k = start; k < end; k += 8, words += 8 / per_word(F) * panel) {
+    for (Vec& each : part) each = splat(0);
+    for (Index k = start; k < HWY_MIN(start + group, p.depth); k += per_word(F), words += panel) {
 #pragma GCC unroll 8
-      for (int i = 0; i < 8; ++i) {
-        const Word* row = words + i / per_word(F) * panel;
-#pragma GCC unroll 2
-        for (Index half = 0; half < 2; ++half) {
-          if (i % per_word(F) == 0 && (half == 0 || lanes >= 16))
-            __builtin_prefetch(row + half * lanes + ahead);
-          const Vec value = unpack<F>(hn::Load(word_tag, row + half * lanes), i % per_word(F));
-          part[half][i % 4] = hn::MulAdd(splat(x[k + i]), value, part[half][i % 4]);
-        }
+      for (int i = 0; i < per_word(F); ++i) {
+#pragma GCC unroll 8
+        for (int v = 0; v < vectors; ++v)
+          part[v] = hn::MulAdd(splat(x[k + i]), unpack<F>(at(words, v), i), part[v]);
       }
     }
-#pragma GCC unroll 2
-    for (Index half = 0; half < 2; ++half) {
-      const Vec sum = (part[half][0] + part[half][1]) + (part[half][2] + part[half][3]);
-      if constexpr (is_coded(F)) {
-        const Words pair = hn::Load(word_tag, header + half * lanes);
-        total[half] = total[half] + hn::MulAdd(sum, low_half(pair), splat(*sums) * high_half(pair));
-      } else {
-        total[half] = sum;
-      }
+#pragma GCC unroll 8
+    for (int v = 0; v < vectors; ++v) {
+      if (is_coded(F))
+        part[v] =
+            hn::MulAdd(part[v], low_half(at(header, v)), splat(*sums) * high_half(at(header, v)));
+      hn::Store(hn::Load(tag, totals[v]) + part[v], tag, totals[v]);
     }
-    ++sums;
   }
-  for (Index half = 0; half < 2 && first + half * lanes < p.columns; ++half) {
-    const Index at = first + half * lanes, left = p.columns - at;
-    store(product.bias ? total[half] + load(product.bias + at, left) : total[half],
-          product.out + at, left);
+  for (Index v = 0; v < vectors; ++v) {
+    const Index column = first + v / 2 * gap + v % 2 * lanes, left = p.columns - column;
+    if (left <= 0) continue;
+    const Vec total = hn::Load(tag, totals[v]);
+    store(product.bias ? total + load(product.bias + column, left) : total, product.out + column,
+          left);
   }
 }
 
@@ -203,7 +199,13 @@ void multiply_as(const Product& product, float* scratch) {
     for (Index k = 0; is_coded(F) && k < p.depth; k += p.group)
       sums[k / p.group] = static_cast<float>(sum_row(product.x + k, HWY_MIN(p.group, p.depth - k)));
     core::parallel_for(panels, p.depth * panel / 2, [&](Index begin, Index end, int) {
-      for (Index i = begin; i < end; ++i) multiply_vector<F>(product, scratch, sums, i * panel);
+      // One stream of reads does not keep memory busy, and prefetching by hand slows it further.
+      constexpr int streams = 3;
+      const Index share = (end - begin) / streams;
+      for (Index i = begin; i < begin + share; ++i)
+        multiply_vector<F, streams>(product, scratch, sums, i * panel, share * panel);
+      for (Index i = begin + streams * share; i < end; ++i)
+        multiply_vector<F, 1>(product, scratch, sums, i * panel, 0);
       finish(0, begin * panel, HWY_MIN(end * panel, p.columns));
     });
     return;
