@@ -64,12 +64,8 @@ void print_similarities(const Tensor<f32, 2>& vectors, const std::vector<std::st
 int main(int argc, char** argv) try {
   Arguments arguments;
   CLI::App app{"Prints the cosine similarities of some texts, or their vectors.", "embed"};
-  // The words are taken as they are: CLI11 would read one in square brackets as a list.
-  app.add_option("TEXT", arguments.texts)
-      ->required()
-      ->allow_extra_args(false)
-      ->expected(1, 1 << 24)
-      ->take_all();
+  // The texts are not declared, for CLI11 would read one in square brackets as a list.
+  app.allow_extras()->usage("Usage: embed [OPTIONS] [--] TEXT...");
   app.add_flag("--json", arguments.json, "Print the list of unit vectors");
   app.add_option("--model", arguments.model, "A Hugging Face name or a folder")
       ->capture_default_str();
@@ -77,6 +73,16 @@ int main(int argc, char** argv) try {
       ->check(CLI::IsMember({"f32", "bf16", "int8", "int4"}))
       ->capture_default_str();
   CLI11_PARSE(app, argc, argv);
+  bool literal = false;
+  for (const std::string& word : app.remaining()) {
+    if (literal || !word.starts_with("--"))
+      arguments.texts.push_back(word);
+    else if (word == "--")
+      literal = true;
+    else
+      throw std::runtime_error{"there is no option " + word};
+  }
+  if (arguments.texts.empty()) throw std::runtime_error{"give at least one text"};
   const Tensor<f32, 2> vectors = vectors_of(arguments);
   if (arguments.json)
     print_json(vectors);

@@ -147,7 +147,9 @@ void generate(const Arguments& arguments) {
 int main(int argc, char** argv) try {
   Arguments arguments;
   CLI::App app{"Continues a text, or holds a conversation.", "generate"};
-  app.add_option("--prompt", arguments.prompt, "The text to continue, or the first message");
+  app.add_option_function<std::string>(
+      "--prompt", [&](const std::string& text) { arguments.prompt = text; },
+      "The text to continue, or the first message");
   app.add_flag("--chat", arguments.chat, "Answer each line of standard input");
   app.add_option("--max-tokens", arguments.max_tokens, "The most for each answer")
       ->check(CLI::NonNegativeNumber)
