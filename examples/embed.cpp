@@ -21,17 +21,15 @@ struct Arguments {
 Tensor<f32, 2> vectors_of(const Arguments& arguments) {
   const std::filesystem::path folder = find_model(arguments.model);
   const Config config{folder / "config.json"};
-  if (const std::string type = config.text("model_type"); type != "bert")
-    config.refuse("the architecture \"" + type + "\" is not supported: embed takes bert");
   const Bert model = Bert::read(folder, config);
   const auto tokenizer = text::Tokenizer::read(folder / "tokenizer.json");
   std::vector<std::vector<s64>> ids;
   for (const std::string& text : arguments.texts) {
     if (const Extent length = std::ssize(ids.emplace_back(tokenizer.encode(text)));
-        length > model.context())
+        length > model.embeddings.context())
       throw std::runtime_error{
           std::format("text {} has {} tokens, and the model's context holds {}", ids.size(), length,
-                      model.context())};
+                      model.embeddings.context())};
   }
   return embed(compile(model, {.precision = precisions.at(arguments.precision)}), ids);
 }

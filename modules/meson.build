@@ -21,6 +21,7 @@ interfaces = files(
   '../src/passes/passes.cppm',
   '../src/backend/native/native.cppm',
   '../src/backend/onednn/onednn.cppm',
+  '../src/runtime/leaves.cppm',
   '../src/runtime/plan.cppm',
   '../src/runtime/runtime.cppm',
   '../src/io/io.cppm',

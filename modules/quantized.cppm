@@ -42,7 +42,7 @@ class Quantized {
   /// Calls `model()`.
   template <class... Args>
   auto operator()(Args&&... args) const -> std::invoke_result_t<const Model&, Args...> {
-    const Model decoded = model();
+    const Model decoded = model(Where{});
     return std::invoke(decoded, std::forward<Args>(args)...);
   }
 
@@ -77,7 +77,7 @@ auto compile(const Quantized<Model>& quantized, Method method, const CompileOpti
   return compile(
       [quantized, method]<class... Args>(
           Args&... args) -> std::invoke_result_t<Method, const Model&, Args&...> {
-        return std::invoke(method, quantized.model(), args...);
+        return std::invoke(method, quantized.model(Where{}), args...);
       },
       options, where);
 }

@@ -1,5 +1,6 @@
 // Encoding weights, and observing the ranges that static int8 needs.
 module;
+#include <array>
 #include <cmath>
 #include <initializer_list>
 #include <memory>
@@ -63,7 +64,9 @@ Observer::~Observer() { observed = outer_; }
 bool Observer::is_active() { return observed != nullptr; }
 
 void Observer::observe(const Value& weight, const Value& x, int axis) {
-  if (!observed || x.dtype() != DType::f32 || x.size() == 0 || weight.graph() || x.graph()) return;
+  if (!observed || x.dtype() != DType::f32 || x.size() == 0 ||
+      core::Recording::graph_for(std::array{weight, x}))
+    return;
   const Value rows = unsqueeze(x, 0);
   const Dims others = Dims::iota(rows.rank()).without(checked_axis(axis, x.rank()) + 1);
   const Value reach = reduce(Op::max, unary(Op::abs, rows), others, false);

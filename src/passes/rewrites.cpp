@@ -125,7 +125,7 @@ Program expand(const Program& program, const core::Target& target) {
     return !runs_whole(graph[id], inputs);
   };
   if (!any_node(program, needs_expanding)) return program;
-  // The parts may need decomposing in their turn, as a bf16 batch norm does. Two rounds end that.
+  // The parts may need decomposing in their turn, as a bf16 batch norm does.
   return expand(rewrite(program,
                         [&](NodeId id, std::span<const Value> inputs) {
                           return runs_whole(graph[id], inputs) ? same(graph[id], inputs)

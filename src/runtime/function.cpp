@@ -1,4 +1,4 @@
-// Compiled functions: recording, the plan cache, and a call from arguments to committed state.
+// Compiled functions: the plan cache, and a call from arguments to committed state.
 module;
 #include <algorithm>
 #include <cstddef>
@@ -14,6 +14,7 @@ module;
 module onednnl.runtime;
 import onednnl.backend.native;
 import onednnl.passes;
+import onednnl.runtime.leaves;
 import onednnl.runtime.plan;
 
 namespace onednnl::runtime {
@@ -21,51 +22,6 @@ namespace {
 using core::check;
 using core::Digest;
 using core::Dims;
-
-/// Lists the tensors of a walk, and hashes all else that it meets.
-class Leaves final : public core::Walker {
- public:
-  explicit Leaves(Walk walk) { walk(*this); }
-
-  void tensor(Value& value, const core::TensorType& /*type*/,
-              const core::FieldId& /*id*/) override {
-    values.push_back(&value);
-  }
-  void setting(std::span<const std::byte> bytes) override {
-    structure.add(bytes.size()).add_bytes(bytes.data(), bytes.size());
-  }
-  std::size_t length(std::size_t current) override {
-    structure.add(current);
-    return current;
-  }
-  bool present(bool current) override {
-    structure.add(current);
-    return current;
-  }
-
-  /// Throws the first error that a tensor carries.
-  const Leaves& checked() const {
-    for (const Value* value : values)
-      if (!value->ok()) core::raise(value->error());
-    return *this;
-  }
-
-  std::vector<Value*> values;
-  Digest structure;
-};
-
-/// Gives the tensors of a walk the values of a list.
-class Filler final : public core::Walker {
- public:
-  explicit Filler(std::span<const Value> values) : next_(values.begin()) {}
-  void tensor(Value& value, const core::TensorType& /*type*/,
-              const core::FieldId& /*id*/) override {
-    value = *next_++;
-  }
-
- private:
-  std::span<const Value>::iterator next_;
-};
 
 class Recorder final : public Tracer {
  public:
@@ -289,56 +245,5 @@ std::string Function::explain() const {
 std::size_t Function::cached_plans() const {
   const std::scoped_lock lock{shared_->mutex};
   return shared_->entries.size();
-}
-
-Subgraph::Subgraph(const std::shared_ptr<core::Graph>& graph, Walk inputs, Walk outputs) {
-  core::Program program{graph};
-  const Leaves parameters{inputs}, results{outputs};
-  for (const Value* input : parameters.checked().values) {
-    check(input->graph() == graph && (*graph)[input->node()].op == core::Op::input,
-          Errc::invalid_graph, "{} is not an input of this graph", *input);
-    check(std::count(program.inputs.begin(), program.inputs.end(), input->node()) == 0,
-          Errc::invalid_graph, "the input {} is listed twice", *input);
-    program.inputs.push_back(input->node());
-  }
-  for (Value* output : results.checked().values)
-    program.outputs.push_back(graph->adopt(std::exchange(*output, {})).node());
-  std::vector<int> uses = program.count_uses();
-  for (const core::NodeId input : program.inputs) uses[input] = 0;
-  for (core::NodeId id = 0; id < graph->size(); ++id) {
-    const core::Node& node = (*graph)[id];
-    check(node.op != core::Op::input || uses[id] == 0, Errc::invalid_graph,
-          "an output depends on the input {}{} of {}, which is not listed", node.dtype, node.shape,
-          node.site.where);
-  }
-  program_ = std::make_shared<core::Program>(passes::simplify(program));
-}
-
-void Subgraph::replay(Walk arguments, Walk results) const {
-  std::vector<Value> inputs;
-  const Leaves leaves{arguments};
-  for (const Value* argument : leaves.checked().values) {
-    const Dims& expected = (*program_->graph)[program_->inputs[inputs.size()]].shape;
-    check(argument->shape() == expected, Errc::invalid_shape,
-          "argument {} is {}, and the graph's input has the shape {}", inputs.size(), *argument,
-          expected);
-    inputs.push_back(*argument);
-  }
-  const std::vector<Value> outputs = passes::replay(*program_, inputs);
-  Filler filler{outputs};
-  results(filler);
-}
-
-void Subgraph::exemplify(Walk arguments) const {
-  // Warming reads no element, so any address will do.
-  static const s64 nothing = 0;
-  std::vector<Value> examples;
-  for (const core::NodeId id : program_->inputs) {
-    const core::Node& input = (*program_->graph)[id];
-    examples.push_back(Value::wrap(input.dtype, input.shape, core::row_major(input.shape), &nothing,
-                                   input.shape.product()));
-  }
-  Filler filler{examples};
-  arguments(filler);
 }
 }  // namespace onednnl::runtime

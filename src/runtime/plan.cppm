@@ -59,7 +59,7 @@ struct StateOutput {
 
 struct Plan {
   std::vector<Step> steps;
-  std::vector<std::shared_ptr<const core::Value>> constants;
+  std::vector<std::shared_ptr<const void>> held;  ///< Constants, and the names of users' ops.
   std::vector<std::pair<core::DType, core::Dims>> results;
   std::vector<StateOutput> state;
   Extent arena_size = 0;

@@ -42,6 +42,7 @@ class Planner {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (uses[id] == 0 || graph_[id].op == Op::input) continue;
       const core::SiteScope site{graph_[id].site};
+      if (graph_[id].custom) plan_.held.push_back(graph_[id].custom);
       if (groups[id].nodes.empty())
         place(id);
       else
@@ -99,8 +100,9 @@ class Planner {
   }
 
   void check_folded(NodeId id) {
-    plan_.constants.push_back(constants_.value(id));
-    const Value& value = *plan_.constants.back();
+    const std::shared_ptr<const Value> folded = constants_.value(id);
+    plan_.held.push_back(folded);
+    const Value& value = *folded;
     core::check(!core::is_floating(value.dtype()) ||
                     native::all_finite(value.dtype(), value.bytes(), value.size()),
                 Errc::not_finite, "its result {} holds a NaN or an infinity", value);
@@ -130,7 +132,7 @@ class Planner {
       });
       data = *held;
     }
-    plan_.constants.push_back(held);
+    plan_.held.push_back(held);
     return {.constant = may_be_misaligned ? data.raw_bytes() : data.bytes()};
   }
 

@@ -99,6 +99,7 @@ class Function {
   core::Where where_;
 };
 
+// subgraph.cpp
 /// The part of an explicit graph between some inputs and outputs, to be run as a callable.
 class Subgraph {
  public:

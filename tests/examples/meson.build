@@ -9,3 +9,10 @@ test(
   ),
   timeout: 300,
 )
+
+test(
+  'example_programs',
+  python,
+  args: [files('programs.py'), [example_programs['classify'], example_programs['embed'], example_programs['generate']]],
+  timeout: 600,
+)

@@ -1,0 +1,66 @@
+// A part of an explicit graph, as a callable.
+module;
+#include <algorithm>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+module onednnl.runtime;
+import onednnl.passes;
+import onednnl.runtime.leaves;
+
+namespace onednnl::runtime {
+using core::check;
+using core::Dims;
+
+Subgraph::Subgraph(const std::shared_ptr<core::Graph>& graph, Walk inputs, Walk outputs) {
+  core::Program program{graph};
+  const Leaves parameters{inputs}, results{outputs};
+  for (const Value* input : parameters.checked().values) {
+    check(input->graph() == graph && (*graph)[input->node()].op == core::Op::input,
+          Errc::invalid_graph, "{} is not an input of this graph", *input);
+    check(std::count(program.inputs.begin(), program.inputs.end(), input->node()) == 0,
+          Errc::invalid_graph, "the input {} is listed twice", *input);
+    program.inputs.push_back(input->node());
+  }
+  for (Value* output : results.checked().values)
+    program.outputs.push_back(graph->adopt(std::exchange(*output, {})).node());
+  std::vector<int> uses = program.count_uses();
+  for (const core::NodeId input : program.inputs) uses[input] = 0;
+  for (core::NodeId id = 0; id < graph->size(); ++id) {
+    const core::Node& node = (*graph)[id];
+    check(node.op != core::Op::input || uses[id] == 0, Errc::invalid_graph,
+          "an output depends on the input {}{} of {}, which is not listed", node.dtype, node.shape,
+          node.site.where);
+  }
+  program_ = std::make_shared<core::Program>(passes::simplify(program));
+}
+
+void Subgraph::replay(Walk arguments, Walk results) const {
+  std::vector<Value> inputs;
+  const Leaves leaves{arguments};
+  for (const Value* argument : leaves.checked().values) {
+    const Dims& expected = (*program_->graph)[program_->inputs[inputs.size()]].shape;
+    check(argument->shape() == expected, Errc::invalid_shape,
+          "argument {} is {}, and the graph's input has the shape {}", inputs.size(), *argument,
+          expected);
+    inputs.push_back(*argument);
+  }
+  const std::vector<Value> outputs = passes::replay(*program_, inputs);
+  Filler filler{outputs};
+  results(filler);
+}
+
+void Subgraph::exemplify(Walk arguments) const {
+  // Warming reads no element, so any address will do.
+  static const s64 nothing = 0;
+  std::vector<Value> examples;
+  for (const core::NodeId id : program_->inputs) {
+    const core::Node& input = (*program_->graph)[id];
+    examples.push_back(Value::wrap(input.dtype, input.shape, core::row_major(input.shape), &nothing,
+                                   input.shape.product()));
+  }
+  Filler filler{examples};
+  arguments(filler);
+}
+}  // namespace onednnl::runtime
