@@ -33,9 +33,11 @@ def commands(files: list[Path], build: Path) -> list[list[str]]:
         (["ruff", "format", "--diff", "--quiet"], scripts),
         (["mypy"], [script for script in scripts if not script.startswith("tests/")]),
     ]
-    # Headers are checked through the files that include them. clang-tidy does not read the
-    # configuration file that tells clang++ of the environment's headers.
-    tidy = ["clang-tidy", "--quiet", f"-p={build}", f"--extra-arg=-isystem{sys.prefix}/include"]
+    # Left to itself, clang-tidy would read the system's standard library, not the environment's.
+    config = next(Path(sys.prefix).glob("bin/*-clang++.cfg"))
+    flags = [f"--gcc-toolchain={sys.prefix}", f"--config={config}"]
+    tidy = ["clang-tidy", "--quiet", f"-p={build}", *(f"--extra-arg={flag}" for flag in flags)]
+    # Headers are checked through the files that include them.
     batches += [(tidy, [unit]) for unit in ending(".cpp", ".cppm")]
     return [tool + names for tool, names in batches if names]
 
