@@ -42,8 +42,10 @@ ops::Encoded read_weight(const std::string& key, std::string_view json, StoredTe
     if (path[0] == "transposed") transposed = number != 0;
   });
   if (weight.precision == Precision::f32) source.refuse("names no scheme");
-  for (const auto& [suffix, part] :
-       {std::pair{".codes", &weight.codes}, {".scale", &weight.scale}, {".step", &weight.step}})
+  for (const auto& [suffix, part] : {std::pair{".codes", &weight.codes},
+                                     {".scale", &weight.scale},
+                                     {".step", &weight.step},
+                                     {".offset", &weight.offset}})
     if (auto entry = tensors.extract(key + suffix)) *part = entry.mapped().value;
   if (!ops::is_whole(weight)) source.refuse("lacks a tensor, or has one that does not fit it");
   return weight;
@@ -66,6 +68,7 @@ void write_quantized(const Path& path, core::Walk model, const runtime::Encoding
     add(key + ".codes", weight->codes);
     add(key + ".scale", weight->scale);
     add(key + ".step", weight->step);
+    add(key + ".offset", weight->offset);
     metadata[std::string{weight_key} + key] =
         text(R"({{"scheme":"{}","shape":{},"transposed":{},"zero_point":{}}})",
              schemes[static_cast<int>(weight->precision)], weight->shape,

@@ -47,11 +47,17 @@ Encoded encode_static(const Value& weight, const InputRange& range) {
   // Seven bits: without VNNI, two products of u8 and full s8 overflow the 16 bits that sum them.
   const Value scaled = grouped * step;
   const Value scale = binary(Op::maximum, largest(scaled, {2, 3}) / 63, 1e-37);
+  // Neighbouring pixels are alike, so each tap's rounding error is passed on to the next. That can
+  // give a code of 64, which still fits.
+  const Value running = unary(Op::round, cumsum(scaled / scale, 3));
+  const Value codes = running - pad(running, {3}, 1, -1, {});
+  const Value mean = over_inputs(range.sum, grouped) / range.count / step;
   return {.precision = Precision::static_int8,
           .shape = weight.shape(),
-          .codes = reshape(quantize(scaled, DType::s8, scale, 0), weight.shape()),
+          .codes = reshape(cast(codes, DType::s8), weight.shape()),
           .scale = reshape(scale, {-1}),
           .step = reshape(step, {-1}),
+          .offset = reshape(reduce(Op::sum, (scaled - codes * scale) * mean, {2, 3}, false), {-1}),
           .zero_point = range.has_negatives ? 128 : 0};
 }
 
@@ -67,6 +73,8 @@ void Observer::observe(const Value& weight, const Value& x, int axis) {
   if (!observed || x.dtype() != DType::f32 || x.size() == 0 ||
       core::Recording::graph_for(std::array{weight, x}))
     return;
+  // A layer on so few channels, such as the first on an image, loses most and gains least.
+  if (x.shape()[axis] < 8) return;
   const Value rows = unsqueeze(x, 0);
   const Dims others = Dims::iota(rows.rank()).without(checked_axis(axis, x.rank()) + 1);
   const Value reach = reduce(Op::max, unary(Op::abs, rows), others, false);
@@ -74,6 +82,9 @@ void Observer::observe(const Value& weight, const Value& x, int axis) {
         "its input {} holds a NaN or an infinity, and so has no range", x);
   InputRange& range = (*observed)[core::digest_of(weight)];
   range.reach = range.reach.ok() ? binary(Op::maximum, range.reach, reach) : reach;
+  const Value sum = reduce(Op::sum, rows, others, false);
+  range.sum = range.sum.ok() ? range.sum + sum : sum;
+  range.count += x.size() / sum.size();
   range.has_negatives |= only_element(reduce(Op::min, x, {}, false)) < 0;
 }
 
@@ -112,7 +123,8 @@ bool is_whole(const Encoded& e) {
   if (fits && e.precision == Precision::static_int8) {
     const Extent channels = e.step.ok() ? e.step.size() : 0;
     fits = is(e.codes, DType::s8, e.shape) && is(e.scale, DType::f32, {e.shape[0]}) &&
-           is(e.step, DType::f32, {channels}) && channels > 0 && channels % e.shape[1] == 0 &&
+           is(e.offset, DType::f32, {e.shape[0]}) && is(e.step, DType::f32, {channels}) &&
+           channels > 0 && channels % e.shape[1] == 0 &&
            e.shape[0] % (channels / e.shape[1]) == 0 && (e.zero_point == 0 || e.zero_point == 128);
   } else if (fits) {
     fits = e.precision == Precision::bf16
@@ -128,15 +140,15 @@ Value decode(const Encoded& e) {
   Node node{.op = Op::decode, .dtype = DType::f32, .shape = e.shape};
   if (e.precision == Precision::static_int8) {
     node.params.zero_point = e.zero_point;
-    return emit(node, {e.codes, e.scale, e.step});
+    return emit(node, {e.codes, e.scale, e.step, e.offset});
   }
   node.params.bits = e.precision == Precision::bf16 ? 16 : bits_of(e.precision);
   return emit(node, {e.codes});
 }
 
 Encoded encoded_in(const Node& node, std::span<const Value> inputs) {
-  if (inputs.size() == 3)
-    return {Precision::static_int8, node.shape, inputs[0], inputs[1], inputs[2],
+  if (inputs.size() > 1)
+    return {Precision::static_int8, node.shape, inputs[0], inputs[1], inputs[2], inputs[3],
             node.params.zero_point};
   const Extent bits = node.params.bits;
   return {bits == 16  ? Precision::bf16

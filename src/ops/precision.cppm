@@ -21,6 +21,8 @@ export namespace onednnl::ops {
 /// What a weight has met as its input.
 struct InputRange {
   core::Value reach;  ///< The largest magnitude in each channel.
+  core::Value sum;    ///< Of each channel, over `count` places.
+  Extent count = 0;
   bool has_negatives = false;
 };
 /// By the digest of the weight.
@@ -58,9 +60,11 @@ struct Encoded {
   /// Static int8: s8 in the weight's shape.
   core::Value codes = {};
   /// Static int8 alone. An input x becomes the u8 `x / step + zero_point`, with a step for each
-  /// channel, and the sum of products is multiplied by a scale for each output.
+  /// channel, and the sum of products is multiplied by a scale for each output. Its offset
+  /// is then added, which makes up for what rounding the weights does to the mean.
   core::Value scale = {};
   core::Value step = {};
+  core::Value offset = {};
   Extent zero_point = 0;
 };
 

@@ -56,10 +56,13 @@ std::optional<Value> in_int8(const Node& node, std::span<const Value> inputs, co
   Value levels =
       ops::unary(Op::round, ops::binary(Op::multiply, inputs[0], ops::unary(Op::reciprocal, step)));
   if (weight.zero_point != 0) levels = ops::binary(Op::add, levels, weight.zero_point);
+  const auto folded = [&](const Value& x) {
+    return inputs.size() > 3 ? ops::binary(Op::multiply, x, inputs[3]) : x;
+  };
+  const Value offset = folded(weight.offset);
   const std::vector<Value> operands{
       ops::cast(levels, DType::u8), as_operand(node, weight.codes),
-      inputs.size() > 2 ? inputs[2] : ops::full(DType::f32, weight.scale.shape(), 0),
-      inputs.size() > 3 ? ops::binary(Op::multiply, weight.scale, inputs[3]) : weight.scale};
+      inputs.size() > 2 ? ops::binary(Op::add, inputs[2], offset) : offset, folded(weight.scale)};
   Node lowered = node;
   lowered.params.zero_point = weight.zero_point;
   if (!core::executor().supports(lowered, operands, target)) return std::nullopt;

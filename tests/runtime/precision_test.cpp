@@ -50,7 +50,7 @@ struct Vision {
     Rng rng{6};
     auto norm = nn::BatchNorm2d<f32>::init(16);
     norm.weight = Tensor<f32, 1>::uniform(rng, {16}, -2, 2);
-    return {nn::Conv2d<f32>::init(rng, 3, 16, 3, {.padding = 1}),
+    return {nn::Conv2d<f32>::init(rng, 8, 16, 3, {.padding = 1}),
             nn::Conv2d<f32>::init(rng, 16, 16, 3, {.padding = 1, .groups = 4}, nn::Bias::no), norm,
             nn::Linear<f32>::init(rng, 16 * 36, 10)};
   }
@@ -158,11 +158,11 @@ TEST_CASE("a quantized file of version 1, written by hand, loads; a damaged one 
 TEST_CASE("static int8 follows f32, as an option and as a saved model") {
   const Vision model = Vision::init();
   Rng rng{9};
-  const std::vector samples{Images::normal(rng, {64, 3, 6, 6}), Images::normal(rng, {64, 3, 6, 6})};
+  const std::vector samples{Images::normal(rng, {64, 8, 6, 6}), Images::normal(rng, {64, 8, 6, 6})};
   const Calibration calibration = ok(calibrate(model, samples));
   const auto fast =
       compile(model, {.precision = Precision::static_int8, .calibration = calibration});
-  const auto x = Images::normal(rng, {5, 3, 6, 6});
+  const auto x = Images::normal(rng, {5, 8, 6, 6});
   const Matrix y = ok(fast(x));
   CHECK(error_of(y, model(x)) < 0.04);
   const std::string plan = fast.explain();
@@ -194,7 +194,7 @@ TEST_CASE("static int8 does not saturate on the largest inputs and weights") {
 
 TEST_CASE("static int8 refuses a missing, foreign or senseless calibration") {
   const Vision model = Vision::init();
-  const auto x = Images::ones({1, 3, 6, 6});
+  const auto x = Images::ones({1, 8, 6, 6});
   const Calibration foreign = ok(calibrate(Vision::init(), std::vector{x}));
   check_error(compile(model, {.precision = Precision::static_int8})(x), Errc::invalid_arguments,
               {"needs a calibration"});
