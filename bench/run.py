@@ -31,7 +31,7 @@ def race(name: str, kind: str, folder: Path, onnx: Path, x: np.ndarray, passes: 
     inputs = write_inputs([x])
     ours, theirs = Worker(kind, folder, inputs), Worker("ort", onnx, inputs)
     check_agreement(ours, theirs)
-    row(name, *alternate([ours, theirs], rounds=9, passes=passes))
+    row(name, *alternate([ours, theirs], rounds=21, passes=passes))
     print(
         f"  peak memory {ours.finish():.0f} MB, ONNX Runtime with Python {theirs.finish():.0f} MB"
     )
@@ -45,7 +45,7 @@ def resnet50() -> None:
     folder = fetch("microsoft/resnet-50")
     onnx = export.classifier(folder)
     images = RANDOM.standard_normal((8, 3, 224, 224), np.float32)
-    race("ResNet-50, batch 1", "resnet", folder, onnx, images[:1], passes=7)
+    race("ResNet-50, batch 1", "resnet", folder, onnx, images[:1], passes=5)
     race("ResNet-50, batch 8", "resnet", folder, onnx, images, passes=1)
 
     def first_result(kind: str, model: Path) -> float:
@@ -103,7 +103,7 @@ def decode() -> None:
     precisions = ["f32", "bf16", "int8", "int4"]
     workers = [Worker("read", size, inputs)]
     workers += [Worker("llama", folder, inputs, precision) for precision in precisions]
-    read, *times = alternate(workers, rounds=9, passes=1, begin=1, end=steps + 1)
+    read, *times = alternate(workers, rounds=21, passes=1, begin=1, end=steps + 1)
     print(f"Reading {size / 1e6:.0f} MB: {size * steps / median(read) / 1e6:.1f} GB/s")
     for precision, each in zip(precisions, times, strict=True):
         against = "of the speed of reading" if precision == "f32" else "times as fast as f32"

@@ -50,7 +50,7 @@ layers = {
     'imports': ['onednnl.ops'],
   },
   'passes': {
-    'sources': files('passes/constants.cpp', 'passes/precision.cpp', 'passes/rewrites.cpp'),
+    'sources': files('passes/constants.cpp', 'passes/merge.cpp', 'passes/precision.cpp', 'passes/rewrites.cpp'),
     'imports': ['onednnl.ops', 'onednnl.passes'],
     'deps': [ranges_dep],
   },

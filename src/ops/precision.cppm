@@ -11,7 +11,7 @@ export namespace onednnl {
 enum class Precision {
   f32,          ///< As they are.
   bf16,         ///< Rounded to bf16. On CPUs that compute in bf16, large products do so.
-  int8,         ///< Those of matrix products in 8 bits, with a scale for each 128. Sums are f32.
+  int8,         ///< Those of matrix products in 8 bits, with a scale for each 128.
   int4,         ///< The same in 4 bits, with a scale for each 32.
   static_int8,  ///< Convolutions and products in 8-bit arithmetic. Needs a calibration.
 };

@@ -21,6 +21,8 @@ Program fold_batch_norms(const Program& program);
 /// for each output.
 Program lower_precision(const Program& program, const ops::PrecisionOptions& options,
                         const core::Target& target);
+/// Makes one product of those that share their input and have constant weights.
+Program merge_products(const Program& program);
 /// Decomposes the nodes that no back end runs whole.
 Program expand(const Program& program, const core::Target& target);
 
@@ -49,7 +51,8 @@ class Constants {
 namespace onednnl::passes {
 /// Gives a node's value in the new graph, from the values of its inputs there.
 using Rewrite = core::FunctionRef<Value(core::NodeId id, std::span<const Value> inputs)>;
-/// A new program, made by applying `rule` to every needed node in order.
+/// A new program, made by applying `rule` to every needed node: first the constant ones, and then
+/// the others, each in order.
 Program rewrite(const Program& program, Rewrite rule);
 /// The rule for a node that stays as it is.
 Value same(const core::Node& node, std::span<const Value> inputs);

@@ -1,5 +1,6 @@
 // The passes that rebuild a graph node by node, with ordinary ops.
 module;
+#include <initializer_list>
 #include <memory>
 #include <range/v3/algorithm/any_of.hpp>
 #include <range/v3/view/iota.hpp>
@@ -20,12 +21,14 @@ std::vector<Value> apply_all(const Program& program, std::span<const Value> inpu
   const std::vector<int> uses = program.count_uses();
   std::vector<Value> values(uses.size()), operands;
   for (std::size_t i = 0; i < inputs.size(); ++i) values[program.inputs[i]] = inputs[i];
-  for (NodeId id = 0; id < std::ssize(uses); ++id) {
-    if (uses[id] == 0 || graph[id].op == Op::input) continue;
-    operands.clear();
-    for (const NodeId input : graph[id].inputs) operands.push_back(values[input]);
-    const core::SiteScope site{graph[id].site};
-    values[id] = rule(id, operands);
+  for (const bool variable : {false, true}) {
+    for (NodeId id = 0; id < std::ssize(uses); ++id) {
+      if (uses[id] == 0 || graph[id].variable != variable || graph[id].op == Op::input) continue;
+      operands.clear();
+      for (const NodeId input : graph[id].inputs) operands.push_back(values[input]);
+      const core::SiteScope site{graph[id].site};
+      values[id] = rule(id, operands);
+    }
   }
   std::vector<Value> outputs;
   for (const NodeId output : program.outputs) outputs.push_back(values[output]);

@@ -220,8 +220,9 @@ core::Status Function::call(const Call& call, bool run) const noexcept {
       }
       core::Program program = passes::simplify(recorder.program);
       if (!options_.check_finite) program = passes::fold_batch_norms(program);
-      program =
-          passes::expand(passes::lower_precision(program, options_.precision, target), target);
+      program = passes::lower_precision(program, options_.precision, target);
+      if (!options_.check_finite) program = passes::merge_products(program);
+      program = passes::expand(program, target);
       return Compilation{make_plan(program, strides, recorder.state, target, options_.check_finite),
                          result};
     });

@@ -94,6 +94,18 @@ TEST_CASE("neither constants nor results alias a view") {
   CHECK(ok(sum(same).item()) == 100);
 }
 
+TEST_CASE("products of one input with constant weights become one") {
+  const nn::Linear<f32> a{make<f32, 2>({1, 2}, {1, 2}), make<f32, 1>({10}, {1})};
+  const nn::Linear<f32> b{make<f32, 2>({3, 4, 5, 6}, {2, 2}), make<f32, 1>({20, 30}, {2})};
+  const auto fast = compile([=](const Matrix& x) {
+    const Matrix first = relu(a(x));
+    return first * b(x);
+  });
+  check_near(values(fast(make<f32, 2>({1, 1, 2, 0}, {2, 2}))),
+             {13 * 27, 13 * 41, 12 * 26, 12 * 40});
+  CHECK(fast.explain().find("matmul") == fast.explain().rfind("matmul"));
+}
+
 TEST_CASE("packed weights are never stale") {
   for (const Route route : {Route::fastest, Route::graph}) {
     Scaler model{Matrix::ones({64, 64})};

@@ -24,6 +24,7 @@ namespace onednnl::native::simd::HWY_NAMESPACE {
 namespace {
 using Word = std::uint32_t;
 using WordTag = hn::RebindToUnsigned<Tag>;
+using IntegerTag = hn::RebindToSigned<Tag>;
 using Words = hn::Vec<WordTag>;
 constexpr WordTag word_tag;
 
@@ -59,7 +60,7 @@ HWY_INLINE Vec unpack(Words words, int index) {
         index == per_word(F) - 1
             ? hn::ShiftRight<32 - bits>(words)
             : hn::And(words, hn::Set(word_tag, ((1U << bits) - 1) << (bits * index)));
-    return hn::ConvertTo(tag, hn::BitCast(hn::RebindToSigned<Tag>{}, code));
+    return hn::ConvertTo(tag, hn::BitCast(IntegerTag{}, code));
   }
 }
 
@@ -90,11 +91,70 @@ void expand(const Packing& p, const Word* words, Index depth, float* out) {
   }
 }
 
-/// One row by `Streams` panels that lie `gap` columns apart, straight from the words. `x` is padded
-/// with zeros and divided by `place`, and `sums` holds the sum of x over each group.
+/// One row of x, ready for `multiply_vector`. For the integer forms it is rounded to 16 bits, in
+/// units of a power of two for each group, so that two products take one instruction.
+struct Row {
+  const float* values;  ///< Padded with zeros. For the integer forms, pairs of 16-bit numbers.
+  const float* units;
+  const float* sums;  ///< Of x over each group.
+};
+
+template <Format F>
+Row prepare_row(const Packing& p, const float* x, float* scratch) {
+  const Index depth = (p.depth + 7) / 8 * 8, groups = (p.depth + p.group - 1) / p.group;
+  float *units = scratch + depth, *sums = units + groups;
+  std::fill(std::copy_n(x, p.depth, scratch), units, 0.0F);
+  for (Index g = 0; is_coded(F) && g < groups; ++g) {
+    const float* from = scratch + g * p.group;
+    const Index count = HWY_MIN(p.group, depth - g * p.group);
+    Vec top = splat(0x1p-100F), sum = splat(0);
+    for (Index k = 0; k < count; k += lanes) top = hn::Max(top, hn::Abs(load(from + k, count - k)));
+    const auto exponent = hwy::BitCastScalar<Word>(hn::ReduceMax(tag, top)) & 0x7f800000U;
+    units[g] = hwy::BitCastScalar<float>(exponent) * 0x1p-14F;
+    alignas(64) std::int32_t whole[block_depth];
+    for (Index k = 0; k < count; k += lanes) {
+      const Vec rounded =
+          clamp(hn::Round(load(from + k, count - k) * splat(1 / units[g])), -32767, 32767);
+      sum = sum + rounded;  // A NaN lives on in this.
+      hn::Store(hn::ConvertTo(IntegerTag{}, rounded), IntegerTag{}, whole + k);
+    }
+    sums[g] = hn::ReduceSum(tag, sum) * units[g];
+    // A word's low half has the first of its codes, and its high half the rest.
+    constexpr int half = HWY_MAX(per_word(F) / 2, 1);
+    for (Index k = 0; k < count; k += per_word(F)) {
+      for (int i = 0; i < half; ++i) {
+        const Word pair = (whole[k + i] & 0xffffU) | static_cast<Word>(whole[k + i + half]) << 16;
+        std::memcpy(scratch + g * p.group + k + i, &pair, sizeof pair);
+      }
+    }
+  }
+  return {scratch, units, sums};
+}
+
+/// Adds the products of one word of each column with the values of x at its depth.
+template <Format F, class Sum>
+HWY_INLINE Sum add_word(Sum sum, Words words, const float* x) {
+  if constexpr (is_coded(F)) {
+    constexpr int bits = 32 / per_word(F);
+    const hn::Repartition<std::int16_t, Tag> halves;
+    auto codes = hn::BitCast(hn::Repartition<std::uint16_t, Tag>{}, words);
+#pragma GCC unroll 4
+    for (int i = 0; i < 16 / bits; ++i, codes = hn::ShiftRight<bits>(codes)) {
+      auto code = hn::BitCast(halves, codes);
+      if (i + 1 < 16 / bits) code = hn::And(code, hn::Set(halves, (1 << bits) - 1));
+      sum = sum + hn::WidenMulPairwiseAdd(IntegerTag{}, code, hn::BitCast(halves, splat(x[i])));
+    }
+  } else {
+#pragma GCC unroll 2
+    for (int i = 0; i < per_word(F); ++i) sum = hn::MulAdd(splat(x[i]), unpack<F>(words, i), sum);
+  }
+  return sum;
+}
+
+/// One row by `Streams` panels that lie `gap` columns apart, straight from the words.
 template <Format F, int Streams>
-void multiply_vector(const Product& product, const float* x, const float* sums, Index first,
-                     Index gap) {
+void multiply_vector(const Product& product, const Row& x, Index first, Index gap) {
+  using SumTag = hwy::If<is_coded(F), IntegerTag, Tag>;
   constexpr int vectors = 2 * Streams;
   const Packing& p = product.packing;
   const Index apart = gap * word_rows(p, p.depth);
@@ -104,26 +164,27 @@ void multiply_vector(const Product& product, const float* x, const float* sums, 
   };
   const Index group = is_coded(F) ? p.group : p.depth;
   alignas(64) float totals[vectors][lanes] = {};
-  for (Index start = 0; start < p.depth; start += group, ++sums) {
+  for (Index start = 0, g = 0; start < p.depth; start += group, ++g) {
     const Word* header = words;
     if (is_coded(F)) words += panel;
-    Vec part[vectors];
+    hn::Vec<SumTag> part[vectors];
 #pragma GCC unroll 8
-    for (Vec& each : part) each = splat(0);
+    for (auto& each : part) each = hn::Zero(SumTag{});
     for (Index k = start; k < HWY_MIN(start + group, p.depth); k += per_word(F), words += panel) {
 #pragma GCC unroll 8
-      for (int i = 0; i < per_word(F); ++i) {
-#pragma GCC unroll 8
-        for (int v = 0; v < vectors; ++v)
-          part[v] = hn::MulAdd(splat(x[k + i]), unpack<F>(at(words, v), i), part[v]);
-      }
+      for (int v = 0; v < vectors; ++v) part[v] = add_word<F>(part[v], at(words, v), x.values + k);
     }
 #pragma GCC unroll 8
     for (int v = 0; v < vectors; ++v) {
-      if (is_coded(F))
-        part[v] =
-            hn::MulAdd(part[v], low_half(at(header, v)), splat(*sums) * high_half(at(header, v)));
-      hn::Store(hn::Load(tag, totals[v]) + part[v], tag, totals[v]);
+      if constexpr (is_coded(F)) {
+        const Vec scaled =
+            hn::ConvertTo(tag, part[v]) * splat(x.units[g]) * low_half(at(header, v));
+        hn::Store(hn::MulAdd(splat(x.sums[g]), high_half(at(header, v)), scaled) +
+                      hn::Load(tag, totals[v]),
+                  tag, totals[v]);
+      } else {
+        hn::Store(part[v], tag, totals[v]);
+      }
     }
   }
   for (Index v = 0; v < vectors; ++v) {
@@ -189,23 +250,15 @@ void multiply_as(const Product& product, float* scratch) {
   };
   const Index panels = panels_in(p.columns);
   if (product.rows == 1) {
-    const Index depth = (p.depth + 7) / 8 * 8;
-    float* sums = scratch + depth;
-    for (Index k = 0; k < depth; k += 8) {
-#pragma GCC unroll 8
-      for (int i = 0; i < 8; ++i)
-        scratch[k + i] = k + i < p.depth ? product.x[k + i] * (1 / place(F, i % per_word(F))) : 0;
-    }
-    for (Index k = 0; is_coded(F) && k < p.depth; k += p.group)
-      sums[k / p.group] = static_cast<float>(sum_row(product.x + k, HWY_MIN(p.group, p.depth - k)));
+    const Row x = prepare_row<F>(p, product.x, scratch);
     core::parallel_for(panels, p.depth * panel / 2, [&](Index begin, Index end, int) {
       // One stream of reads does not keep memory busy, and prefetching by hand slows it further.
       constexpr int streams = 3;
       const Index share = (end - begin) / streams;
       for (Index i = begin; i < begin + share; ++i)
-        multiply_vector<F, streams>(product, scratch, sums, i * panel, share * panel);
+        multiply_vector<F, streams>(product, x, i * panel, share * panel);
       for (Index i = begin + streams * share; i < end; ++i)
-        multiply_vector<F, 1>(product, scratch, sums, i * panel, 0);
+        multiply_vector<F, 1>(product, x, i * panel, 0);
       finish(0, begin * panel, HWY_MIN(end * panel, p.columns));
     });
     return;
