@@ -95,9 +95,13 @@ Value clamp(const Value& x, Term low, Term high) {
 }
 
 Value square(const Value& x) { return x * x; }
-Value is_nan(const Value& x) { return binary(Op::not_equal, x, x); }
 Value is_inf(const Value& x) { return binary(Op::equal, unary(Op::abs, x), infinity); }
 Value is_finite(const Value& x) { return binary(Op::less, unary(Op::abs, x), infinity); }
+
+Value is_nan(const Value& x) {
+  check_floating(x);
+  return binary(Op::not_equal, x, x);
+}
 
 Value prelu(const Value& x, const Value& slope) {
   check_floating(x);
@@ -115,6 +119,8 @@ Value quantize(const Value& x, DType dtype, Term scale, Term zero_point) {
 }
 
 Value dequantize(const Value& x, Term scale, Term zero_point) {
+  check(x.dtype() == DType::s8 || x.dtype() == DType::u8, Errc::invalid_data_type,
+        "{} is neither s8 nor u8", x);
   return within((cast(x, DType::f32) - zero_point) * scale, x);
 }
 }  // namespace onednnl::ops

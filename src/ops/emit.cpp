@@ -42,6 +42,8 @@ Value decompose(const Node& node, std::span<const Value> inputs) {
   switch (node.op) {
     case Op::batch_norm:
       return decompose_batch_norm(node, inputs);
+    case Op::conv_transpose:
+      return decompose_conv_transpose(node, inputs);
     case Op::group_norm:
       return decompose_group_norm(node, inputs);
     case Op::interpolate:

@@ -204,6 +204,7 @@ Value iota(Extent count, const Value& like);
 Value per_channel(const Value& vector, int rank);
 
 Value decompose_batch_norm(const Node& node, std::span<const Value> inputs);
+Value decompose_conv_transpose(const Node& node, std::span<const Value> inputs);
 Value decompose_decode(const Node& node, std::span<const Value> inputs);
 Value decompose_group_norm(const Node& node, std::span<const Value> inputs);
 Value decompose_interpolate(const Node& node, std::span<const Value> inputs);

@@ -45,6 +45,13 @@ Value recurrent(Cell cell, const Value& x, const Value& h, const Value* extra,
   };
   const Value input_bias = bias(bias_ih, "bias_ih"), hidden_bias = bias(bias_hh, "bias_hh");
   if (steps == 0) return cell == Cell::lstm ? stack(std::vector{h, *extra}, 0) : unsqueeze(h, 0);
+  // oneDNN runs an AUGRU forwards only.
+  if (cell == Cell::augru && reverse) {
+    const Value attention = flip(*extra, {0});
+    const Value all =
+        recurrent(cell, flip(x, {0}), h, &attention, weight_ih, weight_hh, bias_ih, bias_hh, false);
+    return concat({flip(slice(all, 0, 0, steps), {0}), slice(all, 0, steps, steps + 1)}, 0);
+  }
 
   std::vector<Value> inputs{x, h, weight_ih, weight_hh, input_bias + hidden_bias};
   if (cell != Cell::lstm) {

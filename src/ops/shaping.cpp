@@ -29,6 +29,13 @@ Value padded(const Value& x, int axis, Extent before, Extent after, const PadOpt
     const Extent start = std::max<Extent>(-before, 0);
     return slice(concat({margin(before), x, margin(after)}, axis), axis, start, start + total);
   }
+  // As in PyTorch, the circle is what is left after cutting.
+  if (options.mode == PadMode::circular && std::min(before, after) < 0) {
+    const Value kept =
+        slice(x, axis, std::max<Extent>(-before, 0), length + std::min<Extent>(after, 0));
+    if (std::max(before, after) <= 0) return kept;
+    return padded(kept, axis, std::max<Extent>(before, 0), std::max<Extent>(after, 0), options);
+  }
   const Extent most = options.mode == PadMode::reflect    ? length - 1
                       : options.mode == PadMode::circular ? length
                                                           : core::max_elements;
@@ -213,6 +220,8 @@ Value flip(const Value& x, const Dims& axes) {
 
 Value pad(const Value& x, const Dims& axes, Extent before, Extent after,
           const PadOptions& options) {
+  check(options.mode >= PadMode::constant && options.mode <= PadMode::circular,
+        Errc::invalid_arguments, "the mode is none of its enumerators");
   Value out = x;
   for (const Extent axis : axes)
     out = padded(out, checked_axis(axis, x.rank()), before, after, options);

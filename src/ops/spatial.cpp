@@ -3,6 +3,8 @@ module;
 #include <algorithm>
 #include <array>
 #include <initializer_list>
+#include <map>
+#include <numeric>
 #include <optional>
 #include <span>
 #include <vector>
@@ -57,6 +59,45 @@ void check_conv(const Value& x, const Value& weight, Extent groups) {
 Value emit_conv(const Node& node, const Value& x, const Value& weight, const Value* bias) {
   check_parameter(bias, weight, node.shape[1], "bias");
   return bias ? emit(node, {x, weight, *bias}) : emit(node, {x, weight});
+}
+
+/// A transposed convolution from `axis` on, as forward ones. Outputs that lie a stride apart are
+/// reached by the same taps, so each such phase is a convolution with a slice of the flipped
+/// weight.
+Value interleaved(const Node& node, Node conv, const Value& x, const Value& flipped, int axis) {
+  if (axis == x.rank()) return emit(conv, {x, flipped});
+  const auto [size, stride, dilation, before, after] = node.params.windows[axis - 2];
+  const Extent shared = std::gcd(stride, dilation), period = stride / shared;
+  const Extent count = conv.shape[axis] = core::ceil_div(node.shape[axis], stride);
+  const Extent width = std::min(stride, node.shape[axis]);
+
+  std::map<Extent, Value> phases;
+  for (Extent first = 0; first < std::min(size, period); ++first) {
+    const Extent shift = (size - 1 - first) * dilation - before;
+    const Extent start = core::ceil_div(-shift, stride), phase = start * stride + shift;
+    const Value taps = slice(flipped, axis, first, size, period);
+    core::Window& window =
+        conv.params.windows[axis - 2] = {.size = taps.shape()[axis], .dilation = dilation / shared};
+    const Extent end = start + count - 1 + window.reach();
+    if (phase >= width || end <= 0 || start >= x.shape()[axis]) continue;
+    window.before = std::max<Extent>(-start, 0);
+    window.after = std::max<Extent>(end - x.shape()[axis], 0);
+    const Value read = slice(x, axis, start + window.before, end);
+    phases[phase] = unsqueeze(interleaved(node, conv, read, taps, axis + 1), axis + 1);
+  }
+
+  std::vector<Value> parts;
+  Extent next = 0;
+  const auto zeros_up_to = [&](Extent phase) {
+    parts.push_back(filled_like(x, x.dtype(), conv.shape.inserted(axis + 1, phase - next), 0));
+    next = phase + 1;
+  };
+  for (const auto& [phase, part] : phases) {
+    zeros_up_to(phase);
+    parts.push_back(part);
+  }
+  zeros_up_to(width);
+  return slice(flatten(concat(parts, axis + 1), axis, axis + 1), axis, 0, node.shape[axis]);
 }
 
 Dims resized(const Value& x, const Spatial& size) {
@@ -125,6 +166,19 @@ Value conv_transpose(const Value& x, const Value& weight, const Value* bias,
   return emit_conv(node, x, weight, bias);
 }
 
+Value decompose_conv_transpose(const Node& node, std::span<const Value> inputs) {
+  const Dims& from = inputs[1].shape();
+  const Extent groups = node.params.groups;
+  const Value grouped = reshape(inputs[1], {groups, from[0] / groups, from[1], -1});
+  const Value filters =
+      reshape(swap_axes(grouped, 1, 2), from.with(0, node.shape[1]).with(1, from[0] / groups));
+  Node conv = node;
+  conv.op = Op::conv;
+  const Value out = interleaved(node, conv, inputs[0],
+                                flip(filters, Dims::iota(from.rank()).slice(2, from.rank())), 2);
+  return inputs.size() > 2 ? out + per_channel(inputs[2], out.rank()) : out;
+}
+
 Value pool(Op op, const Value& x, const PoolOptions& options) {
   check_image(x);
   Node node{.op = op, .dtype = x.dtype(), .shape = x.shape()};
@@ -152,6 +206,8 @@ Value adaptive_pool(Op op, const Value& x, const Spatial& size) {
 
 Value interpolate(const Value& x, const Spatial& size, const InterpolateOptions& options) {
   const Dims shape = resized(x, size);
+  check(options.mode >= InterpolateMode::nearest && options.mode <= InterpolateMode::linear,
+        Errc::invalid_arguments, "the mode is none of its enumerators");
   if (options.mode == InterpolateMode::linear) {
     check_floating(x);
     if (shape == x.shape()) return x;
