@@ -56,14 +56,17 @@ bool is_proven(const Task& task) {
     for (const Extent extent : task.shape(id))
       if (extent == 0 || extent >= Extent{1} << 31) return false;
   }
+  // A strided transposed convolution can write past its scratch memory, and one with more output
+  // padding than padding is refused.
+  for (const core::Window& window : node.params.windows)
+    if (node.op == Op::conv_transpose && (window.stride > 1 || window.after < 0)) return false;
   if (heavy) return true;
   if (node.shape.rank() == 0) return false;
   if (is_activation(node.op)) return true;
   // A broadcast first operand lands on a `ref` kernel.
   if (is_arithmetic(node.op)) return task[0].shape == node.shape;
   switch (node.op) {
-    case Op::softmax:
-    case Op::log_softmax:
+    case Op::softmax:  // Its log_softmax is off by 3e-6, which is much of a small loss.
     case Op::sqrt:
       return true;
     case Op::sum:

@@ -38,7 +38,6 @@ Kind kind_of(Op op) {
     case Op::interpolate: return Kind::Interpolate;
     case Op::layer_norm: return Kind::LayerNorm;
     case Op::leaky_relu: return Kind::LeakyReLU;
-    case Op::log_softmax: return Kind::LogSoftmax;
     case Op::matmul: return Kind::MatMul;
     case Op::max: return Kind::ReduceMax;
     case Op::max_pool: return Kind::MaxPool;
@@ -61,16 +60,9 @@ Kind kind_of(Op op) {
 }
 
 void set_windows(dnnl::graph::op& op, const Node& node) {
-  // Output padding is stored as less padding at the end, and oneDNN wants neither negative.
-  dnnl::memory::dims after = of_windows(node, &Window::after), extra = after;
-  for (std::size_t i = 0; i < after.size(); ++i) {
-    extra[i] = std::max<Extent>(-after[i], 0);
-    after[i] += extra[i];
-  }
   op.set_attr(Attr::strides, of_windows(node, &Window::stride));
   op.set_attr(Attr::pads_begin, of_windows(node, &Window::before));
-  op.set_attr(Attr::pads_end, after);
-  if (node.op == Op::conv_transpose) op.set_attr(Attr::output_padding, extra);
+  op.set_attr(Attr::pads_end, of_windows(node, &Window::after));
   if (node.op != Op::avg_pool) op.set_attr(Attr::dilations, of_windows(node, &Window::dilation));
 }
 
@@ -118,7 +110,6 @@ void set_attributes(dnnl::graph::op& op, const Node& node, const Attributes& att
       op.set_attr(Attr::epsilon, alpha);
       return;
     case Op::softmax:
-    case Op::log_softmax:
       op.set_attr(Attr::axis, params.axis);
       return;
     case Op::hardsigmoid:

@@ -37,7 +37,9 @@ class Recurrent final : public core::Kernel {
     const auto state = floats({1, 1, batch, hidden}, Format::ldnc),
                bias = floats({1, 1, 4, hidden}, Format::ldgo);
     const memory::dims shapes[] = {{1, 1, inputs, gates, hidden}, {1, 1, hidden, gates, hidden}};
-    const auto w_ih = floats(shapes[0], Format::any), w_hh = floats(shapes[1], Format::any);
+    // Plain weights rule out the brgemm AUGRU, whose blocks of rows all read the first's attention.
+    const Format format = cell_ == Cell::augru ? Format::ldigo : Format::any;
+    const auto w_ih = floats(shapes[0], format), w_hh = floats(shapes[1], format);
     const auto direction = task.first().params.has(core::Flag::backwards)
                                ? dnnl::rnn_direction::unidirectional_right2left
                                : dnnl::rnn_direction::unidirectional_left2right;
