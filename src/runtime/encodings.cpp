@@ -8,23 +8,24 @@ module onednnl.runtime;
 
 namespace onednnl::runtime {
 namespace {
-class EachTensor final : public core::Walker {
- public:
-  using Visit = core::FunctionRef<void(Value&, const core::TensorType&)>;
-  EachTensor(Walk walk, Visit visit) : visit_(visit) { walk(*this); }
-  void tensor(Value& value, const core::TensorType& type, const core::FieldId& /*id*/) override {
-    visit_(value, type);
-  }
+using Visit = core::FunctionRef<void(Value&, const core::TensorType&)>;
 
- private:
-  Visit visit_;
-};
+void each_tensor(Walk walk, Visit visit) {
+  struct Visitor final : core::Walker {
+    explicit Visitor(Visit each) : visit(each) {}
+    void tensor(Value& value, const core::TensorType& type, const core::FieldId& /*id*/) override {
+      visit(value, type);
+    }
+    Visit visit;
+  } visitor{visit};
+  walk(visitor);
+}
 }  // namespace
 
 void check_tensors(Walk values) {
-  EachTensor{values, [](Value& value, const core::TensorType&) {
-               if (!value.ok()) core::raise(value.error());
-             }};
+  each_tensor(values, [](Value& value, const core::TensorType&) {
+    if (!value.ok()) core::raise(value.error());
+  });
 }
 
 Encodings::Encodings(Walk model, const ops::PrecisionOptions& options) {
@@ -32,22 +33,20 @@ Encodings::Encodings(Walk model, const ops::PrecisionOptions& options) {
   const core::Recording eager{nullptr};
   // Tied weights have one digest, and so one encoding.
   std::unordered_map<core::Digest, Value, core::Digest::Hash> stand_ins;
-  EachTensor{
-      model, [&](Value& value, const core::TensorType& type) {
-        if (!type.trained || type.dtype != core::DType::f32) return;
-        const Value weight = readable(value);
-        const core::Digest digest = core::digest_of(weight);
-        const Precision precision =
-            ops::precision_for(weight.shape(), options.precision, type.table);
-        if (precision == Precision::f32 || (options.ranges && !options.ranges->contains(digest)))
-          return;
-        Value& stand_in = stand_ins[digest];
-        if (!stand_in.ok())
-          stand_in = add(ops::encode(weight, precision,
-                                     options.ranges ? &options.ranges->at(digest) : nullptr),
-                         weight.shape());
-        value = stand_in;
-      }};
+  each_tensor(model, [&](Value& value, const core::TensorType& type) {
+    if (!type.trained || type.dtype != core::DType::f32) return;
+    const Value weight = readable(value);
+    const core::Digest digest = core::digest_of(weight);
+    const Precision precision = ops::precision_for(weight.shape(), options.precision, type.table);
+    if (precision == Precision::f32 || (options.ranges && !options.ranges->contains(digest)))
+      return;
+    Value& stand_in = stand_ins[digest];
+    if (!stand_in.ok())
+      stand_in = add(
+          ops::encode(weight, precision, options.ranges ? &options.ranges->at(digest) : nullptr),
+          weight.shape());
+    value = stand_in;
+  });
   core::check(!options.ranges || !stand_ins.empty(), Errc::invalid_arguments,
               "the calibration has seen none of this model's weights");
 }
@@ -64,13 +63,13 @@ const ops::Encoded* Encodings::find(const Value& value) const {
 }
 
 void Encodings::decode(Walk model, const core::Where& where) const {
-  EachTensor{model, [&](Value& value, const core::TensorType&) {
-               const ops::Encoded* encoded = find(value);
-               if (!encoded) return;
-               value = core::attempt({"quantized weight", where}, {}, [&] {
-                 ops::check_extents(encoded->shape, value.shape());
-                 return ops::decode(*encoded);
-               });
-             }};
+  each_tensor(model, [&](Value& value, const core::TensorType&) {
+    const ops::Encoded* encoded = find(value);
+    if (!encoded) return;
+    value = core::attempt({"quantized weight", where}, {}, [&] {
+      ops::check_extents(encoded->shape, value.shape());
+      return ops::decode(*encoded);
+    });
+  });
 }
 }  // namespace onednnl::runtime

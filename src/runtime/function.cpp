@@ -101,7 +101,8 @@ struct Function::Shared {
                                           core::FunctionRef<Compilation()> compile) {
     std::shared_ptr<Entry> entry, evicted;
     std::unique_lock lock{mutex};
-    if (!(entry = entries[key])) entry = entries[key] = std::make_shared<Entry>();
+    entry = entries[key];
+    if (!entry) entry = entries[key] = std::make_shared<Entry>();
     entry->last_used = ++clock;
     lock.unlock();
 

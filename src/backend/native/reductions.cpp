@@ -26,7 +26,9 @@ T reduce_row(Op op, const T* x, Extent length) {
     return static_cast<float>(simd::sum_row(x, length) /
                               (op == Op::mean ? static_cast<double>(length) : 1));
   } else {
-    if (op == Op::sum) return static_cast<T>(std::accumulate(x, x + length, Total<T>{0}));
+    if (op == Op::sum)
+      return static_cast<T>(
+          std::accumulate(x, x + length, Total<T>{0}, [](Total<T> a, T b) { return a + b; }));
     return op == Op::max ? *std::max_element(x, x + length) : *std::min_element(x, x + length);
   }
 }
