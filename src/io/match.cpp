@@ -61,8 +61,9 @@ void check_fit(const Slot& slot, const Dims& given, bool transposed, std::string
   const Dims wanted =
       flipped_if(transposed, slot.value->ok() ? slot.value->shape() : slot.type.extents);
   if (given.rank() == wanted.rank() && core::rules::same(given, wanted)) return;
-  mismatches.misshapen.push_back(
-      text("{} is {} in {}, and the model needs {}", quote(slot.key), given, holder, wanted));
+  mismatches.misshapen.push_back(text("{} is {} in {}, and the model needs {}",
+                                      slot.key.empty() ? "the tensor" : quote(slot.key), given,
+                                      holder, wanted));
 }
 
 /// Where each slot takes its tensor from.

@@ -66,7 +66,8 @@ Value scatter(Op op, const Value& x, int axis, const Value& indices, const Value
 Value update_slice(const Value& x, int axis, const Value& part, Term at) {
   axis = checked_axis(axis, x.rank());
   check_same_dtype(x, part);
-  checked(rules::concat(x.shape(), part.shape(), axis), x, part);
+  check(bool(rules::concat(x.shape(), part.shape(), axis)), Errc::invalid_shape,
+        "the target {} and the new part {} differ outside axis {}", x, part, axis);
   const Extent last = x.shape()[axis] - part.shape()[axis];
   check(last >= 0, Errc::invalid_shape, "{} is longer than {} on axis {}", part, x, axis);
   const Value start = as_indices(value_of(at, DType::s64, x));

@@ -60,7 +60,7 @@ Value contiguous(const Value& value) {
 void copy_out(const Value& value, void* to, Extent count) {
   Value data = readable(value);
   core::check(data.size() == count, Errc::invalid_shape,
-              "{} has {} elements, and there is room for {}", data, data.size(), count);
+              "{} has {} elements, and exactly {} are wanted", data, data.size(), count);
   core::check(to != nullptr || count == 0, Errc::null_pointer, "the buffer is a null pointer");
   // A view may be of the very memory that it is copied to.
   const std::byte *first = data.buffer()->bytes(), *target = static_cast<const std::byte*>(to);

@@ -119,6 +119,8 @@ TEST_CASE("a quantized model keeps ties and transposes through its file") {
           0.55 * static_cast<double>(std::filesystem::file_size(folder / "plain.safetensors")));
     const Metadata metadata = ok(read_metadata(path));
     CHECK((metadata.at("onednnl.quantized.version") == "1" && metadata.at("by") == "test"));
+    Language plain;
+    check_error(load(plain, path), Errc::key_mismatch, {"looks quantized"});
     Quantized<Language> loaded;
     ok(load(loaded, path));
     CHECK(values(compile(loaded)(ids)) == values(fast(ids)));

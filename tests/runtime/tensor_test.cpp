@@ -34,7 +34,7 @@ TEST_CASE("item and copy_to need exactly as many elements") {
   std::array<float, 4> out{};
   ok(transpose<1, 0>(x).copy_to(out));
   CHECK(out == std::array<float, 4>{1, 3, 2, 4});
-  check_error(x.copy_to(std::span{out}.first(3)), Errc::invalid_shape, {"room for 3"});
+  check_error(x.copy_to(std::span{out}.first(3)), Errc::invalid_shape, {"exactly 3"});
   ok(transpose<1, 0>(ok(Tensor<f32, 2>::view(out, {2, 2}))).copy_to(out));
   CHECK(out == std::array<float, 4>{1, 2, 3, 4});
 }

@@ -138,8 +138,8 @@ KernelPtr update_slice_kernel(const Task& task) {
   auto kernel = std::make_shared<NativeKernel>(task, "update_slice", [=](const Launch& launch) {
     const s64 at = index_at(launch.inputs[2], 0);
     core::check(at >= 0 && at <= whole[axis] - part[axis], Errc::out_of_range,
-                "{} elements from index {} on do not fit into an axis of {}", part[axis], at,
-                whole[axis]);
+                "{} elements from index {} on do not fit into the target's capacity of {}",
+                part[axis], at, whole[axis]);
     if (launch.output != launch.inputs[0])
       copy(dtype, whole, launch.inputs[0], strides, launch.output, strides);
     std::memcpy(launch.scratch, &at, sizeof at);
