@@ -43,3 +43,7 @@ endif
 subdir('compile_fail')
 subdir('models')
 subdir('runtime')
+subdir('reference')
+subdir('harness')
+subdir('ops')
+subdir('graphs')

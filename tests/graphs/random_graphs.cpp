@@ -1,0 +1,44 @@
+// Runs random graphs eagerly and compiled in every way, and compares each with the reference.
+// Usage: random_graphs [COUNT [FIRST_SEED]]
+#include <unistd.h>
+
+#include <csignal>
+#include <iostream>
+
+#include "graphs/generator.hpp"
+
+namespace {
+char last_words[64];
+std::size_t last_length = 0;
+
+extern "C" void report_seed(int signal) {
+  [[maybe_unused]] const auto written = write(STDERR_FILENO, last_words, last_length);
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::uint64_t count = argc > 1 ? std::stoull(argv[1]) : 1000,
+                      first = argc > 2 ? std::stoull(argv[2]) : 0;
+  // Alone, a seed is left to a debugger or a sanitizer.
+  if (count > 1)
+    for (const int signal : {SIGSEGV, SIGFPE, SIGABRT, SIGBUS, SIGILL})
+      std::signal(signal, report_seed);
+  std::size_t steps = 0, failures = 0;
+  for (std::uint64_t seed = first; seed < first + count; ++seed) {
+    last_length =
+        ("a signal at seed " + std::to_string(seed) + "\n").copy(last_words, sizeof last_words);
+    const harness::Program program = graphs::generate(seed);
+    steps += program.steps.size();
+    for (const harness::Way& way : harness::ways) {
+      const std::string fault = harness::fault(program, way, {seed, seed % 8 == 0 ? 2 : 1});
+      if (fault.empty()) continue;
+      std::cout << "seed " << seed << ", " << fault << program.text() << "\n" << std::flush;
+      ++failures;
+      break;
+    }
+  }
+  std::cout << count << " graphs of " << steps << " ops in all: " << failures << " failures\n";
+  return failures > 0;
+}

@@ -1,0 +1,69 @@
+// Calls of the reference's ops, strung together and run through the library in each of its ways.
+#pragma once
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "reference/op.hpp"
+
+namespace harness {
+using reference::Array;
+using reference::Call;
+
+struct Program {
+  struct Step {
+    Call call;
+    int result;
+  };
+  std::vector<Array> values = {};  ///< By id: the given tensors, and the reference's results.
+  std::vector<int> given = {};
+  std::vector<Step> steps = {};
+  std::vector<int> outputs = {};
+
+  /// Inputs without an id become given tensors. Returns the id of the result.
+  int add(Call call, Array result);
+  /// A program of one call.
+  static Program of(const Call& call, const Array& result);
+  std::string text() const;
+};
+
+struct Way {
+  const char* name;
+  bool compiled = true;
+  bool graph_route = false;
+  bool constants = false;   ///< Whether all given tensors but the first are constants.
+  bool decomposed = false;  ///< Whether the ops that can be are run as their parts.
+};
+
+inline constexpr Way ways[] = {{"eager", false},
+                               {"fastest route, weights as inputs"},
+                               {"fastest route, weights as constants", true, false, true},
+                               {"graph route, weights as inputs", true, true},
+                               {"graph route, weights as constants", true, true, true}};
+
+/// The library decomposes an op only where no back end runs it, which few calls reach.
+inline constexpr Way decomposed{.name = "decomposed", .compiled = false, .decomposed = true};
+
+struct Settings {
+  std::uint64_t layout_seed = 0;  ///< Chooses the strides and offsets of the given tensors.
+  int threads = 1;                ///< From 1 to 3.
+  bool guard_fusions = true;
+  bool explain = false;  ///< Whether the outcome has the plan, which takes time to describe.
+};
+
+/// The most that the harness's engines allocate at once.
+inline constexpr std::size_t largest_allocation = std::size_t{1} << 24;
+
+struct Outcome {
+  std::string code = {};  ///< The text of the `Errc`, if it failed.
+  std::string error = {};
+  std::vector<Array> outputs = {};
+  std::string plan = {};
+};
+
+/// A given array with one value and a larger shape is broadcast. A compiled program runs twice, so
+/// that what the first run leaves behind is tested too; both runs' outputs are listed.
+Outcome run(const Program& program, const Way& way, const Settings& settings);
+/// Nothing if the outputs are the reference's, and else what is wrong, with the plan.
+std::string fault(const Program& program, const Way& way, const Settings& settings);
+}  // namespace harness

@@ -1,0 +1,222 @@
+// Turns arrays into tensors with awkward layouts, runs a program on them, and reads the results.
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstring>
+#include <memory>
+#include <new>
+#include <optional>
+#include <type_traits>
+
+#include "harness/program.hpp"
+// Last, because it imports.
+#include "harness/library.hpp"
+
+import onednnl.ops;
+import onednnl.runtime;
+
+namespace harness {
+namespace {
+using namespace onednnl;
+using core::Dims;
+using core::Value;
+using reference::Draw;
+using reference::Index;
+using Values = std::vector<Value>;
+
+// AddressSanitizer does not see what oneDNN writes, so without it each block ends in a fence.
+#ifdef __SANITIZE_ADDRESS__
+constexpr std::size_t fence = 0;
+#else
+constexpr std::size_t fence = 4096;
+#endif
+std::atomic<bool> fence_broken = false;
+
+// Fresh memory reads as NaN, so that a kernel which relies on zeros is found out.
+void* allocate_poisoned(std::size_t bytes, std::size_t alignment) {
+  if (bytes > largest_allocation) return nullptr;
+  auto* block = static_cast<char*>(::operator new(bytes + fence, std::align_val_t{alignment}));
+  std::memset(block + bytes, 'f', fence);
+  return std::memset(block, 0xff, std::min<std::size_t>(bytes, 1 << 20));
+}
+
+void free_checked(void* block, std::size_t bytes, std::size_t alignment) {
+  static constexpr auto intact = [] {
+    std::array<char, fence + 1> bytes{};
+    bytes.fill('f');
+    return bytes;
+  }();
+  if (std::memcmp(static_cast<char*>(block) + bytes, intact.data(), fence) != 0)
+    fence_broken = true;
+  ::operator delete(block, std::align_val_t{alignment});
+}
+
+const core::Device& device_with(int threads) {
+  const auto make = [](int count) {
+    return core::make_device(
+        {.threads = count, .allocate = allocate_poisoned, .free = free_checked});
+  };
+  static const std::array devices{make(1), make(2), make(3)};
+  return devices.at(threads - 1);
+}
+
+bool repeats_along(const Array& array, int axis) {
+  const Extent inner = reference::size_of(reference::part(array.shape, axis + 1, array.rank()));
+  for (Extent i = 0; i < std::ssize(array.values); ++i)
+    if (i / inner % array.shape[axis] > 0 && array.values[i].value != array.values[i - inner].value)
+      return false;
+  return true;
+}
+
+/// Row-major, channels last, or any order with gaps; axes along which it repeats may have stride 0.
+core::Layout draw_layout(Draw& draw, const Array& array) {
+  core::Layout layout;
+  for (const Extent extent : array.shape) layout.shape.push_back(extent);
+  const int rank = layout.shape.rank();
+  layout.strides = Dims::filled(rank, 0);
+  if (array.values.size() == 1 && layout.shape.product() > 1) return layout;
+  if (draw.chance(0.3)) layout.offset = draw.between(1, 5);
+  if (draw.chance(0.5)) {
+    layout.strides = rank > 2 && draw.chance(0.3) ? core::channels_last(layout.shape)
+                                                  : core::row_major(layout.shape);
+    return layout;
+  }
+  const bool gaps = rank <= 5 && draw.chance(0.5), in_order = draw.chance(0.4);
+  const Index order = draw.order(rank);
+  Extent step = gaps ? draw.between(1, 2) : 1;
+  for (int i = rank - 1; i >= 0; --i) {
+    const int axis = in_order ? i : static_cast<int>(order[i]);
+    // Zeros of either sign compare equal, so the special values are left out.
+    if (is_finite(array) && array.shape[axis] > 2 && repeats_along(array, axis)) continue;
+    layout.strides[axis] = step;
+    step = step * std::max<Extent>(layout.shape[axis], 1) + (gaps ? draw.between(0, 2) : 0);
+  }
+  return layout;
+}
+
+Value tensor_of(Draw& draw, const Array& array) {
+  const auto dtype = static_cast<core::DType>(array.type);
+  const core::Layout layout = draw_layout(draw, array);
+  const Value memory =
+      Value::allocate(dtype, {layout.offset + core::footprint(layout.shape, layout.strides)});
+  core::with_type(dtype, [&]<class T>(T) {
+    for (Extent i = 0; i < std::ssize(array.values); ++i) {
+      Extent at = layout.offset;
+      for (Extent axis = array.rank() - 1, left = i; left > 0; left /= array.shape[axis--])
+        at += left % array.shape[axis] * layout.strides[axis];
+      using Through = std::conditional_t<std::is_integral_v<T>, T, float>;
+      reinterpret_cast<T*>(memory.raw_bytes())[at] = T(static_cast<Through>(array.values[i].value));
+    }
+  });
+  return {dtype, layout, memory.buffer()};
+}
+
+Array array_of(const Value& value) {
+  const Value data = runtime::contiguous(value);
+  Array array{static_cast<reference::Type>(data.dtype()),
+              {data.shape().begin(), data.shape().end()}};
+  array.values.resize(data.size());
+  core::with_type(data.dtype(), [&]<class T>(T) {
+    const auto* elements = reinterpret_cast<const T*>(data.bytes());
+    for (reference::Number& number : array.values)
+      number.value = static_cast<reference::Real>(*elements++);
+  });
+  return array;
+}
+
+Values apply(const Program& program, const Values& given) {
+  Values values(program.values.size()), outputs;
+  for (std::size_t i = 0; i < given.size(); ++i) values[program.given[i]] = given[i];
+  for (const auto& [call, result] : program.steps) {
+    const core::SiteScope site{{reference::find_op(call.op).name.c_str()}};
+    Values tensors;
+    for (const Array& input : call.inputs)
+      tensors.push_back(input.id < 0 ? Value{} : values[input.id]);
+    values[result] = call_library(call, tensors);
+  }
+  for (const int id : program.outputs) outputs.push_back(values[id]);
+  return outputs;
+}
+
+Values apply_decomposed(const Program& program, const Values& given) {
+  const auto graph = std::make_shared<core::Graph>(core::current_device());
+  Values constants, values;
+  for (const Value& value : given) constants.push_back(graph->adopt(value));
+  Values outputs = apply(program, constants);
+  for (core::NodeId id = 0; id < graph->size(); ++id) {
+    using enum core::Op;
+    const core::Node& node = (*graph)[id];
+    Values inputs;
+    for (const core::NodeId input : node.inputs) inputs.push_back(values[input]);
+    const bool has_parts = node.op == batch_norm || node.op == group_norm ||
+                           node.op == interpolate || node.op == recurrent;
+    values.push_back(node.op == constant                     ? node.constant
+                     : has_parts && node.shape.product() > 0 ? ops::decompose(node, inputs)
+                                                             : ops::emit(node, inputs));
+  }
+  for (Value& output : outputs)
+    if (output.graph()) output = values[output.node()];
+  return outputs;
+}
+
+auto walk_over(Values& values) {
+  return [&values](core::Walker& walker) {
+    for (Value& value : values) walker.tensor(value, {}, {});
+  };
+}
+
+/// What the typed layer does for a compiled function, with a list of values for its arguments.
+Values call_compiled(const runtime::Function& function, const Program& program, const Values& given,
+                     std::size_t variables) {
+  Values arguments(given.begin(), given.begin() + static_cast<std::ptrdiff_t>(variables)), results;
+  const auto trace = [&](runtime::Tracer& tracer) -> std::shared_ptr<const void> {
+    Values inputs = arguments, all = given;
+    tracer.begin(walk_over(inputs));
+    std::copy(inputs.begin(), inputs.end(), all.begin());
+    results = apply(program, all);
+    tracer.end(walk_over(inputs), walk_over(results));
+    return {};
+  };
+  const auto deliver = [&](const void*, core::Walker& walker) {
+    results.resize(program.outputs.size());
+    walk_over(results)(walker);
+  };
+  const auto nested = [] { core::raise(Errc::unknown, "the harness is not recording"); };
+  if (const core::Status status =
+          function.call({&program, walk_over(arguments), trace, deliver, nested}, true))
+    core::raise(*status);
+  return results;
+}
+}  // namespace
+
+Outcome run(const Program& program, const Way& way, const Settings& settings) {
+  const core::Device& device = device_with(settings.threads);
+  const core::DeviceScope scope{device};
+  Draw draw{settings.layout_seed};
+  Values given;
+  // Outside `attempt`, so that a fault of the harness cannot pass for an error of the library.
+  for (const int id : program.given) given.push_back(tensor_of(draw, program.values[id]));
+
+  Outcome outcome;
+  const auto read = [&](const Values& results) {
+    for (const Value& result : results) outcome.outputs.push_back(array_of(result));
+  };
+  const core::Status status = core::attempt({"harness"}, [&] {
+    if (way.decomposed) return read(apply_decomposed(program, given));
+    if (!way.compiled) return read(apply(program, given));
+    const core::Target target{device,
+                              settings.threads,
+                              {},
+                              way.graph_route ? Route::graph : Route::fastest,
+                              settings.guard_fusions};
+    const runtime::Function function{{.target = target, .cache_capacity = 1}, {}, [] {}};
+    for (int turn = 0; turn < 2; ++turn)
+      read(call_compiled(function, program, given, way.constants ? 1 : given.size()));
+    if (settings.explain) outcome.plan = function.explain();
+  });
+  if (status) outcome = {make_error_code(status->code).message(), status->text()};
+  if (fence_broken.exchange(false))
+    outcome = {"overrun", "a kernel wrote past the end of a buffer"};
+  return outcome;
+}
+}  // namespace harness

@@ -1,0 +1,77 @@
+// Every op by itself against the reference: eager and compiled, in each type that it takes.
+// ONEDNNL_OP names one op, and ONEDNNL_ROUNDS multiplies the number of calls.
+#include <catch2/catch_test_macros.hpp>
+#include <cstdlib>
+
+#include "harness/program.hpp"
+
+using namespace reference;
+
+namespace {
+std::vector<harness::Way> ways_for(const harness::Program& program) {
+  std::vector<harness::Way> ways;
+  for (const harness::Way& way : harness::ways)
+    if (!way.constants || program.given.size() > 1) ways.push_back(way);
+  for (const char* name : {"group_norm", "interpolate_linear", "lstm", "gru", "augru"})
+    if (program.steps[0].call.op == name) ways.push_back(harness::decomposed);
+  return ways;
+}
+
+/// Nothing if every way of running the call gives the expected result.
+std::string fault_in(Draw& draw, const Call& call, const Array& expected) {
+  const auto program = harness::Program::of(call, expected);
+  const bool ordinary = is_finite(expected) && !draw.style.special;
+  for (const harness::Way& way : ways_for(program)) {
+    const bool large = draw.style.size == Style::Size::large;
+    const harness::Settings settings{draw.bits(), large ? draw.pick({2, 3}) : 1};
+    // The graph route may lose NaN and infinity, and must only not fail on them.
+    const std::string fault = ordinary || !way.graph_route
+                                  ? harness::fault(program, way, settings)
+                                  : harness::run(program, way, settings).error;
+    if (!fault.empty()) return program.text() + fault;
+  }
+  return {};
+}
+
+/// Checks `count` calls of each op in f32, and a third as many in each other type.
+void check_every_op(std::uint64_t seed, int count, Style style) {
+  const char *only = std::getenv("ONEDNNL_OP"), *rounds = std::getenv("ONEDNNL_ROUNDS");
+  if (rounds) count *= std::stoi(rounds);
+  for (const Op& op : all_ops()) {
+    Draw draw{++seed, style};
+    if (only && op.name != only) continue;
+    std::string fault;
+    int blunt = 0;
+    for (int i = 0; i < count * type_count && fault.empty(); ++i) {
+      const auto type = static_cast<Type>(i % type_count);
+      if (!is_of(op.kind, type) || (style.special && !is_floating(type))) continue;
+      if (type != Type::f32 && i / type_count % 3 != 0) continue;
+      draw.style.coarse = draw.chance(0.4);
+      draw.style.wide = draw.chance(0.5);
+      const Call call = draw_call(draw, op, type);
+      const Array expected = evaluate(call);
+      blunt += type == Type::f32 && expected.type != Type::bf16 && !is_sharp(expected, 1e-3);
+      fault = fault_in(draw, call, expected);
+    }
+    INFO(op.name << ": " << fault);
+    CHECK(fault.empty());
+    // Wide bounds would let a wrong kernel pass.
+    if (!style.special && !style.empty && style.size == Style::Size::small)
+      CHECK(3 * blunt <= 2 * count);
+  }
+}
+}  // namespace
+
+TEST_CASE("every op is right on small tensors of any rank and layout") {
+  check_every_op(1000, 24, {});
+}
+
+TEST_CASE("every op is right across vector, tile and thread boundaries") {
+  check_every_op(2000, 3, {.size = Style::Size::large});
+}
+
+TEST_CASE("every op takes empty axes") { check_every_op(3000, 12, {.empty = true}); }
+
+TEST_CASE("every op treats NaN, infinity and extreme values as PyTorch does") {
+  check_every_op(4000, 12, {.special = true});
+}

@@ -1,0 +1,27 @@
+ops_test = executable(
+  'ops_test',
+  'cases_test.cpp',
+  'creation_test.cpp',
+  'custom_test.cpp',
+  'each_op_test.cpp',
+  'layers_test.cpp',
+  'typed_test.cpp',
+  'workarounds_test.cpp',
+  dependencies: [test_dep, harness_dep, onednnl_dep],
+  override_options: test_options,
+)
+test('ops', ops_test, env: harness_env, timeout: 900)
+# It needs 5 GB of memory.
+test('ops_large', ops_test, args: '[large]', suite: 'slow', timeout: 900)
+
+test(
+  'invalid_calls',
+  executable(
+    'invalid_calls',
+    'invalid_calls.cpp',
+    dependencies: harness_dep,
+    override_options: test_options,
+  ),
+  env: harness_env,
+  timeout: 900,
+)
