@@ -7,9 +7,10 @@ tests/ops/layers_test.cpp, because a checkpoint holds none.
 from pathlib import Path
 
 import torch
-from ops import augru_cell
 from safetensors.torch import save_file
 from torch import nn
+
+from ops import augru_cell
 
 OUT = Path(__file__).resolve().parents[1] / "data/layers.safetensors"
 
