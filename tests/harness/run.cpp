@@ -124,7 +124,7 @@ Array array_of(const Value& value) {
   return array;
 }
 
-Values apply(const Program& program, const Values& given) {
+Values run_steps(const Program& program, const Values& given) {
   Values values(program.values.size()), outputs;
   for (std::size_t i = 0; i < given.size(); ++i) values[program.given[i]] = given[i];
   for (const auto& [call, result] : program.steps) {
@@ -142,7 +142,7 @@ Values apply_decomposed(const Program& program, const Values& given) {
   const auto graph = std::make_shared<core::Graph>(core::current_device());
   Values constants, values;
   for (const Value& value : given) constants.push_back(graph->adopt(value));
-  Values outputs = apply(program, constants);
+  Values outputs = run_steps(program, constants);
   for (core::NodeId id = 0; id < graph->size(); ++id) {
     using enum core::Op;
     const core::Node& node = (*graph)[id];
@@ -173,7 +173,7 @@ Values call_compiled(const runtime::Function& function, const Program& program, 
     Values inputs = arguments, all = given;
     tracer.begin(walk_over(inputs));
     std::copy(inputs.begin(), inputs.end(), all.begin());
-    results = apply(program, all);
+    results = run_steps(program, all);
     tracer.end(walk_over(inputs), walk_over(results));
     return {};
   };
@@ -203,7 +203,7 @@ Outcome run(const Program& program, const Way& way, const Settings& settings) {
   };
   const core::Status status = core::attempt({"harness"}, [&] {
     if (way.decomposed) return read(apply_decomposed(program, given));
-    if (!way.compiled) return read(apply(program, given));
+    if (!way.compiled) return read(run_steps(program, given));
     const core::Target target{device,
                               settings.threads,
                               {},
