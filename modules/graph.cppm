@@ -1,5 +1,6 @@
 // The explicit graph builder.
 module;
+#include <functional>
 #include <memory>
 #include <tuple>
 export module onednnl:graph;
@@ -13,6 +14,22 @@ import :error;
 import :model;
 import :shape;
 import :tensor;
+
+namespace onednnl::detail {
+/// A part of a graph as a callable. `blank` is its result without the tensors.
+template <class Out>
+struct Replay {
+  runtime::Subgraph part;
+  Out blank;
+
+  template <class... In>
+  Out operator()(const In&... args) const {
+    Out result = blank;
+    part.replay(walker_over(args...), walker_over(result));
+    return result;
+  }
+};
+}  // namespace onednnl::detail
 
 export namespace onednnl {
 /// The parameters of a function that `Graph::compile` makes, in order.
@@ -51,25 +68,26 @@ class Graph {
   Result<Compiled<Out(In...)>> compile(const std::tuple<In...>& parameters, const Out& output,
                                        const CompileOptions& options = {},
                                        Where where = Where::current()) const {
-    return detail::attempt("compile", where, [&]() -> Compiled<Out(In...)> {
-      Out blank = output;
-      const runtime::Subgraph part{graph_, detail::walker_over(parameters),
-                                   detail::walker_over(blank)};
-      const auto replay = [part, blank](const In&... args) {
-        Out result = blank;
-        part.replay(detail::walker_over(args...), detail::walker_over(result));
-        return result;
-      };
-      const Compiled<Out(In...)> compiled = onednnl::compile(replay, options, where);
-      std::tuple<In...> examples;
-      part.exemplify(detail::walker_over(examples));
-      detail::unwrapped(
-          std::apply([&](const In&... args) { return compiled.warm(args...); }, examples));
-      return compiled;
-    });
+    return detail::attempt("compile", where,
+                           [&] { return plan(parameters, output, options, where); });
   }
 
  private:
+  // Not a lambda: clang 22 miscompiles one with a parameter pack inside another.
+  template <class... In, class Out>
+  Compiled<Out(In...)> plan(const std::tuple<In...>& parameters, Out blank,
+                            const CompileOptions& options, const Where& where) const {
+    const runtime::Subgraph part{graph_, detail::walker_over(parameters),
+                                 detail::walker_over(blank)};
+    const Compiled<Out(In...)> compiled =
+        onednnl::compile(detail::Replay<Out>{part, blank}, options, where);
+    std::tuple<In...> examples;
+    part.exemplify(detail::walker_over(examples));
+    detail::unwrapped(
+        std::apply(std::bind_front(&Compiled<Out(In...)>::warm, &compiled), examples));
+    return compiled;
+  }
+
   std::shared_ptr<core::Graph> graph_ = std::make_shared<core::Graph>(core::current_device());
 };
 }  // namespace onednnl
