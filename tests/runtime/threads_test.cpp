@@ -59,3 +59,25 @@ TEST_CASE("a new shape compiles once, and blocks no call with another") {
   CHECK(right == 4);
   CHECK(recordings == 1);
 }
+
+TEST_CASE("a function may be dropped while the threads that ran it are ending") {
+  const auto x = Tensor<f32, 2>::ones({2, 2});
+  std::atomic<int> right = 0;
+  for (int round = 0; round < 100; ++round) {
+    std::latch done{4};
+    std::vector<std::jthread> team;
+    const auto chain = [](Tensor<f32, 2> y) {
+      for (int i = 0; i < 8; ++i) y = matmul(y, y) / 2;
+      return sum(y);
+    };
+    const auto fast = compile(chain).with_threads(1);
+    while (team.size() < 4) {
+      team.emplace_back([&] {
+        right += carry(fast(x)).item() == 4.0F;
+        done.count_down();
+      });
+    }
+    done.wait();
+  }
+  CHECK(right == 400);
+}

@@ -24,6 +24,7 @@ struct Ledger {
   std::unordered_map<void*, Lent> blocks;
   std::unordered_multimap<const PackedWeights*, void*> by_owner;
   std::size_t dead = 0;
+  std::recursive_mutex teardown;
 };
 
 Ledger& ledger() {
@@ -37,6 +38,23 @@ struct Running {
   std::exception_ptr failure;
 };
 thread_local Running* running = nullptr;
+
+// Thread-local objects die in reverse order. One of each of these, made on either side of a
+// thread's first run, holds the lock while oneDNN's own thread-local cache dies.
+struct UnlockAtExit {
+  ~UnlockAtExit() {
+    if (held) ledger().teardown.unlock();
+  }
+  bool held = false;
+};
+
+struct LockAtExit {
+  ~LockAtExit() {
+    ledger().teardown.lock();
+    later.held = true;
+  }
+  UnlockAtExit& later;
+};
 
 /// Setting the capacity is the only way to empty the cache.
 void flush() {
@@ -92,6 +110,11 @@ dnnl::stream& stream() {
   return instance;
 }
 
+void retire(dnnl::graph::compiled_partition& compiled) {
+  const std::scoped_lock lock{ledger().teardown};
+  compiled = {};
+}
+
 PackedWeights::~PackedWeights() {
   // Each addition to the cache walks all of its entries.
   constexpr std::size_t most_dead = 4096;
@@ -116,7 +139,9 @@ void PackedWeights::run(const std::function<void()>& execute,
   Running run{this, &allocate, nullptr};
   const std::unique_ptr<Running, void (*)(Running*)> scope{running = &run,
                                                            [](Running*) { running = nullptr; }};
+  thread_local UnlockAtExit unlock;
   execute();
+  thread_local const LockAtExit lock{unlock};
   if (!run.failure) return;
   flush();
   std::rethrow_exception(run.failure);

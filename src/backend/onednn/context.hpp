@@ -13,6 +13,10 @@ const dnnl::engine& engine();
 /// This thread's stream.
 dnnl::stream& stream();
 
+/// Destroys a compiled partition. oneDNN crashes if that happens while a thread that has run it
+/// is ending, so this waits for such threads.
+void retire(dnnl::graph::compiled_partition& compiled);
+
 /// Memory, and what keeps it.
 struct Block {
   void* address = nullptr;

@@ -189,6 +189,8 @@ class Partition final : public core::Kernel {
     }
   }
 
+  ~Partition() override { retire(compiled_); }
+
   void run(const core::Launch& launch) const override try {
     std::byte* stage = launch.scratch + stage_at_;
     std::vector<dnnl::graph::tensor> inputs;
