@@ -121,7 +121,8 @@ class Planner {
   }
 
   Address constant_address(const Placed& value, const Dims& strides, bool may_be_misaligned) {
-    if (value.layout.shape.contains(0)) return {};
+    alignas(core::alignment) static constexpr std::byte nothing{};
+    if (value.layout.shape.contains(0)) return {.constant = &nothing};
     std::shared_ptr<const Value> held;
     Value data;
     if (core::same_layout(value.layout.shape, value.layout.strides, strides)) {
