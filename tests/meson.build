@@ -1,5 +1,9 @@
-add_test_setup('quick', exclude_suites: 'slow', is_default: not meson.is_subproject())
-add_test_setup('full')
+setup = {
+  'env': {'LSAN_OPTIONS': 'suppressions=' + meson.current_source_dir() / 'support/leaks.txt'},
+  'timeout_multiplier': 3,  # For sanitizers and busy machines.
+}
+add_test_setup('quick', exclude_suites: 'slow', is_default: not meson.is_subproject(), kwargs: setup)
+add_test_setup('full', kwargs: setup)
 
 catch2_dep = dependency(
   'catch2',
