@@ -22,7 +22,8 @@ inline Tensor<f32, 2> embed(const Encoder& encoder, const std::vector<std::vecto
       lengths.push_back(next->first);
       ids.insert(ids.end(), texts[next->second].begin(), texts[next->second].end());
       ids.resize(members.size() * width);
-    } while (++next != longest_first.end() && std::ssize(ids) + width <= tokens_in_a_batch &&
+      ++next;
+    } while (next != longest_first.end() && std::ssize(ids) + width <= tokens_in_a_batch &&
              2 * next->first >= width);
 
     const auto mask = arange<s64>(width) < must(Tensor<s64, 2>::view(lengths, {members.size(), 1}));
