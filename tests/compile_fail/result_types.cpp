@@ -229,7 +229,7 @@ struct Block {
   void step(Any<2>& state, const Any<2>& x) const { state += norm(x); }
 };
 
-[[maybe_unused]] void functions(const F<dyn, 6>& x, Any<2> state) {
+[[maybe_unused]] void functions(const F<dyn, 6>& x, Any<2>& state) {
   IS(compile(Block{})(x), Result<Any<2>>);
   IS(compile(Block{})(x.checked()), Result<Any<2>>);
   IS(compile(Block{}, &Block::step)(state, x), Result<void>);

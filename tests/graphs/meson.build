@@ -25,4 +25,7 @@ test(
   env: harness_env + {'ONEDNN_MAX_CPU_ISA': 'AVX2'},
   timeout: 600,
 )
-test('graphs_unguarded', programs['unguarded'], env: harness_env, timeout: 600)
+# It provokes oneDNN's faults on purpose, in a process for each graph, which suits no sanitizer.
+if not get_option('b_sanitize').contains('address')
+  test('graphs_unguarded', programs['unguarded'], env: harness_env, timeout: 600)
+endif

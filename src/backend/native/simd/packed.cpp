@@ -290,7 +290,7 @@ T read(const void* data, Index index) {
 /// Word `index` of a column that has `count` elements of type `T`.
 template <class T>
 HWY_INLINE Word word_at(const WeightSource& source, Index column, Index index, Index count) {
-  constexpr Index parts = sizeof(Word) / sizeof(T);
+  constexpr Index parts = 4 / sizeof(T);
   const Index at = column * source.column_stride + index * parts * source.depth_stride;
   if (source.depth_stride == 1 && (index + 1) * parts <= count)
     return read<Word>(static_cast<const char*>(source.data) + at * sizeof(T), 0);
