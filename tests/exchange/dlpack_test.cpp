@@ -65,7 +65,8 @@ TEST_CASE("to_dlpack describes the tensor's own memory and keeps it alive") {
 TEST_CASE("to_dlpack lets a sole holder write, and copies borrowed memory") {
   Matrix x = Matrix::ones({2, 2});
   CHECK(ok(to_dlpack<Managed>(x))->flags == DLPACK_FLAG_BITMASK_READ_ONLY);
-  CHECK(ok(to_dlpack<Managed>(std::move(x)))->flags == 0);
+  const auto sole = ok(to_dlpack<Managed>(std::move(x)));
+  CHECK(sole->flags == 0);
 
   std::vector<f32> memory{1, 2};
   auto copied = ok(to_dlpack<Managed>(ok(Matrix::view(memory, {1, 2}))));
