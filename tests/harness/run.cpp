@@ -36,7 +36,7 @@ std::atomic<bool> fence_broken = false;
 void* allocate_poisoned(std::size_t bytes, std::size_t alignment) {
   if (bytes > largest_allocation) return nullptr;
   auto* block = static_cast<char*>(::operator new(bytes + fence, std::align_val_t{alignment}));
-  // NOLINTNEXTLINE(bugprone-suspicious-memset-usage): an empty array is meant to be possible.
+  // NOLINTNEXTLINE(bugprone-suspicious-memset-usage): there is no fence under a sanitizer.
   std::memset(block + bytes, 'f', fence);
   return std::memset(block, 0xff, std::min<std::size_t>(bytes, 1 << 20));
 }

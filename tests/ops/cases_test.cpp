@@ -60,8 +60,9 @@ TEST_CASE("a selection after a product keeps its condition") {
 TEST_CASE("a max pool keeps NaN and infinity") {
   const auto pool = [](const Cube& x) { return max_pool(x, {.window = 2}); };
   const Cube x = make<f32, 3>({not_a_number, not_a_number, -infinity, -infinity}, {1, 1, 4});
-  check_near(values(pool(x)), {not_a_number, -infinity});
-  check_near(values(compile(pool)(x)), {not_a_number, -infinity});
+  const std::vector expected{std::nan(""), -HUGE_VAL};
+  check_near(values(pool(x)), expected);
+  check_near(values(compile(pool)(x)), expected);
 }
 
 TEST_CASE("in ceil mode an average counts padding but not the overhang") {
