@@ -73,6 +73,7 @@ std::string diagnose(const Program& program, std::uint64_t seed) {
 struct Known {
   const char* name;
   std::vector<std::string> starts;  ///< Of its diagnoses.
+  bool everywhere = true;           ///< Whether it shows on every x86 CPU, and so must be found.
   bool found = false;
 };
 }  // namespace
@@ -81,12 +82,15 @@ int main(int argc, char** argv) {
   Known known[] = {{"a broadcast operand after a product",
                     {"wrong: matmul add", "wrong: matmul multiply", "wrong: linear add",
                      "wrong: linear multiply"}},
+                   // In the NCX format, which is the one that we lower to, this needs AVX-512.
                    {"a sum or product after a pool",
                     {"wrong: max_pool add", "wrong: max_pool multiply", "wrong: avg_pool add",
-                     "wrong: avg_pool multiply"}},
+                     "wrong: avg_pool multiply"},
+                    false},
                    {"a sum after a norm", {"refused: layer_norm add", "refused: group_norm add"}}};
   const std::uint64_t count = argc > 1 ? std::stoull(argv[1]) : 2000;
-  std::size_t missing = std::size(known);
+  int missing = 0;
+  for (const Known& fault : known) missing += fault.everywhere;
   for (std::uint64_t seed = 0; seed < count && (missing > 0 || argc > 1); ++seed) {
     const Program program = graphs::generate(seed);
     if (verdict(program, seed) == right) continue;
@@ -94,7 +98,8 @@ int main(int argc, char** argv) {
     std::cout << "seed " << seed << ", " << diagnosis << '\n';
     for (Known& fault : known)
       for (const std::string& start : fault.starts)
-        if (diagnosis.starts_with(start) && !std::exchange(fault.found, true)) --missing;
+        if (diagnosis.starts_with(start) && !std::exchange(fault.found, true))
+          missing -= fault.everywhere;
   }
   for (const Known& fault : known)
     std::cout << (fault.found ? "found: " : "NOT FOUND: ") << fault.name << '\n';
