@@ -24,15 +24,23 @@ dependencies:
   - nlohmann_json=3.12
   - libzip=1.12
   - cpp-expected=1.3
+  # The optional modules and the program
+  - onnx=1.21  # With libonnx and the conformance data.
+  - openmpi=5.0
+  - graphviz=14.1
   # Tests and examples
   - catch2=3.16
   - dlpack=1.3
   - mdspan=0.6
   - cli11=2.7
+  - indicators=2.3
   - libjpeg-turbo=3.2
   - libpng=1.6
   - libexif=0.6
+  - libsndfile=1.2
   - zlib=1.3
   - pcre2=10.47
   - libutf8proc=2.11
   - huggingface_hub=1.32
+  # The headers that the benchmark's worker for ONNX Runtime is compiled with
+  - onnxruntime-cpp=1.24=*cpu

@@ -4,7 +4,7 @@ project(
   'cpp',
   version: '0.1.0',
   meson_version: '>=1.8',
-  default_options: ['optimization=2', 'debug=false', 'warning_level=2'],
+  default_options: ['optimization=2', 'debug=false', 'b_ndebug=true', 'warning_level=2'],
 )
 
 cxx = meson.get_compiler('cpp')
@@ -27,12 +27,19 @@ if 'undefined' in get_option('b_sanitize')
   add_project_arguments('-fno-sanitize-recover=undefined', language: 'cpp')
 endif
 
+forced = get_option('force_fallback_for')
+if get_option('wrap_mode') == 'forcefallback'
+  forced = ['boost-pfr', 'dnnl', 'libhwy', 'libzip', 'range-v3']
+endif
+
 # These fall back on their own CMake builds. A wrap cannot pass CMake options, so we do it here.
 cmake_projects = {
   'dnnl': {
-    'version': '>=3.13',
+    'title': 'oneDNN',
+    'oldest': '3.13',
     'lookup': {'method': 'cmake', 'modules': 'DNNL::dnnl'},
     'target': 'dnnl',
+    'link_args': ['-fopenmp'],  # Meson loses this one when it reads oneDNN's CMake files.
     'options': {
       'ONEDNN_BUILD_EXAMPLES': false,
       'ONEDNN_BUILD_GRAPH': true,
@@ -41,12 +48,14 @@ cmake_projects = {
     },
   },
   'libhwy': {
-    'version': '>=1.2',
+    'title': 'Highway',
+    'oldest': '1.2',
     'target': 'hwy',
     'options': {'HWY_ENABLE_CONTRIB': false, 'HWY_ENABLE_EXAMPLES': false, 'HWY_ENABLE_TESTS': false},
   },
   'libzip': {
-    'version': '>=1.7',
+    'title': 'libzip',
+    'oldest': '1.7',
     'target': 'zip',
     'options': {
       'BUILD_DOC': false,
@@ -57,21 +66,35 @@ cmake_projects = {
     },
   },
 }
+# An installed package refers to installed libraries, so a build with fallbacks makes none.
+installable = not meson.is_subproject()
 found = {}
 foreach name, project : cmake_projects
   dep = dependency(
-    name,
-    version: project['version'],
-    required: get_option('wrap_mode') == 'nofallback',
+    name in forced ? '' : name,
+    required: name not in forced and get_option('wrap_mode') == 'nofallback',
     allow_fallback: false,
     kwargs: project.get('lookup', {}),
   )
-  forced = get_option('wrap_mode') == 'forcefallback' or name in get_option('force_fallback_for')
-  if forced or not dep.found()
+  if dep.found() and not dep.version().version_compare('>=' + project['oldest'])
+    error(
+      'onednnl needs @0@ @1@ or newer, and found @2@. Install that, or pass --force-fallback-for=@3@'.format(
+        project['title'],
+        project['oldest'],
+        dep.version(),
+        name,
+      ),
+    )
+  elif not dep.found()
+    installable = false
     cmake = import('cmake')
     options = cmake.subproject_options()
     options.add_cmake_defines(project['options'], {'CMAKE_BUILD_TYPE': 'Release'})
+    foreach flag : project.get('link_args', [])
+      options.append_link_args(flag)
+    endforeach
     options.set_install(false)
+    options.set_override_option('warning_level', '0')
     dep = cmake.subproject(name, options: options).dependency(project['target'])
   endif
   found += {name: dep.as_system()}
@@ -84,7 +107,7 @@ json_dep = dependency('nlohmann_json', version: '>=3.11', include_type: 'system'
 openmp_dep = dependency('openmp')
 # range-v3's CMake package makes Meson warn about flags for MSVC, so its headers are tried first.
 ranges_dep = declare_dependency()
-if not cxx.has_header('range/v3/version.hpp')
+if 'range-v3' in forced or not cxx.has_header('range/v3/version.hpp')
   ranges_dep = dependency('range-v3', include_type: 'system')
 endif
 
@@ -97,7 +120,7 @@ endif
 
 # What the interface includes, and so what an importer's compiler must find.
 interface_deps = [dependency('threads')]
-if not cxx.has_header('boost/pfr/core_name.hpp')
+if 'boost-pfr' in forced or not cxx.has_header('boost/pfr/core_name.hpp')
   interface_deps += dependency('boost-pfr', include_type: 'system')
 endif
 if before_23
@@ -109,16 +132,36 @@ if before_23
   )
 endif
 
+libonnx_dep = dependency(
+  'ONNX',
+  version: '>=1.21',
+  method: 'cmake',
+  modules: ['ONNX::onnx', 'ONNX::onnx_proto', 'protobuf::libprotobuf'],
+  include_type: 'system',
+  required: get_option('onnx').disable_auto_if(meson.is_subproject()),
+)
+with_onnx = libonnx_dep.found()
+openmpi_dep = dependency(
+  'ompi-c',
+  include_type: 'system',
+  required: get_option('mpi').disable_auto_if(meson.is_subproject()),
+)
+
 subdir('modules')
 subdir('src')
 # An importer must have the interface's standard, also in a project that names none.
-meson.override_dependency(
-  'onednnl',
-  declare_dependency(
-    compile_args: standard == 'none' ? '-std=c++23' : [],
-    dependencies: onednnl_dep,
-  ),
-)
+standard_dep = declare_dependency(compile_args: standard == 'none' ? '-std=c++23' : [])
+meson.override_dependency('onednnl', declare_dependency(dependencies: [standard_dep, onednnl_dep]))
+if with_onnx
+  subdir('src/onnx')
+  subdir('src/cli')
+endif
+if openmpi_dep.found()
+  subdir('src/mpi')
+endif
+if installable
+  subdir('packaging')
+endif
 
 if get_option('examples').disable_auto_if(meson.is_subproject()).allowed()
   subdir('examples')

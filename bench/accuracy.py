@@ -8,13 +8,13 @@ from pathlib import Path
 
 import export
 import gguf
+import nets
 import numpy as np
 import safetensors.torch
 import torch
 import transformers
 from contest import WORK, Worker, write_inputs
 from fetch_model import fetch
-from onnxruntime import quantization
 from PIL import Image
 
 
@@ -45,12 +45,17 @@ def tokenize(folder: Path, text: str) -> np.ndarray:
     return np.array([tokenizer.encode(text)], np.int64)
 
 
+def results(kind: str, model: Path, inputs: Path, count: int, precision: str = "f32") -> np.ndarray:
+    with Worker(kind, model, inputs, precision) as worker:
+        return worker.results(count)
+
+
 def cosine() -> None:
     folder = fetch("sentence-transformers/all-MiniLM-L6-v2")
     inputs = write_inputs([tokenize(folder, text[:400]) for text in prose()[:100]])
-    exact = Worker("bert", folder, inputs).results(100)
+    exact = results("bert", folder, inputs, 100)
     for precision in ("bf16", "int8", "int4"):
-        cosines = (Worker("bert", folder, inputs, precision).results(100) * exact).sum(1)
+        cosines = (results("bert", folder, inputs, 100, precision) * exact).sum(1)
         print(
             f"MiniLM, {precision}: cosine to f32 {cosines.mean():.5f}, at least {cosines.min():.5f}"
         )
@@ -79,7 +84,7 @@ def perplexity() -> None:
     inputs = write_inputs([ids[:, i * length : (i + 1) * length + 1] for i in range(parts)])
 
     def measure(model: Path, precision: str) -> float:
-        losses = Worker("llama-loss", model, inputs, precision).results(parts)
+        losses = results("llama-loss", model, inputs, parts, precision)
         assert losses.size == parts * length
         return float(np.exp(losses.mean(dtype=np.float64)))
 
@@ -109,48 +114,34 @@ def crops(photos: list[Path], count: int, folder: Path) -> list[np.ndarray]:
     return result
 
 
-def agreement() -> None:
-    folder = fetch("microsoft/resnet-50")
+def photos(folder: Path, count: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Crops for calibration, and so many of other photos."""
     names = (
         "astronaut.png camera.png chelsea.png coffee.png coins.png motorcycle_left.png rocket.jpg"
     )
-    photos = sorted(
+    files = sorted(
         debian_package("mate-backgrounds").glob("usr/share/backgrounds/mate/nature/*.jpg")
     )
-    photos += [next(debian_package("python3-skimage").rglob(name)) for name in names.split()]
-    # Every third photo serves for calibration alone.
-    samples, count = crops(photos[::3], 56, folder), 400
-    inputs = write_inputs(crops([p for p in photos if p not in photos[::3]], count, folder))
+    files += [next(debian_package("python3-skimage").rglob(name)) for name in names.split()]
+    others = [file for file in files if file not in files[::3]]
+    return crops(files[::3], 56, folder), crops(others, count, folder)
+
+
+def agreement() -> None:
+    folder, count = fetch("microsoft/resnet-50"), 400
+    samples, images = photos(folder, count)
+    inputs = write_inputs(images)
     write_inputs(samples, ".calibration")
-
-    class Samples(quantization.CalibrationDataReader):
-        def __init__(self) -> None:
-            self.left = [{"x": sample} for sample in samples]
-
-        def get_next(self) -> dict[str, np.ndarray] | None:
-            return self.left.pop() if self.left else None
-
-    exact = Worker("resnet", folder, inputs).results(count).argmax(1)
-
-    def report(name: str, worker: Worker) -> None:
-        same = (worker.results(count).argmax(1) == exact).sum()
+    onnx = export.onnx(folder.name, lambda: nets.Classifier(folder), images[0])
+    exact = results("resnet", folder, inputs, count).argmax(1)
+    for name, kind, model in (
+        ("static int8", "resnet", folder),
+        ("ONNX Runtime's u8 by 7-bit s8", "ort", export.ort_int8(onnx, samples)),
+        ("ONNX Runtime's u8 by u8", "ort", export.ort_int8(onnx, samples, seven_bits=False)),
+        ("OpenVINO's int8", "openvino", export.openvino_int8(onnx, samples)),
+    ):
+        same = (results(kind, model, inputs, count, "static-int8").argmax(1) == exact).sum()
         print(f"ResNet-50, {name}: f32's top label on {same} of {count} crops", flush=True)
-
-    report("static int8", Worker("resnet", folder, inputs, "static-int8"))
-    # Per channel, in the two forms that ONNX Runtime advises for CPUs without VNNI.
-    kinds = quantization.QuantType
-    for name, weights, seven_bits in (("u8s8", kinds.QInt8, True), ("u8u8", kinds.QUInt8, False)):
-        quantized = WORK / f"{folder.name}-{name}.onnx"
-        quantization.quantize_static(
-            export.classifier(folder),
-            quantized,
-            Samples(),
-            per_channel=True,
-            reduce_range=seven_bits,
-            activation_type=kinds.QUInt8,
-            weight_type=weights,
-        )
-        report(f"ONNX Runtime's int8 ({name})", Worker("ort", quantized, inputs))
 
 
 CASES = (cosine, perplexity, agreement)

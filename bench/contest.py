@@ -1,17 +1,18 @@
 """Contestants as processes that take turns.
 
 A worker is started with KIND MODEL INPUTS OUTPUT THREADS PRECISION. INPUTS is a safetensors file
-with the keys 0, 1, ... It runs input 0, saves the result as OUTPUT, and prints the milliseconds
-from opening the model to that result. For each line "BEGIN END PASSES" that it then reads, it runs
-those inputs so many times, and prints the median milliseconds of a pass. With 0 passes it saves
-their results as OUTPUT instead.
+with the keys 0, 1, ... It runs input 0, and prints the milliseconds from opening the model to that
+result. For each line "BEGIN END PASSES" that it then reads, it runs those inputs so many times, and
+prints the median milliseconds of a pass. With 0 passes it writes their results to OUTPUT, as f32.
 """
 
+import atexit
+import importlib.util
 import os
+import signal
 import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -21,6 +22,8 @@ from safetensors.numpy import save_file
 ROOT = Path(__file__).resolve().parents[1]
 WORK = ROOT / ".env/bench"
 THREADS = int(os.environ.get("OMP_NUM_THREADS", len(os.sched_getaffinity(0))))
+# It turns the telemetry of OpenVINO's tools off.
+os.environ["CI"] = "true"
 
 
 def write_inputs(arrays: Sequence[np.ndarray], suffix: str = "") -> Path:
@@ -31,60 +34,96 @@ def write_inputs(arrays: Sequence[np.ndarray], suffix: str = "") -> Path:
     return path
 
 
+def program_for(kind: str) -> list[Path]:
+    if kind.startswith(("torch", "openvino", "llama.cpp")):
+        return [Path(sys.executable), ROOT / "bench/peer.py"]
+    names = dict.fromkeys(["fma", "read", "copy"], "probe")
+    names |= {"ort": "ort_worker", "imported": "imported_worker"}
+    return [ROOT / "build/gcc/bench" / names.get(kind.split("-")[0], "worker")]
+
+
+def environment() -> dict[str, str]:
+    package = importlib.util.find_spec("onnxruntime")
+    assert package and package.origin
+    return os.environ | {
+        "ORT_LIBRARY": str(next(Path(package.origin).parent.glob("capi/libonnxruntime.so*"))),
+        "TORCHINDUCTOR_CACHE_DIR": str(WORK / "inductor"),
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    }
+
+
 class Worker:
-    def __init__(self, kind: str, model: Path | int, inputs: Path, precision: str = "f32") -> None:
-        """`kind` is "ort" for ONNX Runtime, and else one of ours. For "read", `model` is a size."""
-        program = [ROOT / "build/gcc/bench/worker"]
-        if kind == "ort":
-            program = [Path(sys.executable), ROOT / "bench/ort_worker.py"]
-        output = WORK / "output.npy"
-        arguments = [*program, kind, model, inputs, output, THREADS, precision]
+    """Between its turns it is stopped, for its idle threads would spin and slow the others."""
+
+    def __init__(
+        self,
+        kind: str,
+        model: Path | int,
+        inputs: Path,
+        precision: str = "f32",
+        threads: int = THREADS,
+    ) -> None:
+        arguments = [*program_for(kind), kind, model, inputs, WORK / "output", threads, precision]
+        self.kind = kind
         self.process = subprocess.Popen(
-            list(map(str, arguments)), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            list(map(str, arguments)),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=environment(),
         )
+        atexit.register(self.process.kill)
         self.first_ms = self._answer()
-        self.output: np.ndarray = np.load(output)
 
     def _answer(self) -> float:
         assert self.process.stdout
         line = self.process.stdout.readline()
         if not line:
-            sys.exit("bench: a contestant has failed")
-        time.sleep(0.1)  # Its threads spin for a while, which must not slow the next one.
+            sys.exit(f"bench: the contestant {self.kind} has failed")
+        self.process.send_signal(signal.SIGSTOP)
         return float(line)
 
     def time(self, begin: int = 0, end: int = 1, passes: int = 1) -> float:
         print(begin, end, passes, file=self.process.stdin, flush=True)
+        self.process.send_signal(signal.SIGCONT)
         return self._answer()
 
-    def results(self, count: int) -> np.ndarray:
-        """Those of the first inputs, joined. It ends the process."""
+    def results(self, count: int = 1) -> np.ndarray:
+        """A row for each of the first inputs."""
         self.time(0, count, 0)
-        self.finish()
-        return np.asarray(np.load(WORK / "output.npy"))
+        return np.fromfile(WORK / "output", np.float32).reshape(count, -1)
 
-    def finish(self) -> float:
-        """Ends the process, and returns its peak resident memory in MB."""
+    def peak_mb(self) -> float:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
-        self.process.communicate()
         return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
+    def __enter__(self) -> "Worker":
+        return self
 
-def check_agreement(ours: Worker, theirs: Worker) -> None:
-    difference = np.abs(ours.output - theirs.output).max()
-    if not difference < 1e-3:
-        sys.exit(f"bench: the outputs differ by {difference}")
+    def __exit__(self, *_: object) -> None:
+        self.process.kill()
+        self.process.wait()
 
 
 def alternate(
-    workers: Sequence[Worker], rounds: int, passes: int, begin: int = 0, end: int = 1
+    workers: Sequence[Worker], rounds: int = 15, begin: int = 0, end: int = 1
 ) -> list[list[float]]:
-    """The times of each worker in each round, after a round that is not counted."""
-    times = [[worker.time(begin, end, passes) for worker in workers] for _ in range(rounds + 1)]
-    return [list(column) for column in zip(*times[1:], strict=True)]
+    """The times of each worker in each round. A turn has passes for a tenth of a second."""
+    for worker in workers:
+        worker.time(begin, end)
+    passes = [int(100 / max(worker.time(begin, end), 0.1)) | 1 for worker in workers]
+    times = [
+        [worker.time(begin, end, count) for worker, count in zip(workers, passes, strict=True)]
+        for _ in range(rounds)
+    ]
+    return [list(column) for column in zip(*times, strict=True)]
 
 
-def ratio(over: Sequence[float], under: Sequence[float]) -> str:
-    """The median of the rounds' ratios, with the least and the greatest."""
-    ratios = [a / b for a, b in zip(over, under, strict=True)]
-    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+def ratios(over: Sequence[float], under: Sequence[float]) -> list[float]:
+    """The median of the rounds' ratios, and their quartiles."""
+    low, middle, high = statistics.quantiles(a / b for a, b in zip(over, under, strict=True))
+    return [middle, low, high]
+
+
+def spread(figures: Sequence[float]) -> str:
+    return "{:.2f} ({:.2f} to {:.2f})".format(*figures)

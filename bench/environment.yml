@@ -5,10 +5,17 @@ channels:
 dependencies:
   - python=3.12
   - pytorch-cpu=2.13
+  - torchvision=0.28
+  - matplotlib-base=3.11
   - pip
   - pip:
       - gguf==0.*
+      # It builds llama.cpp for this CPU. conda-forge's has no AVX, and is several times slower.
+      - llama-cpp-python==0.3.38
+      - nncf==3.4.*
       - onnx==1.24.*
       - onnxruntime==1.32.*
+      - onnxscript==0.7.*
+      - openvino==2026.5.*
       - pillow==12.*
       - transformers==5.27.*

@@ -1,59 +1,166 @@
-"""Exports the benchmark's models to ONNX, once."""
+"""Writes each model in the forms that the peers read, once."""
 
+import json
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
+import gguf
+import nets
+import numpy as np
+import safetensors.torch
 import torch
-import transformers
 from contest import WORK
+from torch.utils.flop_counter import FlopCounterMode
+
+Build = Callable[[], torch.nn.Module]
 
 
-def export(
-    module: torch.nn.Module, example: dict[str, torch.Tensor], open_axes: int, path: Path
-) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(".partial")
-    axes = {name: {axis: f"axis{axis}" for axis in range(open_axes)} for name in example}
-    torch.onnx.export(
-        module.eval(),
-        tuple(example.values()),
-        partial,
-        input_names=list(example),
-        dynamic_axes=axes,
-        dynamo=False,
+def once(name: str, write: Callable[[Path], object]) -> Path:
+    path, done = WORK / name, WORK / f"{name}.done"
+    if not done.exists():
+        WORK.mkdir(parents=True, exist_ok=True)
+        write(path)
+        done.touch()
+    return path
+
+
+def feed_of(x: np.ndarray) -> dict[str, np.ndarray]:
+    return {"x": x, "mask": np.ones_like(x)} if x.dtype == np.int64 else {"x": x}
+
+
+def pickled(name: str, build: Build) -> Path:
+    return once(f"{name}.pt", lambda path: torch.save(build().eval(), path))
+
+
+def weights(name: str, build: Build) -> Path:
+    return once(
+        f"{name}.safetensors",
+        lambda path: safetensors.torch.save_file(nets.weights_of(build()), path),
     )
-    partial.rename(path)
 
 
-class Classifier(torch.nn.Module):
-    def __init__(self, folder: Path) -> None:
-        super().__init__()
-        self.model = transformers.AutoModelForImageClassification.from_pretrained(folder)
-
-    def forward(self, x: torch.Tensor) -> Any:  # noqa: ANN401
-        return self.model(x).logits
-
-
-class Encoder(torch.nn.Module):
-    def __init__(self, folder: Path) -> None:
-        super().__init__()
-        self.model = transformers.AutoModel.from_pretrained(folder, attn_implementation="eager")
-
-    def forward(self, x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        states = self.model(input_ids=x, attention_mask=mask).last_hidden_state
-        return torch.nn.functional.normalize((states * mask[..., None]).sum(1))
-
-
-def classifier(folder: Path) -> Path:
-    path = WORK / f"{folder.name}.onnx"
-    if not path.exists():
-        export(Classifier(folder), {"x": torch.zeros(1, 3, 224, 224)}, 1, path)
-    return path
-
-
-def encoder(folder: Path) -> Path:
-    path = WORK / f"{folder.name}.onnx"
-    if not path.exists():
+def onnx(name: str, build: Build, x: np.ndarray) -> Path:
+    """The batch is left open, and the length of a text."""
+    example = {"x": torch.from_numpy(x)}
+    if x.dtype == np.int64:
         ids = torch.ones(2, 8, dtype=torch.int64)
-        export(Encoder(folder), {"x": ids, "mask": ids.tril(6)}, 2, path)
-    return path
+        example = {"x": ids, "mask": ids.tril(6)}
+    axes = {key: {axis: f"axis{axis}" for axis in range(len(example))} for key in example}
+    return once(
+        f"{name}.onnx",
+        lambda path: torch.onnx.export(
+            nets.spelled_out(build().eval()),
+            tuple(example.values()),
+            path,
+            input_names=list(example),
+            dynamic_axes=axes,
+            dynamo=False,
+        ),
+    )
+
+
+def operations(name: str, build: Build, x: np.ndarray) -> int:
+    """The multiplications and additions in the products and the direct convolutions."""
+
+    def count(path: Path) -> None:
+        net, feed = nets.spelled_out(build().eval()), [*map(torch.from_numpy, feed_of(x).values())]
+        with FlopCounterMode(display=False) as counter, torch.no_grad():
+            net(*feed[: 1 if isinstance(net, nets.Transformer) else 2])
+        path.write_text(str(counter.get_total_flops()))
+
+    return int(once(f"{name}-{x.size}.operations", count).read_text())
+
+
+def ort_fused(model: Path, kind: str) -> Path:
+    """A transformer after ONNX Runtime's own tool has fused what it can."""
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    return once(
+        f"{model.stem}-fused.onnx",
+        lambda path: optimize_model(str(model), kind, opt_level=0).save_model_to_file(str(path)),
+    )
+
+
+def ort_int8(model: Path, samples: Sequence[np.ndarray], seven_bits: bool = True) -> Path:
+    """As ONNX Runtime advises: static for convolutions, dynamic for transformers, per channel.
+
+    Without VNNI its weights must have seven bits, or be unsigned.
+    """
+    from onnxruntime import quantization
+
+    class Samples(quantization.CalibrationDataReader):
+        def __init__(self) -> None:
+            self.left = list(map(feed_of, samples))
+
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return self.left.pop() if self.left else None
+
+    def write(path: Path) -> None:
+        kinds = quantization.QuantType
+        options = {"per_channel": True, "reduce_range": seven_bits}
+        options |= {"weight_type": kinds.QInt8 if seven_bits else kinds.QUInt8}
+        if samples[0].ndim == 4:
+            quantization.quantize_static(
+                model, path, Samples(), activation_type=kinds.QUInt8, **options
+            )
+        else:
+            quantization.quantize_dynamic(model, path, **options)
+
+    return once(f"{model.stem}-{'u8s8' if seven_bits else 'u8u8'}.onnx", write)
+
+
+def openvino_int8(model: Path, samples: Sequence[np.ndarray]) -> Path:
+    def write(path: Path) -> None:
+        import nncf
+        import openvino
+
+        quantized = nncf.quantize(
+            openvino.Core().read_model(model),
+            nncf.Dataset(list(map(feed_of, samples))),
+            subset_size=len(samples),
+            model_type=None if samples[0].ndim == 4 else nncf.ModelType.TRANSFORMER,
+        )
+        openvino.save_model(quantized, path, compress_to_fp16=False)
+
+    return once(f"{model.stem}-int8.xml", write)
+
+
+def write_gguf(folder: Path, path: Path) -> None:
+    config = json.loads((folder / "config.json").read_text())
+    heads, key_heads = config["num_attention_heads"], config["num_key_value_heads"]
+    file = gguf.GGUFWriter(path, "llama")
+    file.add_context_length(config["max_position_embeddings"])
+    file.add_embedding_length(config["hidden_size"])
+    file.add_feed_forward_length(config["intermediate_size"])
+    file.add_block_count(config["num_hidden_layers"])
+    file.add_head_count(heads)
+    file.add_head_count_kv(key_heads)
+    file.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    file.add_rope_freq_base(config["rope_theta"])
+    file.add_vocab_size(config["vocab_size"])
+    file.add_tokenizer_model("none")
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    for key, weight in safetensors.torch.load_file(folder / "model.safetensors").items():
+        # It turns neighbouring pairs of a head, and Hugging Face the two halves.
+        if count := heads * ("q_proj" in key) + key_heads * ("k_proj" in key):
+            weight = weight.unflatten(0, (count, 2, -1)).transpose(1, 2).flatten(0, 2)
+        file.add_tensor(names.get_name(key, [".weight"]), weight.float().numpy())
+    file.write_header_to_file()
+    file.write_kv_data_to_file()
+    file.write_tensors_to_file()
+    file.close()
+
+
+def llama_cpp(folder: Path, precision: str) -> Path:
+    exact = once(f"{folder.name}-F32.gguf", lambda path: write_gguf(folder, path))
+    form = {"f32": "F32", "bf16": "BF16", "int8": "Q8_0", "int4": "Q4_0"}[precision]
+
+    def write(path: Path) -> None:
+        import llama_cpp as c
+
+        c._logger.set_verbose(False)
+        settings = c.llama_model_quantize_default_params()
+        settings.ftype = getattr(c, f"LLAMA_FTYPE_MOSTLY_{form}")
+        assert c.llama_model_quantize(bytes(exact), bytes(path), settings) == 0
+
+    return once(f"{folder.name}-{form}.gguf", write)

@@ -1,16 +1,23 @@
-bandwidth = static_library(
-  'bandwidth',
-  'bandwidth.cpp',
-  cpp_args: '-march=native',
-  dependencies: openmp_dep,
-  override_options: cpp_std,
-  build_by_default: false,
-)
-executable(
-  'worker',
-  'worker.cpp',
-  link_with: bandwidth,
-  dependencies: models_dep,
-  override_options: cpp_std,
-  build_by_default: false,
-)
+protocol = static_library('protocol', 'protocol.cpp', override_options: cpp_std, build_by_default: false)
+workers = {
+  'probe': {'dependencies': openmp_dep, 'cpp_args': '-march=native'},
+  'worker': {'dependencies': models_dep},
+}
+if with_onnx
+  workers += {'imported_worker': {'dependencies': [models_dep, onnx_dep]}}
+endif
+if cxx.has_header('onnxruntime/core/session/onnxruntime_cxx_api.h')
+  workers += {'ort_worker': {'dependencies': [json_dep, dependency('dl')]}}
+endif
+programs = []
+foreach name, settings : workers
+  programs += executable(
+    name,
+    name + '.cpp',
+    link_with: protocol,
+    override_options: cpp_std + (name == 'probe' ? [] : ['optimization=1']),
+    build_by_default: false,
+    kwargs: settings,
+  )
+endforeach
+alias_target('workers', programs)

@@ -1,10 +1,11 @@
 // Prints the five most probable labels of each photo.
-#include <CLI/CLI.hpp>
+
 #include <chrono>
-#include <exception>
+
 #include <format>
 #include <iostream>
 
+#include "command_line.hpp"
 #include "vision/image.hpp"
 #include "vision/processor.hpp"
 //
@@ -87,20 +88,15 @@ bool classify(const Arguments& arguments) {
 }
 }  // namespace
 
-int main(int argc, char** argv) try {
+int main(int argc, char** argv) {
   Arguments arguments;
-  CLI::App app{"Prints the five most probable labels of each photo.", "classify"};
-  app.add_option("PHOTO", arguments.photos, "JPEG or PNG files")->required();
-  app.add_option("--model", arguments.model, "A Hugging Face name or a folder")
-      ->capture_default_str();
-  app.add_option("--precision", arguments.precision)
-      ->check(CLI::IsMember(precisions))
-      ->capture_default_str();
-  app.add_option("--calibration", arguments.calibration, "Typical photos, for static-int8");
-  app.add_flag("--explain", arguments.explain, "Print the compiled plan first");
-  CLI11_PARSE(app, argc, argv);
-  return classify(arguments) ? 0 : 1;
-} catch (const std::exception& error) {
-  std::cerr << "classify: " << error.what() << '\n';
-  return 1;
+  const examples::Program program{
+      "classify",
+      "Prints the five most probable labels of each photo.",
+      {{"PHOTO", &arguments.photos, "JPEG or PNG files"},
+       examples::model_option(arguments.model),
+       examples::precision_option(arguments.precision, true),
+       {"--calibration", &arguments.calibration, "Typical photos, for static-int8"},
+       {"--explain", &arguments.explain, "Print the compiled plan first"}}};
+  return program.run(argc, argv, [&] { return classify(arguments) ? 0 : 1; });
 }

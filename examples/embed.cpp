@@ -1,9 +1,9 @@
 // Prints how similar some texts are, or their vectors.
-#include <CLI/CLI.hpp>
-#include <exception>
+
 #include <format>
 #include <iostream>
 
+#include "command_line.hpp"
 #include "text/tokenizer.hpp"
 //
 #include "models/embedding.hpp"
@@ -59,34 +59,17 @@ void print_similarities(const Tensor<f32, 2>& vectors, const std::vector<std::st
 }
 }  // namespace
 
-int main(int argc, char** argv) try {
+int main(int argc, char** argv) {
   Arguments arguments;
-  CLI::App app{"Prints the cosine similarities of some texts, or their vectors.", "embed"};
-  // The texts are not declared, for CLI11 would read one in square brackets as a list.
-  app.allow_extras()->usage("Usage: embed [OPTIONS] [--] TEXT...");
-  app.add_flag("--json", arguments.json, "Print the list of unit vectors");
-  app.add_option("--model", arguments.model, "A Hugging Face name or a folder")
-      ->capture_default_str();
-  app.add_option("--precision", arguments.precision)
-      ->check(CLI::IsMember({"f32", "bf16", "int8", "int4"}))
-      ->capture_default_str();
-  CLI11_PARSE(app, argc, argv);
-  bool literal = false;
-  for (const std::string& word : app.remaining()) {
-    if (literal || !word.starts_with("--"))
-      arguments.texts.push_back(word);
-    else if (word == "--")
-      literal = true;
-    else
-      throw std::runtime_error{"there is no option " + word};
-  }
-  if (arguments.texts.empty()) throw std::runtime_error{"give at least one text"};
-  const Tensor<f32, 2> vectors = vectors_of(arguments);
-  if (arguments.json)
-    print_json(vectors);
-  else
-    print_similarities(vectors, arguments.texts);
-} catch (const std::exception& error) {
-  std::cerr << "embed: " << error.what() << '\n';
-  return 1;
+  const examples::Program program{"embed",
+                                  "Prints the cosine similarities of some texts, or their vectors.",
+                                  {{"TEXT", &arguments.texts, "One argument for each text"},
+                                   {"--json", &arguments.json, "Print the list of unit vectors"},
+                                   examples::model_option(arguments.model),
+                                   examples::precision_option(arguments.precision)}};
+  return program.run(argc, argv, [&] {
+    const Tensor<f32, 2> vectors = vectors_of(arguments);
+    arguments.json ? print_json(vectors) : print_similarities(vectors, arguments.texts);
+    return 0;
+  });
 }

@@ -1,8 +1,8 @@
 // Continues a text, or holds a conversation, with GPT-2 or a model of the Llama family.
-#include <CLI/CLI.hpp>
+
 #include <chrono>
 #include <cstdint>
-#include <exception>
+
 #include <format>
 #include <fstream>
 #include <iostream>
@@ -10,6 +10,7 @@
 #include <random>
 #include <set>
 
+#include "command_line.hpp"
 #include "text/tokenizer.hpp"
 //
 #include "models/generation.hpp"
@@ -144,33 +145,23 @@ void generate(const Arguments& arguments) {
 }
 }  // namespace
 
-int main(int argc, char** argv) try {
+int main(int argc, char** argv) {
   Arguments arguments;
-  CLI::App app{"Continues a text, or holds a conversation.", "generate"};
-  app.add_option_function<std::string>(
-      "--prompt", [&](const std::string& text) { arguments.prompt = text; },
-      "The text to continue, or the first message");
-  app.add_flag("--chat", arguments.chat, "Answer each line of standard input");
-  app.add_option("--max-tokens", arguments.max_tokens, "The most for each answer")
-      ->check(CLI::NonNegativeNumber)
-      ->capture_default_str();
-  app.add_option("--temperature", arguments.temperature, "0 takes the most probable token")
-      ->check(CLI::Range(0.0, 1000.0))
-      ->capture_default_str();
-  app.add_option("--top-p", arguments.top_p, "Draw from the best tokens that have this share")
-      ->check(CLI::Range(0.0, 1.0))
-      ->capture_default_str();
-  app.add_option("--seed", arguments.seed, "For the same text on every run");
-  app.add_option("--model", arguments.model, "A Hugging Face name or a folder")
-      ->capture_default_str();
-  app.add_option("--precision", arguments.precision)
-      ->check(CLI::IsMember({"f32", "bf16", "int8", "int4"}))
-      ->capture_default_str();
-  CLI11_PARSE(app, argc, argv);
-  if (!arguments.prompt && !arguments.chat)
-    throw std::runtime_error{"give --prompt TEXT or --chat"};
-  generate(arguments);
-} catch (const std::exception& error) {
-  std::cerr << "generate: " << error.what() << '\n';
-  return 1;
+  const examples::Program program{
+      "generate",
+      "Continues a text, or holds a conversation.",
+      {{"--prompt", &arguments.prompt, "The text to continue, or the first message"},
+       {"--chat", &arguments.chat, "Answer each line of standard input"},
+       {"--max-tokens", &arguments.max_tokens, "The most for each answer"},
+       {"--temperature", &arguments.temperature, "0 takes the most probable token", 0, 1000},
+       {"--top-p", &arguments.top_p, "Draw from the best tokens that have this share", 0, 1},
+       {"--seed", &arguments.seed, "For the same text on every run"},
+       examples::model_option(arguments.model),
+       examples::precision_option(arguments.precision)}};
+  return program.run(argc, argv, [&] {
+    if (!arguments.prompt && !arguments.chat)
+      throw std::runtime_error{"give --prompt TEXT or --chat"};
+    generate(arguments);
+    return 0;
+  });
 }

@@ -9,8 +9,10 @@ module;
 #include <tuple>
 #include <type_traits>
 #include <utility>
+#include <vector>
 export module onednnl:compile;
 import onednnl.core;
+import onednnl.io;
 import onednnl.runtime;
 import :calibration;
 import :call;
@@ -18,19 +20,33 @@ import :concepts;
 import :engine;
 import :error;
 import :model;
+import :runner;
 import :tensor;
 
 export namespace onednnl {
 using onednnl::AccumulationMode;
 using onednnl::Attributes;
 using onednnl::FpmathMode;
+using onednnl::ProfileStep;
 using onednnl::Route;
+
+/// The steps of one run of a compiled function, in order, with their times.
+struct Profile {
+  std::vector<ProfileStep> steps = {};
+
+  /// A line for each step.
+  std::string table() const { return io::profile_table(steps); }
+  /// A picture of the plan in Graphviz's DOT language. The slower a step, the darker its box.
+  std::string dot() const { return io::profile_dot(steps); }
+  /// JSON for Perfetto or chrome://tracing.
+  std::string chrome_trace() const { return io::profile_trace(steps); }
+};
 
 /// How a function is compiled and where it runs.
 struct CompileOptions {
   /// Gives the threads, and the memory for results, arenas and packed weights.
   Engine engine = Engine::current();
-  /// Applies to f32 convolutions and matrix products whose weights are constant.
+  /// Applies to f32 convolutions and matrix products. Only bf16 takes weights that are variables.
   Precision precision = Precision::f32;
   /// For `Precision::static_int8` alone.
   Calibration calibration = {};
@@ -81,8 +97,9 @@ auto invoke_unwrapped(const F& callable, Args&... args) {
     return invoke();
 }
 
-/// Without `Run`, this only makes the plan, and there is no value to return.
-template <bool Run, class... Args, class F>
+enum class Purpose { run, warm, profile, prepare };
+
+template <Purpose For, class... Args, class F>
 auto call_compiled(const runtime::Function& function, const F* callable,
                    std::type_identity_t<Args>&... args) {
   using Out = decltype(invoke_unwrapped(*callable, args...));
@@ -102,16 +119,25 @@ auto call_compiled(const runtime::Function& function, const F* callable,
   const auto inline_call = [&] {
     runtime::check_tensors(walker_over(out.emplace(invoke_unwrapped(*callable, args...))));
   };
-  core::Status status =
-      function.call({&type_tag<Args...>, walker_over(args...), trace, deliver, inline_call}, Run);
+  const auto arguments = walker_over(args...);
+  runtime::Call call{&type_tag<Args...>, arguments, trace, deliver, inline_call};
+  // What is returned in the place of the callable's result, if anything is.
+  std::conditional_t<For == Purpose::profile, Profile,
+                     std::conditional_t<For == Purpose::prepare, Runner, std::tuple<>>>
+      other;
+  if constexpr (For == Purpose::profile) call.profile = &other.steps;
+  if constexpr (For == Purpose::prepare) call.runner = &Access::value(other);
+  core::Status status = function.call(call, For == Purpose::run || For == Purpose::profile);
 
-  constexpr bool no_value = !Run || std::is_same_v<Out, std::tuple<>>;
-  using Returned = Result<std::conditional_t<no_value, void, Out>>;
+  using Given = std::conditional_t<For == Purpose::run, Out, decltype(other)>;
+  using Returned = Result<std::conditional_t<std::is_same_v<Given, std::tuple<>>, void, Given>>;
   if (status) return Returned{Failure{std::move(*status)}};
-  if constexpr (no_value)
+  if constexpr (std::is_same_v<Given, std::tuple<>>)
     return Returned{};
-  else
+  else if constexpr (For == Purpose::run)
     return Returned{std::move(*out)};
+  else
+    return Returned{std::move(other)};
 }
 
 /// What both forms of `Compiled` have. `Self` holds a callable of type `F`.
@@ -145,6 +171,11 @@ class CompiledBase {
         return invoke_unwrapped(*callable, args...);
     };
     return {other.function_, std::make_shared<const F>(forward)};
+  }
+
+  Result<Runner> keeping(Result<Runner> runner) const {
+    if (runner) Access::value(*runner)->keeps = callable_;
+    return runner;
   }
 
   runtime::Function function_;
@@ -184,15 +215,31 @@ class Compiled : public detail::CompiledBase<Compiled<F>, F> {
   template <class... Args>
     requires callable_with<F, Args...>
   auto operator()(Args&&... args) const {
-    return detail::call_compiled<true, detail::Passed<Args>...>(
+    return detail::call_compiled<detail::Purpose::run, detail::Passed<Args>...>(
         this->function_, this->callable_.get(), detail::argument(std::forward<Args>(args))...);
+  }
+
+  /// Makes a call, and times each step of it. The first call of a plan also packs weights.
+  template <class... Args>
+    requires callable_with<F, Args...>
+  Result<Profile> profile(Args&&... args) const {
+    return detail::call_compiled<detail::Purpose::profile, detail::Passed<Args>...>(
+        this->function_, this->callable_.get(), detail::argument(std::forward<Args>(args))...);
+  }
+
+  /// A runner for arguments like these. It has one thread, unless `with_threads` gave it more.
+  template <class... Args>
+    requires callable_with<F, Args...>
+  Result<Runner> prepare(Args&&... args) const {
+    return this->keeping(detail::call_compiled<detail::Purpose::prepare, detail::Passed<Args>...>(
+        this->function_, this->callable_.get(), detail::argument(std::forward<Args>(args))...));
   }
 
   /// Compiles the plan for such arguments, and runs nothing.
   template <class... Args>
     requires callable_with<F, Args...>
   Result<void> warm(Args&&... args) const {
-    return detail::call_compiled<false, detail::Passed<Args>...>(
+    return detail::call_compiled<detail::Purpose::warm, detail::Passed<Args>...>(
         this->function_, this->callable_.get(), detail::argument(std::forward<Args>(args))...);
   }
 };
@@ -215,14 +262,27 @@ class Compiled<R(Args...)>
   template <class... Given>
     requires callable_with<std::function<R(detail::Parameter<Args>&...)>, Given...>
   Result<R> operator()(Given&&... args) const {
-    return detail::call_compiled<true, detail::Parameter<Args>...>(
+    return detail::call_compiled<detail::Purpose::run, detail::Parameter<Args>...>(
         this->function_, this->callable_.get(), detail::argument(std::forward<Given>(args))...);
+  }
+
+  /// Makes a call, and times each step of it. The first call of a plan also packs weights.
+  Result<Profile> profile(detail::Parameter<Args>&... args) const {
+    return detail::call_compiled<detail::Purpose::profile, detail::Parameter<Args>...>(
+        this->function_, this->callable_.get(), args...);
+  }
+
+  /// A runner for arguments like these. It has one thread, unless `with_threads` gave it more.
+  Result<Runner> prepare(detail::Parameter<Args>&... args) const {
+    return this->keeping(
+        detail::call_compiled<detail::Purpose::prepare, detail::Parameter<Args>...>(
+            this->function_, this->callable_.get(), args...));
   }
 
   /// Compiles the plan for such arguments, and runs nothing.
   Result<void> warm(detail::Parameter<Args>&... args) const {
-    return detail::call_compiled<false, detail::Parameter<Args>...>(this->function_,
-                                                                    this->callable_.get(), args...);
+    return detail::call_compiled<detail::Purpose::warm, detail::Parameter<Args>...>(
+        this->function_, this->callable_.get(), args...);
   }
 };
 

@@ -5,8 +5,10 @@ module;
 #include <memory>
 #include <span>
 #include <string>
+#include <tuple>
 #include <type_traits>
 #include <utility>
+#include <vector>
 export module onednnl:custom;
 import onednnl.core;
 import onednnl.ops;
@@ -51,6 +53,23 @@ class CustomOp<Out(In...)> {
   CustomOp(const CustomOp&) = default;
   CustomOp& operator=(const CustomOp&) = default;
 
+  /// The same op with a gradient rule. `rule(upstream, out, operands...)` is written with ordinary
+  /// ops, and returns the gradient of the operand, or a tuple of those of all the operands.
+  /// `upstream` is the gradient of the result `out`. For an integer operand, any tensor will do.
+  template <class Rule>
+    requires std::is_invocable_v<const Rule&, const Out&, const Out&, const In&...>
+  CustomOp with_gradient(Rule rule) const {
+    auto op = std::make_shared<core::CustomOp>(*op_);
+    op->serial = ops::next_custom_serial();
+    op->gradient = [rule = std::move(rule)](std::span<const core::Value> inputs,
+                                            const core::Value& out, const core::Value& upstream) {
+      return gradients(rule, inputs, out, upstream, std::index_sequence_for<In...>{});
+    };
+    CustomOp other = *this;
+    other.op_ = std::move(op);
+    return other;
+  }
+
   Out operator()(const In&... operands, Where where = Where::current()) const {
     const auto apply = [&](const auto&... values) {
       const core::Dims shape = detail::dims_of(rule_(operands.shape()...));
@@ -81,6 +100,16 @@ class CustomOp<Out(In...)> {
       invoke();
     else
       detail::unwrapped(invoke());
+  }
+
+  template <class Rule, std::size_t... I>
+  static std::vector<core::Value> gradients(const Rule& rule, std::span<const core::Value> inputs,
+                                            const core::Value& out, const core::Value& upstream,
+                                            std::index_sequence<I...> /*operands*/) {
+    using detail::Access;
+    const std::tuple<Tensor<typename In::value_type, In::rank>...> all{
+        rule(Access::make<Out>(upstream), Access::make<Out>(out), Access::make<In>(inputs[I])...)};
+    return {ops::custom_gradient(Access::value(std::get<I>(all)), inputs[I])...};
   }
 
   std::function<Shape<Out::rank>(const Shape<In::rank>&...)> rule_;

@@ -56,9 +56,20 @@ inline constexpr bool is_result = false;
 template <class T>
 inline constexpr bool is_result<Result<T>> = true;
 
+// `Result` differs between the standards, and no function's symbol shows that. With this one, an
+// importer at the other standard than the interface's fails to link, and the message says why.
+#ifdef __cpp_lib_expected
+void needs_onednnl_built_as_cxx23() {}
+inline void check_standard() { needs_onednnl_built_as_cxx23(); }
+#else
+void needs_onednnl_built_as_cxx20() {}
+inline void check_standard() { needs_onednnl_built_as_cxx20(); }
+#endif
+
 /// The boundary of every function that returns a `Result`: what `work` returns or throws.
 template <class Work, class T = std::invoke_result_t<const Work&>>
 Result<T> attempt(const char* name, const Where& where, const Work& work) {
+  check_standard();
   if constexpr (std::is_void_v<T>) {
     if (core::Status status = core::attempt({name, where}, work))
       return Failure{std::move(*status)};

@@ -8,6 +8,7 @@ import onednnl.core;
 import onednnl.ops;
 import :call;
 import :concepts;
+import :context;
 import :error;
 import :indexing;
 import :model;
@@ -133,7 +134,8 @@ struct ConvTranspose {
   }
 };
 
-/// `batch_norm` by the running statistics, over tensors of rank `Least` to `Most`.
+/// `batch_norm` over tensors of rank `Least` to `Most`: by the running statistics, or in training
+/// by those of the batch, towards which it then moves them.
 template <floating D, int Least, int Most, Extent Channels = dyn>
 struct BatchNorm {
   using Vector = detail::Sized<D, Channels>;
@@ -142,6 +144,7 @@ struct BatchNorm {
   Buffer<Vector> running_mean = {};
   Buffer<Vector> running_var = {};
   double eps = 1e-5;
+  double momentum = 0.1;
 
   static BatchNorm init(Extent channels = Channels, Where where = Where::current()) {
     const auto ones = Vector::ones({channels}, where), zeros = Vector::zeros({channels}, where);
@@ -151,8 +154,40 @@ struct BatchNorm {
   template <class X, int R, Extent... E>
     requires same_dtype<X, D> && rank_in_range<R, Least, Most> &&
              extents_match<detail::extent<1, R, E...>, Channels>
-  auto operator()(const Tensor<X, R, E...>& x, Where where = Where::current()) const {
-    return batch_norm(x, running_mean, running_var, weight, bias, {eps}, where);
+  auto operator()(const Tensor<X, R, E...>& x, const Context& context = {},
+                  Where where = Where::current()) const {
+    if (!context.is_training())
+      return batch_norm(x, running_mean, running_var, weight, bias, {eps}, where);
+    const auto normalise = [&](const core::Value& input, const core::Value* scale,
+                               const core::Value* shift) {
+      const ops::Moments moments = ops::channel_moments(input);
+      const core::Value result = ops::batch_norm_by(input, moments, scale, shift, eps);
+      const auto count = static_cast<double>(input.shape().without(1).product());
+      const auto follow = [&](const Buffer<Vector>& running, const core::Value& moment,
+                              double factor) {
+        context.update(running, [&](const Vector& old) {
+          return detail::call<Vector>("batch_norm", where, ops::moved_towards, old, moment, factor,
+                                      momentum);
+        });
+      };
+      follow(running_mean, moments.mean, 1);
+      follow(running_var, moments.variance, count / (count - 1));
+      return result;
+    };
+    return detail::call<Tensor<D, R, E...>>("batch_norm", where, normalise, x, weight, bias);
+  }
+};
+
+/// `dropout` in training, and nothing in evaluation.
+struct Dropout {
+  double p = 0.5;
+
+  template <floating D, int R, Extent... E>
+  auto operator()(const Tensor<D, R, E...>& x, const Context& context,
+                  Where where = Where::current()) const {
+    if (!context.is_training()) return x;
+    Rng rng = context.rng_for(*this, where);
+    return dropout(x, p, rng, where);
   }
 };
 
@@ -199,7 +234,7 @@ template <floating D, Extent Channels = dyn>
 struct GroupNorm {
   using Vector = detail::Sized<D, Channels>;
   Vector weight = {};
-  Vector bias = {};
+  std::optional<Vector> bias = {};
   Extent groups = 0;  ///< Must be set.
   double eps = 1e-5;
 

@@ -25,6 +25,7 @@ interfaces = files(
   '../src/runtime/plan.cppm',
   '../src/runtime/runtime.cppm',
   '../src/io/io.cppm',
+  '../src/train/train.cppm',
   'error.cppm',
   'concepts.cppm',
   'engine.cppm',
@@ -41,20 +42,33 @@ interfaces = files(
   'spatial.cppm',
   'recurrent.cppm',
   'custom.cppm',
+  'losses.cppm',
   'model.cppm',
+  'extension.cppm',
+  'context.cppm',
   'files.cppm',
   'descriptor.cppm',
   'exchange.cppm',
   'onednn.cppm',
   'calibration.cppm',
+  'runner.cppm',
   'compile.cppm',
   'graph.cppm',
+  'gradients.cppm',
+  'training.cppm',
   'layers.cppm',
   'recurrent_layers.cppm',
   'transformer.cppm',
   'quantized.cppm',
   'onednnl.cppm',
 )
+
+if with_onnx
+  interfaces += files('../src/onnx/importer.cppm', 'onnx.cppm')
+endif
+if openmpi_dep.found()
+  interfaces += files('../src/mpi/ranks.cppm', 'mpi.cppm')
+endif
 
 gcc = cxx.get_id() == 'gcc'
 bmi_dir = meson.current_build_dir()
@@ -70,10 +84,13 @@ modules_dep = declare_dependency(
 )
 internal_headers = include_directories('../src')
 
+# An importer under clang opens an interface's sources, which an installed one must outlive.
+whole = installable ? ['-Xclang', '-fmodules-embed-all-files'] : []
+
 imports = {}  # For each module, the dependency that lets a file import it.
 stamps = {}
 all_stamps = []
-interface_objects = []
+units = {}
 module_map = []
 foreach file : interfaces
   imported = []
@@ -88,17 +105,20 @@ foreach file : interfaces
 
   deps = [modules_dep]
   earlier_stamps = []
+  reached = {}  # Used as a set: this module, and all that it imports, however indirectly.
   foreach other : imported
+    reached += units[other]['reached']
     deps += imports[other]
     earlier_stamps += stamps[other]
   endforeach
 
   stem = name.replace(':', '-')
-  bmi = bmi_dir / stem + (gcc ? '.gcm' : '.pcm')
+  bmi_name = stem + (gcc ? '.gcm' : '.pcm')
+  bmi = bmi_dir / bmi_name
   unit = static_library(
     stem + '-interface',
     file,
-    cpp_args: gcc ? [] : ['-fmodule-output=' + bmi],
+    cpp_args: gcc ? [] : ['-fmodule-output=' + bmi, whole],
     include_directories: internal_headers,
     dependencies: deps,
     override_options: cpp_std,
@@ -110,17 +130,23 @@ foreach file : interfaces
   )
   stamps += {name: stamp}
   all_stamps += stamp
-  # Under g++, our templates see typeid and placement new only if the importer has their headers.
-  headers = gcc and name == 'onednnl' ? ['-includenew', '-includetypeinfo'] : []
   imports += {
     name: declare_dependency(
       sources: stamp,
-      compile_args: headers + ['-include' + stem + '.stamp'],
+      compile_args: '-include' + stem + '.stamp',
       dependencies: modules_dep,
     ),
   }
-  interface_objects += unit.extract_all_objects(recursive: false)
-  module_map += name + ' ' + bmi
+  units += {
+    name: {
+      'source': file,
+      'stem': stem,
+      'bmi': bmi,
+      'objects': unit.extract_all_objects(recursive: false),
+      'reached': reached + {name: true},
+    },
+  }
+  module_map += name + ' ' + bmi_name
 endforeach
 
 # All that a tool such as clang-tidy needs before it can read an importer.
@@ -129,5 +155,23 @@ alias_target('interfaces', all_stamps)
 configure_file(
   input: 'module.map.in',
   output: 'module.map',
-  configuration: {'MAP': '\n'.join(module_map)},
+  configuration: {'ROOT': bmi_dir, 'MAP': '\n'.join(module_map)},
 )
+
+# The interfaces that each public module brings along, and their objects.
+public_units = {}
+public_objects = {}
+foreach name : ['onednnl', 'onednnl.onnx', 'onednnl.mpi']
+  if name in units
+    own = []
+    objects = []
+    foreach other, unit : units
+      if other in units[name]['reached'] and (name == 'onednnl' or other not in units['onednnl']['reached'])
+        own += unit
+        objects += unit['objects']
+      endif
+    endforeach
+    public_units += {name: own}
+    public_objects += {name: objects}
+  endif
+endforeach

@@ -69,12 +69,19 @@ class Fields {
   void skip(const T& field) {
     walker_.rule({Kind::skip, detail::id_of(field)});
   }
-  /// `field` is `source`: it is not saved, and after a load the two share their memory.
+  /// `field` is `source`: it is not saved, after a load the two share their memory, and they have
+  /// one gradient.
   template <any_tensor T, any_tensor Source>
     requires same_dtype<typename T::value_type, typename Source::value_type> &&
              shapes_match<T, Source>
   void tie(const T& field, const Source& source) {
     walker_.rule({Kind::tie, detail::id_of(field), {}, detail::id_of(source)});
+  }
+
+  /// No weight in the field is trained: their gradients are zeros, and are not computed.
+  template <class T>
+  void freeze(const T& field) {
+    walker_.rule({Kind::freeze, detail::id_of(field)});
   }
 
  private:
@@ -114,6 +121,10 @@ inline constexpr bool is_std_array = false;
 template <class T, std::size_t N>
 inline constexpr bool is_std_array<std::array<T, N>> = true;
 
+/// One of our classes that shows its own tensors to a walker.
+template <class T>
+inline constexpr bool walks_itself = false;
+
 /// A setting that is its bytes.
 template <class T>
 inline constexpr bool is_plain = is_number<T> || std::is_enum_v<T> || std::is_same_v<T, Spatial>;
@@ -122,14 +133,14 @@ inline constexpr bool is_plain<Shape<Rank>> = true;
 }  // namespace onednnl::detail
 
 export namespace onednnl {
-/// What a model may be made of: tensors, `Rng`, numbers, enumerators, strings, and vectors, arrays,
-/// tuples, pairs, optionals and plain structs of these.
+/// What a model may be made of: tensors, `Rng`, `Optimizer`, `Sampler`, numbers, enumerators,
+/// strings, and vectors, arrays, tuples, pairs, optionals and plain structs of these.
 template <class T>
 concept model_field =
-    bool(any_tensor<T> || detail::is_plain<T> || detail::one_of<T, Rng, std::string> ||
-         detail::is_a<T, std::vector> || detail::is_a<T, std::tuple> ||
-         detail::is_a<T, std::pair> || detail::is_a<T, std::optional> ||
-         (std::is_class_v<T> && std::is_aggregate_v<T>));
+    bool(any_tensor<T> || detail::is_plain<T> || detail::walks_itself<T> ||
+         detail::one_of<T, Rng, std::string> || detail::is_a<T, std::vector> ||
+         detail::is_a<T, std::tuple> || detail::is_a<T, std::pair> ||
+         detail::is_a<T, std::optional> || (std::is_class_v<T> && std::is_aggregate_v<T>));
 }  // namespace onednnl
 
 namespace onednnl::detail {
@@ -168,6 +179,8 @@ void walk(T& model, core::Walker& walker) {
         id_of(model));
   } else if constexpr (std::is_same_v<T, Rng>) {
     walker.tensor(Access::value(model), {core::DType::s64, {2}, false}, id_of(model));
+  } else if constexpr (walks_itself<T>) {
+    Access::value(model).walk(walker);
   } else if constexpr (is_plain<T>) {
     walker.setting(std::as_bytes(std::span{&model, 1}));
   } else if constexpr (std::is_same_v<T, std::string>) {

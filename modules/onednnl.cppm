@@ -1,19 +1,26 @@
 // Typed tensors, ops, layers and compiled functions on oneDNN.
+module;
+#include <new>
+#include <typeinfo>
 export module onednnl;
 export import :calibration;
 export import :call;
 export import :compile;
 export import :concepts;
+export import :context;
 export import :custom;
 export import :descriptor;
 export import :elementwise;
 export import :engine;
 export import :error;
 export import :exchange;
+export import :extension;
 export import :files;
+export import :gradients;
 export import :graph;
 export import :indexing;
 export import :layers;
+export import :losses;
 export import :model;
 export import :norms;
 export import :onednn;
@@ -23,8 +30,18 @@ export import :quantized;
 export import :recurrent;
 export import :recurrent_layers;
 export import :reductions;
+export import :runner;
 export import :shape;
 export import :shaping;
 export import :spatial;
 export import :tensor;
+export import :training;
 export import :transformer;
+
+#ifndef __clang__
+// Under g++, our templates see typeid and placement new only if the importer does.
+export using ::operator new;
+export namespace std {
+using std::type_info;
+}
+#endif

@@ -19,9 +19,9 @@ import :tensor;
 
 export namespace onednnl::nn {
 /// The form of a stack that `init` makes, as in PyTorch.
-struct StackOptions {
+struct RecurrentStackOptions {
   int layers = 1;
-  bool bias = true;
+  Bias bias = Bias::yes;
   bool batch_first = false;
   bool bidirectional = false;
 };
@@ -38,7 +38,8 @@ struct RecurrentStack {
   bool batch_first = false;                       ///< Sequences are [batch, steps, features].
 
   static RecurrentStack init(Rng& rng, Extent inputs, Extent hidden,
-                             const StackOptions& options = {}, Where where = Where::current()) {
+                             const RecurrentStackOptions& options = {},
+                             Where where = Where::current()) {
     const auto draw = [&]<class T>(T& tensor, const core::Dims& shape) {
       tensor = detail::initial<T>(rng, shape, static_cast<double>(hidden), where);
     };
@@ -52,7 +53,7 @@ struct RecurrentStack {
         auto& weights = (direction == 0 ? stack.layers : stack.reverse).emplace_back();
         draw(weights.weight_ih, {rows, layer == 0 ? inputs : times(options.bidirectional ? 2 : 1)});
         draw(weights.weight_hh, {rows, hidden});
-        if (!options.bias) continue;
+        if (options.bias == Bias::no) continue;
         draw(weights.bias_ih.emplace(), {rows});
         draw(weights.bias_hh.emplace(), {rows});
       }

@@ -102,23 +102,35 @@ auto all(const Tensor<D, R, E...>& x, detail::KeepDims<Keep> = {}, Where where =
 }
 
 /// The variance, by default the unbiased one.
-template <int... Axes, floating D, int R, Extent... E, bool Keep = false>
+template <int... Axes, floating D, int R, Extent... E, bool Keep>
   requires axis_in_range<R, Axes...> && axes_distinct<R, Axes...>
-auto variance(const Tensor<D, R, E...>& x, const VarianceOptions& options = {},
-              detail::KeepDims<Keep> = {}, Where where = Where::current()) {
+auto variance(const Tensor<D, R, E...>& x, detail::KeepDims<Keep> /*keep*/,
+              const VarianceOptions& options = {}, Where where = Where::current()) {
   using Out = detail::Reduced<D, detail::extents<R, E...>, core::Dims{Axes...}, Keep>;
   return detail::call<Out>("variance", where, ops::variance, x, core::Dims{Axes...}, Keep,
                            options.correction);
 }
+template <int... Axes, floating D, int R, Extent... E>
+  requires axis_in_range<R, Axes...> && axes_distinct<R, Axes...>
+auto variance(const Tensor<D, R, E...>& x, const VarianceOptions& options = {},
+              Where where = Where::current()) {
+  return variance<Axes...>(x, detail::KeepDims<false>{}, options, where);
+}
 
 /// The square root of `variance`.
-template <int... Axes, floating D, int R, Extent... E, bool Keep = false>
+template <int... Axes, floating D, int R, Extent... E, bool Keep>
   requires axis_in_range<R, Axes...> && axes_distinct<R, Axes...>
-auto stddev(const Tensor<D, R, E...>& x, const VarianceOptions& options = {},
-            detail::KeepDims<Keep> = {}, Where where = Where::current()) {
+auto stddev(const Tensor<D, R, E...>& x, detail::KeepDims<Keep> /*keep*/,
+            const VarianceOptions& options = {}, Where where = Where::current()) {
   using Out = detail::Reduced<D, detail::extents<R, E...>, core::Dims{Axes...}, Keep>;
   return detail::call<Out>("stddev", where, ops::deviation, x, core::Dims{Axes...}, Keep,
                            options.correction);
+}
+template <int... Axes, floating D, int R, Extent... E>
+  requires axis_in_range<R, Axes...> && axes_distinct<R, Axes...>
+auto stddev(const Tensor<D, R, E...>& x, const VarianceOptions& options = {},
+            Where where = Where::current()) {
+  return stddev<Axes...>(x, detail::KeepDims<false>{}, options, where);
 }
 
 /// The sum of magnitudes.

@@ -43,7 +43,8 @@ class Rng {
 
 /// An array of `Rank` axes, with all of its extents in its type or none; `dyn` leaves one open.
 /// It is a value: copies share memory until one is written. A failed op returns a tensor that
-/// carries the error, and later ops pass it on.
+/// carries the error, and later ops pass it on. The arithmetic, bitwise and comparison operators
+/// broadcast, and take a number on either side.
 template <dtype D, int Rank, Extent... Extents>
   requires rank_in_range<Rank> && extents_fit_rank<Rank, Extents...>
 class [[nodiscard]] Tensor : detail::Operators<Tensor<D, Rank, Extents...>, D> {

@@ -140,14 +140,18 @@ struct MultiHeadAttention {
                                                                const Sequence& memory,
                                                                const At& position,
                                                                const Where& where) const {
+    const bool joined = in_proj && &x == &memory;
+    const Sequence all = joined ? (*in_proj)(x, where) : x;
     const auto part = [&](const std::optional<Linear<D>>& own, const Sequence& input,
                           int index) -> Sequence {
       if (own) return (*own)(input, where);
+      if (joined) return chunk<-1, 3>(all, where)[index];
       if (!in_proj)
         return require(input, false, "attention needs in_proj, or q_proj, k_proj and v_proj",
                        where);
-      // Self-attention makes one product of the three: compiling finds that they are the same.
-      return chunk<-1, 3>((*in_proj)(input, where), where)[index];
+      Linear<D> third{chunk<0, 3>(in_proj->weight, where)[index]};
+      if (in_proj->bias) third.bias = chunk<0, 3>(*in_proj->bias, where)[index];
+      return third(input, where);
     };
     const Tensor<D, 4> q = split_heads(part(q_proj, x, 0), heads, where);
     const Sequence keys = part(k_proj, memory, 1);

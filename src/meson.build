@@ -1,3 +1,12 @@
+# Our own build with sanitizers runs where it is built, and each instruction set would take minutes.
+targets_dep = declare_dependency()
+if 'address' in get_option('b_sanitize') and not meson.is_subproject()
+  targets_dep = declare_dependency(compile_args: ['-march=native', '-DHWY_COMPILE_ONLY_STATIC'])
+endif
+
+# Code that runs once for a file or a plan is built for a short compile, not for speed.
+brief = get_option('optimization') in ['2', '3'] ? ['optimization=1'] : []
+
 # For each layer: its sources, the modules that they import or implement, and other dependencies.
 layers = {
   'core': {
@@ -23,21 +32,26 @@ layers = {
       'io/match.cpp',
       'io/npy.cpp',
       'io/npz.cpp',
+      'io/profile.cpp',
       'io/quantized.cpp',
       'io/report.cpp',
       'io/safetensors.cpp',
       'io/shards.cpp',
       'io/stored.cpp',
+      'io/training.cpp',
     ),
     'imports': ['onednnl.io', 'onednnl.exchange', 'onednnl.ops', 'onednnl.runtime'],
     'deps': [json_dep, zip_dep, fuzz_dep],
+    'options': brief,
   },
   'ops': {
     'sources': files(
       'ops/creation.cpp',
       'ops/elementwise.cpp',
       'ops/emit.cpp',
+      'ops/gradient.cpp',
       'ops/indexing.cpp',
+      'ops/losses.cpp',
       'ops/norms.cpp',
       'ops/precision.cpp',
       'ops/products.cpp',
@@ -50,33 +64,49 @@ layers = {
     'imports': ['onednnl.ops'],
   },
   'passes': {
-    'sources': files('passes/constants.cpp', 'passes/merge.cpp', 'passes/precision.cpp', 'passes/rewrites.cpp'),
+    'sources': files(
+      'passes/constants.cpp',
+      'passes/differentiate.cpp',
+      'passes/merge.cpp',
+      'passes/precision.cpp',
+      'passes/rewrites.cpp',
+    ),
     'imports': ['onednnl.ops', 'onednnl.passes'],
     'deps': [ranges_dep],
+    'options': brief,
   },
   'simd': {
     'sources': files(
       'backend/native/simd/attention.cpp',
+      'backend/native/simd/coded.cpp',
+      'backend/native/simd/depthwise.cpp',
       'backend/native/simd/encode.cpp',
       'backend/native/simd/loops.cpp',
+      'backend/native/simd/matmul.cpp',
       'backend/native/simd/packed.cpp',
       'backend/native/simd/rows.cpp',
+      'backend/native/simd/winograd.cpp',
     ),
-    'deps': [hwy_dep],
+    'deps': [hwy_dep, targets_dep],
   },
   'native': {
     'sources': files(
       'backend/native/backend.cpp',
       'backend/native/codes.cpp',
+      'backend/native/conv.cpp',
+      'backend/native/epilogue.cpp',
       'backend/native/generate.cpp',
       'backend/native/indexing.cpp',
       'backend/native/lanes.cpp',
       'backend/native/map.cpp',
+      'backend/native/matmul.cpp',
       'backend/native/packed.cpp',
       'backend/native/pool.cpp',
       'backend/native/products.cpp',
       'backend/native/reductions.cpp',
       'backend/native/strided.cpp',
+      'backend/native/sum.cpp',
+      'backend/native/winograd.cpp',
     ),
     'imports': ['onednnl.backend.native'],
   },
@@ -84,6 +114,7 @@ layers = {
     'sources': files(
       'backend/onednn/context.cpp',
       'backend/onednn/guards.cpp',
+      'backend/onednn/implementation.cpp',
       'backend/onednn/lowering.cpp',
       'backend/onednn/partition.cpp',
       'backend/onednn/primitives.cpp',
@@ -102,6 +133,7 @@ layers = {
       'runtime/plan.cpp',
       'runtime/planner.cpp',
       'runtime/routes.cpp',
+      'runtime/runner.cpp',
       'runtime/subgraph.cpp',
     ),
     'imports': [
@@ -114,9 +146,19 @@ layers = {
     ],
     'deps': [ranges_dep],
   },
+  'train': {
+    'sources': files('train/optimizer.cpp', 'train/sampler.cpp', 'train/tape.cpp'),
+    'imports': ['onednnl.io', 'onednnl.passes', 'onednnl.runtime.leaves', 'onednnl.train'],
+    'options': brief,
+  },
 }
 
-objects = interface_objects
+objects = []
+foreach name, unit : units
+  if not name.startswith('onednnl.onnx') and not name.startswith('onednnl.mpi')
+    objects += name in units['onednnl']['reached'] ? [] : unit['objects']
+  endif
+endforeach
 foreach name, layer : layers
   deps = layer.get('deps', [])
   foreach module : layer.get('imports', [])
@@ -135,5 +177,12 @@ link_deps = []
 foreach dep : [dnnl_dep, hwy_dep, openmp_dep, zip_dep]
   link_deps += dep.partial_dependency(link_args: true, links: true)
 endforeach
-onednnl_lib = static_library('onednnl', objects: objects, dependencies: link_deps)
+# For each public module, the objects that do not depend on the standard.
+implementations = {'onednnl': objects}
+onednnl_lib = static_library(
+  'onednnl',
+  objects: [public_objects['onednnl'], objects],
+  dependencies: link_deps,
+  install: installable,
+)
 onednnl_dep = declare_dependency(link_with: onednnl_lib, dependencies: imports['onednnl'])

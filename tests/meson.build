@@ -1,5 +1,9 @@
 setup = {
-  'env': {'LSAN_OPTIONS': 'suppressions=' + meson.current_source_dir() / 'support/leaks.txt'},
+  'env': {
+    'LSAN_OPTIONS': 'suppressions=' + meson.current_source_dir() / 'support/leaks.txt',
+    # Tests run side by side, some with more threads than there are cores, so none may spin.
+    'OMP_WAIT_POLICY': 'passive',
+  },
   'timeout_multiplier': 3,  # For sanitizers and busy machines.
 }
 add_test_setup('quick', exclude_suites: 'slow', is_default: not meson.is_subproject(), kwargs: setup)
@@ -24,8 +28,13 @@ test_dep = declare_dependency(
 )
 # The tests' own code is not optimised: it would take longer to compile than to run.
 test_options = cpp_std + ['optimization=0']
-script_env = {'PYTHONPATH': meson.current_source_dir() / 'support'}
+# Under sanitizers, the default run is of the core library's own tests.
+slow_if_sanitized = 'address' in get_option('b_sanitize') ? ['slow'] : []
+script_env = {
+  'PYTHONPATH': ':'.join(meson.current_source_dir() / 'support', meson.project_source_root() / 'tools'),
+}
 
+test('layers', python, args: files('layers/run.py'))
 subdir('consumer')
 subdir('docs')
 subdir('examples')
@@ -46,8 +55,14 @@ else
 endif
 subdir('compile_fail')
 subdir('models')
+if with_onnx
+  subdir('onnx')
+endif
 subdir('runtime')
 subdir('reference')
 subdir('harness')
 subdir('ops')
 subdir('graphs')
+subdir('train')
+subdir('promises')
+subdir('soak')

@@ -32,6 +32,20 @@ void Config::refuse(const std::string& problem) const {
   throw std::runtime_error{file_.string() + ": " + problem};
 }
 
+void Config::write_with_labels(const std::filesystem::path& file,
+                               const std::vector<std::string>& labels) const {
+  Json copy = *json_;
+  copy.erase("num_labels");
+  copy["id2label"] = copy["label2id"] = Json::object();
+  for (std::size_t id = 0; id < labels.size(); ++id) {
+    copy["id2label"][std::to_string(id)] = labels[id];
+    copy["label2id"][labels[id]] = id;
+  }
+  std::ofstream stream{file};
+  if (!(stream << copy.dump(2, ' ', false, Json::error_handler_t::replace) << '\n' << std::flush))
+    throw std::runtime_error{"cannot write " + file.string()};
+}
+
 const Json* Config::find(const std::string& key) const {
   const Json::json_pointer path{"/" + key};
   return json_->contains(path) && !json_->at(path).is_null() ? &json_->at(path) : nullptr;
@@ -44,6 +58,15 @@ T Config::get(const std::string& key, std::optional<T> otherwise, bool (Json::*i
   if (!value && !otherwise) refuse(key + " is missing");
   if (value && !(value->*is)()) refuse(key + " is not " + kind);
   return value ? value->get<T>() : *otherwise;
+}
+
+std::map<std::int64_t, std::string> Config::keys_by_value() const {
+  std::map<std::int64_t, std::string> keys;
+  for (const auto& [key, value] : json_->items()) {
+    if (!value.is_number_integer()) refuse(key + " is not an integer");
+    keys[value.get<std::int64_t>()] = key;
+  }
+  return keys;
 }
 
 bool Config::has(const std::string& key) const { return find(key) != nullptr; }

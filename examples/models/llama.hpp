@@ -83,7 +83,8 @@ struct Llama {
     return slowed + (plain - slowed) * clamp((turns - low) / (high - low), 0, 1);
   }
 
-  static Llama read(const std::filesystem::path& folder, const Config& config) {
+  /// With its settings, and no weights.
+  static Llama configured(const Config& config) {
     config.expect("hidden_act", "silu");
     const Extent heads = config.count("num_attention_heads");
     Llama model;
@@ -97,6 +98,11 @@ struct Llama {
     layer.self_attn.heads = heads;
     layer.self_attn.rotary = must(frequencies(config, model.depth).checked());
     model.body.layers.assign(config.count("num_hidden_layers"), layer);
+    return model;
+  }
+
+  static Llama read(const std::filesystem::path& folder, const Config& config) {
+    Llama model = configured(config);
     must(load(model, folder, {.convert = true}));
     return model;
   }

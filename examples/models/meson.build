@@ -4,7 +4,7 @@ models_dep = declare_dependency(
     'config.cpp',
     include_directories: '..',
     dependencies: json_dep,
-    override_options: cpp_std,
+    override_options: glue_options,
   ),
   include_directories: '..',
   dependencies: [json_dep, onednnl_dep],

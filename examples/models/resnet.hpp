@@ -35,12 +35,15 @@ struct ResNet {
   std::vector<Stage> stages;
   nn::Linear<f32> classifier;
 
-  /// The logits of a batch of preprocessed images.
-  Tensor<f32, 2> operator()(const Images& images) const {
+  Images features(const Images& images) const {
     Images x = max_pool(relu(stem(images)), {.window = 3, .stride = 2, .padding = 1});
     for (const Stage& stage : stages)
       for (const Block& block : stage.layers) x = block(x);
-    return classifier(mean<2, 3>(x));
+    return x;
+  }
+  /// The logits of a batch of preprocessed images.
+  Tensor<f32, 2> operator()(const Images& images) const {
+    return classifier(mean<2, 3>(features(images)));
   }
 
   void describe(Fields& fields) const {

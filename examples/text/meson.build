@@ -15,7 +15,7 @@ text_lib = static_library(
     dependency('libutf8proc', include_type: 'system'),
     json_dep,
   ],
-  override_options: cpp_std,
+  override_options: support_options,
 )
 
 # Users write #include "text/tokenizer.hpp".

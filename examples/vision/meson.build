@@ -9,7 +9,7 @@ vision_lib = static_library(
     dependency('libexif', include_type: 'system'),
     json_dep,
   ],
-  override_options: cpp_std,
+  override_options: support_options,
 )
 
 # Users write #include "vision/image.hpp".

@@ -141,5 +141,14 @@ const std::byte* Buffer::aligned_bytes(std::int64_t element_size) const {
   return aligned_->bytes_;
 }
 
+void Unmap::operator()(void* start) const { munmap(start, size); }
+
+void Buffer::drop_pages() const {
+  if (!std::get_deleter<Unmap>(owner_)) return;
+  const auto address = reinterpret_cast<std::uintptr_t>(bytes_);
+  const std::size_t begin = padded(address, page), end = (address + size_) / page * page;
+  if (begin < end) madvise(bytes_ + (begin - address), end - begin, MADV_DONTNEED);
+}
+
 void Buffer::touch() { serial_ = next_serial(); }
 }  // namespace onednnl::core

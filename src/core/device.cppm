@@ -62,6 +62,12 @@ class ThreadScope {
   int outer_;
 };
 
+/// Deletes a read-only mapping of a file. A buffer knows such an owner by it.
+struct Unmap {
+  std::size_t size;
+  void operator()(void* start) const;
+};
+
 /// Bytes: our own, or someone else's, which we only read.
 class Buffer {
  public:
@@ -81,6 +87,9 @@ class Buffer {
   std::byte* bytes() const { return bytes_; }
   /// The same bytes, or if they are misaligned for such elements, a copy that is made once.
   const std::byte* aligned_bytes(std::int64_t element_size) const;
+
+  /// If the bytes are a mapped file's, lets them leave this process's memory until they are read.
+  void drop_pages() const;
 
   /// Names the contents: no other buffer has this number, and `touch` replaces it.
   std::uint64_t serial() const { return serial_; }

@@ -7,12 +7,12 @@ module;
 export module onednnl.core:dtype;
 
 export namespace onednnl {
-using f32 = float;
-using s8 = std::int8_t;
-using u8 = std::uint8_t;
-using s32 = std::int32_t;
-using s64 = std::int64_t;
-using boolean = bool;
+using f32 = float;         ///< The dtype of models, unless they say otherwise.
+using s8 = std::int8_t;    ///< For quantized values.
+using u8 = std::uint8_t;   ///< For quantized values and pixels.
+using s32 = std::int32_t;  ///< For indices and integer sums.
+using s64 = std::int64_t;  ///< The dtype of the indices and counts that ops return.
+using boolean = bool;      ///< What comparisons give. It takes one byte.
 
 /// A bfloat16 number: the range of `float` with 8 bits of precision. Rounds to nearest even.
 struct bf16 {

@@ -46,6 +46,8 @@ struct Target {
   int threads = 1;
   Attributes attributes = {};
   Route route = Route::fastest;
+  /// For a runner: kernels that allocate nothing come before faster ones.
+  bool wants_realtime = false;
   /// Off, any chain of ops that oneDNN accepts is fused. Tests use that to show that they catch
   /// the fusions which oneDNN gets wrong.
   bool guard_fusions = true;
@@ -109,9 +111,11 @@ class Kernel {
   /// The gapless strides in which it writes its result.
   Dims writes;
   std::int64_t scratch_size = 0;
-  /// An operand whose memory may serve as the output's, or -1.
-  int overwrites = -1;
+  /// The operands whose memory may serve as the output's.
+  std::vector<int> overwrites;
   bool can_undo = false;
+  bool can_fail = true;
+  bool is_realtime = false;  ///< On one thread, a run allocates nothing and takes no lock.
   bool reads_misaligned = false;
 
  protected:

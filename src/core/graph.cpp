@@ -83,8 +83,9 @@ std::optional<Layout> view_layout(const Node& node, const Layout& input) {
 }
 
 Value Graph::append(Node node) {
-  check(!closed_, Errc::invalid_graph,
-        "a tensor has escaped from the compiled function in which it was recorded");
+  check(
+      !closed_, Errc::invalid_graph,
+      "a tensor has escaped from the compiled or differentiated function in which it was recorded");
   node.site = current_site();
   nodes_.push_back(std::move(node));
   return {shared_from_this(), size() - 1};

@@ -34,12 +34,13 @@ enum Flag : std::int64_t {
   descending = 1,      ///< argsort
   adaptive = 2,        ///< pools: the windows follow from the two shapes
   count_padding = 4,   ///< avg_pool
+  own_statistics = 8,  ///< batch_norm: the mean and the variance are those of its input
   align_corners = 16,  ///< interpolate
   causal = 32,         ///< attention
   masked = 64,         ///< attention: the fourth input is a mask
   limited = 128,       ///< attention: the last input is the number of keys
   normal = 256,        ///< random: else uniform
-  backwards = 512,     ///< recurrent
+  backwards = 512,     ///< recurrent; conv_transpose: it is the gradient of a convolution
 };
 
 enum class Cell : std::int64_t { lstm, gru, augru };
@@ -78,6 +79,9 @@ struct CustomOp {
   std::function<void(std::span<const void* const> inputs, std::span<const Dims> shapes,
                      void* output, const Dims& shape)>
       run;
+  /// The gradient of each input, from the inputs, the output and its gradient. May be null.
+  std::function<std::vector<Value>(std::span<const Value>, const Value&, const Value&)> gradient =
+      {};
 };
 
 struct Node {
@@ -91,6 +95,11 @@ struct Node {
   bool variable = false;  ///< Whether it depends on an input of the graph.
   Site site = {};
 };
+
+/// Whether it is a reduction that the elementwise ops before it can be fused with.
+inline bool is_float_sum(const Node& node) {
+  return (node.op == Op::sum || node.op == Op::mean) && node.dtype == DType::f32;
+}
 
 /// Hashes what a node computes from its inputs, but not which they are.
 Digest digest_of(const Node& node);

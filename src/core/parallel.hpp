@@ -11,16 +11,32 @@ bool in_parallel_region();
 /// Sets this thread's count, and returns the one before.
 int exchange_threads(int threads);
 
+/// While one lives, this thread runs all of our loops itself without asking OpenMP, and takes
+/// denormal numbers for 0: some processors need a hundred times as long for them.
+class RealtimeScope {
+ public:
+  RealtimeScope();
+  ~RealtimeScope();
+  RealtimeScope(const RealtimeScope&) = delete;
+  RealtimeScope& operator=(const RealtimeScope&) = delete;
+
+ private:
+  std::uint64_t outer_control_;
+  bool outer_alone_;
+};
+
 using RangeFunction = void (*)(const void* self, std::int64_t begin, std::int64_t end, int thread);
-void parallel_ranges(std::int64_t count, std::int64_t cost, RangeFunction run, const void* self);
+void parallel_ranges(std::int64_t count, std::int64_t cost, std::int64_t grain, RangeFunction run,
+                     const void* self);
 
 /// Calls `run(begin, end, thread)` on an even share of [0, count) in each thread. `cost` is the
 /// rough number of simple operations for one item: small jobs stay on the caller's thread.
-/// `run` must not throw.
+/// `run` must not throw. With a `grain`, it is called on so many items at a time, and a thread that
+/// has done its share helps the others: cores are seldom equally fast.
 template <class Run>
-void parallel_for(std::int64_t count, std::int64_t cost, const Run& run) {
+void parallel_for(std::int64_t count, std::int64_t cost, const Run& run, std::int64_t grain = 0) {
   parallel_ranges(
-      count, cost,
+      count, cost, grain,
       [](const void* self, std::int64_t begin, std::int64_t end, int thread) {
         (*static_cast<const Run*>(self))(begin, end, thread);
       },

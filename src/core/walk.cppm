@@ -29,7 +29,7 @@ struct TensorType {
 
 /// One statement of a model's `describe` hook. `field` may lie at any depth below the model.
 struct FieldRule {
-  enum class Kind { rename, prefix, transpose, skip, tie };
+  enum class Kind { rename, prefix, transpose, skip, tie, freeze };
   Kind kind = Kind::rename;
   FieldId field = {};     ///< Unset for `prefix`, which concerns the model itself.
   std::string name = {};  ///< For `rename` and `prefix`.

@@ -4,6 +4,7 @@ module;
 #include <map>
 #include <span>
 #include <string>
+#include <string_view>
 #include <system_error>
 module onednnl.io;
 
@@ -29,6 +30,8 @@ void write_checkpoint(const Path& path, const NamedValues& tensors, const Metada
   const std::string extension = path.extension().native();
   check(metadata.empty() || (extension != ".npy" && extension != ".npz"), Errc::invalid_arguments,
         "an {} file has no place for metadata", extension);
+  check(extension != ".pt" && extension != ".pth", Errc::invalid_arguments,
+        "cannot write {}: PyTorch would take it for a pickle; use .safetensors", path.native());
   if (extension == ".npy") {
     check(tensors.size() == 1, Errc::invalid_arguments,
           "an .npy file holds one tensor, not {}; use .npz or .safetensors", tensors.size());
@@ -42,5 +45,14 @@ void write_checkpoint(const Path& path, const NamedValues& tensors, const Metada
   } else {
     write_safetensors(path, tensors, metadata);
   }
+}
+
+void check_version(const Path& path, const Metadata& metadata, std::string_view key,
+                   std::string_view version, std::string_view absent) {
+  const auto found = metadata.find(std::string{key});
+  check(found != metadata.end(), Errc::invalid_file, "{} {}", path.native(), absent);
+  check(found->second == version, Errc::invalid_file,
+        "{} has format version {}, and this release reads version {}", path.native(),
+        quote(found->second), version);
 }
 }  // namespace onednnl::io

@@ -71,7 +71,7 @@ Source map_file(const Path& path) {
   if (size == 0) return {{}, {}, path.native()};
   void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
   check_call(start != MAP_FAILED, "map", path);
-  const std::shared_ptr<void> mapping{start, [size](void* mapped) { munmap(mapped, size); }};
+  const std::shared_ptr<void> mapping{start, core::Unmap{size}};
   return {{static_cast<const char*>(start), size}, mapping, path.native()};
 }
 

@@ -64,11 +64,34 @@ Checkpoint read_checkpoint(const Path& path);
 /// Replaces the file atomically, in the format that its extension names.
 void write_checkpoint(const Path& path, const NamedValues& tensors, const Metadata& metadata);
 
+/// Fails unless the metadata has this version under this key. `absent` is the complaint if it has
+/// none.
+void check_version(const Path& path, const Metadata& metadata, std::string_view key,
+                   std::string_view version, std::string_view absent);
+
 // stored.cpp
 /// Why `stored` cannot become a tensor of `dtype`, or nothing.
 std::string obstacle(const Stored& stored, DType dtype, bool convert);
 /// The tensor, for which there must be no obstacle. It copies only if the elements change.
 Value decode(const Stored& stored, DType dtype);
+
+// keys.cpp. The walk must have field names.
+/// A tensor field of a model, with its key and the rules that concern it.
+struct Slot {
+  std::string key;
+  Value* value;
+  core::TensorType type;
+  bool transposed = false;
+  bool skipped = false;
+  bool frozen = false;
+  /// The index of the slot at the end of its chain of ties: its own, if it is not tied.
+  std::size_t source = 0;
+};
+std::vector<Slot> slots_of(core::Walk model);
+/// Whether it has a gradient that an optimiser follows. A tied field goes with its source.
+inline bool is_trained(const Slot& slot) {
+  return slot.type.trained && !slot.frozen && core::is_floating(slot.type.dtype);
+}
 
 // match.cpp. The walks must have field names.
 /// Fills a model from `tensors`, which came from `origin`. A failure leaves it half filled.
@@ -82,6 +105,23 @@ void write_quantized(const Path& path, core::Walk model, const runtime::Encoding
                      Metadata metadata);
 /// Fills a model as `match` does, with stand-ins for the weights that it returns.
 runtime::Encodings read_quantized(const Path& path, core::Walk model, const LoadOptions& options);
+
+// file.cpp
+/// Has `write` fill a new file beside `path`, and then moves that into its place.
+void replace_file(const Path& path, core::FunctionRef<void(const Path& temporary)> write);
+/// As `replace_file`, with `head` and then the elements of each tensor in row-major order.
+void replace_file(const Path& path, std::string_view head, std::span<const Value> tensors);
+
+// training.cpp
+/// Starts the key of everything in a training checkpoint but the model.
+inline constexpr std::string_view own_prefix = "onednnl.";
+void write_training(const Path& path, core::Walk state, Metadata metadata);
+void read_training(const Path& path, core::Walk state, const LoadOptions& options);
+
+// profile.cpp
+std::string profile_table(std::span<const ProfileStep> steps);
+std::string profile_dot(std::span<const ProfileStep> steps);
+std::string profile_trace(std::span<const ProfileStep> steps);
 
 /// The bytes of a file or of a part of one.
 struct Source {
@@ -108,10 +148,6 @@ using core::text;
 
 // file.cpp
 Source map_file(const Path& path);
-/// Has `write` fill a new file beside `path`, and then moves that into its place.
-void replace_file(const Path& path, core::FunctionRef<void(const Path& temporary)> write);
-/// As `replace_file`, with `head` and then the elements of each tensor in row-major order.
-void replace_file(const Path& path, std::string_view head, std::span<const Value> tensors);
 
 // kinds.cpp
 enum class Format { safetensors, npy, npz, json };
@@ -156,17 +192,6 @@ Value in_row_major(const Value& value);
 std::string_view bytes_of(const Value& dense);
 
 // keys.cpp
-/// A tensor field of a model, with its key and the rules that concern it.
-struct Slot {
-  std::string key;
-  Value* value;
-  core::TensorType type;
-  bool transposed = false;
-  bool skipped = false;
-  /// The index of the slot at the end of its chain of ties: its own, if it is not tied.
-  std::size_t source = 0;
-};
-std::vector<Slot> slots_of(core::Walk model);
 /// First gives the model's empty vectors and optionals what `tensors` has for them.
 std::vector<Slot> slots_fitted_to(core::Walk model, const StoredTensors& tensors);
 /// For each slot, the entry under its key or the older form of its key, or null.

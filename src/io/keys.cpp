@@ -142,15 +142,18 @@ class Namer final : public core::Walker {
     if (rule.kind == FieldRule::Kind::tie && !rules.source) rules.source = rule.source;
     rules.transposed |= rule.kind == FieldRule::Kind::transpose;
     rules.skipped |= rule.kind == FieldRule::Kind::skip;
+    rules.frozen |= rule.kind == FieldRule::Kind::freeze;
   }
 
   bool enter(std::string_view name, std::size_t index, const FieldId& id) override {
     const Frame& parent = frames_.back();
     if (parent.fresh) return false;
     if (!name.empty()) check_no_pattern(parent);
-    Frame frame{.id = id, .skipped = parent.skipped, .trial = parent.trial};
+    Frame frame{
+        .id = id, .skipped = parent.skipped, .frozen = parent.frozen, .trial = parent.trial};
     Rules* rules = rules_for(id);
     if (rules) frame.skipped |= rules->skipped;
+    if (rules) frame.frozen |= rules->frozen;
     if (rules && rules->name) {
       rules->renamed = true;
       const bool indexed = rules->name->find('#') != npos;
@@ -175,6 +178,7 @@ class Namer final : public core::Walker {
                       .type = type,
                       .transposed = rules && rules->transposed,
                       .skipped = frame.skipped || (rules && rules->skipped),
+                      .frozen = frame.frozen || (rules && rules->frozen),
                       .source = slots_.size()});
     places_.push_back({id, frame.trial});
   }
@@ -230,6 +234,7 @@ class Namer final : public core::Walker {
     std::optional<FieldId> source;
     bool transposed = false;
     bool skipped = false;
+    bool frozen = false;
     bool met = false;
     bool renamed = false;
   };
@@ -238,6 +243,7 @@ class Namer final : public core::Walker {
     Key key = {};
     std::string pattern = {};  ///< A name with `#`, which waits for an element's index.
     bool skipped = false;
+    bool frozen = false;
     bool fresh = false;
     std::size_t trial = npos;  ///< The innermost optional on trial around it, in `trials_`.
   };
@@ -290,12 +296,18 @@ class Namer final : public core::Walker {
   bool grew_ = false;
 };
 
-/// What early TensorFlow ports call a norm's weight or bias, or nothing.
-std::string older_key(std::string_view key) {
+/// Another key under which published files hold the same tensor, or nothing. Early TensorFlow ports
+/// have the first two, and PyTorch has renamed the parts of a weight norm.
+std::string synonym_of(std::string_view key) {
+  constexpr std::pair<std::string_view, std::string_view> synonyms[] = {
+      {"weight", "gamma"},
+      {"bias", "beta"},
+      {"weight_g", "parametrizations.weight.original0"},
+      {"weight_v", "parametrizations.weight.original1"}};
   const std::size_t last = key.find_last_of('.') + 1;
-  const std::string_view name = key.substr(last);
-  if (name != "weight" && name != "bias") return {};
-  return std::string{key.substr(0, last)} + (name == "weight" ? "gamma" : "beta");
+  for (const auto& [name, other] : synonyms)
+    if (key.substr(last) == name) return std::string{key.substr(0, last)}.append(other);
+  return {};
 }
 }  // namespace
 
@@ -334,8 +346,8 @@ std::vector<const StoredTensors::value_type*> entries_for(std::span<const Slot> 
     if (slots.size() == 1 && tensors.size() == 1 && (slot.key.empty() || tensors.contains("")))
       return tensors.begin();
     if (const auto exact = tensors.find(slot.key); exact != tensors.end()) return exact;
-    const std::string older = older_key(slot.key);
-    return older.empty() || claimed.contains(older) ? tensors.end() : tensors.find(older);
+    const std::string other = synonym_of(slot.key);
+    return other.empty() || claimed.contains(other) ? tensors.end() : tensors.find(other);
   };
   std::vector<const StoredTensors::value_type*> entries;
   for (const Slot& slot : slots) {

@@ -121,8 +121,13 @@ void match(core::Walk model, const StoredTensors& tensors, const LoadOptions& op
     if (!slots[i].skipped) continue;
     if (const auto own = tensors.find(slots[i].key); own != tensors.end()) used.insert(&*own);
   }
+  // A model by itself takes its weights from a training checkpoint, and leaves the rest.
+  const bool resumes = std::any_of(slots.begin(), slots.end(), [](const Slot& slot) {
+    return slot.key.starts_with(own_prefix);
+  });
   for (const Entry& entry : tensors)
-    if (!used.contains(&entry) && !is_ignored(entry.first, options))
+    if (!used.contains(&entry) && !is_ignored(entry.first, options) &&
+        (resumes || !entry.first.starts_with(own_prefix)))
       mismatches.unused.push_back(entry.first);
   report(mismatches, origin);
 

@@ -80,12 +80,8 @@ void write_quantized(const Path& path, core::Walk model, const runtime::Encoding
 
 runtime::Encodings read_quantized(const Path& path, core::Walk model, const LoadOptions& options) {
   auto [tensors, metadata] = read_checkpoint(path);
-  const auto found = metadata.find(std::string{version_key});
-  check(found != metadata.end(), Errc::invalid_file,
-        "{} holds no quantized model: load it into the model, and quantize that", path.native());
-  check(found->second == version, Errc::invalid_file,
-        "{} has format version {}, and this release reads version {}", path.native(),
-        quote(found->second), version);
+  check_version(path, metadata, version_key, version,
+                "holds no quantized model: load it into the model, and quantize that");
   runtime::Encodings encodings;
   for (const auto& [name, json] : metadata) {
     if (!name.starts_with(weight_key)) continue;

@@ -7,6 +7,7 @@ module;
 #include <limits>
 #include <span>
 #include <type_traits>
+#include <vector>
 module onednnl.ops;
 
 namespace onednnl::ops {
@@ -107,6 +108,19 @@ Value arange(DType dtype, Term start, Term end, Term step) {
 }
 
 Value random_state(std::uint64_t seed) { return pair_of(static_cast<s64>(seed), 0); }
+
+Value split_state(Value& state) { return draw(state, DType::s64, {2}, 0); }
+
+Value stream_of(const Value& state, std::int64_t stream) { return state + pair_of(stream, 0); }
+
+Value dropout(const Value& x, double probability, Value& state) {
+  check_floating(x);
+  check(probability >= 0 && probability <= 1, Errc::invalid_arguments,
+        "the probability {} is not between 0 and 1", probability);
+  if (probability == 0) return x;
+  const Value kept = binary(Op::greater_equal, draw(state, DType::f32, x.shape(), 0), probability);
+  return where(kept, x * (probability < 1 ? 1 / (1 - probability) : 0), 0);
+}
 
 Value uniform(Value& state, DType dtype, const Dims& shape, Term low, Term high) {
   if (!core::is_floating(dtype)) {

@@ -2,7 +2,9 @@
 module;
 #include <initializer_list>
 #include <limits>
+#include <numbers>
 #include <span>
+#include <vector>
 module onednnl.ops;
 
 namespace onednnl::ops {
@@ -46,6 +48,109 @@ Value within(const Value& result, const Value& x) {
   check(result.shape() == x.shape(), Errc::invalid_shape,
         "the scale and the zero point must broadcast to {}", x);
   return result;
+}
+
+constexpr double bell_height = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+
+Value above(Term a, Term b) { return binary(Op::greater, a, b); }
+
+Value activation_gradient(const Node& node, const Value& x, const Value& y, const Value& g) {
+  const double alpha = node.params.alpha;
+  switch (node.op) {
+    case Op::relu:
+      return binary(Op::if_positive, y, g);
+    case Op::leaky_relu:
+      return where(above(x, 0), g, g * alpha);
+    case Op::elu:
+      return where(above(x, 0), g, g * (y + alpha));
+    case Op::gelu:
+      return binary(Op::gelu_gradient, x, g);
+    case Op::gelu_tanh: {
+      constexpr double linear = 4 * bell_height, cubic = 0.044715 * linear;
+      const Value s = unary(Op::sigmoid, (x * x * cubic + linear) * x);
+      return g * (s * (1 - s) * x * (x * x * (3 * cubic) + linear) + s);
+    }
+    case Op::sigmoid:
+      return g * (y * (1 - y));
+    case Op::silu: {
+      const Value s = unary(Op::sigmoid, x);
+      return g * (s * (x * (1 - s) + 1));
+    }
+    case Op::softplus:
+      return g * unary(Op::sigmoid, x * alpha);
+    case Op::mish: {
+      const Value t = unary(Op::tanh, unary(Op::softplus, x, 1));
+      return g * (t + x * unary(Op::sigmoid, x) * (1 - t * t));
+    }
+    case Op::hardsigmoid:
+      return binary(Op::if_positive, y * (1 - y), g * alpha);
+    case Op::hardswish:
+      return binary(Op::if_positive, x + 3, where(above(3, x), g * (x / 3 + 0.5), g));
+    default:  // clamp
+      return where(binary(Op::equal, x, y), g, 0);
+  }
+}
+
+Value unary_gradient(const Node& node, const Value& x, const Value& y, const Value& g) {
+  switch (node.op) {  // clang-format off
+    case Op::cast: return g;
+    case Op::neg: return unary(Op::neg, g);
+    case Op::abs: return g * unary(Op::sign, x);
+    case Op::sign: case Op::round: case Op::floor: case Op::ceil: case Op::trunc: return {};
+    case Op::sqrt: return g / (y * 2);
+    case Op::rsqrt: return g * (y * y * y * -0.5);
+    case Op::reciprocal: return g * (y * y * -1);
+    case Op::exp: return g * y;
+    case Op::expm1: return g * unary(Op::exp, x);
+    case Op::log: return g / x;
+    case Op::log1p: return g / (x + 1);
+    case Op::sin: return g * unary(Op::cos, x);
+    case Op::cos: return g * unary(Op::sin, x) * -1;
+    case Op::tan: return g * (y * y + 1);
+    case Op::asin: return g * unary(Op::rsqrt, 1 - x * x);
+    case Op::acos: return g * unary(Op::rsqrt, 1 - x * x) * -1;
+    case Op::atan: return g / (x * x + 1);
+    case Op::sinh: return g * unary(Op::cosh, x);
+    case Op::cosh: return g * unary(Op::sinh, x);
+    case Op::tanh: return g * (1 - y * y);
+    case Op::asinh: return g * unary(Op::rsqrt, x * x + 1);
+    case Op::acosh: return g * unary(Op::rsqrt, x * x - 1);
+    case Op::atanh: return g / (1 - x * x);
+    case Op::erf: return g * unary(Op::exp, x * x * -1) * (2 * std::numbers::inv_sqrtpi);
+    default: return activation_gradient(node, x, y, g);
+  }  // clang-format on
+}
+
+Gradients binary_gradients(Op op, const Value& a, const Value& b, const Value& y, const Value& g) {
+  switch (op) {
+    case Op::add:
+      return {g, g};
+    case Op::subtract:
+      return {g, unary(Op::neg, g)};
+    case Op::multiply:
+      return {g * b, g * a};
+    case Op::divide:
+      return {g / b, g * y / b * -1};
+    case Op::remainder:
+      return {g, g * binary(Op::floor_divide, a, b) * -1};
+    case Op::pow:  // As in PyTorch, the limits at 0 stand in for 0 times infinity.
+      return {where(binary(Op::equal, b, 0), 0, g * b * binary(Op::pow, a, b - 1)),
+              g * y * unary(Op::log, where(binary(Op::equal, a, 0), 1, a))};
+    case Op::atan2:
+      return {g * b / (a * a + b * b), g * a / (a * a + b * b) * -1};
+    case Op::maximum:
+    case Op::minimum: {  // A tie shares the gradient.
+      const Value share = where(binary(Op::equal, a, b), g * 0.5, g);
+      const Op loses = op == Op::maximum ? Op::less : Op::greater;
+      return {where(binary(loses, a, b), 0, share), where(binary(loses, b, a), 0, share)};
+    }
+    case Op::if_positive:
+      return {{}, binary(op, a, g)};
+    case Op::gelu_gradient:
+      return {g * b * unary(Op::exp, a * a * -0.5) * (2 - a * a) * bell_height, binary(op, a, g)};
+    default:  // floor_divide
+      return {};
+  }
 }
 }  // namespace
 
@@ -122,5 +227,12 @@ Value dequantize(const Value& x, Term scale, Term zero_point) {
   check(x.dtype() == DType::s8 || x.dtype() == DType::u8, Errc::invalid_data_type,
         "{} is neither s8 nor u8", x);
   return within((cast(x, DType::f32) - zero_point) * scale, x);
+}
+
+Gradients elementwise_gradients(const Backward& b) {
+  const auto& [node, x, y, g] = b;
+  if (node.op == Op::where) return {{}, where(x[0], g, 0), where(x[0], 0, g)};
+  if (core::is_binary(node.op)) return binary_gradients(node.op, x[0], x[1], y, g);
+  return {unary_gradient(node, x[0], y, g)};
 }
 }  // namespace onednnl::ops

@@ -38,8 +38,12 @@ Value emit(const Node& node, std::span<const Value> inputs) {
 
 Value decompose(const Node& node, std::span<const Value> inputs) {
   if (node.op == Op::decode) return decompose_decode(node, inputs);
+  if (node.op == Op::max_pool && (node.dtype == DType::s8 || node.dtype == DType::s32))
+    return decompose_signed_max_pool(node, inputs[0]);
   if (inputs[0].dtype() != DType::f32) return widened(node, inputs);
   switch (node.op) {
+    case Op::attention_gradient:
+      return decompose_attention_gradient(node, inputs);
     case Op::batch_norm:
       return decompose_batch_norm(node, inputs);
     case Op::conv_transpose:
@@ -63,6 +67,14 @@ Value custom(const std::shared_ptr<const core::CustomOp>& op, DType dtype, const
 std::uint64_t next_custom_serial() {
   static std::atomic<std::uint64_t> last{0};
   return ++last;
+}
+
+Value custom_gradient(const Value& given, const Value& operand) {
+  if (!core::is_floating(operand.dtype())) return {};
+  if (!given.ok()) core::raise(given.error());
+  check(given.shape() == operand.shape(), Errc::invalid_shape,
+        "the rule gave {} as the gradient of {}", given, operand);
+  return given;
 }
 
 int checked_axis(Extent axis, int rank) {

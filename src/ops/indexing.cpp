@@ -2,6 +2,7 @@
 module;
 #include <initializer_list>
 #include <span>
+#include <vector>
 module onednnl.ops;
 
 namespace onednnl::ops {
@@ -77,5 +78,42 @@ Value update_slice(const Value& x, int axis, const Value& part, Term at) {
   return emit(
       {.op = Op::update_slice, .dtype = x.dtype(), .shape = x.shape(), .params = {.axis = axis}},
       {x, part, start});
+}
+
+Value untake(const Value& gradient, int axis, const Value& indices, const Value& like) {
+  const Value spread =
+      reshape(indices, Dims{indices.size()} + Dims::filled(like.rank() - axis - 1, 1));
+  return scatter(Op::scatter_add, filled_like(like, gradient.dtype(), like.shape(), 0), axis,
+                 broadcast_to(spread, gradient.shape()), gradient);
+}
+
+Gradients indexing_gradients(const Backward& b) {
+  const auto& [node, x, y, g] = b;
+  const auto axis = static_cast<int>(node.params.axis);
+  const auto zeros_like = [&](const Value& like) {
+    return filled_like(like, like.dtype(), like.shape(), 0);
+  };
+  switch (node.op) {
+    case Op::take:
+      return {untake(g, axis, x[1], x[0])};
+    case Op::gather:
+      return {scatter(Op::scatter_add, zeros_like(x[0]), axis, x[1], g)};
+    case Op::scatter_add:
+      return {g, {}, gather(g, axis, x[1])};
+    case Op::scatter: {  // Of equal indices, only the last one's element is in the result.
+      const Value turn =
+          broadcast_to(reshape(iota(x[1].shape()[axis], g),
+                               Dims::filled(g.rank(), 1).with(axis, x[1].shape()[axis])),
+                       x[1].shape());
+      const Value last =
+          scatter(Op::scatter, filled_like(g, DType::s64, g.shape(), 0), axis, x[1], turn);
+      return {scatter(Op::scatter, g, axis, x[1], zeros_like(x[2])),
+              {},
+              where(binary(Op::equal, gather(last, axis, x[1]), turn), gather(g, axis, x[1]), 0)};
+    }
+    default:  // update_slice
+      return {update_slice(g, axis, zeros_like(x[1]), x[2]),
+              take(g, axis, iota(x[1].shape()[axis], g) + x[2])};
+  }
 }
 }  // namespace onednnl::ops

@@ -3,6 +3,7 @@ module;
 #include <cmath>
 #include <initializer_list>
 #include <span>
+#include <vector>
 module onednnl.ops;
 
 namespace onednnl::ops {
@@ -24,6 +25,35 @@ Value along(const Value& x, int axis, const Value* vector, const char* role, dou
           axis == 1 ? "channel" : "last", x, role, vector->shape()[0]);
   check_parameter(vector, x, length, role);
   return *vector;
+}
+
+Dims all_but_channels(const Value& x) { return Dims::iota(x.rank()).without(1); }
+Value row_mean(const Value& x) { return reduce(Op::mean, x, {-1}, true); }
+
+Gradients layer_norm_gradients(const Backward& b) {
+  const auto& [node, x, y, g] = b;
+  const bool centres = node.op == Op::layer_norm;
+  const Value centred = centres ? x[0] - row_mean(x[0]) : x[0];
+  const Value scale = unary(Op::rsqrt, row_mean(square(centred)) + node.params.alpha);
+  const Value normal = centred * scale, weighted = g * x[1];
+  const Value across = weighted - normal * row_mean(weighted * normal);
+  if (!centres) return {across * scale, g * normal};
+  return {(across - row_mean(weighted)) * scale, g * normal, g};
+}
+
+Gradients batch_norm_gradients(const Backward& b) {
+  const auto& [node, x, y, g] = b;
+  const auto spread = [&](const Value& vector) { return per_channel(vector, g.rank()); };
+  const Value centred = x[0] - spread(x[3]), unit = unary(Op::rsqrt, x[4] + node.params.alpha);
+  const Value total = reduce(Op::sum, g, all_but_channels(g), false);
+  const Value along = reduce(Op::sum, g * centred, all_but_channels(g), false) * unit;
+  const Value scale = x[1] * unit, pull = along * unit * scale;
+  if (!node.params.has(core::Flag::own_statistics))
+    return {g * spread(scale), along, total, total * scale * -1, pull * -0.5};
+  // What would flow through the statistics is given to the input at once, in one pass.
+  const Extent count = g.size() / g.shape()[1];
+  return {g * spread(scale) - centred * spread(pull / count) - spread(total * scale / count), along,
+          total};
 }
 }  // namespace
 
@@ -49,6 +79,8 @@ Value rms_norm(const Value& x, const Value* weight, double eps) {
 Value group_norm(const Value& x, Extent groups, const Value* weight, const Value* bias,
                  double eps) {
   Node node = norm_node(Op::group_norm, x, 2, eps);
+  check(groups != 0, Errc::invalid_arguments,
+        "there are 0 groups: no file holds their number, so set `groups`");
   check(groups > 0 && x.shape()[1] % groups == 0, Errc::invalid_arguments,
         "the channels of {} do not divide into {} groups", x, groups);
   node.params.groups = groups;
@@ -69,6 +101,35 @@ Value batch_norm(const Value& x, const Value& mean, const Value& variance, const
                      along(x, 1, &mean, "mean"), along(x, 1, &variance, "variance")});
 }
 
+Moments channel_moments(const Value& x) {
+  check_floating(x);
+  check_rank(x, 2, max_rank);
+  check(x.shape().without(1).product() > 1, Errc::invalid_shape,
+        "training needs more than one value for each channel, and the input is {}", x);
+  const Value wide = cast(x, DType::f32), mean = reduce(Op::mean, wide, all_but_channels(x), false);
+  return {mean,
+          reduce(Op::mean, square(wide - per_channel(mean, x.rank())), all_but_channels(x), false)};
+}
+
+Value moved_towards(const Value& running, const Value& moment, double factor, double momentum) {
+  checked(rules::same(running.shape(), moment.shape()), running, moment);
+  check(momentum >= 0 && momentum <= 1, Errc::invalid_arguments,
+        "the momentum {} is not between 0 and 1", momentum);
+  return cast(cast(running, DType::f32) * (1 - momentum) + detach(moment) * (factor * momentum),
+              running.dtype());
+}
+
+Value batch_norm_by(const Value& x, const Moments& moments, const Value* weight, const Value* bias,
+                    double eps) {
+  const Value wide = cast(x, DType::f32);
+  Node node = norm_node(Op::batch_norm, wide, 2, eps);
+  node.params.flags = core::Flag::own_statistics;
+  return cast(
+      emit(node, {wide, cast(along(x, 1, weight, "weight", 1), DType::f32),
+                  cast(along(x, 1, bias, "bias"), DType::f32), moments.mean, moments.variance}),
+      x.dtype());
+}
+
 Affine batch_norm_affine(std::span<const Value> inputs, double eps) {
   const auto wide = [&](int i) { return cast(inputs[i], DType::f32); };
   const Value scale = wide(1) / unary(Op::sqrt, wide(4) + eps);
@@ -78,5 +139,13 @@ Affine batch_norm_affine(std::span<const Value> inputs, double eps) {
 Value decompose_batch_norm(const Node& node, std::span<const Value> inputs) {
   const auto [scale, shift] = batch_norm_affine(inputs, node.params.alpha);
   return inputs[0] * per_channel(scale, node.shape.rank()) + per_channel(shift, node.shape.rank());
+}
+
+Gradients norm_gradients(const Backward& b) {
+  const auto& [node, x, y, g] = b;
+  const auto total = [&](const Value& of) { return reduce(Op::sum, of, {node.params.axis}, true); };
+  if (node.op == Op::softmax) return {y * (g - total(g * y))};
+  if (node.op == Op::log_softmax) return {g - unary(Op::exp, y) * total(g)};
+  return node.op == Op::batch_norm ? batch_norm_gradients(b) : layer_norm_gradients(b);
 }
 }  // namespace onednnl::ops

@@ -8,6 +8,7 @@ module;
 #include <span>
 #include <string_view>
 #include <type_traits>
+#include <vector>
 export module onednnl.ops;
 export import :options;
 export import :precision;
@@ -42,6 +43,21 @@ Value emit(const Node& node, std::span<const Value> inputs);
 /// The same result from simpler ops, for a node that no back end runs whole.
 Value decompose(const Node& node, std::span<const Value> inputs);
 
+// gradient.cpp
+/// A recorded node, and the gradient of its result.
+struct Backward {
+  Node node;
+  std::span<const Value> inputs;  ///< With a vector here, g++ 16.2 cannot read some importers.
+  Value output;
+  Value upstream;
+};
+/// The gradients of a node's first inputs. One that is empty or left out is zero by definition.
+using Gradients = std::vector<Value>;
+/// Whether the node is to be differentiated as its decomposition.
+bool has_gradient_by_parts(const Node& node);
+/// Fails if the op has no rule.
+Gradients gradients(Backward backward);
+
 // creation.cpp
 /// A view of exactly the row-major elements of `shape`, which must agree with `extents`.
 Value borrow(DType dtype, const void* elements, Extent count, const Dims& shape,
@@ -51,6 +67,11 @@ Value full(DType dtype, const Dims& shape, Term number);
 Value arange(DType dtype, Term start, Term end, Term step);
 /// The state of a generator: its seed, and how many tensors it has made.
 Value random_state(std::uint64_t seed);
+/// The state of a new generator, drawn from this one.
+Value split_state(Value& state);
+/// The state of one of the many streams that go with a generator.
+Value stream_of(const Value& state, std::int64_t stream);
+Value dropout(const Value& x, double probability, Value& state);
 Value uniform(Value& state, DType dtype, const Dims& shape, Term low, Term high);
 Value normal(Value& state, DType dtype, const Dims& shape, double mean, double deviation);
 
@@ -74,6 +95,10 @@ void check_extents(const Dims& shape, const Dims& extents);
 Value claim(const Value& x, const Dims& extents);
 Value require(const Value& x, bool condition, std::string_view message);
 Value reshape(const Value& x, const Dims& shape);
+/// The same elements under a node of their own, in the graph that is being recorded.
+Value alias(const Value& x);
+/// The same elements, through which no gradient flows.
+Value detach(const Value& x);
 Value flatten(const Value& x, int first, int last);
 Value transpose(const Value& x, const Dims& order);
 Value swap_axes(const Value& x, int a, int b);
@@ -123,6 +148,17 @@ Value rms_norm(const Value& x, const Value* weight, double eps);
 Value group_norm(const Value& x, Extent groups, const Value* weight, const Value* bias, double eps);
 Value batch_norm(const Value& x, const Value& mean, const Value& variance, const Value* weight,
                  const Value* bias, double eps);
+/// The mean and the biased variance of each channel, as f32 vectors.
+struct Moments {
+  Value mean;
+  Value variance;
+};
+Moments channel_moments(const Value& x);
+/// A running statistic after it has met `moment * factor`.
+Value moved_towards(const Value& running, const Value& moment, double factor, double momentum);
+/// A batch norm by the input's own moments.
+Value batch_norm_by(const Value& x, const Moments& moments, const Value* weight, const Value* bias,
+                    double eps);
 /// A batch norm as `x * scale + shift`, with f32 vectors, from the inputs of its node.
 struct Affine {
   Value scale;
@@ -136,6 +172,12 @@ Value linear(const Value& x, const Value& weight, const Value* bias);
 /// The scale defaults to 1 / sqrt(depth).
 Value attention(const Value& q, const Value& k, const Value& v, const Value* mask,
                 const Value* key_length, bool causal, const double* scale);
+
+// losses.cpp
+Value cross_entropy(const Value& logits, const Value& labels, const CrossEntropyOptions& options,
+                    Reduction reduction);
+enum class Loss { binary_cross_entropy, squared, absolute, huber };
+Value loss(Loss kind, const Value& x, const Value& target, double delta, Reduction reduction);
 
 // transformer.cpp
 Value split_heads(const Value& x, Extent heads);
@@ -163,6 +205,8 @@ Value recurrent(core::Cell cell, const Value& x, const Value& h, const Value* ex
 Value custom(const std::shared_ptr<const core::CustomOp>& op, DType dtype, const Dims& shape,
              std::span<const Value> inputs);
 std::uint64_t next_custom_serial();
+/// What a user's rule gave for an operand, checked.
+Value custom_gradient(const Value& given, const Value& operand);
 
 // Shorthand for compositions, here and in the passes.
 inline Value emit(const Node& node, std::initializer_list<Value> inputs) {
@@ -203,10 +247,26 @@ Value iota(Extent count, const Value& like);
 /// A vector shaped to broadcast along axis 1 of a tensor of this rank.
 Value per_channel(const Value& vector, int rank);
 
+/// Sums a gradient over the axes along which an operand of this shape was broadcast.
+Value sum_to(const Value& gradient, const Dims& shape);
+/// The gradient of `take`, for an operand of the shape of `like`.
+Value untake(const Value& gradient, int axis, const Value& indices, const Value& like);
+
+Gradients attention_gradients(const Backward& b);
+Gradients elementwise_gradients(const Backward& b);
+Gradients indexing_gradients(const Backward& b);
+Gradients matmul_gradients(const Backward& b);
+Gradients norm_gradients(const Backward& b);
+Gradients reduction_gradients(const Backward& b);
+Gradients shaping_gradients(const Backward& b);
+Gradients spatial_gradients(const Backward& b);
+
+Value decompose_attention_gradient(const Node& node, std::span<const Value> inputs);
 Value decompose_batch_norm(const Node& node, std::span<const Value> inputs);
 Value decompose_conv_transpose(const Node& node, std::span<const Value> inputs);
 Value decompose_decode(const Node& node, std::span<const Value> inputs);
 Value decompose_group_norm(const Node& node, std::span<const Value> inputs);
 Value decompose_interpolate(const Node& node, std::span<const Value> inputs);
 Value decompose_recurrent(const Node& node, std::span<const Value> inputs);
+Value decompose_signed_max_pool(const Node& node, const Value& x);
 }  // namespace onednnl::ops

@@ -95,4 +95,14 @@ struct TopkOptions {
 struct RecurrentOptions {
   bool reverse = false;
 };
+
+/// What a loss makes of the losses of the elements. `none` returns them all.
+enum class Reduction { mean, sum, none };
+
+/// As in PyTorch: labels equal to `ignore_index` count neither in the sum nor in the mean's
+/// divisor.
+struct CrossEntropyOptions {
+  Extent ignore_index = -100;
+  double label_smoothing = 0;
+};
 }  // namespace onednnl

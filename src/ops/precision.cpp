@@ -13,8 +13,6 @@ namespace onednnl::ops {
 namespace {
 thread_local Ranges* observed = nullptr;
 
-Extent bits_of(Precision precision) { return precision == Precision::int4 ? 4 : 8; }
-
 /// A weight as [groups, outputs of a group, inputs of a group, taps].
 Value in_groups(const Value& weight, Extent channels) {
   const Extent groups = channels / weight.shape()[1];
@@ -142,7 +140,7 @@ Value decode(const Encoded& e) {
     node.params.zero_point = e.zero_point;
     return emit(node, {e.codes, e.scale, e.step, e.offset});
   }
-  node.params.bits = e.precision == Precision::bf16 ? 16 : bits_of(e.precision);
+  node.params.bits = bits_of(e.precision);
   return emit(node, {e.codes});
 }
 

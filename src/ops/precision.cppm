@@ -10,7 +10,7 @@ export namespace onednnl {
 /// How the constant weights of an f32 model are stored and multiplied.
 enum class Precision {
   f32,          ///< As they are.
-  bf16,         ///< Rounded to bf16. On CPUs that compute in bf16, large products do so.
+  bf16,         ///< Rounded to bf16, as are the operands of products with variable weights.
   int8,         ///< Those of matrix products in 8 bits, with a scale for each 128.
   int4,         ///< The same in 4 bits, with a scale for each 32.
   static_int8,  ///< Convolutions and products in 8-bit arithmetic. Needs a calibration.
@@ -68,6 +68,10 @@ struct Encoded {
   Extent zero_point = 0;
 };
 
+/// The bits of each weight, for bf16 and the weight-only integer precisions.
+constexpr Extent bits_of(Precision precision) {
+  return precision == Precision::bf16 ? 16 : precision == Precision::int4 ? 4 : 8;
+}
 /// The precision that a weight of this shape gets when `wanted` is asked for. `table` says that its
 /// rows are looked up.
 Precision precision_for(const core::Dims& shape, Precision wanted, bool table = false);

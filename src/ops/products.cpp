@@ -100,4 +100,89 @@ Value attention(const Value& q, const Value& k, const Value& v, const Value* mas
   }
   return reshape(emit(node, inputs), out.shape);
 }
+
+Gradients matmul_gradients(const Backward& b) {
+  const auto& [node, x, y, g] = b;
+  const auto turned = [](const Value& matrix) { return swap_axes(matrix, -2, -1); };
+  const auto rows = [&](const Value& stack) {
+    return x[1].rank() == 2 ? flatten(stack, 0, -2) : stack;
+  };
+  // A layer multiplies by its weight's transpose, and the gradient should lie as the weight does.
+  const bool by_transpose = (*x[1].graph())[x[1].node()].op == Op::transpose;
+  Gradients all{matmul(g, turned(x[1])), by_transpose ? turned(matmul(turned(rows(g)), rows(x[0])))
+                                                      : matmul(turned(rows(x[0])), rows(g))};
+  if (x.size() > 2) all.push_back(g);
+  return all;
+}
+
+namespace {
+/// The gradients of attention as ordinary ops. They hold all the scores at once.
+Gradients spelled_out(const core::Params& params, std::span<const Value> x, const Value& upstream) {
+  constexpr double never = -std::numeric_limits<double>::infinity();
+  const Value &k = x[1], &v = x[2];
+  const Extent queries = upstream.shape()[2], keys = k.shape()[2];
+  // The heads that share their keys are one long run of queries.
+  const auto grouped = [&](const Value& heads) {
+    return reshape(heads, {k.shape()[0], k.shape()[1], -1, heads.shape()[3]});
+  };
+  const auto apart = [&](const Value& groups) {
+    return reshape(groups, upstream.shape().with(3, groups.shape()[3]));
+  };
+  const auto turned = [](const Value& matrix) { return swap_axes(matrix, 2, 3); };
+
+  const bool masked = params.has(core::Flag::masked), limited = params.has(core::Flag::limited);
+  Value bias = masked ? x[3] : Value{}, g = upstream;
+  if (limited || params.has(core::Flag::causal)) {
+    Value seen = limited ? x.back() : value_of(keys, DType::s64, g);
+    if (params.has(core::Flag::causal))
+      seen = unsqueeze(iota(queries, g), 1) + (seen - (queries - 1));
+    bias = where(binary(Op::less, iota(keys, g), seen), masked ? bias : value_of(0, DType::f32, g),
+                 never);
+  }
+  if (masked || limited ||
+      (bias.ok() && queries > keys)) {  // A query that sees no key gives zeros.
+    const Value blind = quantify(Op::min, binary(Op::equal, bias, never), {-1}, true);
+    bias = where(blind, 0, bias);
+    g = where(blind, 0, g);
+  }
+  const Value q = grouped(x[0] * params.alpha), scores = apart(matmul(q, turned(k)));
+  const Value weights = softmax(Op::softmax, bias.ok() ? scores + bias : scores, -1);
+  const Value to_weights = apart(matmul(grouped(g), turned(v)));
+  const Value to_scores = (to_weights - reduce(Op::sum, to_weights * weights, {3}, true)) * weights;
+  Gradients all{apart(matmul(grouped(to_scores), k) * params.alpha),
+                matmul(turned(grouped(to_scores)), q),
+                matmul(turned(grouped(weights)), grouped(g))};
+  if (masked) all.push_back(to_scores);
+  return all;
+}
+}  // namespace
+
+// The node `attention_gradient` takes attention's inputs and then the upstream gradient. It gives
+// the gradients of q, k and v one after the other, each as [batch, length, heads, depth].
+Gradients attention_gradients(const Backward& b) {
+  const auto& [node, x, y, g] = b;
+  if (x[1].size() == 0) return {};
+  std::vector<Value> inputs{x.begin(), x.end()};
+  inputs.push_back(g);
+  const Value joined = emit({.op = Op::attention_gradient,
+                             .dtype = DType::f32,
+                             .shape = {x[0].size() + x[1].size() + x[2].size()},
+                             .params = node.params},
+                            inputs);
+  Gradients all;
+  for (Extent start = 0; const Value& input : x.first(3)) {
+    const Value own = slice(joined, 0, start, start + input.size());
+    all.push_back(swap_axes(reshape(own, input.shape().permuted({0, 2, 1, 3})), 1, 2));
+    start += input.size();
+  }
+  if (node.params.has(core::Flag::masked)) all.push_back(spelled_out(node.params, x, g)[3]);
+  return all;
+}
+
+Value decompose_attention_gradient(const Node& node, std::span<const Value> inputs) {
+  Gradients all = spelled_out(node.params, inputs.first(inputs.size() - 1), inputs.back());
+  all.resize(3);
+  for (Value& part : all) part = reshape(swap_axes(part, 1, 2), {-1});
+  return concat(all, 0);
+}
 }  // namespace onednnl::ops

@@ -4,6 +4,7 @@ module;
 #include <initializer_list>
 #include <limits>
 #include <span>
+#include <vector>
 module onednnl.ops;
 
 namespace onednnl::ops {
@@ -33,6 +34,12 @@ void check_not_empty(const Value& x, Extent count) {
 Value in_f32(const Value& x) {
   check_floating(x);
   return cast(x, DType::f32);
+}
+
+/// As in PyTorch, the gradient of a length at 0 is 0, and not that of a square root.
+Value length_from(const Value& squares) {
+  const Value none = binary(Op::equal, squares, 0);
+  return where(none, 0, unary(Op::sqrt, where(none, 1, squares)));
 }
 
 Value variance_in_f32(const Value& x, const Dims& axes, bool keep, double correction) {
@@ -75,19 +82,19 @@ Value variance(const Value& x, const Dims& axes, bool keep, double correction) {
 }
 
 Value deviation(const Value& x, const Dims& axes, bool keep, double correction) {
-  return cast(unary(Op::sqrt, variance_in_f32(x, axes, keep, correction)), x.dtype());
+  return cast(length_from(variance_in_f32(x, axes, keep, correction)), x.dtype());
 }
 
 Value norm(int order, const Value& x, const Dims& axes, bool keep) {
   const Value wide = in_f32(x);
   const Value total = reduce(Op::sum, order == 1 ? unary(Op::abs, wide) : square(wide), axes, keep);
-  return cast(order == 1 ? total : unary(Op::sqrt, total), x.dtype());
+  return cast(order == 1 ? total : length_from(total), x.dtype());
 }
 
 Value logsumexp(const Value& x, const Dims& axes, bool keep) {
   const Value wide = in_f32(x);
   const Value top = reduce(count_in(x, axes) > 0 ? Op::max : Op::sum, wide, axes, true);
-  const Value shift = where(is_inf(top), 0, top);
+  const Value shift = detach(where(is_inf(top), 0, top));
   const Value total = reduce(Op::sum, unary(Op::exp, wide - shift), axes, true);
   return cast(reshape(unary(Op::log, total) + shift, rules::reduce(x.shape(), axes, keep)),
               x.dtype());
@@ -125,5 +132,34 @@ Value cumsum(const Value& x, int axis) {
                .shape = x.shape(),
                .params = {.axis = checked_axis(axis, x.rank())}},
               {input});
+}
+
+Gradients reduction_gradients(const Backward& b) {
+  const auto& [node, inputs, y, g] = b;
+  const Value& x = inputs[0];
+  const Dims& axes = node.params.axes;
+  const auto count_of = [&](const Value& hits) {
+    return reduce(Op::sum, cast(hits, DType::f32), axes, true);
+  };
+  switch (node.op) {
+    case Op::sum:
+      return {broadcast_to(g, x.shape())};
+    case Op::mean:
+      return {broadcast_to(g / count_in(x, axes), x.shape())};
+    case Op::prod: {  // The product of the others, which a division alone cannot give beside a 0.
+      const Value zero = binary(Op::equal, x, 0), safe = where(zero, 1, x);
+      const Value other_zeros = count_of(zero) - cast(zero, DType::f32);
+      return {where(binary(Op::equal, other_zeros, 0),
+                    g * reduce(Op::prod, safe, axes, true) / safe, 0)};
+    }
+    case Op::cumsum: {
+      const Dims axis{node.params.axis};
+      return {flip(cumsum(flip(g, axis), static_cast<int>(axis[0])), axis)};
+    }
+    default: {  // Equal extremes share the gradient.
+      const Value hit = binary(Op::equal, x, y);
+      return {cast(hit, DType::f32) * (g / count_of(hit))};
+    }
+  }
 }
 }  // namespace onednnl::ops

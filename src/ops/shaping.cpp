@@ -78,6 +78,9 @@ Value reshape(const Value& x, const Dims& shape) {
   return to == x.shape() ? x : view(Op::reshape, x, to);
 }
 
+Value alias(const Value& x) { return view(Op::reshape, x, x.shape()); }
+Value detach(const Value& x) { return view(Op::detach, x, x.shape()); }
+
 Value flatten(const Value& x, int first, int last) {
   first = checked_axis(first, x.rank());
   last = checked_axis(last, x.rank());
@@ -233,5 +236,34 @@ Value triangle(const Value& x, bool upper, Extent diagonal) {
   if (x.size() == 0) return x;
   const Value above = iota(x.shape()[-1], x) - unsqueeze(iota(x.shape()[-2], x), 1);
   return where(binary(upper ? Op::greater_equal : Op::less_equal, above, diagonal), x, 0);
+}
+
+Gradients shaping_gradients(const Backward& b) {
+  const auto& [node, x, y, g] = b;
+  const core::Params& params = node.params;
+  const auto axis = static_cast<int>(params.axis);
+  switch (node.op) {
+    case Op::reshape:
+      return {reshape(g, x[0].shape())};
+    case Op::broadcast:
+      return {g};
+    case Op::transpose: {
+      Dims back = params.axes;
+      for (int i = 0; i < back.rank(); ++i) back[params.axes[i]] = i;
+      return {transpose(g, back)};
+    }
+    case Op::slice:
+      return {untake(g, axis, iota(g.shape()[axis], g) * params.step + params.start, x[0])};
+    case Op::concat: {
+      Gradients parts;
+      for (Extent start = 0; const Value& part : x) {
+        parts.push_back(slice(g, axis, start, start + part.shape()[axis]));
+        start += part.shape()[axis];
+      }
+      return parts;
+    }
+    default:  // detach
+      return {};
+  }
 }
 }  // namespace onednnl::ops

@@ -121,6 +121,65 @@ Value positions(const Value& x, int axis, Extent count, double offset) {
   return (cast(iota(count, x), DType::f32) + offset) * static_cast<double>(scale);
 }
 
+/// A node with the windows of `like`, and a result that is like `result`.
+Node windowed(Op op, const Node& like, const Value& result) {
+  return {.op = op, .dtype = result.dtype(), .shape = result.shape(), .params = like.params};
+}
+
+// A convolution is linear in each of its image, its weight and its output, so that the gradients
+// of all three ops are made of the same three.
+Value output_from(const Node& like, const Value& image, const Value& weight, const Value& output) {
+  Node node = windowed(Op::conv, like, output);
+  node.params.flags = 0;
+  return emit(node, {image, weight});
+}
+
+Value image_from(const Node& like, const Value& output, const Value& weight, const Value& image) {
+  Node node = windowed(Op::conv_transpose, like, image);
+  node.params.flags = core::Flag::backwards;
+  for (int axis = 2; axis < image.rank(); ++axis) {
+    core::Window& window = node.params.windows[axis - 2];
+    window.after = (output.shape()[axis] - 1) * window.stride + window.reach() - window.before -
+                   image.shape()[axis];
+  }
+  return emit(node, {output, weight});
+}
+
+Value weight_from(const Node& like, const Value& image, const Value& output, const Value& weight) {
+  Node node = windowed(Op::conv_weight_gradient, like, weight);
+  node.params.flags = 0;
+  return emit(node, {image, output});
+}
+
+Gradients conv_gradients(const Backward& b) {
+  const auto& [node, x, y, g] = b;
+  Gradients all;
+  if (node.op == Op::conv_weight_gradient)
+    return {image_from(node, x[1], g, x[0]), output_from(node, x[0], g, x[1])};
+  if (node.op == Op::conv) {
+    all = {image_from(node, g, x[1], x[0]), weight_from(node, x[0], g, x[1])};
+  } else {
+    // What output padding added was reached by no window.
+    Node plain = node;
+    Value reached = g;
+    for (int axis = 2; axis < g.rank(); ++axis) {
+      core::Window& window = plain.params.windows[axis - 2];
+      if (window.after >= 0) continue;
+      const Extent length = g.shape()[axis] + window.after;
+      if (length <= 0) continue;
+      reached = slice(reached, axis, 0, length);
+      window.after = 0;
+    }
+    const bool any = std::all_of(plain.params.windows.begin(), plain.params.windows.end(),
+                                 [](const core::Window& window) { return window.after >= 0; });
+    all = any ? Gradients{output_from(plain, reached, x[1], x[0]),
+                          weight_from(plain, reached, x[0], x[1])}
+              : Gradients(2);
+  }
+  if (x.size() > 2) all.push_back(reduce(Op::sum, g, Dims::iota(g.rank()).without(1), false));
+  return all;
+}
+
 Value take_clamped(const Value& x, int axis, const Value& at) {
   return take(x, axis, binary(Op::minimum, cast(at, DType::s64), x.shape()[axis] - 1));
 }
@@ -196,6 +255,14 @@ Value pool(Op op, const Value& x, const PoolOptions& options) {
   return emit_pool(node, x);
 }
 
+Value decompose_signed_max_pool(const Node& node, const Value& x) {
+  Node wide = node;
+  wide.dtype = DType::s64;
+  // A window of padding alone gives the lowest number, and that of s64 would be cast to 0.
+  const Extent lowest = -(Extent{1} << (8 * core::size_of(node.dtype) - 1));
+  return cast(binary(Op::maximum, emit(wide, {cast(x, DType::s64)}), lowest), node.dtype);
+}
+
 Value adaptive_pool(Op op, const Value& x, const Spatial& size) {
   const Dims shape = resized(x, size);
   if (op == Op::avg_pool && shape.slice(2, x.rank()).product() == 1)
@@ -242,5 +309,23 @@ Value decompose_interpolate(const Node& node, std::span<const Value> inputs) {
           take_clamped(out, axis, unary(Op::floor, at) + 1) * share;
   }
   return out;
+}
+
+Gradients spatial_gradients(const Backward& b) {
+  const auto& [node, x, y, g] = b;
+  switch (node.op) {
+    case Op::max_pool:
+      return {emit(windowed(Op::max_unpool, node, x[0]), {x[0], y, g})};
+    case Op::max_unpool:
+      return {{}, {}, emit(windowed(Op::max_pick, node, x[1]), {x[0], x[1], g})};
+    case Op::max_pick:
+      return {{}, {}, emit(windowed(Op::max_unpool, node, x[0]), {x[0], x[1], g})};
+    case Op::avg_pool:
+      return {emit(windowed(Op::avg_unpool, node, x[0]), {g})};
+    case Op::avg_unpool:
+      return {emit(windowed(Op::avg_pool, node, x[0]), {g})};
+    default:
+      return conv_gradients(b);
+  }
 }
 }  // namespace onednnl::ops

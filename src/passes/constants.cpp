@@ -25,18 +25,30 @@ core::Digest Constants::digest(NodeId id) {
 std::shared_ptr<const Value> Constants::value(NodeId id) {
   if (graph_[id].op == core::Op::constant) return std::make_shared<Value>(graph_[id].constant);
   return core::shared<Value>(digest(id), [&] {
-    const Value value = evaluate(id);
+    const Value value = evaluate({&id, 1})[0];
     return std::make_shared<Value>(value.layout().is_row_major() ? value : core::owned_copy(value));
   });
 }
 
+void Constants::release(NodeId id) {
+  for (std::vector left{id}; !left.empty();) {
+    const NodeId at = left.back();
+    left.pop_back();
+    if (released_[at]) continue;
+    released_[at] = true;
+    if (graph_[at].op == core::Op::constant) graph_[at].constant.buffer()->drop_pages();
+    left.insert(left.end(), graph_[at].inputs.begin(), graph_[at].inputs.end());
+  }
+}
+
 // No recursion, for a chain may be very long; and each value goes after its last use.
-Value Constants::evaluate(NodeId id) {
+std::vector<Value> Constants::evaluate(std::span<const NodeId> ids) {
   struct Needed {
     int uses = 0;
     Value value;
   };
-  std::map<NodeId, Needed> needed{{id, {}}};
+  std::map<NodeId, Needed> needed;
+  for (const NodeId id : ids) ++needed[id].uses;
   // Inputs have lower ids, so they are added ahead of this walk.
   for (auto it = needed.end(); it != needed.begin();) {
     auto& [at, need] = *--it;
@@ -60,6 +72,8 @@ Value Constants::evaluate(NodeId id) {
     const core::SiteScope site{graph_[at].site};
     need.value = ops::emit(graph_[at], inputs);
   }
-  return needed[id].value;
+  std::vector<Value> values;
+  for (const NodeId id : ids) values.push_back(needed[id].value);
+  return values;
 }
 }  // namespace onednnl::passes

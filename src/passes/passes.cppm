@@ -11,8 +11,9 @@ export namespace onednnl::passes {
 using core::Program;
 using core::Value;
 
-/// Drops what no output needs, computes equal nodes once, and joins runs of reshapes.
-Program simplify(const Program& program);
+/// Drops what no output needs, computes equal nodes once, and joins runs of reshapes. If
+/// `is_final`, nothing is left to differentiate, and it drops what stops gradients too.
+Program simplify(const Program& program, bool is_final);
 /// Folds each batch norm with constant statistics into the convolution before it. That gets a
 /// fourth input, the factor for each of its filters.
 Program fold_batch_norms(const Program& program);
@@ -25,6 +26,12 @@ Program lower_precision(const Program& program, const ops::PrecisionOptions& opt
 Program merge_products(const Program& program);
 /// Decomposes the nodes that no back end runs whole.
 Program expand(const Program& program, const core::Target& target);
+
+/// Records the gradient of `output` with respect to each of `sources`, where `upstream` is that of
+/// the output itself. The sources are distinct nodes of the graph that is being recorded, and none
+/// is made from another. The gradient of one that the output does not depend on is zeros.
+std::vector<Value> differentiate(const Value& output, const Value& upstream,
+                                 std::span<const Value> sources);
 
 /// Applies the ops of a program to other inputs, at their own sites, and returns its outputs.
 std::vector<Value> replay(const Program& program, std::span<const Value> inputs);
@@ -39,10 +46,17 @@ class Constants {
   /// Row-major, unless the node is a constant of the graph. It is shared for as long as it is held.
   std::shared_ptr<const Value> value(core::NodeId id);
 
- private:
-  Value evaluate(core::NodeId id);
+  /// Computes several at once, in any layout.
+  std::vector<Value> evaluate(std::span<const core::NodeId> ids);
 
+  /// Says that a kernel has its own copy of a node, so that the files behind it need not stay in
+  /// memory.
+  void release(core::NodeId id);
+
+ private:
   const core::Graph& graph_;
+  std::vector<bool> released_ = std::vector<bool>(graph_.size());
+
   std::vector<core::Digest> digests_;
 };
 }  // namespace onednnl::passes

@@ -1,5 +1,6 @@
 // Moves convolutions and products with constant weights to a lower precision.
 module;
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <span>
@@ -69,21 +70,70 @@ std::optional<Value> in_int8(const Node& node, std::span<const Value> inputs, co
   return ops::emit(lowered, operands);
 }
 
-/// Only where the CPU computes in bf16, and there are rows enough for that to pay.
-std::optional<Value> in_bf16(const Node& node, std::span<const Value> inputs, const Encoded& weight,
-                             const core::Target& target) {
-  if (node.op == Op::matmul && node.shape.product() < 32 * node.shape[-1]) return std::nullopt;
-  std::vector<Value> operands{ops::cast(inputs[0], DType::bf16), as_operand(node, weight.codes)};
-  if (inputs.size() > 2) operands.push_back(ops::cast(inputs[2], DType::bf16));
+/// Only where the CPU computes in bf16, and there are rows enough for that to pay. The sums stay
+/// f32.
+std::optional<Value> product_in_bf16(const Node& node, std::span<const Value> inputs,
+                                     const Encoded& weight, const core::Target& target) {
+  if (node.shape.product() < 32 * node.shape[-1]) return std::nullopt;
+  const std::vector<Value> operands{ops::cast(inputs[0], DType::bf16),
+                                    as_operand(node, weight.codes)};
+  if (!core::executor().supports(node, operands, target)) return std::nullopt;
+  const Value sums = ops::emit(node, operands);
+  return inputs.size() > 2 ? ops::binary(Op::add, sums, inputs[2]) : sums;
+}
+
+/// The bf16 value that one was widened from, if there is one.
+std::optional<Value> source_in_bf16(const Value& value) {
+  if (node_of(value).op != Op::cast) return std::nullopt;
+  const Value source = inputs_of(value)[0];
+  return source.dtype() == DType::bf16 ? std::optional{source} : std::nullopt;
+}
+
+Node narrowed(Node node) {
+  node.dtype = DType::bf16;
+  return node;
+}
+
+std::vector<Value> narrowed(std::span<const Value> values) {
+  std::vector<Value> narrow;
+  for (const Value& value : values) {
+    const std::optional<Value> source = source_in_bf16(value);
+    narrow.push_back(source ? *source : ops::cast(value, DType::bf16));
+  }
+  return narrow;
+}
+
+/// Computes in bf16, and gives the result as f32.
+Value through_bf16(const Node& node, std::span<const Value> operands) {
+  return ops::cast(ops::emit(narrowed(node), operands), DType::f32);
+}
+
+/// Only where the CPU computes in bf16. oneDNN gives no f32 result here.
+std::optional<Value> conv_in_bf16(const Node& node, std::span<const Value> inputs,
+                                  const Encoded& weight, const core::Target& target) {
+  std::vector<Value> operands = narrowed(inputs.first(std::min<std::size_t>(inputs.size(), 3)));
+  operands[1] = weight.codes;
   if (inputs.size() > 3) {
     const Value scale =
         ops::reshape(inputs[3], inputs[3].shape() + Dims::filled(node.shape.rank() - 1, 1));
     operands[1] = ops::cast(ops::binary(Op::multiply, inputs[1], scale), DType::bf16);
   }
-  Node lowered = node;
-  lowered.dtype = DType::bf16;
-  if (!core::executor().supports(lowered, operands, target)) return std::nullopt;
-  return ops::cast(ops::emit(lowered, operands), DType::f32);
+  if (!core::executor().supports(narrowed(node), operands, target)) return std::nullopt;
+  return through_bf16(node, operands);
+}
+
+/// Whether an op should stay in the bf16 of the convolution before it, so that the two fuse.
+bool follows_conv(const core::Graph& graph, const Node& node, const std::vector<bool>& in_bf16) {
+  const bool activates = node.op == Op::relu || node.op == Op::leaky_relu || node.op == Op::clamp ||
+                         node.op == Op::silu || node.op == Op::hardswish;
+  if (!activates && node.op != Op::add) return false;
+  bool follows = false;
+  for (const NodeId input : node.inputs) {
+    const Node& before = graph[input];
+    if (before.shape != node.shape) return false;
+    follows |= in_bf16[input] && (before.op == Op::conv || (activates && before.op == Op::add));
+  }
+  return follows;
 }
 
 std::optional<Value> lowered(const Node& node, std::span<const Value> inputs,
@@ -96,6 +146,12 @@ std::optional<Value> lowered(const Node& node, std::span<const Value> inputs,
     table.shape = node.shape;
     return ops::emit(table, {ops::take(inputs_of(inputs[0])[0], 0, inputs[1])});
   }
+  const bool multiplies = node.op == Op::matmul || node.op == Op::conv ||
+                          node.op == Op::conv_transpose || node.op == Op::conv_weight_gradient;
+  if (multiplies && options.precision == Precision::bf16 && node_of(inputs[1]).variable) {
+    // The weights are being trained. They stay f32, and each use rounds them anew.
+    return through_bf16(node, narrowed(inputs));
+  }
   const bool product = node.op == Op::matmul && inputs[1].rank() == 2;
   if ((!product && node.op != Op::conv) || node_of(inputs[1]).variable) return std::nullopt;
   const Value weight = !product                                 ? inputs[1]
@@ -105,17 +161,17 @@ std::optional<Value> lowered(const Node& node, std::span<const Value> inputs,
   if (!encoded) return std::nullopt;
   if (encoded->precision == Precision::static_int8) return in_int8(node, inputs, *encoded, target);
   if (encoded->precision == Precision::bf16)
-    if (auto value = in_bf16(node, inputs, *encoded, target)) return value;
+    if (auto value = (product ? product_in_bf16 : conv_in_bf16)(node, inputs, *encoded, target))
+      return value;
   if (!product) return std::nullopt;
 
   std::vector<Value> operands{inputs.begin(), inputs.end()};
   operands[1] = encoded->codes;
-  const Extent bits = encoded->precision == Precision::bf16   ? 16
-                      : encoded->precision == Precision::int8 ? 8
-                                                              : 4;
-  return ops::emit(
-      {.op = Op::coded_matmul, .dtype = DType::f32, .shape = node.shape, .params = {.bits = bits}},
-      operands);
+  return ops::emit({.op = Op::coded_matmul,
+                    .dtype = DType::f32,
+                    .shape = node.shape,
+                    .params = {.bits = ops::bits_of(encoded->precision)}},
+                   operands);
 }
 }  // namespace
 
@@ -125,10 +181,16 @@ Program lower_precision(const Program& program, const ops::PrecisionOptions& opt
   bool wanted = options.precision != Precision::f32, changed = false;
   for (NodeId id = 0; id < graph.size(); ++id) wanted |= graph[id].op == Op::decode;
   if (!wanted) return program;
+  std::vector<bool> in_bf16(graph.size());
   const Program next = rewrite(program, [&](NodeId id, std::span<const Value> inputs) {
-    const std::optional<Value> value = lowered(graph[id], inputs, options, target);
+    const Node& node = graph[id];
+    in_bf16[id] = follows_conv(graph, node, in_bf16);
+    if (in_bf16[id]) return through_bf16(node, narrowed(inputs));
+    const std::optional<Value> value = lowered(node, inputs, options, target);
     changed |= value.has_value();
-    return value ? *value : same(graph[id], inputs);
+    in_bf16[id] = value && node.op == Op::conv && !graph[node.inputs[1]].variable &&
+                  source_in_bf16(*value).has_value();
+    return value ? *value : same(node, inputs);
   });
   core::check(changed || options.precision != Precision::static_int8, Errc::invalid_arguments,
               "the calibration has seen none of this function's weights");

@@ -69,10 +69,13 @@ Program rewrite(const Program& program, Rewrite rule) {
   return next;
 }
 
-Program simplify(const Program& program) {
+Program simplify(const Program& program, bool is_final) {
   std::unordered_map<core::Digest, Value, core::Digest::Hash> known;
   return rewrite(program, [&](NodeId id, std::span<const Value> inputs) {
     const Node& node = (*program.graph)[id];
+    if (node.op == Op::detach ? is_final
+                              : node.op == Op::reshape && node.shape == inputs[0].shape())
+      return inputs[0];
     core::Digest digest = core::digest_of(node);
     for (const Value& input : inputs) digest.add(input.node());
     Value& value = known[digest];

@@ -77,6 +77,7 @@ class Eager final : public core::Executor {
           node.dtype, {node.shape, core::row_major(node.shape)}, core::owned_copy(x).buffer()};
     }
 
+    if (std::optional<Value> result = native::run_small(node, inputs)) return result;
     const Target target{device, core::usable_threads(device->threads)};
     const Task task = task_for(node, inputs);
     const auto backends = backends_for(task, target);
@@ -85,8 +86,10 @@ class Eager final : public core::Executor {
     const auto memory =
         std::make_shared<core::Buffer>(device, node.shape.product() * core::size_of(node.dtype));
     const core::ThreadScope threads{target.threads};
-    const KernelPtr kernel = backends[0] == &native::backend() ? backends[0]->prepare(task, target)
-                                                               : kernels_.get(task, target);
+    const KernelPtr kernel =
+        backends[0] == &native::backend() || backends[0] == &native::matmul_backend()
+            ? backends[0]->prepare(task, target)
+            : kernels_.get(task, target);
     if (!kernel) return std::nullopt;
 
     std::vector<Value> copies;

@@ -23,10 +23,32 @@ using core::check;
 using core::Digest;
 using core::Dims;
 
+class Recorder;
+thread_local Recorder* innermost = nullptr;
+
 class Recorder final : public Tracer {
  public:
   explicit Recorder(const core::Device& device) : program{std::make_shared<core::Graph>(device)} {}
-  ~Recorder() override { program.graph->close(); }
+  ~Recorder() override {
+    innermost = outer_;
+    program.graph->close();
+  }
+
+  struct Expectation {
+    std::vector<core::NodeId> nodes;
+    Error error;
+  };
+
+  /// Refuses a function whose calls would silently lose some of its work.
+  void check_effects() const {
+    check(program.graph.use_count() == 1, Errc::invalid_graph,
+          "it assigns a tensor to something that it has captured, which a plan cannot repeat: make "
+          "that a reference argument");
+    const std::vector<int> uses = expectations.empty() ? std::vector<int>{} : program.count_uses();
+    for (const auto& [nodes, error] : expectations)
+      if (std::none_of(nodes.begin(), nodes.end(), [&](core::NodeId id) { return uses[id] > 0; }))
+        core::raise(error);
+  }
 
   void begin(Walk arguments) override {
     const Leaves leaves{arguments};
@@ -58,8 +80,10 @@ class Recorder final : public Tracer {
 
   core::Program program;
   std::vector<int> state;
+  std::vector<Expectation> expectations;
 
  private:
+  Recorder* outer_ = std::exchange(innermost, this);
   Digest structure_;
 };
 
@@ -86,6 +110,18 @@ void check_options(const FunctionOptions& options) {
         Errc::invalid_arguments, "a mode in the attributes is none of its enumerators");
 }
 }  // namespace
+
+void expect_use(std::span<const Value> values, const char* complaint) {
+  std::vector<core::NodeId> nodes;
+  for (const Value& value : values)
+    if (innermost && value.graph() == innermost->program.graph &&
+        (*value.graph())[value.node()].variable)
+      nodes.push_back(value.node());
+  if (nodes.empty()) return;
+  const core::Site& site = core::current_site();
+  innermost->expectations.push_back(
+      {nodes, {Errc::invalid_graph, core::text("{}: {}", site.name, complaint), site.where}});
+}
 
 struct Function::Shared {
   core::Status failure;
@@ -170,7 +206,13 @@ struct Function::Shared {
     for (const Value& argument : arguments)
       bases.push_back(const_cast<std::byte*>(argument.bytes()));
     for (const Value& result : results) bases.push_back(result.raw_bytes());
-    plan.run(bases);
+    std::vector<double> times(call.profile ? plan.steps.size() : 0);
+    if (call.profile)
+      for (const Step& step : plan.steps)
+        call.profile->push_back({core::text("{}{}", step.dtype, step.shape), step.ops(),
+                                 step.kernel->name(), step.after});
+    plan.run(bases, times);
+    for (std::size_t s = 0; s < times.size(); ++s) (*call.profile)[s].milliseconds = times[s];
     for (const StateOutput& state : plan.state) {
       Value& value = arguments[state.argument];
       if (!state.in_place)
@@ -196,18 +238,21 @@ core::Status Function::call(const Call& call, bool run) const noexcept {
     std::vector<Value> arguments;
     for (const Value* value : leaves.checked().values) arguments.push_back(*value);
     if (core::Recording::graph_for(arguments)) {
-      check(run, Errc::invalid_graph, "no plan can be warmed while a graph is recorded");
+      check(run && !call.profile, Errc::invalid_graph,
+            "no plan can be warmed, prepared or profiled while a graph is recorded");
       return call.inline_call();
     }
 
     core::Target target = options_.target;
-    target.threads = core::usable_threads(target.threads);
+    target.threads = core::usable_threads(call.runner ? runner_threads_ : target.threads);
+    target.wants_realtime = call.runner != nullptr;
     const core::ThreadScope threads{target.threads};
     Digest key = leaves.structure;
-    key.add(call.signature, target.threads);
+    key.add(call.signature, target.threads, target.wants_realtime);
     std::vector<Dims> strides;
     for (Value& argument : arguments) {
-      if (!argument.layout().is_dense()) argument = core::owned_copy(argument);
+      if (call.runner ? !argument.layout().is_row_major() : !argument.layout().is_dense())
+        argument = core::owned_copy(argument);
       strides.push_back(core::dense_like(argument.shape(), argument.strides()));
       key.add(argument.dtype(), argument.shape(), strides.back());
     }
@@ -219,21 +264,26 @@ core::Status Function::call(const Call& call, bool run) const noexcept {
         const core::Recording recording{recorder.program.graph.get()};
         result = call.trace(recorder);
       }
-      core::Program program = passes::simplify(recorder.program);
+      recorder.check_effects();
+      core::Program program = passes::simplify(recorder.program, true);
       if (!options_.check_finite) program = passes::fold_batch_norms(program);
-      program = passes::lower_precision(program, options_.precision, target);
+      const core::Program lowered = passes::lower_precision(program, options_.precision, target);
+      // Ops on one input each round it, and need do so only once.
+      if (lowered.graph != program.graph) program = passes::simplify(lowered, true);
       if (!options_.check_finite) program = passes::merge_products(program);
       program = passes::expand(program, target);
       return Compilation{make_plan(program, strides, recorder.state, target, options_.check_finite),
                          result};
     });
+    if (call.runner)
+      *call.runner = make_runner({compilation, &compilation->plan}, arguments, target.device);
     if (run) shared_->run(*compilation, call, leaves.values, std::move(arguments), target.device);
   });
 }
 
 Function Function::with_threads(int threads) const {
   Function other = *this;
-  other.options_.target.threads = threads;
+  other.options_.target.threads = other.runner_threads_ = threads;
   return other;
 }
 

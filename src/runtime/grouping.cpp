@@ -50,10 +50,10 @@ constexpr NodeId none = -1, several = -2;
 
 class Grouper {
  public:
-  Grouper(const core::Program& program, const core::Target& target)
+  Grouper(const core::Program& program, std::span<const int> uses, const core::Target& target)
       : graph_(*program.graph),
         target_(target),
-        uses_(program.count_uses()),
+        uses_(uses),
         taken_(uses_.size()),
         groups_(uses_.size()) {}
 
@@ -89,24 +89,26 @@ class Grouper {
     }
   }
 
-  /// An elementwise node joins a group that has all of its uses, if that repeats none of its work.
+  /// An elementwise node joins the group that has all of its uses. A cheap one joins a few groups,
+  /// for computing it again costs less than storing it.
   void form_elementwise_groups(std::span<const NodeId> outputs) {
-    constexpr std::size_t largest = 32;
-    std::vector<NodeId> used_by(uses_.size(), none);
-    for (const NodeId output : outputs) used_by[output] = several;
+    // For each node, the groups that use it, by their last nodes.
+    std::vector<std::vector<NodeId>> users(uses_.size());
+    for (const NodeId output : outputs) users[output] = {none};
     for (NodeId id = graph_.size() - 1; id >= 0; --id) {
       if (uses_[id] == 0) continue;
-      NodeId last = several;
-      if (is_open(id) && core::is_elementwise(graph_[id].op)) {
-        last = used_by[id];
-        if (last < 0 || graph_[last].shape != graph_[id].shape ||
-            groups_[last].nodes.size() == largest)
-          last = id;
-        groups_[last].nodes.insert(groups_[last].nodes.begin(), id);
+      const Node& node = graph_[id];
+      std::vector<NodeId> homes{none};
+      if (is_open(id) && (core::is_elementwise(node.op) || core::is_float_sum(node))) {
+        homes = can_join(node, users[id]) ? std::move(users[id]) : std::vector{id};
+        for (const NodeId last : homes) groups_[last].nodes.insert(groups_[last].nodes.begin(), id);
         taken_[id] = true;
       }
-      for (const NodeId input : graph_[id].inputs)
-        used_by[input] = used_by[input] == none || used_by[input] == last ? last : several;
+      for (const NodeId input : node.inputs)
+        for (const NodeId last : homes)
+          if (std::vector<NodeId>& known = users[input];
+              known.size() <= most_copies && ranges::find(known, last) == known.end())
+            known.push_back(last);
     }
   }
 
@@ -117,17 +119,32 @@ class Grouper {
   }
 
  private:
+  static constexpr std::size_t most_copies = 4, largest = 32;
+
+  bool can_join(const Node& node, std::span<const NodeId> groups) const {
+    using enum core::Op;
+    const auto is_full = [&](NodeId id) { return graph_[id].shape == node.shape; };
+    const bool cheap = (node.op == add || node.op == subtract || node.op == multiply) &&
+                       node.dtype == core::DType::f32 &&
+                       std::count_if(node.inputs.begin(), node.inputs.end(), is_full) == 1;
+    return core::is_elementwise(node.op) && groups.size() <= (cheap ? most_copies : 1) &&
+           std::all_of(groups.begin(), groups.end(), [&](NodeId last) {
+             return last != none && groups_[last].nodes.size() < largest &&
+                    is_full(core::is_float_sum(graph_[last]) ? graph_[last].inputs[0] : last);
+           });
+  }
+
   const Graph& graph_;
   const core::Target& target_;
-  std::vector<int> uses_;
+  std::span<const int> uses_;
   std::vector<bool> taken_;
   std::vector<Group> groups_;
 };
 }  // namespace
 
-std::vector<Group> form_groups(const core::Program& program, const core::Target& target,
-                               bool fuse) {
-  Grouper grouper{program, target};
+std::vector<Group> form_groups(const core::Program& program, std::span<const int> uses,
+                               const core::Target& target, bool fuse) {
+  Grouper grouper{program, uses, target};
   if (fuse) {
     grouper.form_chains();
     grouper.form_elementwise_groups(program.outputs);

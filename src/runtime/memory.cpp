@@ -1,6 +1,7 @@
 // Lays out a plan's memory: results in place where a kernel allows it, and the rest in one arena.
 module;
 #include <algorithm>
+#include <cstddef>
 #include <iterator>
 #include <limits>
 #include <map>
@@ -69,39 +70,52 @@ void lay_out(Plan& plan, std::span<const Wiring> wiring, std::vector<Storage> st
              std::span<const int> state, int argument_count) {
   constexpr int never = std::numeric_limits<int>::max();
   std::vector<int> last_use(storages.size(), -1), made_by(storages.size(), -1);
+  int last_risk = -1;
+  std::ptrdiff_t most_inputs = 0;
   for (int s = 0; s < std::ssize(wiring); ++s) {
     made_by[wiring[s].output] = last_use[wiring[s].output] = s;
-    for (const Placed& input : wiring[s].inputs)
-      if (input.storage >= 0) last_use[input.storage] = s;
+    for (const Placed& input : wiring[s].inputs) {
+      if (input.storage < 0) continue;
+      last_use[input.storage] = s;
+      if (made_by[input.storage] >= 0) plan.steps[s].after.push_back(made_by[input.storage]);
+    }
+    if (plan.check_finite || plan.steps[s].kernel->can_fail) last_risk = s;
+    most_inputs = std::max(most_inputs, std::ssize(wiring[s].inputs));
   }
   for (const int storage : state) last_use[storage] = never;
 
-  // The storage that a step may overwrite: one that dies there, and that it reads in one way only.
-  const auto reusable = [&](int s) {
-    const int operand = plan.steps[s].kernel->overwrites;
-    if (operand < 0) return -1;
-    const Placed& old = wiring[s].inputs[operand];
-    if (old.storage < 0 || last_use[old.storage] != s ||
-        storages[old.storage].bytes != storages[wiring[s].output].bytes)
-      return -1;
-    const auto reads_it = [&](const Placed& input) { return input.storage == old.storage; };
-    return std::count_if(wiring[s].inputs.begin(), wiring[s].inputs.end(), reads_it) == 1
-               ? old.storage
-               : -1;
+  // A storage that a step may overwrite: one that dies there, and that it reads in no other way.
+  // It is the given argument's if that will do, and else a temporary.
+  const auto reusable = [&](int s, int argument) {
+    const std::vector<int>& operands = plan.steps[s].kernel->overwrites;
+    const std::vector<Placed>& inputs = wiring[s].inputs;
+    int found = -1;
+    for (const int operand : operands) {
+      const int old = inputs[operand].storage;
+      if (old < 0 || last_use[old] != s || storages[old].bytes != storages[wiring[s].output].bytes)
+        continue;
+      const auto reads_it = [&](const Placed& input) { return input.storage == old; };
+      if (std::count_if(inputs.begin(), inputs.end(), reads_it) !=
+          std::count_if(operands.begin(), operands.end(),
+                        [&](int i) { return reads_it(inputs[i]); }))
+        continue;
+      if (storages[old].kind == Kind::argument && storages[old].index == argument) return old;
+      if (found < 0 && storages[old].kind == Kind::temporary) found = old;
+    }
+    return found;
   };
 
-  // New state that comes from the old through steps which can be undone is made in its place.
+  // New state is made in the place of the old by steps that can be undone, or that come after all
+  // that can fail.
   for (std::size_t i = 0; i < state.size(); ++i) {
     std::vector<int> chain;
     int storage = state[i];
     while (storage >= 0 && storages[storage].kind == Kind::temporary &&
-           plan.steps[made_by[storage]].kernel->can_undo) {
+           (made_by[storage] > last_risk || plan.steps[made_by[storage]].kernel->can_undo)) {
       chain.push_back(storage);
-      storage = reusable(made_by[storage]);
+      storage = reusable(made_by[storage], plan.state[i].argument);
     }
-    if (storage < 0 || storages[storage].kind != Kind::argument ||
-        storages[storage].index != plan.state[i].argument)
-      continue;
+    if (storage < 0 || storages[storage].kind != Kind::argument) continue;
     plan.state[i].in_place = true;
     for (const int link : chain) {
       storages[link] = storages[storage];
@@ -110,6 +124,7 @@ void lay_out(Plan& plan, std::span<const Wiring> wiring, std::vector<Storage> st
   }
 
   Arena arena;
+  arena.take(most_inputs * Extent{sizeof(void*)});
   std::vector<Extent> offsets(storages.size());
   const auto address = [&](int storage, Extent offset) -> Address {
     const Storage& where = storages[storage];
@@ -125,10 +140,9 @@ void lay_out(Plan& plan, std::span<const Wiring> wiring, std::vector<Storage> st
     Step& step = plan.steps[s];
     const auto& [inputs, output] = wiring[s];
     if (storages[output].kind == Kind::temporary) {
-      const int old = reusable(s);
-      const bool reuses = old >= 0 && storages[old].kind == Kind::temporary;
-      offsets[output] = reuses ? offsets[old] : arena.take(storages[output].bytes);
-      if (reuses) last_use[old] = never;
+      const int old = reusable(s, -1);
+      offsets[output] = old >= 0 ? offsets[old] : arena.take(storages[output].bytes);
+      if (old >= 0) last_use[old] = never;
     }
     step.output = address(output, 0);
     step.scratch = arena.take(step.kernel->scratch_size);

@@ -17,7 +17,7 @@ std::vector<const core::Backend*> backends_for(const core::Task& task, const cor
 std::shared_ptr<const core::Kernel> prepare(const core::Task& task, const core::Target& target);
 
 // grouping.cpp
-/// Nodes that one kernel is to run, in order. Only the last one's value is used outside.
+/// Nodes that one kernel is to run, in order. Only the last one's value is stored.
 struct Group {
   std::vector<core::NodeId> nodes;
   /// The back end that fuses the chain. Null for a lone node or a group of elementwise ones.
@@ -28,7 +28,8 @@ struct Group {
 core::Task task_of(const core::Graph& graph, std::span<const core::NodeId> nodes,
                    std::vector<core::NodeId>& sources);
 /// For each node, the group that ends with it, or an empty one. Views and constants are in none.
-std::vector<Group> form_groups(const core::Program& program, const core::Target& target, bool fuse);
+std::vector<Group> form_groups(const core::Program& program, std::span<const int> uses,
+                               const core::Target& target, bool fuse);
 
 /// Where a run finds an array: at an offset from one of its bases, or in a constant.
 struct Address {
@@ -48,6 +49,10 @@ struct Step {
   std::vector<core::Site> sites = {};  ///< Of its ops.
   core::Site blamed = {};              ///< The one that its errors name.
   bool computes = true;                ///< False for a copy.
+  std::vector<int> after = {};         ///< The steps whose results it reads.
+
+  /// Its ops, with their source lines.
+  std::string ops() const;
 };
 
 /// An argument that the function assigns to.
@@ -68,7 +73,8 @@ struct Plan {
 
   /// The bases are the arena, then the arguments, then the results. On a failure, the state is as
   /// it was. New state that waits in the arena is the caller's to commit.
-  void run(std::span<std::byte* const> bases) const;
+  /// `milliseconds` is empty, or gets the time of each step.
+  void run(std::span<std::byte* const> bases, std::span<double> milliseconds = {}) const;
   std::string explain() const;
 };
 

@@ -38,7 +38,7 @@ class Planner {
           store(graph_[program_.inputs[i]], argument_strides[i], Kind::argument, i);
 
     const std::vector<int> uses = program_.count_uses();
-    const std::vector<Group> groups = form_groups(program_, target_, !plan_.check_finite);
+    const std::vector<Group> groups = form_groups(program_, uses, target_, !plan_.check_finite);
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (uses[id] == 0 || graph_[id].op == Op::input) continue;
       const core::SiteScope site{graph_[id].site};
@@ -172,13 +172,16 @@ class Planner {
     std::vector<NodeId> sources;
     core::Task task = task_of(graph_, nodes, sources);
     std::vector<Placed> inputs;
+    std::vector<NodeId> packed;
     for (std::size_t i = 0; i < sources.size(); ++i) {
       const Placed& input = inputs.emplace_back(placed_[sources[i]]);
       core::Operand& operand = task.operands[i];
       operand.strides = input.layout.strides;
       if (!operand.constant) continue;
       operand.digest = digest_of(input);
-      operand.constant = [this, input] {
+      operand.constant = [this, input, &packed] {
+        packed.push_back(storages_[input.storage].index);
+
         std::shared_ptr<const Value> whole;
         return data_of(input, whole);
       };
@@ -189,6 +192,7 @@ class Planner {
               .dtype = task.result().dtype,
               .shape = task.result().shape,
               .blamed = head.site};
+    for (const NodeId id : packed) constants_.release(id);
     if (!step.kernel) {
       core::check(backend, Errc::unimplemented, "oneDNN has no kernel for {} on {}{}",
                   core::name_of(head.op), task[0].dtype, task[0].shape);

@@ -10,23 +10,29 @@ namespace onednnl::runtime {
 namespace {
 using core::Op;
 
-std::vector<const core::Backend*> candidates(Op op, Route route) {
+std::vector<const core::Backend*> candidates(const core::Node& node, const core::Target& target) {
+  const Op op = node.op;
   const core::Backend *graph = &onednn::graph_backend(), *own = &native::backend();
   // oneDNN Graph has no recurrent ops.
+  // Its primitives allocate on every run, so a runner gets a short sequence step by step.
+  if (op == Op::recurrent && target.wants_realtime && node.shape[0] <= 1024) return {};
   if (op == Op::recurrent) return {&onednn::primitive_backend()};
   // Its products expand weight-only int8 and int4 on every run.
   if (op == Op::coded_matmul) return {&native::packed_backend()};
-  if (route == Route::graph) return {graph, own};
+  if (target.route == Route::graph) return {graph, own};
   switch (op) {
+      // oneDNN has no Winograd on CPUs, and generates code for each shape of a direct convolution.
     case Op::conv:
     case Op::conv_transpose:
+    case Op::conv_weight_gradient:
+      return {&native::winograd_backend(), &native::direct_backend(), graph};
     case Op::group_norm:
     case Op::interpolate:
       return {graph};
     // A partition takes milliseconds to compile for each number of rows, and for one row it does
     // not reach the speed of memory. Integer products are ours because oneDNN's go through f32.
     case Op::matmul:
-      return {&native::packed_backend(), graph, own};
+      return {&native::packed_backend(), &native::matmul_backend(), graph, own};
     // oneDNN lacks the others, or loses NaN in them (activations, pools, softmax, extremes), or
     // lands on `ref` kernels (broadcasts, strides, reductions), or costs more for each call and
     // each new shape than they do (norms). A batch norm that is not folded becomes elementwise ops.
@@ -37,7 +43,7 @@ std::vector<const core::Backend*> candidates(Op op, Route route) {
 }  // namespace
 
 std::vector<const core::Backend*> backends_for(const core::Task& task, const core::Target& target) {
-  std::vector<const core::Backend*> backends = candidates(task.first().op, target.route);
+  std::vector<const core::Backend*> backends = candidates(task.first(), target);
   std::erase_if(backends,
                 [&](const core::Backend* backend) { return !backend->supports(task, target); });
   return backends;

@@ -5,9 +5,21 @@ module;
 #include <span>
 #include <string>
 #include <unordered_map>
+#include <vector>
 export module onednnl.runtime;
 import onednnl.core;
 import onednnl.ops;
+
+export namespace onednnl {
+/// One kernel of a plan, and the time that it took.
+struct ProfileStep {
+  std::string result;  ///< Its dtype and shape.
+  std::string ops;     ///< With their source lines.
+  std::string kernel;
+  std::vector<int> after;  ///< The steps whose results it reads.
+  double milliseconds = 0;
+};
+}  // namespace onednnl
 
 export namespace onednnl::runtime {
 using core::Value;
@@ -56,6 +68,10 @@ struct FunctionOptions {
   ops::PrecisionOptions precision = {};
 };
 
+/// If a function is being compiled, it fails with this complaint unless its results or its state
+/// depend on one of the values.
+void expect_use(std::span<const Value> values, const char* complaint);
+
 /// The typed layer's part in recording a function.
 class Tracer {
  public:
@@ -64,6 +80,26 @@ class Tracer {
   virtual void begin(Walk arguments) = 0;
   /// Takes the tensors out of the result, and notes which of the arguments were assigned to.
   virtual void end(Walk arguments, Walk result) = 0;
+};
+
+// runner.cpp
+/// One plan with an arena of its own, run on the caller's memory. As a walker, it takes the tensors
+/// that it is shown for its next buffers.
+class Runner : public core::Walker {
+ public:
+  /// Forgets the buffers of the last run.
+  virtual void begin() = 0;
+  virtual void bind(core::DType dtype, const void* elements, std::size_t count, bool is_const) = 0;
+  virtual void run() = 0;
+  virtual bool is_realtime() const = 0;
+  virtual std::string explain() const = 0;
+
+  /// Whether the tensors that are being shown may be written.
+  bool may_write = false;
+  /// The callable, which may own the names in the plan.
+  std::shared_ptr<const void> keeps;
+  /// The line that compiled the function.
+  core::Where where = core::current_site().where;
 };
 
 /// One call of a compiled function, with the types taken out.
@@ -77,6 +113,10 @@ struct Call {
   core::FunctionRef<void(const void* result, core::Walker&)> deliver;
   /// Runs the callable on the arguments themselves, as part of a recording.
   core::FunctionRef<void()> inline_call;
+  /// If not null, gets the steps of the run.
+  std::vector<ProfileStep>* profile = nullptr;
+  /// If not null, gets a runner for such arguments.
+  std::unique_ptr<Runner>* runner = nullptr;
 };
 
 /// The plans of one callable, by the shapes of its arguments. Copies share them.
@@ -97,6 +137,7 @@ class Function {
   std::shared_ptr<Shared> shared_;
   FunctionOptions options_;
   core::Where where_;
+  int runner_threads_ = 1;
 };
 
 // subgraph.cpp
@@ -113,4 +154,10 @@ class Subgraph {
  private:
   std::shared_ptr<const core::Program> program_;
 };
+}  // namespace onednnl::runtime
+
+namespace onednnl::runtime {
+/// `plan` points to a `Plan`, whose module this interface does not import.
+std::unique_ptr<Runner> make_runner(const std::shared_ptr<const void>& plan,
+                                    std::span<const Value> arguments, const core::Device& device);
 }  // namespace onednnl::runtime

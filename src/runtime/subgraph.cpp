@@ -33,7 +33,7 @@ Subgraph::Subgraph(const std::shared_ptr<core::Graph>& graph, Walk inputs, Walk 
           "an output depends on the input {}{} of {}, which is not listed", node.dtype, node.shape,
           node.site.where);
   }
-  program_ = std::make_shared<core::Program>(passes::simplify(program));
+  program_ = std::make_shared<core::Program>(passes::simplify(program, false));
 }
 
 void Subgraph::replay(Walk arguments, Walk results) const {

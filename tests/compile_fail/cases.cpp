@@ -169,6 +169,12 @@ void misuse(const Tensor<f32, 2>& x, const Tensor<f32, 2, 4, 6>& sized, const Te
 #elif CASE == 74  // fits_into
   auto y = five;
   y *= x;
+#elif CASE == 75  // scalar_loss
+  auto y = grad([](const Tensor<f32, 2>& m) { return m * m; })(x);
+#elif CASE == 76  // shapes_match
+  auto y = mse_loss(x, five);
+#elif CASE == 77  // index_dtype
+  auto y = cross_entropy(x, five);
 #else
   auto y = nn::Linear<f32, 6, 2>::init(rng)(sized) + sum(x);
 #endif

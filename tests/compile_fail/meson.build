@@ -12,5 +12,6 @@ test(
   args: [files('run.py'), meson.global_build_root()],
   depends: typed_code,
   env: script_env,
+  suite: gcc ? ['slow'] : [],  # The default run has it under clang, which is quicker.
   timeout: 300,
 )

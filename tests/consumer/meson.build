@@ -1,18 +1,38 @@
-# Each of these builds the whole library again, so only one is in the default run.
-foreach std : ['c++20', 'c++23']
+# Each of these builds the whole library again. The default run has one, and does not optimise it.
+consumers = [['c++20', 'wrap'], ['c++23', 'wrap'], [gcc ? 'c++23' : 'c++20', 'installed']]
+if gcc
+  consumers += [['c++20', 'quick'], ['c++20', 'dist']]
+endif
+foreach arguments : consumers
+  name = 'consumer_' + '_'.join(arguments)
   test(
-    'consumer_' + std,
+    name,
     python,
-    args: [files('run.py'), meson.current_build_dir() / std, std],
+    args: [files('run.py'), meson.current_build_dir() / name, arguments],
     env: {'CXX': ' '.join(cxx.cmd_array())},
-    suite: gcc and std == 'c++20' ? [] : 'slow',
-    is_parallel: false,
+    suite: 'quick' in arguments ? [] : 'slow',
+    priority: 1,
     timeout: 3600,
   )
 endforeach
+test(
+  'old_tools_are_named',
+  python,
+  args: files('old_tools.py'),
+  env: {'CXX': ' '.join(cxx.cmd_array())},
+  suite: slow_if_sanitized,
+)
 
 # The same program in this build, whose command also serves clang-tidy and the test of the docs.
 test(
   'consumer_in_tree',
   executable('app_in_tree', 'app/main.cpp', dependencies: onednnl_dep, override_options: test_options),
+)
+# Never built here: clang-tidy needs a command for the module that CMake builds.
+static_library(
+  'own_module',
+  'app/own.cppm',
+  dependencies: imports['onednnl'],
+  override_options: test_options,
+  build_by_default: false,
 )

@@ -2,6 +2,9 @@
 
 Usage: run.py blocks BUILD_DIR   each cpp block of README.md and docs/*.md compiles by itself
        run.py first              a block of README.md is examples/first.cpp
+       run.py reference          docs/reference.md is what the sources give
+       run.py names BUILD_DIR    it has each name that clang finds in the module
+       run.py links              each link between pages leads to a file and a heading
 """
 
 import re
@@ -11,11 +14,13 @@ import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import reference
 from replay import syntax_command
 
 ROOT = Path(__file__).resolve().parents[2]
 # An importer whose flags hold nothing but what a user's would.
 IMPORTER = ROOT / "tests/consumer/app/main.cpp"
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page: Path) -> list[tuple[int, str]]:
@@ -27,10 +32,12 @@ def blocks(page: Path) -> list[tuple[int, str]]:
 
 def check_blocks(build: Path) -> None:
     command = [*syntax_command(build, IMPORTER), "-xc++", "-"]
+    built = (build / "compile_commands.json").read_text()
     units = [
         f'#line {line} "{page}"\n{code}'
-        for page in [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
+        for page in PAGES
         for line, code in blocks(page)
+        if all(f"{name}.stamp" in built for name in re.findall(r"import (onednnl\.\w+);", code))
     ]
 
     def compile_unit(unit: str) -> subprocess.CompletedProcess[str]:
@@ -48,11 +55,50 @@ def check_first() -> None:
         sys.exit("no cpp block of README.md is the same as examples/first.cpp")
 
 
+def check_reference() -> None:
+    if reference.PAGE.read_text() != reference.page():
+        sys.exit("docs/reference.md is out of date: run ./dev exec python tools/reference.py")
+
+
+def check_names(build: Path) -> None:
+    listed = {(each.namespace, each.name) for each in reference.all_exports()}
+    for namespace in ("", "nn"):
+        line = f"using T = onednnl::{namespace and namespace + '::'}"
+        ask = ["-Xclang", f"-code-completion-at=-:2:{len(line) + 1}", "-xc++", "-"]
+        answer = subprocess.check_output(
+            [*syntax_command(build, IMPORTER), *ask],
+            cwd=build,
+            input=f"import onednnl;\n{line}",
+            text=True,
+        )
+        found = set(re.findall(r"^COMPLETION: (\w+) : ", answer, re.MULTILINE)) - {"detail", "nn"}
+        if differing := found ^ {name for space, name in listed if space == namespace}:
+            sys.exit(f"either exported or in the reference, but not both: {sorted(differing)}")
+
+
+def check_links() -> None:
+    for page in PAGES:
+        prose = re.sub(r"(?s)```.*?```|`[^`]*`", "", page.read_text())
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name} links to {file}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+                assert anchor in anchors, f"{page.name} links to {file}#{anchor}"
+
+
 if __name__ == "__main__":
     match sys.argv[1:]:
         case ["blocks", build]:
             check_blocks(Path(build))
         case ["first"]:
             check_first()
+        case ["reference"]:
+            check_reference()
+        case ["names", build]:
+            check_names(Path(build))
+        case ["links"]:
+            check_links()
         case _:
             sys.exit(__doc__)

@@ -7,12 +7,22 @@ test(
     dependencies: [test_dep, json_dep, text_dep, vision_dep],
     override_options: test_options,
   ),
+  suite: slow_if_sanitized,
   timeout: 300,
 )
 
 test(
   'example_programs',
   python,
-  args: [files('programs.py'), [example_programs['classify'], example_programs['embed'], example_programs['generate']]],
+  args: [files('programs.py'), meson.project_build_root() / 'examples'],
+  depends: example_programs,
+  suite: slow_if_sanitized,
   timeout: 600,
+)
+
+test(
+  'example_transcribe',
+  python,
+  args: [files('transcribe.py'), example_programs[-1]],
+  suite: slow_if_sanitized,
 )

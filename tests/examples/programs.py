@@ -1,17 +1,24 @@
-"""Runs the example programs as a user does. Usage: programs.py CLASSIFY EMBED GENERATE"""
+"""Runs the example programs as a user does. Usage: programs.py EXAMPLES_FOLDER"""
 
+import gzip
 import json
 import os
+import random
+import struct
 import subprocess
 import sys
 import tempfile
+import zlib
 from pathlib import Path
+from xml.etree import ElementTree
 
 PHOTO = Path(__file__).resolve().parents[2] / "examples/data/chelsea.png"
 MODELS = Path(os.environ.get("ONEDNNL_MODELS", "."))
 GPT2 = "openai-community/gpt2"
 NEEDED = ["microsoft/resnet-50", "sentence-transformers/all-MiniLM-L6-v2", GPT2]
-classify, embed, generate = sys.argv[1:]
+classify, embed, finetune, generate, train = (
+    Path(sys.argv[1], name) for name in ("classify", "embed", "finetune", "generate", "train")
+)
 
 
 def run(*command, status=0):
@@ -19,6 +26,38 @@ def run(*command, status=0):
     assert done.returncode == status, done
     return done
 
+
+def write_bars(folder, part, count):
+    """Pictures of noise, with a bright bar in the row that their label names."""
+    labels = [i % 10 for i in range(count)]
+    pixels = bytes(
+        255 if row == 4 + 2 * label else random.randrange(64)
+        for label in labels
+        for row in range(28)
+        for _ in range(28)
+    )
+    images = struct.pack(">4i", 0x803, count, 28, 28) + pixels
+    (folder / f"{part}-images-idx3-ubyte.gz").write_bytes(gzip.compress(images))
+    (folder / f"{part}-labels-idx1-ubyte").write_bytes(
+        struct.pack(">2i", 0x801, count) + bytes(labels)
+    )
+
+
+random.seed(0)
+with tempfile.TemporaryDirectory() as name:
+    folder = Path(name)
+    command = [train, "--data", folder, "--checkpoint", folder / "run.safetensors", "--epochs"]
+    assert "train-images-idx3-ubyte.gz cannot be opened" in run(*command, "1", status=1).stderr
+    write_bars(folder, "train", 640)
+    write_bars(folder, "t10k", 50)
+    run(*command, "1")
+    lines = run(*command, "4").stdout.splitlines()
+    assert "after step 10" in lines[0] and lines[-1] == "test accuracy: 1.0000", lines
+    curve = ElementTree.parse(folder / "run.loss.svg").find("{*}polyline")
+    assert len(curve.get("points").split()) == 4
+    damaged = folder / "t10k-images-idx3-ubyte.gz"
+    damaged.write_bytes(damaged.read_bytes()[:-100])
+    assert "cut short" in run(*command, "4", status=1).stderr
 
 if not all((MODELS / name).is_dir() for name in NEEDED):
     print("skipped: the models are not in $ONEDNNL_MODELS; ./dev test fetches them")
@@ -51,3 +90,27 @@ with tempfile.TemporaryDirectory() as folder:
     index = {"weight_map": {"wte.weight": "model-00002-of-00002.safetensors"}}
     Path(folder, "model.safetensors.index.json").write_text(json.dumps(index))
     assert "00002-of" in run(generate, "--model", folder, "--prompt", "a", status=1).stderr
+
+
+def write_stripes(path, upright):
+    def chunk(data):
+        return struct.pack(">i", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))
+
+    width = random.randrange(3, 9)
+    rows = [[255 * ((x if upright else y) // width % 2) for x in range(64)] for y in range(64)]
+    header = b"IHDR" + struct.pack(">2i5B", 64, 64, 8, 0, 0, 0, 0)
+    pixels = b"IDAT" + zlib.compress(b"".join(bytes([0, *row]) for row in rows))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + chunk(header) + chunk(pixels) + chunk(b"IEND"))
+
+
+with tempfile.TemporaryDirectory() as name:
+    photos, tuned, kinds = Path(name, "photos"), Path(name, "tuned"), ['level "1"', "upright"]
+    for i in range(10):
+        write_stripes(photos / kinds[i % 2] / f"{i}.png", i % 2)
+    (photos / "upright/notes.txt").write_text("no photo")
+    done = run(finetune, photos, "--output", tuned, "--epochs", "6")
+    assert done.stdout.endswith("held-out accuracy: 1.0000\n") and "notes.txt" in done.stderr, done
+    write_stripes(Path(name, "new.png"), False)
+    assert kinds[0] in run(classify, "--model", tuned, Path(name, "new.png")).stdout.splitlines()[1]
+    assert "there already" in run(finetune, photos, "--output", tuned, status=1).stderr

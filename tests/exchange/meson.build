@@ -4,6 +4,7 @@ test(
     'exchange_test',
     'descriptor_test.cpp',
     'dlpack_test.cpp',
+    'kernel_names_test.cpp',
     'mdspan_test.cpp',
     'onednn_test.cpp',
     dependencies: [test_dep, onednnl_dep, dnnl_dep],

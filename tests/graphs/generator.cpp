@@ -48,6 +48,14 @@ class Generator {
     draw_.style.empty = draw_.chance(0.02);
     if (draw_.chance(0.2))
       type_ = draw_.pick({Type::bf16, Type::bf16, Type::f16, Type::s32, Type::s64});
+    // The usual budget has no room for the channels that Winograd's convolution needs.
+    if (seed % 25 != 7) return;
+    draw_.style = {};
+    type_ = Type::f32;
+    const Call call =
+        wide_conv(draw_, {1, draw_.between(16, 20), draw_.between(8, 10), draw_.between(8, 10)},
+                  draw_.between(16, 20), draw_.chance(0.2));
+    current_ = program_.add(call, evaluate(call));
   }
 
   harness::Program build() {
@@ -131,6 +139,24 @@ class Generator {
   bool has_halves_ = false;
 };
 }  // namespace
+
+Call wide_conv(Draw& draw, const Shape& input, Extent outputs, bool transposed) {
+  const double bound = 0.5 / std::sqrt(static_cast<double>(input[1]));
+  Call call{
+      transposed ? "conv_transpose" : "conv",
+      {draw.array(Type::f32, input),
+       draw.array(Type::f32,
+                  transposed ? Shape{input[1], outputs, 3, 3} : Shape{outputs, input[1], 3, 3},
+                  -bound, bound),
+       draw.maybe(draw.array(Type::f32, {outputs}, -1, 1))}};
+  for (const char* name : {"stride", "dilation"}) call.options.set(name, Index{1, 1});
+  for (const char* name : {"padding", "padding_end"})
+    call.options.set(
+        name, Index{draw.pick({1, 1, transposed ? 2 : 0}), draw.pick({1, 1, transposed ? 2 : 0})});
+  call.options.set("output_padding", Index{0, 0});
+  call.options.set("groups", 1);
+  return call;
+}
 
 harness::Program generate(std::uint64_t seed) { return Generator{seed}.build(); }
 }  // namespace graphs

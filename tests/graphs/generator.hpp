@@ -6,4 +6,7 @@
 
 namespace graphs {
 harness::Program generate(std::uint64_t seed);
+/// A convolution of 3 by 3, or its transpose, with stride 1 and so many channels on each side.
+reference::Call wide_conv(reference::Draw& draw, const reference::Shape& input,
+                          reference::Extent outputs, bool transposed);
 }  // namespace graphs

@@ -5,7 +5,7 @@ generator = static_library(
   override_options: test_options,
 )
 programs = {}
-foreach name : ['random_graphs', 'unguarded']
+foreach name : ['gradients', 'random_graphs', 'unguarded']
   programs += {
     name: executable(
       name,
@@ -17,15 +17,17 @@ foreach name : ['random_graphs', 'unguarded']
   }
 endforeach
 
-test('graphs', programs['random_graphs'], args: ['1000', '0'], env: harness_env, timeout: 600)
+test('gradients', programs['gradients'], timeout: 600)
+test('graphs', programs['random_graphs'], args: ['1000', '0'], timeout: 600)
 test(
   'graphs_avx2',
   programs['random_graphs'],
   args: ['1000', '1000'],
-  env: harness_env + {'ONEDNN_MAX_CPU_ISA': 'AVX2'},
+  env: {'ONEDNN_MAX_CPU_ISA': 'AVX2'},
+  suite: slow_if_sanitized,
   timeout: 600,
 )
 # It provokes oneDNN's faults on purpose, in a process for each graph, which suits no sanitizer.
 if not get_option('b_sanitize').contains('address')
-  test('graphs_unguarded', programs['unguarded'], env: harness_env, timeout: 600)
+  test('graphs_unguarded', programs['unguarded'], timeout: 600)
 endif

@@ -19,6 +19,9 @@ struct Program {
   std::vector<int> given = {};
   std::vector<Step> steps = {};
   std::vector<int> outputs = {};
+  /// For each order of derivative, a weight for each result of the order before. The results are
+  /// then the gradients of that weighted sum, one for each given tensor.
+  std::vector<std::vector<Array>> weights = {};
 
   /// Inputs without an id become given tensors. Returns the id of the result.
   int add(Call call, Array result);

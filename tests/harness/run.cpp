@@ -14,6 +14,7 @@
 
 import onednnl.ops;
 import onednnl.runtime;
+import onednnl.train;
 
 namespace harness {
 namespace {
@@ -162,8 +163,29 @@ Values apply_decomposed(const Program& program, const Values& given) {
 
 auto walk_over(Values& values) {
   return [&values](core::Walker& walker) {
-    for (Value& value : values) walker.tensor(value, {}, {});
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (!walker.enter({}, i, {&values[i]})) continue;
+      walker.tensor(values[i], {values[i].ok() ? values[i].dtype() : core::DType::f32},
+                    {&values[i]});
+      walker.leave();
+    }
   };
+}
+
+Values run_derivative(const Program& program, Values given, std::size_t order) {
+  if (order == 0) return run_steps(program, given);
+  train::Tape tape{walk_over(given), [](core::Walker&) {}};
+  const Values results = run_derivative(program, given, order - 1);
+  Values loss{ops::scalar(core::DType::f32, 0)};
+  Draw draw{order};
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (!core::is_floating(results[i].dtype())) continue;
+    const Value terms =
+        ops::binary(core::Op::multiply, results[i], tensor_of(draw, program.weights[order - 1][i]));
+    loss[0] = ops::binary(core::Op::add, loss[0], ops::reduce(core::Op::sum, terms, {}, false));
+  }
+  tape.finish(walk_over(loss));
+  return given;
 }
 
 /// What the typed layer does for a compiled function, with a list of values for its arguments.
@@ -174,12 +196,12 @@ Values call_compiled(const runtime::Function& function, const Program& program, 
     Values inputs = arguments, all = given;
     tracer.begin(walk_over(inputs));
     std::copy(inputs.begin(), inputs.end(), all.begin());
-    results = run_steps(program, all);
+    results = run_derivative(program, all, program.weights.size());
     tracer.end(walk_over(inputs), walk_over(results));
     return {};
   };
   const auto deliver = [&](const void*, core::Walker& walker) {
-    results.resize(program.outputs.size());
+    results.resize(program.weights.empty() ? program.outputs.size() : given.size());
     walk_over(results)(walker);
   };
   const auto nested = [] { core::raise(Errc::unknown, "the harness is not recording"); };
@@ -204,12 +226,10 @@ Outcome run(const Program& program, const Way& way, const Settings& settings) {
   };
   const core::Status status = core::attempt({"harness"}, [&] {
     if (way.decomposed) return read(apply_decomposed(program, given));
-    if (!way.compiled) return read(run_steps(program, given));
-    const core::Target target{device,
-                              settings.threads,
-                              {},
-                              way.graph_route ? Route::graph : Route::fastest,
-                              settings.guard_fusions};
+    if (!way.compiled) return read(run_derivative(program, given, program.weights.size()));
+    const core::Target target{device, settings.threads,
+                              {},     way.graph_route ? Route::graph : Route::fastest,
+                              false,  settings.guard_fusions};
     const runtime::Function function{{.target = target, .cache_capacity = 1}, {}, [] {}};
     for (int turn = 0; turn < 2; ++turn)
       read(call_compiled(function, program, given, way.constants ? 1 : given.size()));

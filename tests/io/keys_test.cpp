@@ -188,6 +188,18 @@ TEST_CASE("gamma and beta stand for weight and bias, unless they are fields them
   CHECK(!snake.bias);
 }
 
+TEST_CASE("a weight norm loads under either of PyTorch's spellings") {
+  struct Normed {
+    Vector weight_g, weight_v;
+  };
+  const auto layers = loaded<std::vector<Normed>>(safetensors(
+      {one("0.weight_g", 1), one("0.weight_v", 2), one("1.parametrizations.weight.original0", 3),
+       one("1.parametrizations.weight.original1", 4)}));
+  const auto &older = layers.at(0), &newer = layers.at(1);
+  CHECK(values(concat<0>({older.weight_g, older.weight_v, newer.weight_g, newer.weight_v})) ==
+        Numbers{1, 2, 3, 4});
+}
+
 TEST_CASE("convert changes one float type into another, and nothing else") {
   const std::string half =
       safetensors({{"x", "[2]", bytes<std::uint16_t>({0x3e00, 0xc000}), "F16"}});

@@ -121,6 +121,7 @@ TEST_CASE("npy: a faulty file is refused with the cause") {
   check_refused(npy(dict("<f4", "(4294967296, 4294967296)"), six), {"2^48"});
   check_refused(npy(dict("<f4", "(1,1,1,1,1,1,1,1,1,1,1,1,6)"), six), {"more than 12 axes"});
   check_refused(npy("{'descr': '<f4', 'shape': (2, 3)}", six), {"lacks"});
+  check_refused(npy("{'order': 'C'}", six), {"unknown key", "order"});
   check_refused(npy("{'descr", six), {"expected a string"});
 
   Matrix x;
@@ -169,6 +170,9 @@ TEST_CASE("npz: a faulty archive is refused with the cause") {
   check_refused(archive.substr(0, archive.size() / 2), {"truncated"});
   archive[archive.find(six) + 5] ^= 1;
   check_refused(archive, {"damaged", "w.npy", "CRC"});
+  std::string bzip2 = zip({{"w.npy", w}}, false);
+  bzip2[8] = bzip2[bzip2.find("PK\1\2") + 10] = 12;
+  check_refused(bzip2, {"w.npy", "other than deflate"});
   check_refused(zip({{"w.npy", w}}, true, 1), {"damaged", "w.npy"});
   check_refused(zip({{"w.npy", w}}, true, 4'000'000'000), {"more than it can hold"});
   check_refused(zip({{"w.npy", w + "x"}}, true), {"w.npy", "trailing"});

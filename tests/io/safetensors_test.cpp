@@ -237,6 +237,9 @@ TEST_CASE("load takes shards, by their index or their folder") {
   check_error(load(model, index(R"("x":1)")), Errc::invalid_file, {"weight_map", "\"x\""});
   check_error(load(model, index(R"("x":"model.safetensors.index.json")")), Errc::invalid_file,
               {"not a safetensors file"});
+  folder.write("3.safetensors", safetensors({one("z", 3), one("y", 3)}));
+  check_error(load(model, index(R"("x":"1.safetensors","z":"3.safetensors")")), Errc::invalid_file,
+              {"which of two shards", "\"y\""});
 }
 
 TEST_CASE("save writes the bytes that the format prescribes") {

@@ -1,6 +1,7 @@
 // ResNet-50 with its published weights. tests/expected/resnet.py made the expected logits.
 #include <atomic>
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 #include <cmath>
 #include <cstdlib>
 #include <source_location>
@@ -71,24 +72,27 @@ TEST_CASE("ResNet-50 gives PyTorch's logits, eagerly and compiled") {
   CHECK(distance(ok(compile(model, {.route = Route::graph})(photo())), expected.photo) < 1e-3);
 }
 
-TEST_CASE("every convolution of ResNet-50 is a partition with its bias, residual and ReLU") {
-  const auto fast = compile(read_resnet());
+TEST_CASE("every convolution of ResNet-50 is one kernel with its bias, residual and ReLU") {
+  const Route route = GENERATE(Route::graph, Route::fastest);
+  const auto fast = compile(read_resnet(), {.route = route});
   ok(fast.warm(pattern(1)));
   const std::string plan = fast.explain();
   INFO(plan);
-  CHECK(count(plan, {"= conv ("}) == 53);
-  CHECK(count(plan, {"conv (resnet.hpp:", "folded batch_norm + bias", "[oneDNN partition, "}) ==
-        53);
+  CHECK(count(plan, {"= conv (resnet.hpp:", "folded batch_norm + bias"}) == 53);
+  CHECK(count(plan, {"= conv (", "[oneDNN partition, "}) == (route == Route::graph ? 53 : 0));
+  // Those of 3 by 3 with stride 1.
+  CHECK(count(plan, {"= conv (", "[native Winograd"}) == (route == Route::graph ? 0 : 13));
   CHECK(count(plan, {"conv (", "relu ("}) == 49);
   CHECK(count(plan, {"conv (", "add (", "relu ("}) == 16);
   CHECK(count(plan, {"relu ("}) == 49);
   CHECK(count(plan, {"ref"}) == 0);
-  CHECK(count(plan, {"copy"}) <= 1);
+  CHECK(count(plan, {"copy"}) <= (route == Route::graph ? 2 : 1));
 }
 
 TEST_CASE("ten batch sizes of ResNet-50 share one set of packed weights") {
   CountingResource memory;
-  const auto fast = compile(read_resnet(), {.engine = ok(Engine::create({.memory = &memory}))});
+  const auto fast = compile(read_resnet(), {.engine = ok(Engine::create({.memory = &memory})),
+                                            .route = GENERATE(Route::graph, Route::fastest)});
   const auto images = [](Extent batch) { return Images::ones({batch, 3, 32, 32}); };
   (void)ok(fast(images(1)));
   const std::int64_t first = memory.bytes;
@@ -113,7 +117,8 @@ TEST_CASE("twenty ResNets come and go beside a running one, each with its own an
     // A different first and last convolution, whose packed weights a stale cache would mix up.
     model.stem.convolution.weight *= 1 + 0.05 * i;
     model.stages.back().layers.back().layer.back().convolution.weight *= 1 + 0.1 * i;
-    const auto logits = ok(compile(model).with_threads(1)(input));
+    const auto logits = ok(compile(model, {.route = i % 2 == 0 ? Route::graph : Route::fastest})
+                               .with_threads(1)(input));
     CHECK(distance(logits, usual) > 0.01);
     CHECK(distance(logits, model(input)) < 1e-3);
     if (i == 6) settled = private_megabytes();

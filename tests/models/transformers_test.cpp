@@ -15,6 +15,7 @@
 #include "models/embedding.hpp"
 #include "models/generation.hpp"
 #include "models/vit.hpp"
+#include "models/wav2vec2.hpp"
 #include "support/checks.hpp"
 #include "support/published.hpp"
 
@@ -167,4 +168,21 @@ TEST_CASE("attention over a long input does not hold its scores") {
               {.engine = ok(Engine::create({.threads = 2, .memory = &memory}))});
   check_near(values(mean(ok(fast(x)))), {1});
   CHECK(memory.bytes < 4096 * 4096 * 4 / 16);
+}
+
+struct Recording {
+  Tensor<f32, 2> x;
+  Sequence y;
+};
+
+// tests/expected/wav2vec2.py made the model and its logits.
+TEST_CASE("a tiny wav2vec2 gives transformers' logits") {
+  const Path folder = ONEDNNL_SOURCE_DIR "/tests/data/wav2vec2";
+  Recording known;
+  ok(load(known, folder / "case.safetensors"));
+  auto model = models::Wav2Vec2::read(folder, Config{folder / "config.json"});
+  check_near(values(model(known.x)), values(known.y));
+  check_near(values(compile(model)(known.x)), values(known.y));
+  model.filters[0].layer_norm->groups = 0;
+  check_error(model(known.x), Errc::invalid_arguments, {"set `groups`"});
 }

@@ -92,6 +92,24 @@ TEST_CASE("integers do not pass through floats") {
   check_all_ways({16777217}, 0, add, make<s32, 1>({16777217}, {1}), make<s32, 1>({0}, {1}));
 }
 
+TEST_CASE("an integer max pool gives the lowest number where a window holds only padding") {
+  const auto check = []<class T>(T lowest) {
+    const auto pool = [](const Tensor<T, 3>& x) {
+      return max_pool(x, {.window = 2, .padding = 1, .dilation = 2});
+    };
+    check_all_ways({static_cast<double>(lowest)}, 0, pool, Tensor<T, 3>::ones({1, 1, 1}));
+  };
+  check(s8{-128});
+  check(u8{0});
+  check(std::numeric_limits<s32>::lowest());
+}
+
+TEST_CASE("Mish is not coarse where it nears 0") {
+  // There it is x * exp(x), to one part in ten million.
+  const auto tail = [](const Tensor<f32, 1>& x) { return mish(x); };
+  check_all_ways({-9.6175e-7, -1.8006e-6}, 1e-7, tail, make<f32, 1>({-16.668, -16}, {2}));
+}
+
 TEST_CASE("the tanh form of GELU is not coarse") {
   check_all_ways(
       {0.841625}, 5e-7, [](const Tensor<f32, 0>& x) { return gelu_tanh(x); }, scalar<f32>(1.0004));

@@ -4,24 +4,22 @@ ops_test = executable(
   'creation_test.cpp',
   'custom_test.cpp',
   'each_op_test.cpp',
+  'kernels_test.cpp',
   'layers_test.cpp',
   'typed_test.cpp',
   'workarounds_test.cpp',
   dependencies: [test_dep, harness_dep, onednnl_dep],
   override_options: test_options,
 )
-test('ops', ops_test, env: harness_env, timeout: 900)
+test('ops', ops_test, timeout: 900)
 # It needs 5 GB of memory.
 test('ops_large', ops_test, args: '[large]', suite: 'slow', timeout: 900)
 
-test(
+invalid_calls = executable(
   'invalid_calls',
-  executable(
-    'invalid_calls',
-    'invalid_calls.cpp',
-    dependencies: harness_dep,
-    override_options: test_options,
-  ),
-  env: harness_env,
-  timeout: 900,
+  'invalid_calls.cpp',
+  dependencies: harness_dep,
+  override_options: test_options,
 )
+test('invalid_calls', invalid_calls, args: ['20000', '0'], timeout: 900)
+test('invalid_calls_more', invalid_calls, args: ['80000', '20000'], suite: 'slow', timeout: 900)

@@ -187,7 +187,7 @@ TEST_CASE("typed reductions and norms") {
   is(any<0>(x > 0), "any axes=0 keep=0", x > 0);
   is(all<0>(x > 0), "all axes=0 keep=0", x > 0);
   is(variance<1>(x), "variance axes=1 keep=0 correction=1", x);
-  is(stddev<1>(x, {.correction = 0}, keep_dims), "stddev axes=1 keep=1 correction=0", x);
+  is(stddev<1>(x, keep_dims, {.correction = 0}), "stddev axes=1 keep=1 correction=0", x);
   is(l1_norm<1>(x), "l1_norm axes=1 keep=0", x);
   is(l2_norm<1>(x), "l2_norm axes=1 keep=0", x);
   is(logsumexp<1>(x), "logsumexp axes=1 keep=0", x);

@@ -1,3 +1,4 @@
+#include <limits>
 #include <numbers>
 
 #include "reference/op.hpp"
@@ -15,6 +16,7 @@ struct Unary {
   double (*function)(double x, double alpha);
   double roundings = approximated;
   double low = -3, high = 3;
+  double may_vanish_below = -std::numeric_limits<double>::infinity();
 };
 
 // clang-format off
@@ -46,7 +48,8 @@ const Unary functions[] = {
     {"erf", OF_X(std::erf(x))},
     {"leaky_relu", OF_X(x > 0 ? x : alpha * x), 2},
     {"sigmoid", OF_X(logistic(x)), approximated, -8, 8},
-    {"silu", OF_X(x * logistic(x)), approximated, -8, 8}};
+    // The sigmoid underflows before the product does. PyTorch gives -0 at -89 too.
+    {"silu", OF_X(x * logistic(x)), approximated, -8, 8, -87}};
 
 // Their usual formulas add to 1 or take from it, so they have an absolute error too.
 const Unary cancelling[] = {
@@ -81,6 +84,7 @@ Op floating_unary(const Unary& unary, bool cancels) {
                   Number y = through([&](double v) { return unary.function(v, alpha); }, x,
                                      unary.roundings);
                   if (cancels) y.error += unary.roundings * unit;
+                  if (x.value < unary.may_vanish_below) y.error += y.size();
                   return y;
                 });
               },
@@ -242,8 +246,10 @@ Array quantize(const Call& call) {
     const Number steps =
         through([](double v) { return std::nearbyint(v); }, call.x()[i] / call.inputs[1][i], 0);
     const Number zero_point = call.inputs[2][i];
-    return converted({steps.value + zero_point.value, steps.error + zero_point.error}, Type::f32,
-                     type_option(call));
+    // A zero point with a fraction can round the f32 sum up to a whole number.
+    Number sum = nearest(Type::f32, steps.value + zero_point.value);
+    sum.error = steps.error + zero_point.error;
+    return converted(sum, Type::f32, type_option(call));
   });
 }
 

@@ -68,7 +68,7 @@ TEST_CASE("functions, methods, generic lambdas and Results all compile") {
   check_near(values(erased(x)), {4, 8});
   const auto outer = compile([erased](const Vector& y) { return carry(erased(y)) + 1; });
   check_near(values(outer(x)), {5, 9});
-  CHECK(outer.explain().starts_with("1 steps"));
+  CHECK(outer.explain().starts_with("1 step,"));
 }
 
 TEST_CASE("a run-time scalar is no part of the plan's key") {
@@ -123,9 +123,9 @@ TEST_CASE("packed weights are never stale") {
 
 TEST_CASE("a living function is right after the dead ones' entries are flushed") {
   const auto convolve = [](double weight) {
-    return compile([w = Tensor<f32, 3>::full({2, 2, 1}, weight)](const Tensor<f32, 3>& x) {
-      return conv(x, w);
-    });
+    return compile([w = Tensor<f32, 3>::full({2, 2, 1}, weight)](
+                       const Tensor<f32, 3>& x) { return conv(x, w); },
+                   {.route = Route::graph});
   };
   const auto x = Tensor<f32, 3>::ones({1, 2, 1});
   const auto living = convolve(-1);
@@ -145,10 +145,16 @@ TEST_CASE("recording can read constants and shapes, but not the inputs' data") {
               {"depends on the input"});
 
   Vector escaped;
-  (void)ok(compile([&](const Vector& y) { return escaped = y + 1; })(x));
+  check_error(compile([&](const Vector& y) { return escaped = y + 1; })(x), Errc::invalid_graph,
+              {"captured"});
   check_error(escaped * 2, Errc::invalid_graph, {"escaped"});
   check_error(compile([](const Vector&) -> Vector { throw std::runtime_error{"mine"}; })(x),
               Errc::runtime_error, {"mine"});
+  check_error(compile([](const Vector&) -> Vector { throw std::length_error{""}; })(x),
+              Errc::out_of_memory, {"too large"});
+  // NOLINTNEXTLINE(bugprone-std-exception-baseclass)
+  check_error(compile([](const Vector&) -> Vector { throw 7; })(x), Errc::unknown,
+              {"unknown type"});
 }
 
 TEST_CASE("a wrong shape in a compiled model names the op and a line of the user's") {
@@ -218,7 +224,7 @@ TEST_CASE("a chain of 100,000 ops compiles and runs in a small arena") {
   };
   const auto fast = compile(chain);
   check_near(values(fast(Vector::zeros({2}))), {25'000, 25'000});
-  CHECK(fast.explain().find("an arena of 128 bytes") != std::string::npos);
+  CHECK(fast.explain().find("an arena of 192 bytes") != std::string::npos);
   check_near(values(compile([&] { return chain(Vector::zeros({2})); })()), {25'000, 25'000});
 }
 
@@ -229,7 +235,8 @@ TEST_CASE("an explicit graph compiles to a function of its inputs") {
     const auto x = graph.input<f32, 4>({1, 1, 3, 3});
     const auto weight = graph.constant(Tensor<f32, 4>::ones({2, 1, 3, 3})) * 2;
     CHECK(std::format("{}", weight) == "f32[2,1,3,3] recorded");
-    plan = ok(graph.compile(inputs(x), relu(conv(x, weight, {.stride = 2, .padding = 1}) - 9)));
+    plan = ok(graph.compile(inputs(x), relu(conv(x, weight, {.stride = 2, .padding = 1}) - 9),
+                            {.route = Route::graph}));
   }
   const std::string text = plan->explain();
   INFO(text);

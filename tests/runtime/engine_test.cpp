@@ -50,8 +50,18 @@ TEST_CASE("an engine checks its options") {
   check_near(values(fast(input())), expected);
   CHECK(fast.explain().find("3 threads") != std::string::npos);
   check_near(values(fast.with_threads(1)(input())), expected);
-  CHECK(fast.explain().find("1 threads") != std::string::npos);
+  CHECK(fast.explain().find("1 thread,") != std::string::npos);
   check_error(fast.with_threads(0)(input()), Errc::invalid_arguments, {"thread count"});
+}
+
+TEST_CASE("a block that is not aligned as asked is given back and reported") {
+  alignas(64) std::byte room[256];
+  void* freed = nullptr;
+  const EngineScope scope{
+      ok(Engine::create({.allocate = [&](std::size_t, std::size_t) { return room + 4; },
+                         .free = [&](void* block, std::size_t, std::size_t) { freed = block; }}))};
+  check_error(Tensor<f32, 1>::ones({3}), Errc::invalid_arguments, {"alignment"});
+  CHECK(freed == room + 4);
 }
 
 TEST_CASE("new tensors use the scope's engine, and results their operands'") {
@@ -98,13 +108,18 @@ TEST_CASE("packed weights come from the engine, are shared, and go with their la
 
 TEST_CASE("whichever allocation fails, the call reports it and the next one works") {
   const auto expected = values(Mixed::init()(input()));
-  for (const bool compiled : {false, true}) {
+  struct Way {
+    bool compiled;
+    Route route;
+  };
+  for (const auto& [compiled, route] :
+       {Way{false, Route::fastest}, {true, Route::fastest}, {true, Route::graph}}) {
     CountingResource memory;
     const EngineScope scope{ok(Engine::create({.memory = &memory}))};
     const Mixed model = Mixed::init();
     const Images x = input();
     for (int nth = 0;; ++nth) {
-      const auto fast = compile(model);
+      const auto fast = compile(model, {.route = route});
       const auto call = [&] { return compiled ? fast(x) : model(x).checked(); };
       memory.fail_in = nth;
       const auto result = call();
@@ -120,10 +135,10 @@ TEST_CASE("whichever allocation fails, the call reports it and the next one work
 
 TEST_CASE("repeated eager calls of a oneDNN kernel hold no more memory") {
   if (!memory_is_measurable) SKIP("AddressSanitizer holds freed memory back");
-  const auto x = Tensor<f32, 2>::ones({2, 2});
-  (void)matmul(x, x);
+  const auto x = Tensor<f32, 3>::ones({2, 2, 1});
+  (void)conv(x, x);
   const double before = private_megabytes();
-  for (int i = 0; i < 100'000; ++i) (void)matmul(x, x);
+  for (int i = 0; i < 100'000; ++i) (void)conv(x, x);
   CHECK(private_megabytes() < before + 1);
 }
 
@@ -133,7 +148,7 @@ TEST_CASE("tensors and plans outlive their engine") {
   {
     const EngineScope scope{ok(Engine::create({.threads = 2}))};
     x = input();
-    fast = compile(Mixed::init());
+    fast = compile(Mixed::init(), {.route = Route::graph});
     ok(fast->warm(x));
   }
   check_near(values((*fast)(x)), values(Mixed::init()(x)));

@@ -65,8 +65,13 @@ TEST_CASE("weights that lie on the grid of their precision give the exact produc
   Rng rng{7};
   for (const auto& [precision, levels] :
        {std::pair{Precision::bf16, 256}, {Precision::int8, 256}, {Precision::int4, 16}}) {
-    for (const auto& [rows, depth, columns] :
-         {std::tuple{1, 32, 1}, {1, 301, 37}, {5, 35, 16}, {31, 643, 70}, {1, 1024, 300}}) {
+    for (const auto& [rows, depth, columns] : {std::tuple{1, 32, 1},
+                                               {1, 301, 37},
+                                               {5, 35, 16},
+                                               {31, 643, 70},
+                                               {1, 1024, 300},
+                                               {1, 1101, 50},
+                                               {149, 516, 33}}) {
       // Every group has both extremes, so that its grid is the integers.
       const auto place = arange<s64>(depth) % 32;
       const auto codes = Tensor<s64, 2>::uniform(rng, {columns, depth}, 0, levels);
@@ -77,6 +82,16 @@ TEST_CASE("weights that lie on the grid of their precision give the exact produc
       const auto expected = values(matmul(x, transpose<1, 0>(weight)) + bias);
       const auto fast = compile(layer, {.precision = precision});
       CHECK(values(fast(cast<f32>(x))) == expected);
+      const auto relaxed =
+          compile(layer, {.precision = precision, .attributes = {AccumulationMode::relaxed}});
+      CHECK(values(relaxed(cast<f32>(x))) == expected);
+      CHECK((relaxed.explain().find("in integers") == std::string::npos) ==
+            (precision == Precision::bf16));
+      // With 127 in each group, the grid of 8-bit rows is the integers too.
+      const auto full = where(place == 0, -127, x);
+      const auto any =
+          compile(layer, {.precision = precision, .attributes = {AccumulationMode::any}});
+      CHECK(values(any(cast<f32>(full))) == values(matmul(full, transpose<1, 0>(weight)) + bias));
       CHECK(fast.explain().find("f32 matmul") == std::string::npos);
       CHECK(values(ok(quantize(layer, {precision})).model().weight) == values(weight));
     }
@@ -94,6 +109,14 @@ TEST_CASE("each precision errs as much as its bits allow, and no more") {
     const Matrix y = ok(compile(layer, {.precision = precision})(x));
     CHECK(error_of(y, layer(x)) < most);
     CHECK(error_of(y, layer(x)) > most / 4);
+    // Rounding to 16 bits, in units of at most 2^-14 of the largest of a group, which is near 3.
+    const auto relaxed =
+        compile(layer, {.precision = precision, .attributes = {AccumulationMode::relaxed}});
+    CHECK(error_of(ok(relaxed(x)), y) < 3.0 / 16384 / 3.46);
+    // And to 8 bits, in units of 1/127 of that.
+    const auto any =
+        compile(layer, {.precision = precision, .attributes = {AccumulationMode::any}});
+    CHECK(error_of(ok(any(x)), y) < 3.0 / 127 / 3.46);
     CHECK(values(compile(ok(quantize(layer, {precision})))(x)) == values(y));
   }
 }
@@ -155,6 +178,31 @@ TEST_CASE("a quantized file of version 1, written by hand, loads; a damaged one 
   check_error(load(layer, path), Errc::invalid_file, {"no quantized model"});
   check_near(values(layer.model().weight), {-0.5, 0, 6.5}, 0);
   check_near(values(compile(layer)(make<f32, 2>({2, 5, 4}, {1, 3}))), {25}, 0);
+}
+
+TEST_CASE("at bf16, a convolution still takes in the sum and the activation after it") {
+  Rng rng{10};
+  const auto first = nn::Conv2d<f32>::init(rng, 8, 8, 3, {.padding = 1}),
+             second = nn::Conv2d<f32>::init(rng, 8, 8, 1);
+  const auto block = [=](const Images& x) { return relu(second(relu(first(x))) + x); };
+  const auto x = Images::normal(rng, {2, 8, 6, 6});
+  const auto fast = compile(block, {.precision = Precision::bf16});
+  CHECK(error_of(ok(fast(x)), block(x)) < 0.01);
+  const std::string plan = fast.explain();
+  INFO(plan);
+  CHECK(plan.find("+ bias + relu") != std::string::npos);
+  CHECK(plan.find("+ relu", plan.find("+ bias + add")) != std::string::npos);
+}
+
+TEST_CASE("a NaN stays in its row of a bf16 product or convolution of odd depth") {
+  const auto rows = where(unsqueeze<1>(arange<s64>(64) % 2 == 1),
+                          std::numeric_limits<float>::quiet_NaN(), Matrix::ones({64, 3}));
+  const auto x = cast<bf16>(rows);
+  const auto product = matmul(x, Tensor<bf16, 2>::ones({3, 32}));
+  CHECK(ok(sum(cast<s64>(product == 3)).item()) == 32 * 32);
+  const auto strided =
+      conv(unsqueeze<0>(transpose<1, 0>(x)), Tensor<bf16, 3>::ones({32, 3, 1}), {.stride = 2});
+  CHECK(values(strided) == std::vector<double>(1024, 3));
 }
 
 TEST_CASE("static int8 follows f32, as an option and as a saved model") {

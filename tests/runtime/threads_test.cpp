@@ -70,7 +70,7 @@ TEST_CASE("a function may be dropped while the threads that ran it are ending") 
       for (int i = 0; i < 8; ++i) y = matmul(y, y) / 2;
       return sum(y);
     };
-    const auto fast = compile(chain).with_threads(1);
+    const auto fast = compile(chain, {.route = Route::graph}).with_threads(1);
     while (team.size() < 4) {
       team.emplace_back([&] {
         right += carry(fast(x)).item() == 4.0F;

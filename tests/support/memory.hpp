@@ -1,5 +1,7 @@
 // Ways to watch memory.
 #pragma once
+#include <malloc.h>
+
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -30,8 +32,9 @@ class CountingResource final : public std::pmr::memory_resource {
   bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
 };
 
-/// The process's resident memory that no file backs.
+/// The process's resident memory that no file backs, without the free blocks that malloc keeps.
 inline double private_megabytes() {
+  malloc_trim(0);
   std::int64_t size = 0, resident = 0, shared = 0;
   std::ifstream{"/proc/self/statm"} >> size >> resident >> shared;
   return static_cast<double>(resident - shared) * 4096 / 1e6;

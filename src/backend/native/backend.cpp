@@ -14,10 +14,12 @@ KernelPtr custom_kernel(const Task& task) {
   std::vector<Dims> shapes;
   for (const Operand& operand : task.operands) shapes.push_back(operand.shape);
   const Node& node = task.first();
-  return make_kernel(task, Dims::iota(node.shape.rank()), "call of " + node.custom->name,
-                     [op = node.custom, shapes, shape = node.shape](const Launch& launch) {
-                       op->run(launch.inputs, shapes, launch.output, shape);
-                     });
+  auto kernel = make_kernel(task, Dims::iota(node.shape.rank()), "call of " + node.custom->name,
+                            [op = node.custom, shapes, shape = node.shape](const Launch& launch) {
+                              op->run(launch.inputs, shapes, launch.output, shape);
+                            });
+  kernel->is_realtime = false;
+  return kernel;
 }
 
 class Native final : public core::Backend {
@@ -55,6 +57,10 @@ class Native final : public core::Backend {
       case Op::layer_norm:
       case Op::rms_norm:
       case Op::avg_pool:
+      case Op::max_unpool:
+      case Op::max_pick:
+      case Op::avg_unpool:
+      case Op::attention_gradient:
       case Op::attention:
         return task[0].dtype == DType::f32;
       case Op::matmul:
@@ -66,8 +72,9 @@ class Native final : public core::Backend {
 
   std::shared_ptr<const core::Kernel> prepare(const Task& task,
                                               const Target& target) const override {
-    const Op op = task.first().op;
+    const Op op = task.result().op;
     if (core::is_elementwise(op)) return map_kernel(task);
+    if (core::is_float_sum(task.result())) return sum_kernel(task);
     if (core::is_reduction(op)) return reduce_kernel(task);
     switch (op) {  // clang-format off
       case Op::softmax: case Op::log_softmax: case Op::layer_norm: case Op::rms_norm:
@@ -75,6 +82,7 @@ class Native final : public core::Backend {
       case Op::argmax: case Op::argmin: case Op::argsort: case Op::cumsum:
         return scan_kernel(task, target);
       case Op::max_pool: case Op::avg_pool: return pool_kernel(task);
+      case Op::max_unpool: case Op::max_pick: case Op::avg_unpool: return unpool_kernel(task);
       case Op::scatter: case Op::scatter_add: return scatter_kernel(task);
       case Op::encode: case Op::decode: return codes_kernel(task);
       case Op::concat: return concat_kernel(task);
@@ -85,6 +93,7 @@ class Native final : public core::Backend {
       case Op::random: return random_kernel(task);
       case Op::matmul: return integer_matmul_kernel(task);
       case Op::attention: return attention_kernel(task, target);
+      case Op::attention_gradient: return attention_gradient_kernel(task, target);
       case Op::custom: return custom_kernel(task);
       default: return nullptr;
     }  // clang-format on

@@ -7,6 +7,7 @@ module;
 #include <memory>
 #include <vector>
 
+#include "backend/native/simd/kernels.hpp"
 #include "core/parallel.hpp"
 module onednnl.backend.native;
 
@@ -35,6 +36,32 @@ void copy_bytes(std::byte* to, const std::byte* from, Extent size) {
 }
 
 std::byte* output_of(const Launch& launch) { return static_cast<std::byte*>(launch.output); }
+
+/// As the gradient of an embedding does: one index serves all of a row.
+bool adds_whole_rows(const Task& task) {
+  const Node& node = task.first();
+  return node.op == Op::scatter_add && node.dtype == DType::f32 && node.shape.rank() == 2 &&
+         node.params.axis == 0 && task[1].shape[1] == node.shape[1] &&
+         task[1].strides == Dims{1, 0};
+}
+
+KernelPtr row_scatter_kernel(const Task& task) {
+  const Dims shape = task.first().shape, strides = core::row_major(shape);
+  auto kernel = make_kernel(
+      task, {0, 1}, "scatter of rows", [=, rows = task[1].shape[0]](const Launch& launch) {
+        check_indices(launch.inputs[1], rows, shape[0]);
+        if (launch.output != launch.inputs[0])
+          copy(DType::f32, shape, launch.inputs[0], strides, launch.output, strides);
+        for (Extent i = 0; i < rows; ++i)
+          simd::add_rows(
+              launch.input<float>(2) + i * shape[1], 1, 0, shape[1],
+              static_cast<float*>(launch.output) + index_at(launch.inputs[1], i) * shape[1]);
+      });
+  kernel->reads[1] = task[1].strides;
+  kernel->overwrites = {0};
+  return kernel;
+}
+
 }  // namespace
 
 KernelPtr concat_kernel(const Task& task) {
@@ -97,6 +124,8 @@ KernelPtr gather_kernel(const Task& task) {
 
 KernelPtr scatter_kernel(const Task& task) {
   const Dims picks = task[1].shape;
+  if (adds_whole_rows(task)) return row_scatter_kernel(task);
+
   auto kernel = make_kernel(
       task, Dims::iota(picks.rank()), "scatter",
       [node = task.first(), picks](const Launch& launch) {
@@ -124,7 +153,7 @@ KernelPtr scatter_kernel(const Task& task) {
           }
         }
       });
-  kernel->overwrites = 0;
+  kernel->overwrites = {0};
   return kernel;
 }
 
@@ -152,7 +181,7 @@ KernelPtr update_slice_kernel(const Task& task) {
   };
   kernel->reads[0] = kernel->writes = strides;
   kernel->scratch_size = 8 + part.product() * core::size_of(dtype);
-  kernel->overwrites = 0;
+  kernel->overwrites = {0};
   kernel->can_undo = true;
   return kernel;
 }

@@ -2,6 +2,8 @@
 // first-level cache, so that memory is read and written once however long the group is.
 module;
 #include <alloca.h>
+#include <optional>
+#include <span>
 
 #include <algorithm>
 #include <atomic>
@@ -48,9 +50,9 @@ void write_tile(DType dtype, const void* tile, int count, void* out) {
     for (int i = 0; i < count; ++i) static_cast<T*>(out)[i] = static_cast<T>(lanes[i]);
   });
 }
+}  // namespace
 
-/// The output follows the operand with the most elements of its own.
-Dims output_strides(const Task& task) {
+Dims Map::natural_strides(const Task& task) {
   const Dims& shape = task.result().shape;
   Dims best = core::row_major(shape);
   Extent most = 0;
@@ -63,7 +65,6 @@ Dims output_strides(const Task& task) {
   }
   return best;
 }
-}  // namespace
 
 Map::Map(const Task& task, std::size_t first, const Dims& writes)
     : shape_(task.result().shape),
@@ -98,10 +99,14 @@ Map::Map(const Task& task, std::size_t first, const Dims& writes)
                 : core::is_integer(from) ? integer_loop(node.op)
                                          : simd::float_loop(node.op);
     if (node.op == Op::cast && n + 1 == task.nodes.size() && core::is_floating(from) &&
-        (dtype_ == DType::s8 || dtype_ == DType::u8)) {
-      step.loop = simd::byte_loop(dtype_ == DType::s8);
+        (dtype_ == DType::s8 || dtype_ == DType::u8 || dtype_ == DType::bf16)) {
+      using enum simd::Narrow;
+      step.loop = simd::narrowing_loop(dtype_ == DType::s8 ? s8 : dtype_ == DType::u8 ? u8 : bf16);
       writes_directly_ = true;
+      append(step, DType::f32);  // Its result takes no room in a tile.
+      break;
     }
+    divides_ |= core::is_integer(from) && (node.op == Op::floor_divide || node.op == Op::remainder);
     int result = append(step, node.dtype);
     // A narrow result is rounded as it would be if it were stored, so that fusing changes nothing.
     const bool narrow = !is_lane_type(node.dtype) && node.dtype != DType::boolean;
@@ -115,6 +120,30 @@ Map::Map(const Task& task, std::size_t first, const Dims& writes)
   strides.push_back(writes);
   collapse(shape_, core::memory_order(shape_, writes), strides);
   for (std::size_t i = 0; i < sources_.size(); ++i) sources_[i].strides = strides[i];
+  classify_sources(strides.back());
+  const Extent loops =
+      std::count_if(code_.begin(), code_.end(), [](const Instruction& step) { return step.loop; });
+  if (first > 0 || loops < 2 || dtype_ != DType::f32 || shape_.product() < Extent{1} << 20) return;
+  fetch_bytes_ = core::round_up(tile_bytes / loops, 64);
+  for (const Source& source : sources_)
+    if (source.kind == Source::Kind::dense && source.dtype == DType::f32)
+      streamed_.push_back(source.operand);
+}
+
+void Map::classify_sources(const Dims& writes) {
+  using enum Source::Kind;
+  const Dims still = Dims::filled(shape_.rank(), 0);
+  for (Source& source : sources_) {
+    source.kind = source.strides == writes                                                ? dense
+                  : source.strides == still                                               ? number
+                  : source.strides.with(-1, 0) == still && shape_[-1] <= tile_length_ / 2 ? row
+                                                                                          : strided;
+    source.kept_at = kept_bytes_;
+    kept_bytes_ += source.kind == number ? 8 * simd::max_lanes
+                   : source.kind == row  ? 2 * tile_bytes
+                                         : 0;
+    by_rows_ |= source.kind == strided && shape_[-1] >= long_row;
+  }
 }
 
 void Map::assign_registers() {
@@ -140,6 +169,19 @@ void Map::assign_registers() {
 
 simd::Stream Map::load(const Source& source, const Launch& launch, Extent at, int count,
                        void* tile) const {
+  const auto* base = static_cast<const std::byte*>(
+      source.operand < 0 ? launch.output : launch.inputs[source.operand]);
+  const Extent size = core::size_of(source.dtype);
+  const bool in_place =
+      is_lane_type(source.dtype) && (reinterpret_cast<std::uintptr_t>(base) & (size - 1)) == 0;
+  if (source.kind == Source::Kind::dense) {
+    if (in_place) return {base + at * size, 1};
+    core::with_type(source.dtype, [&]<class T>(T) {
+      read_run<T>(base + at * size, 1, count, static_cast<Lane<T>*>(tile));
+    });
+    return {tile, 1};
+  }
+
   const Dims& strides = source.strides;
   const int last = std::max(shape_.rank() - 1, 0);
   Extent index[max_rank], offset = 0;
@@ -151,13 +193,8 @@ simd::Stream Map::load(const Source& source, const Launch& launch, Extent at, in
   index[0] = at;
   offset += at * strides[0];
 
-  const auto* base = static_cast<const std::byte*>(
-      source.operand < 0 ? launch.output : launch.inputs[source.operand]);
-  const Extent size = core::size_of(source.dtype);
   const bool one_row = index[last] + count <= shape_[last];
-  if (one_row && strides[last] == 1 && is_lane_type(source.dtype) &&
-      (reinterpret_cast<std::uintptr_t>(base) & (size - 1)) == 0)
-    return {base + offset * size, 1};
+  if (one_row && strides[last] == 1 && in_place) return {base + offset * size, 1};
 
   return core::with_type(source.dtype, [&]<class T>(T) -> simd::Stream {
     auto* lanes = static_cast<Lane<T>*>(tile);
@@ -182,26 +219,52 @@ simd::Stream Map::load(const Source& source, const Launch& launch, Extent at, in
   });
 }
 
-bool Map::run(const Launch& launch, Extent begin, Extent end) const {
+bool Map::run(const Launch& launch, Extent begin, Extent end, void* out) const {
   const std::size_t bytes = static_cast<std::size_t>(registers_) * tile_bytes;
-  auto* tiles = static_cast<std::byte*>(__builtin_alloca_with_align(bytes, 512));
-  auto* streams = static_cast<simd::Stream*>(alloca(registers_ * sizeof(simd::Stream)));
-  const Extent row = shape_[-1];
+  auto* kept = static_cast<std::byte*>(__builtin_alloca_with_align(bytes + kept_bytes_, 512));
+  std::byte* tiles = kept + kept_bytes_;
+  auto* streams =
+      static_cast<simd::Stream*>(alloca((registers_ + sources_.size()) * sizeof(simd::Stream)));
+  simd::Stream* repeated = streams + registers_;
+  const Extent row = shape_[-1], first = begin;
+  for (std::size_t i = 0; i < sources_.size(); ++i) {
+    const Source& source = sources_[i];
+    if (source.kind != Source::Kind::number && source.kind != Source::Kind::row) continue;
+    const Extent count =
+        source.kind == Source::Kind::row ? std::min(end - begin, row + tile_length_) : 1;
+    repeated[i] = load(source, launch, begin, static_cast<int>(count), kept + source.kept_at);
+  }
+  const auto fetch = [&](int index, int count, void* tile) {
+    const Source& source = sources_[index];
+    if (source.kind == Source::Kind::number) return repeated[index];
+    if (source.kind != Source::Kind::row) return load(source, launch, begin, count, tile);
+    const Extent skipped = (begin - first) % row * (core::is_integer(source.dtype) ? 8 : 4);
+    return simd::Stream{static_cast<const std::byte*>(repeated[index].data) + skipped, 1};
+  };
+
   while (begin < end) {
     Extent span = std::min<Extent>(tile_length_, end - begin);
-    if (row >= long_row) span = std::min(span, row - begin % row);
+    if (by_rows_) span = std::min(span, row - begin % row);
     const auto count = static_cast<int>(span);
-    void* out = static_cast<std::byte*>(launch.output) + begin * core::size_of(dtype_);
+    void* to = static_cast<std::byte*>(out) + (begin - first) * core::size_of(dtype_);
+    Extent fetched = 0;
     for (const Instruction& step : code_) {
       void* tile = tiles + Extent{step.out} * tile_bytes;
       if (!step.loop) {
-        streams[step.out] = load(sources_[step.in[0]], launch, begin, count, tile);
+        streams[step.out] = fetch(step.in[0], count, tile);
         continue;
+      }
+      // Memory would idle while the later loops run, so each asks for a part of the next tile.
+      for (const Extent stop = std::min(fetched + fetch_bytes_, Extent{tile_bytes}); fetched < stop;
+           fetched += 64) {
+        __builtin_prefetch(static_cast<std::byte*>(to) + tile_bytes + fetched, 1);
+        for (const int operand : streamed_)
+          __builtin_prefetch(launch.input<std::byte>(operand) + begin * 4 + tile_bytes + fetched);
       }
       const bool last = &step == &code_.back(), direct = last && writes_directly_;
       const simd::Stream in[] = {streams[step.in[0]], streams[step.in[1]], streams[step.in[2]]};
-      if (!step.loop(in, direct ? out : tile, count, step.alpha, step.beta)) return false;
-      if (last && !direct) write_tile(dtype_, tile, count, out);
+      if (!step.loop(in, direct ? to : tile, count, step.alpha, step.beta)) return false;
+      if (last && !direct) write_tile(dtype_, tile, count, to);
       streams[step.out] = {tile, 1};
     }
     begin += count;
@@ -209,27 +272,60 @@ bool Map::run(const Launch& launch, Extent begin, Extent end) const {
   return true;
 }
 
+std::optional<core::Value> run_small(const Node& node, std::span<const core::Value> inputs) {
+  const Extent size = node.shape.product();
+  if (!core::is_elementwise(node.op) || node.dtype != DType::f32 || size > 16384)
+    return std::nullopt;
+  simd::Stream streams[3];
+  float numbers[3][simd::max_lanes];
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const core::Value& input = inputs[i];
+    if (input.dtype() != DType::f32) return std::nullopt;
+    streams[i] = {input.bytes()};
+    if (input.size() == 1) {
+      std::fill_n(numbers[i], simd::max_lanes, *static_cast<const float*>(streams[i].data));
+      streams[i] = {numbers[i], 0};
+    } else if (input.size() != size || !input.layout().is_row_major()) {
+      return std::nullopt;
+    }
+  }
+  const simd::Loop loop = simd::float_loop(node.op);
+  if (!loop) return std::nullopt;
+  core::Value result = core::Value::allocate(DType::f32, node.shape, core::row_major(node.shape),
+                                             inputs[0].device());
+  loop(streams, result.raw_bytes(), static_cast<int>(size), static_cast<float>(node.params.alpha),
+       static_cast<float>(node.params.beta));
+  return result;
+}
+
 KernelPtr map_kernel(const Task& task) {
   const Node& result = task.result();
-  const Dims writes = output_strides(task);
+  const Dims writes = Map::natural_strides(task);
+  Map map{task, 0, writes};
+  const bool can_fail = map.can_fail();
   auto kernel = std::make_shared<NativeKernel>(
       task, "elementwise",
-      [map = Map{task, 0, writes}, size = result.shape.product()](const Launch& launch) {
+      [map = std::move(map), size = result.shape.product(),
+       width = core::size_of(result.dtype)](const Launch& launch) {
         constexpr Extent unit = 64;  // Threads do not share cache lines.
         std::atomic<bool> sound = true;
-        core::parallel_for(core::ceil_div(size, unit), unit / 4 * map.cost(),
-                           [&](Extent begin, Extent end, int) {
-                             if (!map.run(launch, begin * unit, std::min(end * unit, size)))
-                               sound = false;
-                           });
+        core::parallel_for(
+            core::ceil_div(size, unit), unit / 4 * map.cost(),
+            [&](Extent begin, Extent end, int) {
+              if (!map.run(launch, begin * unit, std::min(end * unit, size),
+                           static_cast<std::byte*>(launch.output) + begin * unit * width))
+                sound = false;
+            },
+            size >= 1 << 18 ? 512 : 0);
         core::check(sound, Errc::invalid_arguments, "an integer is divided by zero");
       });
   kernel->writes = writes;
   kernel->reads_misaligned = true;
-  for (int i = 0; i < std::ssize(task.operands) && kernel->overwrites < 0; ++i)
+  kernel->can_fail = can_fail;
+  for (int i = 0; i < std::ssize(task.operands); ++i)
     if (task[i].dtype == result.dtype && task[i].shape == result.shape && !task[i].constant &&
         core::same_layout(result.shape, task[i].strides, writes))
-      kernel->overwrites = i;
+      kernel->overwrites.push_back(i);
   return kernel;
 }
 }  // namespace onednnl::native

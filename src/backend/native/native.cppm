@@ -3,6 +3,8 @@ module;
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -11,10 +13,21 @@ export module onednnl.backend.native;
 import onednnl.core;
 
 export namespace onednnl::native {
-/// Runs any group of elementwise ops in one pass, and most other ops by themselves.
+/// Runs any group of elementwise ops in one pass, with a sum after it, and most other ops alone.
 const core::Backend& backend();
 /// Runs a matrix product with constant weights, which it packs, and the elementwise ops after it.
 const core::Backend& packed_backend();
+/// Runs a product of two f32 operands in any layout, and the elementwise ops after it.
+const core::Backend& matmul_backend();
+/// Runs convolutions of 3 by 3, their gradients and the elementwise ops after them, with fewer
+/// multiplications, where there are enough channels and pixels for that to pay.
+const core::Backend& winograd_backend();
+/// Runs plain and depthwise convolutions with constant filters, and the elementwise ops after them.
+const core::Backend& direct_backend();
+
+/// The result of a small elementwise op on row-major f32 operands, for which making a kernel would
+/// take longer than the work. Nothing for any other op.
+std::optional<core::Value> run_small(const core::Node& node, std::span<const core::Value> inputs);
 
 /// Copies elements between two layouts of one shape. Either side may be misaligned.
 void copy(core::DType dtype, const core::Dims& shape, const void* from,
@@ -40,7 +53,9 @@ using core::Task;
 class NativeKernel : public core::Kernel {
  public:
   NativeKernel(const Task& task, std::string what, std::function<void(const Launch&)> body)
-      : Kernel(task), what_(std::move(what)), body_(std::move(body)) {}
+      : Kernel(task), what_(std::move(what)), body_(std::move(body)) {
+    is_realtime = true;
+  }
 
   void run(const Launch& launch) const override { body_(launch); }
   void undo(const Launch& launch) const override { undo_body(launch); }
@@ -68,9 +83,12 @@ Lines lines_of(const Dims& shape, const Dims& order, Extent axis);
 /// In the operand's own order, which needs no copy if it is gapless.
 Lines lines_of(const Operand& operand, Extent axis);
 
+/// An order of the axes in which the reduced ones are neighbours: the operand's own if it is one.
+Lines reduction_lines(const Operand& x, const Dims& axes);
+
 /// Puts the axes in `order`, drops those of extent 1, and joins neighbours that are contiguous in
 /// every one of `strides`. At least one axis remains.
-void collapse(Dims& shape, const Dims& order, std::vector<Dims>& strides);
+void collapse(Dims& shape, const Dims& order, std::span<Dims> strides);
 
 /// The loop of an elementwise op on s64. Comparisons give, and `where` takes, f32 booleans.
 simd::Loop integer_loop(Op op);
@@ -83,15 +101,23 @@ class Map {
   /// Of the task's nodes from `first` on, written with the strides `writes`. If `first` is 1, the
   /// result of node 0 is read from the output.
   Map(const Task& task, std::size_t first, const Dims& writes);
-  /// Computes the output's elements from `begin` to `end`. False on an integer division by zero.
-  bool run(const Launch& launch, Extent begin, Extent end) const;
+  /// Computes the output's elements from `begin` to `end`, and puts the first of them at `out`.
+  /// False on an integer division by zero.
+  bool run(const Launch& launch, Extent begin, Extent end, void* out) const;
   Extent cost() const { return static_cast<Extent>(code_.size()); }
+  bool can_fail() const { return divides_; }
+  /// The strides of the operand with the most elements of its own.
+  static Dims natural_strides(const Task& task);
 
  private:
   struct Source {
+    /// Laid out as the output; one number; one short row for all rows; or anything else.
+    enum class Kind { dense, number, row, strided };
     int operand;  ///< -1 for the output.
     DType dtype;
     Dims strides;
+    Kind kind = Kind::strided;
+    int kept_at = 0;  ///< Where a number or a row is kept for a whole run, in bytes.
   };
   /// A loop, or without one, the loading of source `in[0]`.
   struct Instruction {
@@ -103,6 +129,7 @@ class Map {
   simd::Stream load(const Source& source, const Launch& launch, Extent at, int count,
                     void* tile) const;
   void assign_registers();
+  void classify_sources(const Dims& writes);
 
   Dims shape_;
   std::vector<Source> sources_;
@@ -111,13 +138,36 @@ class Map {
   DType dtype_;
   int tile_length_;
   bool writes_directly_;  ///< The last loop gives elements of the output's type.
+  bool by_rows_ = false;  ///< A tile ends with its row, so that operands can be read in place.
+  bool divides_ = false;
+  int kept_bytes_ = 0;
+  std::vector<int> streamed_;  ///< The operands that are fetched ahead, so many bytes at each loop.
+  Extent fetch_bytes_ = 0;
+};
+
+/// The elementwise ops that follow a product or a convolution in its task.
+class Epilogue {
+ public:
+  Epilogue(const Task& task, const Dims& writes);
+  /// Whether the task's last node may join.
+  static bool takes(const Task& task);
+  simd::Finish bind(const Launch& launch) const;
+
+ private:
+  std::optional<Map> map_;
+  simd::Loop loop_ = nullptr;  ///< In its place, for one unary op.
+  float alpha_ = 0, beta_ = 0;
+  int addend_ = -1;  ///< With `relu_`, what `simd::Finish` calls plain.
+  bool relu_ = false;
 };
 
 KernelPtr map_kernel(const Task& task);
+KernelPtr sum_kernel(const Task& task);
 KernelPtr reduce_kernel(const Task& task);
 KernelPtr row_kernel(const Task& task);
 KernelPtr scan_kernel(const Task& task, const Target& target);
 KernelPtr pool_kernel(const Task& task);
+KernelPtr unpool_kernel(const Task& task);
 KernelPtr concat_kernel(const Task& task);
 KernelPtr take_kernel(const Task& task);
 KernelPtr gather_kernel(const Task& task);
@@ -128,4 +178,5 @@ KernelPtr iota_kernel(const Task& task);
 KernelPtr random_kernel(const Task& task);
 KernelPtr integer_matmul_kernel(const Task& task);
 KernelPtr attention_kernel(const Task& task, const Target& target);
+KernelPtr attention_gradient_kernel(const Task& task, const Target& target);
 }  // namespace onednnl::native

@@ -12,25 +12,37 @@ module onednnl.backend.native;
 
 namespace onednnl::native {
 namespace {
+simd::PackedKernels kernels_for(const simd::Packing& packing) {
+  return packing.format < simd::Format::int8 ? simd::float_kernels() : simd::coded_kernels();
+}
+
 std::shared_ptr<core::Buffer> packed_weights(const Task& task, const simd::Packing& packing,
                                              const Target& target) {
   const core::Digest digest = core::Digest{}.add("packed", packing.format, packing.depth,
                                                  task[1].digest, target.device.get());
   return core::shared<core::Buffer>(digest, [&] {
     core::Value weights = task[1].constant();
-    simd::WeightSource source{weights.raw_bytes(), weights.strides()[0], weights.strides()[1],
-                              nullptr};
+    simd::WeightSource source{weights.raw_bytes(), weights.strides()[0], weights.strides()[1]};
     if (task.first().op == Op::coded_matmul) {  // Its weights have a row for each output.
       if (!weights.layout().is_row_major()) weights = core::owned_copy(weights);
-      const Extent headers = packing.format == simd::Format::bf16
-                                 ? 0
-                                 : 4 * core::ceil_div(packing.depth, packing.group);
-      source = {weights.raw_bytes() + headers, 1, weights.shape()[1], weights.raw_bytes()};
+      source = {weights.raw_bytes(), 1, weights.shape()[1]};
     }
-    auto buffer = std::make_shared<core::Buffer>(target.device, simd::packed_bytes(packing));
-    simd::pack(packing, source, buffer->bytes());
+    const simd::PackedKernels kernels = kernels_for(packing);
+    auto buffer = std::make_shared<core::Buffer>(target.device, kernels.bytes(packing));
+    kernels.pack(packing, source, buffer->bytes());
     return buffer;
   });
+}
+
+simd::Rounding rounding_for(const simd::Packing& packing, Extent rows,
+                            const Attributes& attributes) {
+  using enum AccumulationMode;
+  const AccumulationMode mode = attributes.accumulation_mode;
+  if (packing.format < simd::Format::int8 || (mode != relaxed && mode != any && mode != s32))
+    return simd::Rounding::none;
+  return mode == any && packing.format == simd::Format::int8 && rows > 1 && simd::multiplies_bytes()
+             ? simd::Rounding::bytes
+             : simd::Rounding::halves;
 }
 
 class Packed final : public core::Backend {
@@ -43,9 +55,7 @@ class Packed final : public core::Backend {
   }
 
   bool fuses(const Task& task, const Target& /*target*/) const override {
-    const Node& next = task.result();
-    return task.nodes.size() <= 8 && core::is_elementwise(next.op) && next.dtype == DType::f32 &&
-           next.shape == task.first().shape;
+    return Epilogue::takes(task);
   }
 
   std::shared_ptr<const core::Kernel> prepare(const Task& task,
@@ -56,27 +66,28 @@ class Packed final : public core::Backend {
     constexpr const char* names[] = {"f32", "bf16", "int8", "int4"};
     const simd::Packing packing{static_cast<simd::Format>(form), task[0].shape[-1], shape[-1],
                                 core::coded_group(bits)};
+    const simd::PackedKernels kernels = kernels_for(packing);
+
+    const Extent rows = shape.product() / shape[-1];
+    const simd::Rounding rounding = rounding_for(packing, rows, target.attributes);
+    constexpr const char* roundings[] = {"", " in integers", " in bytes"};
     const bool biased = task.first().inputs.size() > 2;
-    std::optional<Map> after;
-    if (task.nodes.size() > 1) after.emplace(task, 1, core::row_major(shape));
 
     auto kernel = std::make_shared<NativeKernel>(
-        task, core::text("packed {} matmul, {}", names[form], simd::target_name()),
+        task,
+        core::text("packed {} matmul{}, {}", names[form], roundings[static_cast<int>(rounding)],
+                   simd::target_name()),
         [=, weights = packed_weights(task, packing, target),
-         rows = shape.product() / shape[-1]](const Launch& launch) {
-          const auto finish = [&](Extent begin, Extent end) { after->run(launch, begin, end); };
-          const auto call = [](const void* self, Extent begin, Extent end) {
-            (*static_cast<decltype(finish)*>(self))(begin, end);
-          };
-          simd::multiply({packing, weights->bytes(), launch.input<float>(0), rows, packing.depth,
-                          biased ? launch.input<float>(2) : nullptr,
-                          static_cast<float*>(launch.output), after ? +call : nullptr, &finish},
-                         reinterpret_cast<float*>(launch.scratch));
+         after = Epilogue{task, core::row_major(shape)}](const Launch& launch) {
+          kernels.multiply({packing, weights->bytes(), launch.input<float>(0), rows, packing.depth,
+                            biased ? launch.input<float>(2) : nullptr,
+                            static_cast<float*>(launch.output), after.bind(launch), rounding},
+                           reinterpret_cast<float*>(launch.scratch));
         });
     kernel->reads[0] = core::row_major(task[0].shape);
     kernel->reads[1].reset();
     if (biased) kernel->reads[2] = Dims{1};
-    kernel->scratch_size = simd::product_scratch(packing) * 4;
+    kernel->scratch_size = kernels.scratch(packing, rows, target.threads) * 4;
     return kernel;
   }
 };

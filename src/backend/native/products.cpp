@@ -1,4 +1,5 @@
-// Attention, and the exact product of integer matrices, which oneDNN computes through f32.
+// Attention and its gradient, and the exact product of integer matrices, which oneDNN computes
+// through f32.
 module;
 #include <algorithm>
 #include <cstdint>
@@ -34,37 +35,50 @@ KernelPtr integer_matmul_kernel(const Task& task) {
   });
 }
 
-KernelPtr attention_kernel(const Task& task, const Target& target) {
-  const core::Params& params = task.first().params;
-  const bool masked = params.has(core::Flag::masked), limited = params.has(core::Flag::limited);
-  const auto strides_of = [&](std::size_t i) {
-    const Operand& x = task[i];
-    return x.shape[3] <= 1 || x.strides[3] == 1 ? x.strides : core::row_major(x.shape);
-  };
-  const auto heads_of = [&](std::size_t i) {
-    const Dims s = core::broadcast_strides(task[i].shape, strides_of(i), task[i].shape);
-    return simd::Heads<const float>{nullptr, s[0], s[1], s[2]};
-  };
-  // With the heads inside the queries, joining them afterwards needs no copy.
-  const Dims &q = task[0].shape, &k = task[1].shape;
-  const Dims writes = core::strides_in_order(task.first().shape, {0, 2, 1, 3});
-  const simd::Attention most{.batches = q[0],
-                             .heads = q[1],
-                             .key_heads = k[1],
-                             .queries = q[2],
-                             .keys = k[2],
-                             .depth = q[3],
-                             .value_depth = task[2].shape[3],
-                             .scale = static_cast<float>(params.alpha),
-                             .causal = params.has(core::Flag::causal),
-                             .q = heads_of(0),
-                             .k = heads_of(1),
-                             .v = heads_of(2),
-                             .mask = masked ? heads_of(3) : simd::Heads<const float>{},
-                             .out = {nullptr, writes[0], writes[1], writes[2]}};
-  auto kernel = std::make_shared<NativeKernel>(task, "attention", [=](const Launch& launch) {
+namespace {
+Dims strides_to_read(const Operand& x) {
+  return x.shape[3] <= 1 || x.strides[3] == 1 ? x.strides : core::row_major(x.shape);
+}
+
+simd::Heads<const float> heads_of(const Operand& x) {
+  const Dims s = core::broadcast_strides(x.shape, strides_to_read(x), x.shape);
+  return {nullptr, s[0], s[1], s[2]};
+}
+
+/// With the heads inside the rows, joining them afterwards needs no copy.
+Dims heads_inside(const Dims& shape) { return core::strides_in_order(shape, {0, 2, 1, 3}); }
+
+simd::Heads<float> written(const Dims& shape, void* to) {
+  const Dims s = heads_inside(shape);
+  return {static_cast<float*>(to), s[0], s[1], s[2]};
+}
+
+/// What attention and its gradient have in common: q, k and v, then any mask and any key length.
+struct Attention {
+  bool masked, limited;
+  simd::Attention most;
+
+  explicit Attention(const Task& task)
+      : masked(task.first().params.has(core::Flag::masked)),
+        limited(task.first().params.has(core::Flag::limited)),
+        most{.batches = task[0].shape[0],
+             .heads = task[0].shape[1],
+             .key_heads = task[1].shape[1],
+             .queries = task[0].shape[2],
+             .keys = task[1].shape[2],
+             .depth = task[0].shape[3],
+             .value_depth = task[2].shape[3],
+             .scale = static_cast<float>(task.first().params.alpha),
+             .causal = task.first().params.has(core::Flag::causal),
+             .q = heads_of(task[0]),
+             .k = heads_of(task[1]),
+             .v = heads_of(task[2]),
+             .mask = masked ? heads_of(task[3]) : simd::Heads<const float>{},
+             .out = {}} {}
+
+  simd::Attention bind(const Launch& launch) const {
     simd::Attention problem = most;
-    if (limited) problem.keys = *launch.input<s64>(launch.inputs.size() - 1);
+    if (limited) problem.keys = *launch.input<s64>(masked ? 4 : 3);
     core::check(problem.keys >= 0 && problem.keys <= most.keys, Errc::out_of_range,
                 "the key length {} is not between 0 and the {} keys there are", problem.keys,
                 most.keys);
@@ -72,13 +86,49 @@ KernelPtr attention_kernel(const Task& task, const Target& target) {
     problem.k.data = launch.input<float>(1);
     problem.v.data = launch.input<float>(2);
     if (masked) problem.mask.data = launch.input<float>(3);
-    problem.out.data = static_cast<float*>(launch.output);
-    simd::attend(problem, reinterpret_cast<float*>(launch.scratch));
-  });
-  for (std::size_t i = 0; i < (masked ? 4U : 3U); ++i) kernel->reads[i] = strides_of(i);
-  kernel->writes = writes;
-  core::check_shape({simd::attention_scratch(most), target.threads});
-  kernel->scratch_size = simd::attention_scratch(most) * 4 * target.threads;
+    return problem;
+  }
+};
+
+KernelPtr finished(KernelPtr kernel, const Task& task, Extent scratch, const Target& target) {
+  for (std::size_t i = 0; i < task.operands.size(); ++i)
+    if (task[i].shape.rank() == 4) kernel->reads[i] = strides_to_read(task[i]);
+  core::check_shape({scratch, target.threads});
+  kernel->scratch_size = scratch * 4 * target.threads;
   return kernel;
+}
+}  // namespace
+
+KernelPtr attention_kernel(const Task& task, const Target& target) {
+  const Attention attention{task};
+  auto kernel = std::make_shared<NativeKernel>(
+      task, "attention",
+      [attention, out = written(task.first().shape, nullptr)](const Launch& launch) {
+        simd::Attention problem = attention.bind(launch);
+        problem.out = out;
+        problem.out.data = static_cast<float*>(launch.output);
+        simd::attend(problem, reinterpret_cast<float*>(launch.scratch));
+      });
+  kernel->writes = heads_inside(task.first().shape);
+  return finished(kernel, task, simd::attention_scratch(attention.most), target);
+}
+
+KernelPtr attention_gradient_kernel(const Task& task, const Target& target) {
+  const Attention attention{task};
+  auto kernel = std::make_shared<NativeKernel>(
+      task, "attention gradient",
+      [attention, upstream = heads_of(task.operands.back()), q = task[0].shape, k = task[1].shape,
+       v = task[2].shape](const Launch& launch) {
+        auto* keys = static_cast<float*>(launch.output) + q.product();
+        simd::AttentionGradient gradient{upstream, written(q, launch.output), written(k, keys),
+                                         written(v, keys + k.product())};
+        gradient.upstream.data = static_cast<const float*>(launch.inputs.back());
+        core::parallel_for(k.product() + v.product(), 1, [&](Extent begin, Extent end, int) {
+          std::fill(keys + begin, keys + end, 0.0F);
+        });
+        simd::attention_gradient(attention.bind(launch), gradient,
+                                 reinterpret_cast<float*>(launch.scratch));
+      });
+  return finished(kernel, task, simd::attention_gradient_scratch(attention.most), target);
 }
 }  // namespace onednnl::native

@@ -1,4 +1,4 @@
-// Kernels along an axis: reductions, softmax and norms, scans and sorting.
+// Kernels along an axis: reductions other than f32 sums, softmax and norms, scans and sorting.
 module;
 #include <algorithm>
 #include <cstdint>
@@ -22,9 +22,7 @@ T reduce_row(Op op, const T* x, Extent length) {
     return static_cast<T>(
         std::accumulate(x, x + length, Total<T>{1}, [](Total<T> a, T b) { return a * b; }));
   if constexpr (std::is_same_v<T, float>) {
-    if (op == Op::max || op == Op::min) return simd::extreme_row(x, length, op == Op::max);
-    return static_cast<float>(simd::sum_row(x, length) /
-                              (op == Op::mean ? static_cast<double>(length) : 1));
+    return simd::extreme_row(x, length, op == Op::max);
   } else {
     if (op == Op::sum)
       return static_cast<T>(
@@ -75,28 +73,8 @@ void reduce(Op op, const Lines& lines, const T* x, T* out) {
                          T* to = out + outer * lines.inner + first;
                          reduce_columns(combine, x + outer * lines.length * lines.inner + first,
                                         lines.length, lines.inner, width, to);
-                         for (int i = 0; op == Op::mean && i < width; ++i)
-                           to[i] /= static_cast<T>(lines.length);
                        }
                      });
-}
-
-/// An order of the axes in which the reduced ones are neighbours: the operand's own if it is one.
-Lines reduction_lines(const Operand& x, const Dims& axes) {
-  Dims before, reduced, after;
-  bool split = false;
-  for (const Extent axis : core::memory_order(x.shape, x.strides)) {
-    if (axes.contains(axis)) split |= x.shape[axis] > 1 && x.shape.permuted(after).product() > 1;
-    (axes.contains(axis)                        ? reduced
-     : x.shape.permuted(reduced).product() == 1 ? before
-                                                : after)
-        .push_back(axis);
-  }
-  const auto size = [&](const Dims& part) { return x.shape.permuted(part).product(); };
-  // A few columns would not fill a vector.
-  if (split || size(after) < 8)
-    return {before + after + reduced, size(before + after), size(reduced), 1};
-  return {before + reduced + after, size(before), size(reduced), size(after)};
 }
 
 /// The order of `argsort`: NaN is above every number.
@@ -139,6 +117,23 @@ Lines rows_along(const Operand& x, Extent axis) {
 }
 }  // namespace
 
+Lines reduction_lines(const Operand& x, const Dims& axes) {
+  Dims before, reduced, after;
+  bool split = false;
+  for (const Extent axis : core::memory_order(x.shape, x.strides)) {
+    if (axes.contains(axis)) split |= x.shape[axis] > 1 && x.shape.permuted(after).product() > 1;
+    (axes.contains(axis)                        ? reduced
+     : x.shape.permuted(reduced).product() == 1 ? before
+                                                : after)
+        .push_back(axis);
+  }
+  const auto size = [&](const Dims& part) { return x.shape.permuted(part).product(); };
+  // A few columns would not fill a vector.
+  if (split || size(after) < 8)
+    return {before + after + reduced, size(before + after), size(reduced), 1};
+  return {before + reduced + after, size(before), size(reduced), size(after)};
+}
+
 KernelPtr reduce_kernel(const Task& task) {
   const Lines lines = reduction_lines(task[0], task.first().params.axes);
   return make_kernel(task, lines.order, "reduction",
@@ -172,7 +167,7 @@ KernelPtr row_kernel(const Task& task) {
           }
         });
   });
-  kernel->overwrites = 0;
+  kernel->overwrites = {0};
   return kernel;
 }
 

@@ -5,8 +5,10 @@ module;
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <span>
 #include <vector>
 
+#include "backend/native/simd/transpose.hpp"
 #include "core/parallel.hpp"
 module onednnl.backend.native;
 
@@ -55,6 +57,11 @@ void copy_tiles(Dims shape, const std::byte* from, Dims source, std::byte* to, D
               std::min(height, shape[across] - tile / tiles_after % tiles[across] * height);
           const Extent in_at = offset_of(tile, tiles, source_tiles),
                        out_at = offset_of(tile, tiles, target_tiles);
+          if (Size == 4 && !runs && source[across] == 1 && target[last] == 1) {
+            simd::transpose(from + in_at * Size, source[last], to + out_at * Size, target[across],
+                            columns, rows);
+            continue;
+          }
           for (Extent row = 0; row < rows; ++row) {
             const std::byte* in = from + (in_at + row * source[across]) * Size;
             std::byte* out = to + (out_at + row * target[across]) * Size;
@@ -74,7 +81,7 @@ void copy_tiles(Dims shape, const std::byte* from, Dims source, std::byte* to, D
 }
 }  // namespace
 
-void collapse(Dims& shape, const Dims& order, std::vector<Dims>& strides) {
+void collapse(Dims& shape, const Dims& order, std::span<Dims> strides) {
   // An axis joins the one before it if every array steps over the two as over one.
   Dims joined, innermost;
   for (const Extent axis : order) {
@@ -99,7 +106,7 @@ void copy(DType dtype, const Dims& shape, const void* from, const Dims& from_str
           const Dims& to_strides) {
   if (shape.contains(0)) return;
   Dims joined = shape;
-  std::vector<Dims> strides{from_strides, to_strides};
+  Dims strides[] = {from_strides, to_strides};
   collapse(joined, core::memory_order(shape, to_strides), strides);
   const Extent size = core::size_of(dtype);
   const auto run = size == 1   ? copy_tiles<1>
@@ -120,6 +127,7 @@ std::shared_ptr<const core::Kernel> copy_kernel(const Operand& from, const Dims&
       });
   kernel->writes = strides;
   kernel->reads_misaligned = true;
+  kernel->can_fail = false;
   return kernel;
 }
 

@@ -39,30 +39,50 @@ bool is_plain_pool(const Node& node, const Dims& input) {
   }
   return true;
 }
-}  // namespace
 
-bool has_bf16() {
-  const auto wanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+bool has(dnnl::cpu_isa isa) {
+  const auto wanted = static_cast<unsigned>(isa);
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
 }
 
+/// Its Mish, and with AVX-512 its GELU, are off by 1e-6 or more, which only narrow inputs hide.
+bool is_coarse(Op op, const Task& task) {
+  return task[0].dtype == DType::f32 &&
+         (op == Op::mish || (op == Op::gelu && has(dnnl::cpu_isa::avx512_core)));
+}
+
+/// The hardware multiplies pairs. An odd length is filled up with 0 times whatever comes next in
+/// memory, which may be NaN.
+bool suits_bf16(const Task& task) {
+  const Node& node = task.first();
+  const Extent length =
+      node.op == Op::matmul ? task[0].shape[-1] : task[0].shape[1] / node.params.groups;
+  return has(dnnl::cpu_isa::avx512_core_bf16) &&
+         (length % 2 == 0 || node.op == Op::conv_weight_gradient);
+}
+}  // namespace
+
 bool is_proven(const Task& task) {
   const Node& node = task.first();
-  const bool heavy = node.op == Op::conv || node.op == Op::conv_transpose || node.op == Op::matmul;
+  const bool heavy = node.op == Op::conv || node.op == Op::conv_transpose ||
+                     node.op == Op::conv_weight_gradient || node.op == Op::matmul;
   // Integers go through f32 there, and bf16 needs the hardware.
-  if (node.dtype != DType::f32 && !(heavy && node.dtype == DType::bf16 && has_bf16())) return false;
+  const bool narrow = heavy && task[0].dtype == DType::bf16;
+  if (narrow ? !suits_bf16(task) : node.dtype != DType::f32) return false;
   for (NodeId id = 0; id <= std::ssize(task.operands); ++id) {
-    if (task.dtype(id) != node.dtype && !is_int8(task)) return false;
+    if (task.dtype(id) != node.dtype && !is_int8(task) && !narrow) return false;
     for (const Extent extent : task.shape(id))
       if (extent == 0 || extent >= Extent{1} << 31) return false;
   }
   // A strided transposed convolution can write past its scratch memory, and one with more output
   // padding than padding is refused.
   for (const core::Window& window : node.params.windows)
-    if (node.op == Op::conv_transpose && (window.stride > 1 || window.after < 0)) return false;
+    if (node.op == Op::conv_transpose && !is_conv_gradient(node) &&
+        (window.stride > 1 || window.after < 0))
+      return false;
   if (heavy) return true;
   if (node.shape.rank() == 0) return false;
-  if (is_activation(node.op)) return true;
+  if (is_activation(node.op)) return !is_coarse(node.op, task);
   // A broadcast first operand lands on a `ref` kernel.
   if (is_arithmetic(node.op)) return task[0].shape == node.shape;
   switch (node.op) {
@@ -96,7 +116,7 @@ bool is_proven_fusion(const Task& task) {
   const Node &head = task.first(), &next = task.result();
   if (head.op != Op::conv && head.op != Op::matmul) return false;
   if (task.nodes.size() > 5 || next.dtype != head.dtype || next.shape != head.shape) return false;
-  if (is_activation(next.op) || next.op == Op::silu) return true;
+  if (is_activation(next.op) || next.op == Op::silu) return !is_coarse(next.op, task);
   if (!is_arithmetic(next.op)) return false;
 
   const bool chain_first = !task.is_operand(next.inputs[0]);

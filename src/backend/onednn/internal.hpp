@@ -20,6 +20,12 @@ inline bool is_int8(const Task& task) {
          task[0].dtype == DType::u8;
 }
 
+/// Whether it runs as ConvolutionBackwardData, which fails to compile with groups.
+inline bool is_conv_gradient(const Node& node) {
+  return node.op == Op::conv_transpose && node.params.has(core::Flag::backwards) &&
+         node.params.groups == 1;
+}
+
 inline dnnl::memory::data_type type_of(DType dtype) {
   using Type = dnnl::memory::data_type;
   return dtype == DType::bf16 ? Type::bf16
@@ -47,6 +53,8 @@ dnnl::primitive_attr primitive_attributes(const Attributes& attributes);
 void lower(const Task& task, const std::vector<dnnl::graph::logical_tensor>& values,
            const Attributes& attributes, dnnl::graph::graph& graph);
 std::size_t fresh_id();
+
+// implementation.cpp
 /// The implementation that oneDNN picks for a convolution or a product. Graph has no such query, so
 /// this asks for the primitive that a partition is built on.
 std::string implementation(const Task& task, const std::vector<Dims>& strides,

@@ -29,6 +29,7 @@ Kind kind_of(Op op) {
     case Op::clamp: return Kind::Clamp;
     case Op::conv: return Kind::Convolution;
     case Op::conv_transpose: return Kind::ConvTranspose;
+    case Op::conv_weight_gradient: return Kind::ConvolutionBackwardWeights;
     case Op::divide: return Kind::Divide;
     case Op::elu: return Kind::Elu;
     case Op::gelu: case Op::gelu_tanh: return Kind::GELU;
@@ -62,7 +63,10 @@ Kind kind_of(Op op) {
 void set_windows(dnnl::graph::op& op, const Node& node) {
   op.set_attr(Attr::strides, of_windows(node, &Window::stride));
   op.set_attr(Attr::pads_begin, of_windows(node, &Window::before));
-  op.set_attr(Attr::pads_end, of_windows(node, &Window::after));
+  // Less than none stands for input that a strided convolution did not reach.
+  dnnl::memory::dims after = of_windows(node, &Window::after);
+  for (auto& each : after) each = std::max<Extent>(each, 0);
+  op.set_attr(Attr::pads_end, after);
   if (node.op != Op::avg_pool) op.set_attr(Attr::dilations, of_windows(node, &Window::dilation));
 }
 
@@ -73,9 +77,14 @@ void set_attributes(dnnl::graph::op& op, const Node& node, const Attributes& att
   switch (node.op) {
     case Op::conv:
     case Op::conv_transpose:
+    case Op::conv_weight_gradient:
       set_windows(op, node);
+      if (is_conv_gradient(node)) op.set_attr(Attr::dst_shape, dims_of(node.shape));
+      if (node.op == Op::conv_weight_gradient)
+        op.set_attr(Attr::weights_shape, dims_of(node.shape));
       op.set_attr(Attr::groups, params.groups);
-      set_text(Attr::weights_format, node.op == Op::conv ? "OIX" : "IOX");
+      set_text(Attr::weights_format,
+               node.op == Op::conv_transpose && !is_conv_gradient(node) ? "IOX" : "OIX");
       return set_text(Attr::data_format, "NCX");
     case Op::avg_pool:
       op.set_attr(Attr::exclude_pad, !params.has(core::Flag::count_padding));
@@ -171,72 +180,13 @@ void lower(const Task& task, const std::vector<logical_tensor>& values,
                           logical_tensor::layout_type::undef);
       graph.add_op({fresh_id(), Kind::Sigmoid, {inputs[0]}, {inputs[1]}});
     }
-    dnnl::graph::op op{fresh_id(), kind_of(node.op), inputs, {output}};
+    dnnl::graph::op op{fresh_id(),
+                       is_conv_gradient(node) ? Kind::ConvolutionBackwardData : kind_of(node.op),
+                       inputs,
+                       {output}};
     set_attributes(op, node, attributes);
     graph.add_op(op);
   }
   graph.set_fpmath_mode(fpmath_of(attributes));
-}
-
-std::string implementation(const Task& task, const std::vector<Dims>& strides,
-                           const Target& target) {
-  const Node& head = task.first();
-  if (head.op != Op::conv && head.op != Op::matmul) return core::name_of(head.op);
-  using dnnl::memory;
-
-  const int rank = head.shape.rank();
-  const auto strided = [&](const Dims& shape, const Dims& steps, DType dtype) {
-    const int added = rank - shape.rank();
-    return memory::desc{dims_of(Dims::filled(added, 1) + shape), type_of(dtype),
-                        dims_of(Dims::filled(added, shape.product()) + steps)};
-  };
-  const auto any = [&](const Dims& shape, DType dtype) {
-    return memory::desc{dims_of(shape), type_of(dtype), memory::format_tag::any};
-  };
-
-  // What decides the choice is that there is an activation, and how an operand broadcasts.
-  dnnl::post_ops after;
-  for (std::size_t n = 1; n < task.nodes.size(); ++n) {
-    const NodeId other =
-        *std::min_element(task.nodes[n].inputs.begin(), task.nodes[n].inputs.end());
-    if (!task.is_operand(other))
-      after.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);
-    else
-      after.append_binary(dnnl::algorithm::binary_add,
-                          strided(task[other].shape, strides[other], head.dtype));
-  }
-  dnnl::primitive_attr attributes = primitive_attributes(target.attributes);
-  attributes.set_post_ops(after);
-
-  const bool biased = head.inputs.size() > 2;
-  const Dims &x = task[0].shape, &w = task[1].shape;
-  if (head.op == Op::matmul) {
-    const dnnl::matmul::primitive_desc product{
-        engine(),
-        strided(x, strides[0], task[0].dtype),
-        task[1].constant ? any(Dims::filled(rank - w.rank(), 1) + w, task[1].dtype)
-                         : strided(w, strides[1], task[1].dtype),
-        biased ? strided(task[2].shape, {1}, head.dtype) : memory::desc{},
-        strided(head.shape, core::row_major(head.shape), head.dtype),
-        attributes};
-    return product.impl_info_str();
-  }
-  const Extent groups = head.params.groups;
-  memory::dims gaps = of_windows(head, &Window::dilation);
-  for (auto& gap : gaps) --gap;
-  const dnnl::convolution_forward::primitive_desc convolution{
-      engine(),
-      dnnl::prop_kind::forward_inference,
-      dnnl::algorithm::convolution_direct,
-      strided(x, core::channels_last(x), task[0].dtype),
-      any(groups > 1 ? Dims{groups} + w.with(0, w[0] / groups) : w, task[1].dtype),
-      biased ? any(task[2].shape, head.dtype) : memory::desc{},
-      strided(head.shape, core::channels_last(head.shape), head.dtype),
-      of_windows(head, &Window::stride),
-      gaps,
-      of_windows(head, &Window::before),
-      of_windows(head, &Window::after),
-      attributes};
-  return convolution.impl_info_str();
 }
 }  // namespace onednnl::onednn

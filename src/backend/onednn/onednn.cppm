@@ -7,6 +7,4 @@ export namespace onednnl::onednn {
 const core::Backend& graph_backend();
 /// Runs recurrent layers, which oneDNN Graph lacks, on oneDNN's primitives.
 const core::Backend& primitive_backend();
-/// Whether oneDNN computes in bf16 on this CPU.
-bool has_bf16();
 }  // namespace onednnl::onednn

@@ -32,7 +32,8 @@ Dims with_an_axis(const Dims& dims) { return dims.rank() == 0 ? Dims{1} : dims; 
 
 bool has_constant_weights(const Task& task) {
   const Op op = task.first().op;
-  return (op == Op::conv || op == Op::conv_transpose || op == Op::matmul) && task[1].constant;
+  return (op == Op::conv || op == Op::conv_transpose || op == Op::matmul) && task[1].constant &&
+         !is_conv_gradient(task.first());
 }
 
 /// A partition whose shapes are left open. The plans for all shapes compile this one object, which
@@ -126,6 +127,7 @@ Dims strides_to_read(const Task& task, NodeId id, const Dims& writes) {
   const Node& head = task.first();
   if (id >= std::ssize(head.inputs) || core::is_binary(head.op))
     return shape == task.result().shape ? writes : plain;
+  if (head.op == Op::conv_weight_gradient) return core::channels_last(shape);
   if (head.op == Op::matmul && id == 1 && !is(plain) &&
       is(core::strides_with_last(shape, shape.rank() - 2)))
     return core::strides_with_last(shape, shape.rank() - 2);
@@ -185,7 +187,7 @@ class Partition final : public core::Kernel {
     scratch_size = stage_at_ + (staged_ ? staged_->bytes() : 0);
     for (const auto& [input, output] : compiled_.get_inplace_ports()) {
       const NodeId id = operand_of(input);
-      if (id >= std::ssize(head.inputs) && task[id].shape == task.result().shape) overwrites = id;
+      if (id >= std::ssize(head.inputs) && task[id].shape == task.result().shape) overwrites = {id};
     }
   }
 

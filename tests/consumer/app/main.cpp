@@ -15,7 +15,9 @@ Result<std::vector<float>> run_graph() {
   const auto x = graph.input<f32, 4>({1, 1, 3, 3});
   const auto image =
       Image::from({9.0f, 1.0f, 4.0f, 2.0f, 7.0f, 3.0f, 8.0f, 0.0f, 6.0f}, {1, 1, 3, 3});
-  return graph.compile(inputs(x), relu(conv(x, *weight)) + 0.5f)
+  return graph
+      .compile(inputs(x), relu(conv(x, *weight)) + 0.5f, {.route = Route::graph})
+
       .and_then([&](const auto& plan) { return plan(image); })
       .and_then([](const Image& y) { return y.to_vector(); });
 }
@@ -33,7 +35,7 @@ bool shares_one_pool() {
   const auto before = thread_count();
   const auto x = exp(Image::zeros({1, 32, 128, 128}));
   const auto own = thread_count() - before;
-  const auto y = conv(x, Image::full({32, 32, 3, 3}, 1.0f));
+  const auto y = conv(x, Image::full({32, 32, 2, 2}, 1.0f));  // One that oneDNN runs.
   const auto all = thread_count() - before;
   std::cout << "new threads: " << own << " after exp, " << all << " after conv\n";
   return y.checked() && own == 1 && all == 1;

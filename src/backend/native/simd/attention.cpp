@@ -1,8 +1,10 @@
-// Attention, a block of queries at a time, so that only one block's scores are ever held.
+// Attention and its gradient, a block of queries at a time, so that only one block's scores are
+// ever held.
 #include "backend/native/simd/targets.hpp"
 //
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "backend/native/simd/kernels.hpp"
 #include "core/parallel.hpp"
@@ -11,6 +13,7 @@
 #define HWY_TARGET_INCLUDE "backend/native/simd/attention.cpp"
 #include <hwy/foreach_target.h>
 //
+#include "backend/native/simd/math-inl.hpp"
 #include "backend/native/simd/tile-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -26,64 +29,92 @@ Index keys_seen(const Attention& p, Index query) {
   return p.causal ? HWY_MAX(query + 1 + p.keys - p.queries, 0) : p.keys;
 }
 
-/// Turns a query's products into weights that sum to 1, or to 0 if it sees no key.
-void weigh(const Attention& p, float* row, Index batch, Index head, Index query) {
+/// Turns a query's products into weights, and returns the factor that makes them sum to 1, or 0 if
+/// it sees no key. The row has room for whole panels, and gets zeros up to `width`.
+float weigh(const Attention& p, float* row, Index batch, Index head, Index query, Index width) {
   const Index seen = keys_seen(p, query);
   const float* mask = p.mask.data ? p.mask.at(batch, head) + query * p.mask.row_stride : nullptr;
-  for (Index i = 0; i < seen; i += lanes) {
-    const Vec score = load(row + i, seen - i) * splat(p.scale);
-    store(mask ? score + load(mask + i, seen - i) : score, row + i, seen - i);
+  const Vec scale = splat(p.scale);
+  Vec top = splat(-infinity), other = top;
+  const auto put = [&](Vec score, Index i) HWY_ATTR {
+    hn::StoreU(score, tag, row + i);
+    // A NaN may be lost here. It stays in its own weight, and so in the sum.
+    other = std::exchange(top, hn::Max(score, other));
+  };
+  Index i = 0;
+  for (; mask && i + lanes <= seen; i += lanes)
+    put(hn::MulAdd(hn::LoadU(tag, row + i), scale, hn::LoadU(tag, mask + i)), i);
+  for (; i + lanes <= seen; i += lanes) put(hn::LoadU(tag, row + i) * scale, i);
+  if (i < seen)
+    put(hn::IfThenElse(
+            hn::FirstN(tag, seen - i),
+            hn::MulAdd(hn::LoadU(tag, row + i), scale, mask ? load(mask + i, seen - i) : splat(0)),
+            splat(-infinity)),
+        i);
+  top = hn::MaxOfLanes(tag, hn::Max(top, other));
+  top = hn::IfThenZeroElse(top == splat(-infinity), top);
+  Vec sums = splat(0);
+  for (i = 0; i < seen; i += lanes) {
+    const Vec weight = decay(hn::LoadU(tag, row + i) - top);
+    hn::StoreU(weight, tag, row + i);
+    sums = sums + weight;
   }
-  const float top = largest_number(row, seen);
-  const float sum = exponentiate(row, top == -infinity ? 0 : top, row, seen);
-  const Vec factor = splat(sum == 0 ? 0 : 1 / sum);
-  for (Index i = 0; i < seen; i += lanes)
-    store(load(row + i, seen - i) * factor, row + i, seen - i);
+  for (; i < width; i += lanes) hn::StoreU(splat(0), tag, row + i);
+  const float sum = hn::ReduceSum(tag, sums);
+  return sum == 0 ? 0 : 1 / sum;
+}
+
+HWY_INLINE void scale_row(float* row, Index length, float factor) {
+  for (Index i = 0; i < length; i += lanes)
+    store(load(row + i, length - i) * splat(factor), row + i, length - i);
 }
 
 void attend_one(const Attention& p, Index batch, Index head, Index query, float* scores) {
   const Index shared = head / (p.heads / p.key_heads), seen = keys_seen(p, query);
   const float* q = p.q.at(batch, head) + query * p.q.row_stride;
-  for (Index j = 0; j < seen; ++j) {
-    const float* k = p.k.at(batch, shared) + j * p.k.row_stride;
-    Vec sum = splat(0);
-    for (Index i = 0; i < p.depth; i += lanes)
-      sum = hn::MulAdd(load(q + i, p.depth - i), load(k + i, p.depth - i), sum);
-    scores[j] = hn::ReduceSum(tag, sum);
+  const float* keys = p.k.at(batch, shared);
+  const Index depth = p.depth, key_stride = p.k.row_stride;
+  for (Index j = 0; j < seen; j += 4) {
+    Vec sums[4] = {splat(0), splat(0), splat(0), splat(0)};
+    for (Index i = 0; i < depth; i += lanes) {
+      const Vec x = load(q + i, depth - i);
+#pragma GCC unroll 4
+      for (Index n = 0; n < 4; ++n)
+        sums[n] = hn::MulAdd(x, load(keys + HWY_MIN(j + n, seen - 1) * key_stride + i, depth - i),
+                             sums[n]);
+    }
+#pragma GCC unroll 4
+    for (Index n = 0; n < 4; ++n) scores[j + n] = hn::ReduceSum(tag, sums[n]);
   }
-  weigh(p, scores, batch, head, query);
+  const Vec factor = splat(weigh(p, scores, batch, head, query, 0));
 
-  constexpr int width = 4;
+  constexpr int width = 8;
   float* out = p.out.at(batch, head) + query * p.out.row_stride;
   for (Index i = 0; i < p.value_depth; i += Index{width} * lanes) {
     const Index left = p.value_depth - i;
-    Vec sums[width] = {splat(0), splat(0), splat(0), splat(0)};
+    Vec sums[width];
+#pragma GCC unroll 8
+    for (Vec& sum : sums) sum = splat(0);
     for (Index j = 0; j < seen; ++j) {
       const float* v = p.v.at(batch, shared) + j * p.v.row_stride + i;
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (Index w = 0; w < width; ++w)
         if (w * lanes < left)
           sums[w] = hn::MulAdd(splat(scores[j]), load(v + w * lanes, left - w * lanes), sums[w]);
     }
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (Index w = 0; w < width; ++w)
-      if (w * lanes < left) store(sums[w], out + i + w * lanes, left - w * lanes);
+      if (w * lanes < left) store(sums[w] * factor, out + i + w * lanes, left - w * lanes);
   }
 }
 
 /// Lays one head's keys out as panels of keys, and its values as panels of their columns.
 void pack_head(const Attention& p, const float* k, const float* v, float* keys, float* values) {
-  for (Index j = 0; j < padded(p.keys); ++j) {
-    float* to = keys + j / panel * panel * p.depth + j % panel;
-    for (Index i = 0; i < p.depth; ++i) to[i * panel] = j < p.keys ? k[j * p.k.row_stride + i] : 0;
-  }
-  for (Index j = 0; j < p.keys; ++j) {
-    for (Index i = 0; i < padded(p.value_depth); i += lanes) {
-      const Vec part =
-          i < p.value_depth ? load(v + j * p.v.row_stride + i, p.value_depth - i) : splat(0);
-      hn::StoreU(part, tag, values + (i / panel * p.keys + j) * panel + i % panel);
-    }
-  }
+  for (Index j = 0; j < p.keys; j += panel)
+    pack_columns({k + j * p.k.row_stride, 1, p.k.row_stride}, p.depth, p.keys - j,
+                 keys + j * p.depth);
+  for (Index i = 0; i < p.value_depth; i += panel)
+    pack_columns({v + i, p.v.row_stride, 1}, p.keys, p.value_depth - i, values + i * p.keys);
 }
 
 void attend_block(const Attention& p, Index batch, Index head, Index first, const float* keys,
@@ -92,20 +123,94 @@ void attend_block(const Attention& p, Index batch, Index head, Index first, cons
   const Index seen = keys_seen(p, first + rows - 1);
   const float* q = p.q.at(batch, head) + first * p.q.row_stride;
   for (Index j = 0; j < seen; j += panel)
-    multiply_panel(
-        {q, p.q.row_stride, keys + j * p.depth, panel, p.depth, scores + j, stride, panel}, rows);
-  for (Index r = 0; r < rows; ++r) {
-    float* row = scores + r * stride;
-    weigh(p, row, batch, head, first + r);
-    std::fill(row + keys_seen(p, first + r), row + seen, 0.0F);
-  }
+    multiply_panel({q, p.q.row_stride, keys + j * p.depth, p.depth, scores + j, stride, panel},
+                   rows);
+  float factors[block_rows];
+  for (Index r = 0; r < rows; ++r)
+    factors[r] = weigh(p, scores + r * stride, batch, head, first + r, seen);
   float* out = p.out.at(batch, head) + first * p.out.row_stride;
   for (Index i = 0; i < p.value_depth; i += panel)
-    multiply_panel({scores, stride, values + i * p.keys, panel, seen, out + i, p.out.row_stride,
-                    p.value_depth - i},
-                   rows);
+    multiply_panel(
+        {scores, stride, values + i * p.keys, seen, out + i, p.out.row_stride, p.value_depth - i},
+        rows);
+  for (Index r = 0; r < rows; ++r) scale_row(out + r * p.out.row_stride, p.value_depth, factors[r]);
+}
+
+constexpr Index gradient_rows = 2 * block_rows;
+
+/// Adds the transpose of `weights` [rows, seen] times `x` [rows, width] to `out`.
+void add_transposed(const Matrix& weights, const Matrix& x, Index rows, Index seen, Index width,
+                    float* out, Index out_stride) {
+  alignas(64) float packed[gradient_rows * panel];
+  for (Index i = 0; i < width; i += panel) {
+    pack_columns(x.from(0, i), rows, width - i, packed);
+    multiply_panel({weights.data, 1, packed, rows, out + i, out_stride, width - i, out + i,
+                    out_stride, weights.row_stride},
+                   seen);
+  }
 }
 }  // namespace
+
+Index attention_gradient_scratch(const Attention& p) {
+  return (padded(p.keys) + panel) * (p.depth + p.value_depth + padded(p.depth) + 2 * gradient_rows);
+}
+
+/// For one head of keys and all the queries that share it. The weights are computed again.
+void gradient_of_head(const Attention& p, const AttentionGradient& d, Index batch, Index shared,
+                      float* scratch) {
+  const Index stride = padded(p.keys) + panel, sharing = p.heads / p.key_heads;
+  float *keys = scratch, *values = keys + stride * p.depth,
+        *columns = values + stride * p.value_depth;
+  float *weights = columns + stride * padded(p.depth), *slopes = weights + stride * gradient_rows;
+  const float *k = p.k.at(batch, shared), *v = p.v.at(batch, shared);
+  for (Index j = 0; j < p.keys; j += panel) {
+    pack_columns({k + j * p.k.row_stride, 1, p.k.row_stride}, p.depth, p.keys - j,
+                 keys + j * p.depth);
+    pack_columns({v + j * p.v.row_stride, 1, p.v.row_stride}, p.value_depth, p.keys - j,
+                 values + j * p.value_depth);
+  }
+  for (Index i = 0; i < p.depth; i += panel)
+    pack_columns({k + i, p.k.row_stride, 1}, p.keys, p.depth - i, columns + i * p.keys);
+
+  for (Index head = shared * sharing; head < (shared + 1) * sharing; ++head) {
+    for (Index first = 0; first < p.queries; first += gradient_rows) {
+      const Index rows = HWY_MIN(gradient_rows, p.queries - first),
+                  seen = keys_seen(p, first + rows - 1);
+      const Matrix q{p.q.at(batch, head) + first * p.q.row_stride, p.q.row_stride, 1};
+      const Matrix g{d.upstream.at(batch, head) + first * d.upstream.row_stride,
+                     d.upstream.row_stride, 1};
+      for (Index j = 0; j < seen; j += panel) {
+        multiply_panel(
+            {q.data, q.row_stride, keys + j * p.depth, p.depth, weights + j, stride, panel}, rows);
+        multiply_panel({g.data, g.row_stride, values + j * p.value_depth, p.value_depth, slopes + j,
+                        stride, panel},
+                       rows);
+      }
+      for (Index r = 0; r < rows; ++r) {
+        float *weight = weights + r * stride, *slope = slopes + r * stride;
+        scale_row(weight, padded(seen), weigh(p, weight, batch, head, first + r, padded(seen)));
+        std::fill(slope + keys_seen(p, first + r), slope + padded(seen), 0.0F);
+        Vec sum = splat(0);
+        for (Index j = 0; j < seen; j += lanes)
+          sum = hn::MulAdd(hn::LoadU(tag, weight + j), hn::LoadU(tag, slope + j), sum);
+        sum = hn::SumOfLanes(tag, sum);
+        for (Index j = 0; j < seen; j += lanes)
+          hn::StoreU(
+              (hn::LoadU(tag, slope + j) - sum) * hn::LoadU(tag, weight + j) * splat(p.scale), tag,
+              slope + j);
+      }
+      float* to_q = d.q.at(batch, head) + first * d.q.row_stride;
+      for (Index i = 0; i < p.depth; i += panel)
+        multiply_panel(
+            {slopes, stride, columns + i * p.keys, seen, to_q + i, d.q.row_stride, p.depth - i},
+            rows);
+      add_transposed({slopes, stride, 1}, q, rows, seen, p.depth, d.k.at(batch, shared),
+                     d.k.row_stride);
+      add_transposed({weights, stride, 1}, g, rows, seen, p.value_depth, d.v.at(batch, shared),
+                     d.v.row_stride);
+    }
+  }
+}
 
 Index attention_scratch(const Attention& p) {
   const Index row = padded(p.keys) + panel;
@@ -143,19 +248,44 @@ namespace onednnl::native::simd {
 HWY_EXPORT(attention_scratch);
 HWY_EXPORT(attention_tasks);
 HWY_EXPORT(attend_range);
+HWY_EXPORT(attention_gradient_scratch);
+HWY_EXPORT(gradient_of_head);
 
 Index attention_scratch(const Attention& problem) {
   return HWY_DYNAMIC_DISPATCH(attention_scratch)(problem);
 }
 
+Index attention_gradient_scratch(const Attention& problem) {
+  return HWY_DYNAMIC_DISPATCH(attention_gradient_scratch)(problem);
+}
+
+void attention_gradient(const Attention& problem, const AttentionGradient& gradient,
+                        float* scratch) {
+  const Index share = attention_gradient_scratch(problem), heads = problem.key_heads;
+  const auto run = [&](Index begin, Index end, int thread) {
+    for (Index task = begin; task < end; ++task)
+      HWY_DYNAMIC_DISPATCH(gradient_of_head)(problem, gradient, task / heads, task % heads,
+                                             scratch + thread * share);
+  };
+  core::parallel_for(problem.batches * heads,
+                     std::min<Index>(problem.queries, 48) * problem.keys * problem.depth, run, 1);
+}
+
 void attend(const Attention& problem, float* scratch) {
   const Index share = attention_scratch(problem);
   const Index cost = std::min<Index>(problem.queries, 24) * problem.keys * problem.depth;
-  core::parallel_for(HWY_DYNAMIC_DISPATCH(attention_tasks)(problem), cost,
-                     [&](Index begin, Index end, int thread) {
-                       HWY_DYNAMIC_DISPATCH(attend_range)(problem, begin, end,
-                                                          scratch + thread * share);
-                     });
+  const Index tasks = HWY_DYNAMIC_DISPATCH(attention_tasks)(problem),
+              heads = problem.batches * problem.key_heads;
+  // With enough heads of keys, threads take them one by one.
+  const Index grain = heads >= Index{4} * core::available_threads() && cost * tasks > 65536 * heads
+                          ? tasks / heads
+                          : 0;
+  core::parallel_for(
+      tasks, cost,
+      [&](Index begin, Index end, int thread) {
+        HWY_DYNAMIC_DISPATCH(attend_range)(problem, begin, end, scratch + thread * share);
+      },
+      grain);
 }
 }  // namespace onednnl::native::simd
 #endif

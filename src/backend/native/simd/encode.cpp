@@ -11,7 +11,7 @@
 #define HWY_TARGET_INCLUDE "backend/native/simd/encode.cpp"
 #include <hwy/foreach_target.h>
 //
-#include "backend/native/simd/math-inl.hpp"
+#include "backend/native/simd/vector-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace onednnl::native::simd::HWY_NAMESPACE {
@@ -27,60 +27,74 @@ struct Grid {
   }
 };
 
-/// Starts from the extremes, and then in turn rounds to the grid and fits the grid to the codes by
-/// least squares, which gives up the outliers where that serves the rest.
+/// The best of a few grids. At four bits they all hold 0: the inputs with the largest values tend
+/// to have the smallest weights, which must not be rounded away from it.
 Grid fit(const float* x, Index count, float top) {
-  const float low = extreme_row(x, count, false), high = extreme_row(x, count, true);
+  const float low = simd::extreme_row(x, count, false), high = simd::extreme_row(x, count, true);
   if (!std::isfinite(high - low)) return {0, NAN};
-  Grid grid{0, to_bf16(low)};
-  grid.scale = to_bf16(HWY_MAX(high - grid.offset, 0.0F) / top);
-  const auto n = static_cast<float>(count), total = static_cast<float>(sum_row(x, count));
-  Grid best = grid;
+  const float offset = to_bf16(low), step = HWY_MAX(high - offset, 0.0F) / top;
+  Grid best{to_bf16(step), offset};
+  if (top > 15 || !(low < 0 && high > 0 && step > 0x1p-100F)) return best;
+
   float least = infinity;
-  for (int round = 0; round < (top < 16 ? 4 : 2); ++round) {
-    Vec sum = splat(0), squares = splat(0), products = splat(0), errors = splat(0);
-    for (Index i = 0; i < count; i += lanes) {
-      const Vec value = load(x + i, count - i, grid.offset), code = grid.codes(value, top);
-      const Vec error = hn::MulAdd(code, splat(grid.scale), splat(grid.offset) - value);
-      sum = sum + code;
-      squares = hn::MulAdd(code, code, squares);
-      products = hn::MulAdd(code, value, products);
-      errors = hn::MulAdd(error, error, errors);
+  for (const float zero : {std::floor(-low / step), std::ceil(-low / step)}) {
+    // From the step that reaches the larger extreme, to the one that fits the codes best.
+    float scale = zero == 0 || zero >= top ? step : -low > high ? -low / zero : high / (top - zero);
+    for (int round = 0; round < 3; ++round) {
+      const Grid grid{to_bf16(scale), to_bf16(-zero * to_bf16(scale))};
+      Vec squares = splat(0), products = squares, errors = squares;
+      for (Index i = 0; i < count; i += lanes) {
+        // In steps, so that nothing overflows. Absent lanes are zeros, which add nothing.
+        const Vec value = load(x + i, count - i), level = grid.codes(value, top) - splat(zero);
+        const Vec steps = value * splat(1 / step),
+                  error = hn::MulSub(level, splat(grid.scale / step), steps);
+        squares = hn::MulAdd(level, level, squares);
+        products = hn::MulAdd(level, steps, products);
+        errors = hn::MulAdd(error, error, errors);
+      }
+      if (const float error = hn::ReduceSum(tag, errors); error < least) least = error, best = grid;
+      scale = step * (hn::ReduceSum(tag, products) / hn::ReduceSum(tag, squares));
     }
-    const float error = hn::ReduceSum(tag, errors), codes = hn::ReduceSum(tag, sum);
-    if (!(error < least)) break;
-    least = error;
-    best = grid;
-    const float spread = n * hn::ReduceSum(tag, squares) - codes * codes;
-    if (spread <= 0) break;
-    grid.scale = to_bf16((n * hn::ReduceSum(tag, products) - codes * total) / spread);
-    grid.offset = to_bf16((total - grid.scale * codes) / n);
   }
   return best;
 }
 
+/// As bytes, or as the bits of bf16 numbers.
 template <class T>
-HWY_INLINE void store_bytes(Vec x, T* to, Index left) {
-  const hn::Rebind<T, Tag> bytes;
-  const Vec within =
-      clamp(hn::IfThenZeroElse(hn::IsNaN(x), x), hwy::LimitsMin<T>(), hwy::LimitsMax<T>());
-  const auto narrow = hn::DemoteTo(bytes, hn::ConvertTo(hn::RebindToSigned<Tag>{}, within));
+HWY_INLINE auto narrowed(Vec x) {
+  const hn::Rebind<T, Tag> to;
+  if constexpr (sizeof(T) == 1) {
+    const Vec within = hn::Clamp(hn::IfThenZeroElse(hn::IsNaN(x), x), splat(hwy::LimitsMin<T>()),
+                                 splat(hwy::LimitsMax<T>()));
+    return hn::DemoteTo(to, hn::ConvertInRangeTo(hn::RebindToSigned<Tag>{}, within));
+  } else {
+    return hn::BitCast(to, hn::DemoteTo(hn::Rebind<hwy::bfloat16_t, Tag>{}, x));
+  }
+}
+
+template <class T>
+HWY_INLINE void store_narrow(Vec x, T* to, Index left) {
   if (left >= lanes)
-    hn::StoreU(narrow, bytes, to);
+    hn::StoreU(narrowed<T>(x), hn::Rebind<T, Tag>{}, to);
   else
-    hn::StoreN(narrow, bytes, to, left);
+    hn::StoreN(narrowed<T>(x), hn::Rebind<T, Tag>{}, to, left);
 }
 
 template <class T>
 bool narrow(const Stream* operands, void* out, int count, float /*alpha*/, float /*beta*/) {
   const auto* x = static_cast<const float*>(operands[0].data);
+  const Index step = operands[0].step;
   for (Index i = 0; i < count; i += lanes)
-    store_bytes(load(x + i * operands[0].step, count - i), static_cast<T*>(out) + i, count - i);
+    store_narrow(load(x + i * step, count - i), static_cast<T*>(out) + i, count - i);
   return true;
 }
 }  // namespace
 
-Loop byte_loop(bool is_signed) { return is_signed ? narrow<std::int8_t> : narrow<std::uint8_t>; }
+Loop narrowing_loop(Narrow to) {
+  return to == Narrow::s8   ? narrow<std::int8_t>
+         : to == Narrow::u8 ? narrow<std::uint8_t>
+                            : narrow<std::uint16_t>;
+}
 
 void encode_group(const float* x, Index count, int bits, std::uint8_t* header,
                   std::uint8_t* codes) {
@@ -90,7 +104,8 @@ void encode_group(const float* x, Index count, int bits, std::uint8_t* header,
   std::memcpy(header, pair, sizeof pair);
   std::uint8_t wide[256] = {};
   for (Index i = 0; i < count; i += lanes)
-    store_bytes(grid.codes(load(x + i, count - i), top), (bits == 8 ? codes : wide) + i, count - i);
+    store_narrow(grid.codes(load(x + i, count - i), top), (bits == 8 ? codes : wide) + i,
+                 count - i);
   for (Index i = 0; bits == 4 && i < count; i += 2)
     codes[i / 2] = static_cast<std::uint8_t>(wide[i] | wide[i + 1] << 4);
 }
@@ -99,10 +114,10 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace onednnl::native::simd {
-HWY_EXPORT(byte_loop);
+HWY_EXPORT(narrowing_loop);
 HWY_EXPORT(encode_group);
 
-Loop byte_loop(bool is_signed) { return HWY_DYNAMIC_DISPATCH(byte_loop)(is_signed); }
+Loop narrowing_loop(Narrow to) { return HWY_DYNAMIC_DISPATCH(narrowing_loop)(to); }
 
 void encode_group(const float* x, Index count, int bits, std::uint8_t* header,
                   std::uint8_t* codes) {

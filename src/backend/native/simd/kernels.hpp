@@ -2,6 +2,7 @@
 // time. They know plain pointers and sizes alone.
 #pragma once
 #include <cstdint>
+#include <span>
 
 #include "core/op.hpp"
 
@@ -29,13 +30,18 @@ using Loop = bool (*)(const Stream* operands, void* out, int count, float alpha,
 Loop float_loop(core::Op op);
 
 // encode.cpp
-/// The loop that casts f32 to s8 or u8 elements.
-Loop byte_loop(bool is_signed);
+enum class Narrow { s8, u8, bf16 };
+/// The loop that casts f32 to such elements.
+Loop narrowing_loop(Narrow to);
 /// Writes the codes of up to 256 weights, and the four bytes of their scale and offset.
 void encode_group(const float* x, Index count, int bits, std::uint8_t* header, std::uint8_t* codes);
 
 // rows.cpp
 double sum_row(const float* x, Index length);
+/// Adds the sum of some rows to `totals`.
+void add_rows(const float* x, Index rows, Index stride, Index width, float* totals);
+/// Moves each of `pending` to `out`, adding it, where x is the maximum `top` or is NaN.
+void claim_row(const float* x, const float* top, float* pending, float* out, Index length);
 /// NaN if there is one.
 float extreme_row(const float* x, Index length, bool largest);
 void softmax_row(const float* x, float* out, Index length, bool logarithm);
@@ -67,7 +73,113 @@ struct Attention {
 Index attention_scratch(const Attention& problem);
 void attend(const Attention& problem, float* scratch);
 
-// packed.cpp
+/// The gradients of the queries, the keys and the values, from that of the result.
+struct AttentionGradient {
+  Heads<const float> upstream;
+  Heads<float> q, k, v;
+};
+
+Index attention_gradient_scratch(const Attention& problem);
+/// Writes the queries' gradient, and adds to the other two. `problem.out` is not used.
+void attention_gradient(const Attention& problem, const AttentionGradient& gradient,
+                        float* scratch);
+
+/// What a product calls on each finished run of its output, while that is still in the cache.
+struct Finish {
+  void (*call)(const Finish& self, Index begin, Index end) = nullptr;
+  const void* code = nullptr;
+  const void* launch = nullptr;
+  /// If all that `call` does is to add an array that is laid out as the output, to apply ReLU, or
+  /// both, a kernel may do that in its registers instead.
+  const float* addend = nullptr;
+  bool relu = false;
+  bool is_costly = false;  ///< A call costs as much as a run of a hundred numbers or more.
+
+  bool is_plain() const { return addend || relu; }
+
+  void rows(Index first, Index count, Index width, Index stride) const {
+    if (!call) return;
+    if (width == stride) return call(*this, first, first + count * width);
+    for (Index i = 0; i < count; ++i) call(*this, first + i * stride, first + i * stride + width);
+  }
+};
+
+// matmul.cpp
+/// One of its strides is 1.
+struct Matrix {
+  const float* data;
+  Index row_stride;
+  Index column_stride;
+
+  Matrix from(Index row, Index column) const {
+    return {data + row * row_stride + column * column_stride, row_stride, column_stride};
+  }
+};
+
+struct Matmul {
+  struct Axis {
+    Index extent, a_stride, b_stride;
+  };
+  std::span<const Axis> batch;
+  Index rows, depth, columns;
+  Matrix a, b;
+  const float* bias = nullptr;
+  float* out = nullptr;  ///< Row-major.
+  Finish finish = {};
+};
+
+/// The floats of scratch memory that each thread needs.
+Index matmul_scratch(const Matmul& problem);
+void matmul(const Matmul& problem, float* scratch);
+
+// winograd.cpp
+/// Its channels are innermost.
+struct Image {
+  Index batch, channels, height, width;
+};
+
+/// A convolution of 3 by 3 with stride 1.
+struct Winograd {
+  Image input, output;
+  Index top, left;  ///< The padding.
+  const float* x = nullptr;
+};
+
+struct Convolution {
+  const float* filters;  ///< Packed.
+  const float* scale;    ///< For each output channel, before the bias. Either may be null.
+  const float* bias;
+  float* out;
+  Finish finish;
+};
+
+/// In floats: the packed filters, and the scratch memory of `convolve` and of `filter_gradient`.
+struct WinogradSizes {
+  Index filters, forward, backward;
+};
+
+WinogradSizes winograd_sizes(const Winograd& problem, Index threads);
+/// `weights` are row-major and may be misaligned. Those of a transposed convolution are flipped.
+void pack_filters(const Winograd& problem, const void* weights, bool transposed, float* packed);
+void convolve(const Winograd& problem, const Convolution& run, float* scratch);
+/// Writes the row-major gradient of the weights, from that of the output.
+void filter_gradient(const Winograd& problem, const float* gradient, float* out, Index threads,
+                     float* scratch);
+
+// depthwise.cpp
+/// The windows of a convolution over an image.
+struct Windows {
+  struct Axis {
+    Index size, stride, dilation, before;
+  };
+  Image input, output;
+  Axis down, across;
+};
+
+/// Each channel has one filter of its own. `run.filters` are [taps, channels].
+void convolve_depthwise(const Windows& windows, const float* x, const Convolution& run);
+
+// packed.cpp and coded.cpp
 /// How the weights of a product are stored. The integer forms stand for `code * scale + offset`,
 /// with a bf16 scale and offset for each group of a column.
 enum class Format { f32, bf16, int8, int4 };
@@ -77,19 +189,26 @@ struct Packing {
   Format format;
   Index depth;
   Index columns;
-  Index group;  ///< A multiple of 8 that divides 256.
+  Index group;  ///< 32, 64 or 128.
 };
 
-/// Unpacked weights, possibly misaligned. Strides count elements; two int4 codes share a byte.
+/// Unpacked weights, possibly misaligned. Strides count elements. In the integer forms a column is
+/// a row of codes, as `coded_row_bytes` describes it.
 struct WeightSource {
   const void* data;
   Index depth_stride;
   Index column_stride;
-  const void* headers;  ///< For the integer forms: each column's scales and offsets, in turn.
+  /// For a convolution's f32 filters, which are [channels, taps], and are packed tap by tap.
+  Index taps = 1;
+  const float* scale = nullptr;  ///< Of each f32 column.
 };
 
-Index packed_bytes(const Packing& packing);
-void pack(const Packing& packing, const WeightSource& source, void* packed);
+/// What rows of x become before they meet coded weights. A single row is always rounded.
+enum class Rounding {
+  none,
+  halves,  ///< 16-bit integers.
+  bytes,   ///< 8-bit integers, for int8 weights if `multiplies_bytes()`.
+};
 
 struct Product {
   Packing packing;
@@ -99,12 +218,23 @@ struct Product {
   Index x_stride;
   const float* bias;  ///< May be null.
   float* out;         ///< [rows, columns]
-  /// If not null, called on each finished run of `out`, while that is still in the cache.
-  void (*finish)(const void* self, Index begin, Index end);
-  const void* self;
+  Finish finish;
+  Rounding rounding = Rounding::none;
+  /// If not null, x is an image, and each of its windows is a row. The weights are f32.
+  const Windows* windows = nullptr;
+  Index x_step = 1;  ///< Along the depth. If it is not 1, `x_stride` is, and the weights are f32.
 };
 
-/// The floats of scratch memory that a product needs.
-Index product_scratch(const Packing& packing);
-void multiply(const Product& product, float* scratch);
+struct PackedKernels {
+  Index (*bytes)(const Packing& packing);
+  void (*pack)(const Packing& packing, const WeightSource& source, void* packed);
+  /// The floats of scratch memory that a product needs.
+  Index (*scratch)(const Packing& packing, Index rows, Index threads);
+  void (*multiply)(const Product& product, float* scratch);
+};
+
+PackedKernels float_kernels();
+PackedKernels coded_kernels();
+/// Whether the CPU has AVX-512 VNNI.
+bool multiplies_bytes();
 }  // namespace onednnl::native::simd

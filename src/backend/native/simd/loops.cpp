@@ -54,7 +54,7 @@ HWY_INLINE Vec apply(Vec x, Vec y, Vec z, float alpha, float beta) {
   if constexpr (Kind == Op::trunc) return hn::Trunc(x);
   if constexpr (Kind == Op::tanh) return nan_or(x, hn::Tanh(tag, x));
   if constexpr (Kind == Op::erf) return erf(x);
-  if constexpr (Kind == Op::relu) return hn::IfThenZeroElse(x < zero, x);
+  if constexpr (Kind == Op::relu) return relu(x);
   if constexpr (Kind == Op::leaky_relu) return hn::IfThenElse(x > zero, x, x * splat(alpha));
   if constexpr (Kind == Op::elu) return hn::IfThenElse(x < zero, hn::Expm1(tag, hn::Min(x, zero)) * splat(alpha), x);
   if constexpr (Kind == Op::sigmoid) return sigmoid(x);
@@ -69,6 +69,7 @@ HWY_INLINE Vec apply(Vec x, Vec y, Vec z, float alpha, float beta) {
   if constexpr (Kind == Op::divide) return x / y;
   if constexpr (Kind == Op::maximum) return maximum(x, y);
   if constexpr (Kind == Op::minimum) return minimum(x, y);
+  if constexpr (Kind == Op::if_positive) return hn::IfThenZeroElse(x <= zero, y);
   if constexpr (Kind == Op::equal) return truth(x == y);
   if constexpr (Kind == Op::not_equal) return one - truth(x == y);
   if constexpr (Kind == Op::less) return truth(x < y);
@@ -80,6 +81,13 @@ HWY_INLINE Vec apply(Vec x, Vec y, Vec z, float alpha, float beta) {
   if constexpr (Kind == Op::gelu) {
     const Vec tail = splat(0.5F) * erf_tail(x * splat(1 / std::numbers::sqrt2_v<float>));
     return x * hn::IfThenElse(x < zero, tail, one - tail);
+  }
+  if constexpr (Kind == Op::gelu_gradient) {
+    constexpr float root_half = 1 / std::numbers::sqrt2_v<float>;
+    const Vec bell = decay(x * x * splat(-0.5F));
+    const Vec tail = splat(0.5F) * scaled_erf_tail(x * splat(root_half)) * bell;
+    return y * hn::MulAdd(x * bell, splat(root_half * std::numbers::inv_sqrtpi_v<float>),
+                          hn::IfThenElse(x < zero, tail, one - tail));
   }
   if constexpr (Kind == Op::gelu_tanh) {
     constexpr float factor = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
@@ -96,6 +104,11 @@ HWY_INLINE Vec apply(Vec x, Vec y, Vec z, float alpha, float beta) {
   }
 }
 
+constexpr bool is_cheap(Op op) {
+  return (op >= Op::add && op <= Op::multiply) || op == Op::relu || op == Op::clamp ||
+         op == Op::hardswish || op == Op::if_positive || op == Op::round;
+}
+
 template <Op Kind>
 bool vector_loop(const Stream* operands, void* out, int count, float alpha, float beta) {
   constexpr int last = Kind == Op::where ? 2 : Kind >= Op::add ? 1 : 0;
@@ -103,8 +116,27 @@ bool vector_loop(const Stream* operands, void* out, int count, float alpha, floa
   const auto at = [](const Stream& s, Index i) {
     return static_cast<const float*>(s.data) + i * s.step;
   };
-  for (Index i = 0; i < count; i += lanes) {
+  Index i = 0;
+  // The cheap ops wait on their own loop, so the common strides get lean ones.
+  const auto sweep = [&](const auto& second) HWY_ATTR {
+    for (; i + Index{4} * lanes <= count; i += Index{4} * lanes) {
+#pragma GCC unroll 4
+      for (Index j = i; j < i + Index{4} * lanes; j += lanes)
+        hn::StoreU(apply<Kind>(hn::LoadU(tag, static_cast<const float*>(x.data) + j), second(j),
+                               splat(0), alpha, beta),
+                   tag, static_cast<float*>(out) + j);
+    }
+  };
+  if constexpr (is_cheap(Kind)) {
+    if (x.step == 1 && y.step == 1)
+      sweep([&](Index j)
+                HWY_ATTR { return hn::LoadU(tag, static_cast<const float*>(y.data) + j); });
+    else if (last == 1 && x.step == 1)
+      sweep([number = hn::LoadU(tag, at(y, 0))](Index) HWY_ATTR { return number; });
+  }
+  for (; i < count; i += lanes) {
     const Index left = count - i;
+
     store(
         apply<Kind>(load(at(x, i), left), load(at(y, i), left), load(at(z, i), left), alpha, beta),
         static_cast<float*>(out) + i, left);
@@ -152,7 +184,8 @@ Loop float_loop(Op op) {
     VECTOR(silu) VECTOR(softplus) VECTOR(mish) VECTOR(hardsigmoid) VECTOR(hardswish) VECTOR(clamp)
     VECTOR(bitwise_not) VECTOR(add) VECTOR(subtract) VECTOR(multiply) VECTOR(divide)
     VECTOR(maximum) VECTOR(minimum) VECTOR(equal) VECTOR(not_equal) VECTOR(less)
-    VECTOR(less_equal) VECTOR(greater) VECTOR(greater_equal) VECTOR(where)
+    VECTOR(less_equal) VECTOR(greater) VECTOR(greater_equal) VECTOR(where) VECTOR(if_positive)
+    VECTOR(gelu_gradient)
     CMATH(expm1) CMATH(log1p) CMATH(sin) CMATH(cos) CMATH(tan) CMATH(asin) CMATH(acos) CMATH(atan)
     CMATH(sinh) CMATH(cosh) CMATH(asinh) CMATH(acosh) CMATH(atanh)
     case Op::bitwise_and: return vector_loop<Op::minimum>;
@@ -169,7 +202,9 @@ Loop float_loop(Op op) {
   // clang-format on
 }
 
-const char* target_name() { return hwy::TargetName(HWY_TARGET); }
+const char* target_name() {
+  return HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET);
+}
 }  // namespace onednnl::native::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

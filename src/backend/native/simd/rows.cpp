@@ -35,6 +35,28 @@ HWY_INLINE double sum_around(const float* x, Index length, float centre) {
 
 double sum_row(const float* x, Index length) { return sum_around<false>(x, length, 0); }
 
+void add_rows(const float* x, Index rows, Index stride, Index width, float* totals) {
+  for (Index i = 0; i < width; i += lanes) {
+    Vec sum = load(totals + i, width - i), other = splat(0);
+    for (Index row = 0; row < rows; ++row) {
+      const Vec next = other + load(x + row * stride + i, width - i);
+      other = sum;
+      sum = next;
+    }
+    store(sum + other, totals + i, width - i);
+  }
+}
+
+void claim_row(const float* x, const float* top, float* pending, float* out, Index length) {
+  for (Index i = 0; i < length; i += lanes) {
+    const Index left = length - i;
+    const Vec value = load(x + i, left), waiting = load(pending + i, left);
+    const auto hit = hn::Or(value == load(top + i, left), hn::IsNaN(value));
+    store(load(out + i, left) + hn::IfThenElseZero(hit, waiting), out + i, left);
+    store(hn::IfThenZeroElse(hit, waiting), pending + i, left);
+  }
+}
+
 float extreme_row(const float* x, Index length, bool largest) {
   const Vec sign = splat(largest ? 1 : -1);
   Vec top = splat(x[0]) * sign;
@@ -73,11 +95,21 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace onednnl::native::simd {
 HWY_EXPORT(sum_row);
+HWY_EXPORT(add_rows);
+HWY_EXPORT(claim_row);
 HWY_EXPORT(extreme_row);
 HWY_EXPORT(softmax_row);
 HWY_EXPORT(normalise_row);
 
 double sum_row(const float* x, Index length) { return HWY_DYNAMIC_DISPATCH(sum_row)(x, length); }
+
+void add_rows(const float* x, Index rows, Index stride, Index width, float* totals) {
+  HWY_DYNAMIC_DISPATCH(add_rows)(x, rows, stride, width, totals);
+}
+
+void claim_row(const float* x, const float* top, float* pending, float* out, Index length) {
+  HWY_DYNAMIC_DISPATCH(claim_row)(x, top, pending, out, length);
+}
 
 float extreme_row(const float* x, Index length, bool largest) {
   return HWY_DYNAMIC_DISPATCH(extreme_row)(x, length, largest);

@@ -1,0 +1,134 @@
+"""The peers that are called from Python. contest.py describes the arguments and the protocol."""
+
+import importlib
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import load_file
+
+# Runs the input with this index. Each maker imports its own library alone, for the peak memory.
+Contestant = Callable[[int], Any]
+kind, model, inputs_file, output_file, threads, precision = sys.argv[1:]
+inputs = [x for _, x in sorted(load_file(inputs_file).items(), key=lambda item: int(item[0]))]
+feeds = [(x, np.ones_like(x)) if x.dtype == np.int64 else (x,) for x in inputs]
+
+
+def openvino() -> Contestant:
+    import openvino
+
+    core = openvino.Core()
+    network = core.read_model(model)
+    network.reshape(dict(enumerate(list(x.shape) for x in feeds[0])))
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
+    }
+    request = core.compile_model(network, "CPU", settings).create_infer_request()
+    return lambda index: request.infer(feeds[index], share_inputs=True, share_outputs=True)[0]
+
+
+def torch_module() -> tuple[Any, list[list[Any]]]:
+    """The pickled module that export.py wrote, and the feeds, with images channels last."""
+    import torch
+
+    torch.set_num_threads(int(threads))
+    net = torch.load(model, weights_only=False)
+    tensors = [list(map(torch.from_numpy, feed)) for feed in feeds]
+    if inputs[0].ndim == 4:
+        net = net.to(memory_format=torch.channels_last)
+        tensors = [[x.contiguous(memory_format=torch.channels_last)] for (x,) in tensors]
+    return net, tensors
+
+
+def torch_inference() -> Contestant:
+    import torch
+
+    net, tensors = torch_module()
+    torch.set_grad_enabled(False)
+    if kind.endswith("compile"):
+        net = torch.compile(net, options={"freezing": True})
+    return lambda index: net(*tensors[index])
+
+
+def torch_training() -> Contestant:
+    import torch
+
+    net, ((x, *_),) = torch_module()
+    labels = torch.from_numpy(load_file(inputs_file + ".labels")["0"])
+    optimizer = (
+        torch.optim.SGD(net.train().parameters(), momentum=0.9, fused=True)
+        if x.ndim == 4
+        else torch.optim.AdamW(net.train().parameters(), fused=True)
+    )
+
+    def loss_of() -> torch.Tensor:
+        return torch.nn.functional.cross_entropy(net(x), labels)
+
+    forward = torch.compile(loss_of) if kind.endswith("compile") else loss_of
+
+    def step(_: int) -> float:
+        optimizer.zero_grad()
+        loss = forward()
+        loss.backward()
+        optimizer.step()
+        return float(loss.item())
+
+    return step
+
+
+def llama_cpp() -> Contestant:
+    """Input 0 is the prompt, and each later one is the next token."""
+    import llama_cpp as c
+
+    c._logger.set_verbose(False)
+    c.llama_backend_init()
+    weights = c.llama_model_load_from_file(model.encode(), c.llama_model_default_params())
+    settings = c.llama_context_default_params()
+    settings.n_threads = settings.n_threads_batch = int(threads)
+    context = c.llama_init_from_model(weights, settings)
+    cache = c.llama_get_memory(context)
+    size = c.llama_vocab_n_tokens(c.llama_model_get_vocab(weights))
+    texts = [(c.llama_token * x.size)(*x.flat) for x in inputs]
+
+    def run(index: int) -> np.ndarray:
+        c.llama_memory_seq_rm(cache, 0, len(texts[0]) + index - 1 if index else 0, -1)
+        assert c.llama_decode(context, c.llama_batch_get_one(texts[index], len(texts[index]))) == 0
+        return np.ctypeslib.as_array(c.llama_get_logits_ith(context, -1), (size,))
+
+    return run
+
+
+def main() -> None:
+    library, make = {
+        "openvino": ("openvino", openvino),
+        "torch": ("torch", torch_inference),
+        "torch-train": ("torch", torch_training),
+        "llama.cpp": ("llama_cpp", llama_cpp),
+    }[kind.removesuffix("-compile")]
+    importlib.import_module(library)
+    start = time.perf_counter()
+    run = make()
+    run(0)
+    print((time.perf_counter() - start) * 1000, flush=True)
+
+    for line in sys.stdin:
+        begin, end, passes = map(int, line.split())
+        if passes == 0:
+            results = [np.asarray(run(index), np.float32).copy() for index in range(begin, end)]
+            np.stack(results).tofile(output_file)
+        times = []
+        for _ in range(passes):
+            start = time.perf_counter()
+            for index in range(begin, end):
+                run(index)
+            times.append(time.perf_counter() - start)
+        print(statistics.median_high(times or [0]) * 1000, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,18 @@
+// A contestant's side of the protocol that contest.py describes.
+#pragma once
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <vector>
+
+struct Arguments {
+  std::string kind, model, inputs;
+  int threads;
+  std::string precision;
+};
+
+/// Runs the input with this index, and appends the result to `kept` unless that is null.
+using Contestant = std::function<void(std::size_t index, std::vector<float>* kept)>;
+
+/// The whole of a worker's `main`.
+int serve(int argc, char** argv, const std::function<Contestant(const Arguments&)>& make);

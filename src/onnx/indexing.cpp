@@ -1,0 +1,161 @@
+// Importers of the ops that take their indices from a tensor.
+module;
+#include <algorithm>
+#include <initializer_list>
+#include <span>
+#include <string_view>
+#include <vector>
+module onednnl.onnx.importer;
+
+namespace onednnl::importer {
+namespace {
+using ops::binary;
+using ops::reshape;
+using ops::where;
+
+/// Negative indices count from the end. One that is too low stays as it is, for the message.
+Value from_start(const Value& given, Extent length) {
+  check(core::is_integer(given.dtype()), Errc::invalid_data_type, "the indices {} are no integers",
+        given);
+  const Value indices = ops::cast(given, DType::s64), raised = indices + length;
+  const Value wraps =
+      binary(Op::bitwise_and, binary(Op::less, indices, 0), binary(Op::greater_equal, raised, 0));
+  return where(wraps, raised, indices);
+}
+
+Value gather(In n) {
+  const int axis = n.axis(0);
+  if (n[1].rank() == 0 && !n[1].graph()) return ops::select(n[0], axis, integer_in(n[1]));
+  return ops::take(n[0], axis, from_start(n[1], n[0].shape()[axis]));
+}
+
+Value gather_elements(In n) {
+  return ops::gather(n[0], n.axis(0), from_start(n[1], n[0].shape()[n.axis(0)]));
+}
+
+/// A node of GatherND or ScatterND as one on the rows of a matrix.
+struct Rows {
+  Value matrix;
+  Value indices;
+  Dims picked;  ///< The shape of the rows that the indices name.
+};
+
+Rows rows_of(In n, Extent batches) {
+  const Dims &shape = n[0].shape(), &tuples = n.ranked(1, 1).shape();
+  check(batches >= 0 && batches < tuples.rank() && tuples[-1] <= shape.rank() - batches,
+        Errc::invalid_shape, "{} cannot index {} with {} batch axes", n[1], n[0], batches);
+  const auto first = static_cast<int>(batches), last = static_cast<int>(batches + tuples[-1]);
+  check(tuples.slice(0, first) == shape.slice(0, first), Errc::invalid_shape,
+        "{} and {} differ in their batch axes", n[0], n[1]);
+  const Dims places = tuples.without(tuples.rank() - 1);
+  Value row = reshape(positions(shape.slice(0, first).product()),
+                      shape.slice(0, first) + Dims::filled(places.rank() - first, 1));
+  for (int axis = first; axis < last; ++axis) {
+    // Looking an index up checks it against its own axis.
+    const Value index = from_start(ops::select(n[1], -1, axis - first), shape[axis]);
+    row = row * shape[axis] + ops::take(positions(shape[axis]), 0, index);
+  }
+  Extents picked{places.begin(), places.end()};
+  picked.insert(picked.end(), shape.begin() + last, shape.end());
+  return {as_matrix(n[0], last), reshape(ops::broadcast_to(row, places), {places.product()}),
+          dims_of(picked)};
+}
+
+Value gather_nd(In n) {
+  const Rows rows = rows_of(n, n.integer("batch_dims", 0));
+  return reshape(ops::take(rows.matrix, 0, rows.indices), rows.picked);
+}
+
+Value scatter(In n, Value x, int axis, const Value& indices, const Value& updates) {
+  const std::string_view how = n.choice("reduction", {"none", "add", "mul", "max", "min"});
+  if (how == "none" || how == "add")
+    return ops::scatter(how == "add" ? Op::scatter_add : Op::scatter, x, axis, indices, updates);
+  // No two indices of one layer meet, so the layers are combined in turn.
+  const Op op = how == "mul" ? Op::multiply : how == "max" ? Op::maximum : Op::minimum;
+  const Extent layers = indices.shape()[axis];
+  check(layers <= 1024, Errc::unimplemented,
+        "the reduction \"{}\" is not supported for more than 1024 indices", how);
+  for (Extent i = 0; i < layers; ++i) {
+    const Value at = ops::slice(indices, axis, i, i + 1);
+    x = ops::scatter(Op::scatter, x, axis, at,
+                     binary(op, ops::gather(x, axis, at), ops::slice(updates, axis, i, i + 1)));
+  }
+  return x;
+}
+
+Value scatter_elements(In n) {
+  const int axis = n.axis(0), rank = n[0].rank();
+  return scatter(n, n[0], axis, from_start(n.ranked(1, rank, rank), n[0].shape()[axis]), n[2]);
+}
+
+Value scatter_nd(In n) {
+  const Rows rows = rows_of(n, 0);
+  check(n[2].shape() == rows.picked, Errc::invalid_shape, "the updates {} should have the shape {}",
+        n[2], rows.picked);
+  const Dims shape{rows.indices.size(), rows.matrix.shape()[1]};
+  const Value indices = ops::broadcast_to(ops::unsqueeze(rows.indices, 1), shape);
+  return reshape(scatter(n, rows.matrix, 0, indices, reshape(n[2], shape)), n[0].shape());
+}
+
+Value tensor_scatter(In n) {
+  const int axis = n.axis(-2), rank = n[0].rank();
+  Value at = positions(n.ranked(1, rank, rank).shape()[axis], axis, rank);
+  if (n.optional(2)) at = at + along(n[2], 0, rank);
+  if (n.choice("mode", {"linear", "circular"}) == "circular")
+    at = binary(Op::remainder, at, n[0].shape()[axis]);
+  return ops::scatter(Op::scatter, n[0], axis, ops::broadcast_to(at, n[1].shape()), n[1]);
+}
+
+Value one_hot(In n) {
+  const Extent depth = integer_in(n[1]);
+  const int axis = checked_axis(n.integer("axis", -1), n[0].rank() + 1);
+  const Value given = ops::unsqueeze(ops::cast(n[0], DType::s64), axis);
+  const Value indices = n.version() < 11 ? given : from_start(given, depth);
+  return where(binary(Op::equal, indices, positions(depth, axis, given.rank())),
+               ops::select(n.ranked(2, 1, 1), 0, 1), ops::select(n[2], 0, 0));
+}
+
+Value reverse_sequence(In n) {
+  const int rank = n[0].rank(), time = checked_axis(n.integer("time_axis", 0), rank);
+  const Value at = positions(n[0].shape()[time], time, rank);
+  const Value lengths = along(n[1], checked_axis(n.integer("batch_axis", 1), rank), rank);
+  const Value from = where(binary(Op::less, at, lengths), lengths - 1 - at, at);
+  return ops::gather(n[0], time, ops::broadcast_to(from, n[0].shape()));
+}
+
+/// The places of the elements that are not zero, in row-major order.
+Value places_set(const Value& x) {
+  const Value data = ops::cast(x, DType::boolean);
+  const Extents set = integers_in(data);
+  Extents places;
+  for (Extent i = 0; i < std::ssize(set); ++i)
+    if (set[i] != 0) places.push_back(i);
+  return tensor_of(places, {std::ssize(places)});
+}
+
+Value non_zero(In n) {
+  const Value places = places_set(n[0]);
+  const Dims &shape = n[0].shape(), strides = core::row_major(shape);
+  const auto column = [](const Dims& dims) {
+    return tensor_of({dims.begin(), dims.end()}, {dims.rank(), 1});
+  };
+  return binary(Op::remainder, binary(Op::floor_divide, places, column(strides)), column(shape));
+}
+
+Value compress(In n) {
+  if (n.attribute("axis")) return ops::take(n[0], n.axis(0), places_set(n[1]));
+  return ops::take(reshape(n[0], {n[0].size()}), 0, places_set(n[1]));
+}
+
+constexpr Importer importers[] = {
+    {"Compress", compress, reads<1>},      {"Gather", gather},
+    {"GatherElements", gather_elements},   {"GatherND", gather_nd},
+    {"NonZero", non_zero, reads<0>},       {"OneHot", one_hot, reads<1>},
+    {"ReverseSequence", reverse_sequence}, {"Scatter", scatter_elements},
+    {"ScatterElements", scatter_elements}, {"ScatterND", scatter_nd},
+    {"TensorScatter", tensor_scatter},
+};
+}  // namespace
+
+std::span<const Importer> indexing_importers() { return importers; }
+}  // namespace onednnl::importer

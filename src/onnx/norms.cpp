@@ -1,0 +1,106 @@
+// Importers of softmax and the normalisations.
+module;
+#include <initializer_list>
+#include <span>
+#include <string_view>
+#include <vector>
+module onednnl.onnx.importer;
+
+namespace onednnl::importer {
+namespace {
+using ops::cast;
+using ops::reshape;
+
+double epsilon(In n) { return n.real("epsilon", 1e-5F); }
+Value like_input(In n, int operand) { return cast(n[operand], n[0].dtype()); }
+
+/// Before opset 13, the axis and all that follow it count as one.
+template <Op op>
+Value over_rows(In n) {
+  const auto apply = [](const Value& x, int axis) {
+    if (op != Op::argmax) return ops::softmax(op, x, axis);
+    return cast(ops::binary(Op::equal, ops::arg_extreme(op, x, {axis}, true),
+                            positions(x.shape()[axis], axis, x.rank())),
+                x.dtype());
+  };
+  const int axis = n.axis(n.version() < 13 ? 1 : -1);
+  if (n.version() >= 13) return apply(n[0], axis);
+  return reshape(apply(ops::flatten(n[0], axis, -1), axis), n[0].shape());
+}
+
+Value batch_norm(In n) {
+  check(!n.flag("training_mode"), Errc::unimplemented, "the training mode is not supported");
+  const Value weight = like_input(n, 1), bias = like_input(n, 2);
+  return ops::batch_norm(n[0], like_input(n, 3), like_input(n, 4), &weight, &bias, epsilon(n));
+}
+
+/// A weight or a bias that covers the normalised axes goes inside the op, as `recognised` finds.
+Value scaled(In n, const Value& normal) {
+  const Value y = recognised(cast(reshape(normal, n[0].shape()), n[1].dtype()) * n[1]);
+  check(y.shape() == n[0].shape(), Errc::invalid_shape, "the scale {} does not broadcast to {}",
+        n[1], n[0]);
+  return n.optional(2) ? y + n[2] : y;
+}
+
+Values layer_norm(In n) {
+  const int axis = n.axis(-1);
+  const Value rows = cast(ops::flatten(n[0], axis, -1), DType::f32);
+  Values results{scaled(n, ops::layer_norm(rows, nullptr, nullptr, epsilon(n)))};
+  if (!n.wants(1) && !n.wants(2)) return results;
+  const Dims kept = n[0].shape().slice(0, axis) + Dims::filled(n[0].rank() - axis, 1);
+  const DType stashed = checked_dtype(n.integer("stash_type", 1));
+  for (const Value& each : {ops::reduce(Op::mean, rows, {-1}, true),
+                            ops::unary(Op::rsqrt, ops::variance(rows, {-1}, true, 0) + epsilon(n))})
+    results.push_back(cast(reshape(each, kept), stashed));
+  return results;
+}
+
+Value rms_norm(In n) {
+  const Value rows = cast(ops::flatten(n[0], n.axis(-1), -1), DType::f32);
+  return scaled(n, ops::rms_norm(rows, nullptr, epsilon(n)));
+}
+
+Value lp_normalize(In n) {
+  const Extent order = n.integer("p", 2);
+  check(order == 1 || order == 2, Errc::invalid_arguments, "p is {}, not 1 or 2", order);
+  const Value length = ops::norm(static_cast<int>(order), n[0], {n.axis(-1)}, true);
+  return ops::where(ops::binary(Op::equal, length, 0), 0, n[0] / length);
+}
+
+Value local_response(In n) {
+  const Dims& shape = n.ranked(0, 2).shape();
+  const Extent size = n.sizes("size", 1, 1)[0];
+  const Value squares =
+      reshape(ops::square(n[0]), {shape[0], 1, shape[1], shape.slice(2, shape.rank()).product()});
+  const Value means = ops::pool(Op::avg_pool, squares,
+                                {.window = {size, 1},
+                                 .stride = 1,
+                                 .padding = {(size - 1) / 2, 0},
+                                 .padding_end = Spatial{size / 2, 0}});
+  return n[0] / ops::binary(Op::pow,
+                            reshape(means, shape) * n.real("alpha", 1e-4) + n.real("bias", 1),
+                            n.real("beta", 0.75));
+}
+
+constexpr Importer importers[] = {
+    {"BatchNormalization", batch_norm},
+    {"GroupNormalization",
+     [](In n) {
+       return ops::group_norm(n[0], n.integer("num_groups", 0), &n[1], &n[2], epsilon(n));
+     }},
+    {"Hardmax", over_rows<Op::argmax>},
+    {"InstanceNormalization",
+     [](In n) {
+       return ops::group_norm(n[0], n.ranked(0, 2).shape()[1], &n[1], &n[2], epsilon(n));
+     }},
+    {"LRN", local_response},
+    {"LayerNormalization", layer_norm},
+    {"LogSoftmax", over_rows<Op::log_softmax>},
+    {"LpNormalization", lp_normalize},
+    {"RMSNormalization", rms_norm},
+    {"Softmax", over_rows<Op::softmax>},
+};
+}  // namespace
+
+std::span<const Importer> norm_importers() { return importers; }
+}  // namespace onednnl::importer

@@ -1,0 +1,368 @@
+// From libonnx's messages to our structs. Its headers are slow, so no other file includes them.
+module;
+#include <onnx/defs/function.h>
+#include <onnx/defs/schema.h>
+#include <onnx/inliner/inliner.h>
+#include <onnx/onnx_pb.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+module onednnl.onnx.importer;
+
+namespace onednnl::importer {
+namespace {
+using ::onnx::TensorProto;
+constexpr int oldest_opset = 9;
+
+bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
+
+/// 0 if none is named.
+template <class Proto>
+Extent opset_of(const Proto& proto) {
+  for (const auto& entry : proto.opset_import())
+    if (is_standard(entry.domain())) return entry.version();
+  return 0;
+}
+
+/// A plan refers to its ops' names, and one that has the model inlined can outlive it.
+const char* lasting(std::string name) {
+  static std::mutex mutex;
+  static auto& names = *new std::set<std::string>;
+  const std::scoped_lock lock{mutex};
+  return names.insert(std::move(name)).first->c_str();
+}
+
+/// libonnx's inliner would not end on a function that calls itself, or on a tower of calls.
+class CallCounter {
+ public:
+  explicit CallCounter(const ::onnx::ModelProto& proto) {
+    for (const auto& function : proto.functions())
+      functions_.emplace(function.domain() + ":" + function.name(), &function);
+    visit(proto.graph(), 0);
+  }
+
+ private:
+  template <class Body>
+  void visit(const Body& body, int depth) {
+    check(depth < 64, Errc::invalid_file, "its functions call each other in a cycle");
+    for (const auto& node : body.node()) {
+      check(++nodes_ < 1'000'000, Errc::invalid_file, "it has more than a million nodes");
+      for (auto [it, end] = functions_.equal_range(node.domain() + ":" + node.op_type()); it != end;
+           ++it)
+        visit(*it->second, depth + 1);
+      for (const auto& attribute : node.attribute())
+        if (attribute.has_g()) visit(attribute.g(), depth + 1);
+    }
+  }
+
+  std::multimap<std::string, const ::onnx::FunctionProto*> functions_;
+  int nodes_ = 0;
+};
+
+template <class Field>
+Value from_field(const Field& field, DType dtype, const Dims& shape) {
+  check(field.size() == shape.product(), Errc::invalid_file, "it has {} elements for the shape {}",
+        field.size(), shape);
+  Value value = Value::allocate(dtype, shape);
+  core::with_type(dtype, [&]<class T>(T) {
+    auto* to = reinterpret_cast<T*>(value.raw_bytes());
+    for (const auto element : field) {
+      if constexpr (std::is_class_v<T>)
+        (to++)->bits = static_cast<std::uint16_t>(element);
+      else
+        *to++ = static_cast<T>(element);
+    }
+  });
+  return value;
+}
+
+class Reader {
+ public:
+  Reader(const Path& path, ::onnx::ModelProto& proto) : path_(path) {
+    const Extent opset = opset_of(proto);
+    check(proto.has_graph() && proto.opset_import_size() > 0, Errc::invalid_file,
+          "it has no {}, so it is truncated or no ONNX model",
+          proto.has_graph() ? "opset" : "graph");
+    const int newest =
+        ::onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
+    check(opset >= 0 && opset <= newest, Errc::unimplemented,
+          "it has opset {}, and the newest known is {}", opset, newest);
+    model.opset = static_cast<int>(opset);
+    if (!proto.producer_name().empty())
+      model.producer = printable(proto.producer_name() + " " + proto.producer_version());
+    if (proto.functions_size() > 0) {
+      const CallCounter bounded{proto};
+      ::onnx::inliner::InlineLocalFunctions(proto, false);
+    }
+
+    ::onnx::GraphProto& graph = *proto.mutable_graph();
+    if (graph.sparse_initializer_size() > 0) ++model.unsupported["sparse tensors"];
+    for (auto& sparse : graph.sparse_initializer()) define(sparse.values().name(), nothing());
+    for (TensorProto& weight : *graph.mutable_initializer()) {
+      define(weight.name(), tensor(weight));
+      if (dtype_for(weight.data_type())) model.weights.push_back(slot(weight.name()));
+    }
+    // Old files list their weights among the inputs.
+    for (const auto& input : graph.input())
+      if (const Slot at = slot(input.name()); at == absent || !model.constants[at].ok())
+        model.inputs.push_back(port(input));
+    for (const auto& output : graph.output()) model.outputs.push_back(port(output));
+    for (auto& node : *graph.mutable_node()) add(node, model.opset);
+  }
+
+  Model model;
+
+ private:
+  static Value nothing() { return Value::allocate(DType::f32, {0}); }
+
+  Slot slot(const std::string& name) {
+    if (name.empty()) return absent;
+    const auto [entry, added] = slots_.emplace(name, absent);
+    if (added) entry->second = new_slot(name);
+    return entry->second;
+  }
+
+  Slot new_slot(const std::string& name) {
+    model.names.push_back(name);
+    model.constants.emplace_back();
+    return static_cast<Slot>(model.names.size()) - 1;
+  }
+
+  void define(const std::string& name, Value value) {
+    const Slot at = slot(name);
+    check(at != absent && !model.constants[at].ok(), Errc::invalid_file,
+          "the name \"{}\" of a constant is empty or given twice", printable(name));
+    model.constants[at] = std::move(value);
+  }
+
+  void note_type(Extent code) {
+    const bool named =
+        code == static_cast<int>(code) && TensorProto::DataType_IsValid(static_cast<int>(code));
+    ++model.unsupported["the element type " +
+                        (named ? std::string{TensorProto::DataType_Name(static_cast<int>(code))}
+                               : std::to_string(code))];
+  }
+
+  Port port(const ::onnx::ValueInfoProto& info) {
+    Port port{.name = info.name(), .slot = slot(info.name())};
+    check(port.slot != absent, Errc::invalid_file, "an input or an output has no name");
+    const auto& type = info.type().tensor_type();
+    if (info.type().value_case() != 0 && !info.type().has_tensor_type())
+      ++model.unsupported["inputs or outputs that are not tensors"];
+    else if (type.elem_type() != TensorProto::DOUBLE && dtype_for(type.elem_type()))
+      port.dtype = dtype_for(type.elem_type());
+    else if (type.elem_type() != TensorProto::UNDEFINED)
+      note_type(type.elem_type());
+    if (!type.has_shape()) return port;
+    Extents extents, least;
+    for (const auto& axis : type.shape().dim()) {
+      extents.push_back(axis.has_dim_value() && axis.dim_value() >= 0 ? axis.dim_value() : dyn);
+      least.push_back(std::max<Extent>(extents.back(), 1));
+      port.symbols.push_back(axis.dim_param());
+    }
+    about(info.name(), [&] { core::check_shape(dims_of(least)); });
+    port.extents = dims_of(extents);
+    return port;
+  }
+
+  static void about(const std::string& name, core::FunctionRef<void()> work) {
+    const std::string subject = text("{}: \"{}\"", core::current_site().name, printable(name));
+    if (auto error = core::attempt({subject.c_str(), core::current_site().where}, work))
+      core::raise(*error);
+  }
+
+  /// The bytes of a tensor that has them raw or in another file, read as `dtype`.
+  Value bytes(TensorProto& proto, DType dtype, const Dims& shape) const {
+    if (proto.data_location() == TensorProto::EXTERNAL) {
+      std::map<std::string, std::string> entries;
+      for (const auto& entry : proto.external_data()) entries[entry.key()] = entry.value();
+      return read_external(path_, entries["location"], entries["offset"], entries["length"], dtype,
+                           shape);
+    }
+    const auto owner = std::make_shared<std::string>(std::move(*proto.mutable_raw_data()));
+    check(std::ssize(*owner) == shape.product() * core::size_of(dtype), Errc::invalid_file,
+          "it has {} bytes for the shape {}", owner->size(), shape);
+    return Value::wrap(dtype, shape, core::row_major(shape), owner->data(), shape.product(), owner);
+  }
+
+  Value elements(TensorProto& proto, DType dtype) const {
+    const Dims shape = dims_of(Extents{proto.dims().begin(), proto.dims().end()});
+    core::check_shape(shape);
+    const bool wide = proto.data_type() == TensorProto::DOUBLE;
+    if (!proto.has_raw_data() && proto.data_location() != TensorProto::EXTERNAL) {
+      if (wide) return from_field(proto.double_data(), dtype, shape);
+      if (dtype == DType::f32) return from_field(proto.float_data(), dtype, shape);
+      return dtype == DType::s64 ? from_field(proto.int64_data(), dtype, shape)
+                                 : from_field(proto.int32_data(), dtype, shape);
+    }
+    if (dtype == DType::boolean) return ops::cast(bytes(proto, DType::u8, shape), dtype);
+    if (!wide) return bytes(proto, dtype, shape);
+    std::vector<float> narrow;
+    for (const Extent bits : integers_in(bytes(proto, DType::s64, shape)))
+      narrow.push_back(static_cast<float>(std::bit_cast<double>(bits)));
+    return tensor_of(narrow, shape);
+  }
+
+  Value tensor(TensorProto& proto) {
+    Value value = nothing();
+    if (const auto dtype = dtype_for(proto.data_type()))
+      about(proto.name(), [&] { value = elements(proto, *dtype); });
+    else
+      note_type(proto.data_type());
+    return value;
+  }
+
+  Attribute attribute(::onnx::AttributeProto& proto) {
+    Attribute out{{proto.ints().begin(), proto.ints().end()},
+                  {proto.floats().begin(), proto.floats().end()},
+                  {proto.strings().begin(), proto.strings().end()}};
+    if (proto.type() == proto.INT) out.integers = {proto.i()};
+    if (proto.type() == proto.FLOAT) out.reals = {proto.f()};
+    if (proto.type() == proto.STRING) out.texts = {proto.s()};
+    if (proto.has_t()) out.tensor = tensor(*proto.mutable_t());
+    const bool is_type =
+        proto.name() == "to" || proto.name() == "dtype" || proto.name() == "output_dtype";
+    if (is_type && proto.i() != 0 && !dtype_for(proto.i())) note_type(proto.i());
+    return out;
+  }
+
+  Value constant(::onnx::AttributeProto& proto) {
+    const Attribute given = attribute(proto);
+    if (given.tensor.ok()) return given.tensor;
+    const bool list = proto.name().ends_with('s');
+    if (proto.name().starts_with("value_int"))
+      return tensor_of(given.integers, list ? Dims{std::ssize(given.integers)} : Dims{});
+    if (proto.name().starts_with("value_float"))
+      return tensor_of(std::vector<float>(given.reals.begin(), given.reals.end()),
+                       list ? Dims{std::ssize(given.reals)} : Dims{});
+    ++model.unsupported["Constant with " + printable(proto.name())];
+    return nothing();
+  }
+
+  /// An op without an importer is taken as the body that defines it, if we have all of that.
+  bool add_body(const ::onnx::NodeProto& proto, const ::onnx::OpSchema& schema) {
+    const ::onnx::FunctionProto* body = schema.HasFunction() ? schema.GetFunction() : nullptr;
+    if (!body) return false;
+    for (const auto& part : body->node())
+      if (const std::string& op = part.op_type();
+          op == "If" || (op != "Constant" && !importer_for(op)))
+        return false;
+    ::onnx::GraphProto parts;
+    ::onnx::FunctionExpandHelper(proto, *body, parts, text("#{}/", bodies_++));
+    for (auto& part : *parts.mutable_node()) {
+      part.set_name(text("in {} {}", proto.op_type(), proto.name()));
+      add(part, static_cast<int>(opset_of(*body)));
+    }
+    return true;
+  }
+
+  /// Adds the nodes of a branch, whose names are its own, and returns its outputs.
+  std::vector<Slot> add_branch(::onnx::GraphProto& branch, Slot guard, int opset) {
+    std::map<std::string, Slot> hidden;
+    const auto hide = [&](const std::string& name) {
+      if (name.empty() || hidden.contains(name)) return;
+      hidden[name] = slot(name);
+      slots_.erase(name);
+    };
+    for (const TensorProto& weight : branch.initializer()) hide(weight.name());
+    for (const auto& node : branch.node())
+      for (const std::string& name : node.output()) hide(name);
+    const Slot outer = std::exchange(guard_, guard);
+    for (TensorProto& weight : *branch.mutable_initializer()) define(weight.name(), tensor(weight));
+    for (auto& node : *branch.mutable_node()) add(node, opset);
+    guard_ = outer;
+    std::vector<Slot> outputs;
+    for (const auto& output : branch.output()) outputs.push_back(slot(output.name()));
+    for (const auto& [name, before] : hidden) slots_[name] = before;
+    return outputs;
+  }
+
+  /// An If takes the guards of its two branches, and then the outputs of each.
+  void add_branches(::onnx::NodeProto& proto, Node& choice, int opset) {
+    const Slot condition = choice.inputs[0];
+    choice.inputs = {new_slot("then"), new_slot("else")};
+    for (const int side : {0, 1}) {
+      const Slot guard = choice.inputs[side];
+      const char* op = side == 0 ? "Identity" : "Not";
+      model.nodes.push_back({op, choice.label, 1, importer_for(op), guard_, {condition}, {guard}});
+      for (auto& each : *proto.mutable_attribute()) {
+        if (each.name() != (side == 0 ? "then_branch" : "else_branch")) continue;
+        const std::vector<Slot> outputs = add_branch(*each.mutable_g(), guard, opset);
+        check(outputs.size() == choice.outputs.size(), Errc::invalid_file,
+              "{} and its branches differ in their outputs", choice.label);
+        choice.inputs.insert(choice.inputs.end(), outputs.begin(), outputs.end());
+      }
+    }
+  }
+
+  void add(::onnx::NodeProto& proto, int opset) {
+    const bool standard = is_standard(proto.domain());
+    Node node{.op = printable(standard ? proto.op_type() : proto.domain() + "." + proto.op_type())};
+    node.label = lasting(proto.name().empty() ? node.op : node.op + " " + printable(proto.name()));
+    const auto schema_at = [&](int version) {
+      return standard ? ::onnx::OpSchemaRegistry::Schema(proto.op_type(), version) : nullptr;
+    };
+    const ::onnx::OpSchema* schema = schema_at(opset);
+    if (schema && opset < oldest_opset && schema != schema_at(oldest_opset)) {
+      node.op += text(" before opset {}", oldest_opset);
+    } else if (schema) {
+      schema->Verify(proto);
+      if (node.op == "Constant") {
+        check(proto.attribute_size() == 1, Errc::invalid_file, "{} needs one value", node.label);
+        return define(proto.output(0), constant(*proto.mutable_attribute(0)));
+      }
+      node.version = schema->since_version();
+      node.importer = importer_for(node.op);
+      if (!node.importer && add_body(proto, *schema)) return;
+    }
+    for (const std::string& name : proto.input()) node.inputs.push_back(slot(name));
+    for (const std::string& name : proto.output()) node.outputs.push_back(slot(name));
+    if (node.importer)
+      for (auto& each : *proto.mutable_attribute()) node.attributes[each.name()] = attribute(each);
+    node.guard = guard_;
+    if (node.importer && node.op == "If") add_branches(proto, node, opset);
+    model.nodes.push_back(std::move(node));
+  }
+
+  const Path& path_;
+  std::map<std::string, Slot> slots_;
+  Slot guard_ = absent;
+  int bodies_ = 0;
+};
+}  // namespace
+
+Model read(const Path& path) {
+  check_model_file(path);
+  Model model;
+  const std::string subject = text("{}: {}", core::current_site().name, path.native());
+  core::Status status = core::attempt({subject.c_str(), core::current_site().where}, [&] {
+    const core::Recording eager{nullptr};
+    ::onnx::ModelProto proto;
+    std::ifstream file{path, std::ios::binary};
+    check(proto.ParseFromIstream(&file), Errc::invalid_file,
+          "it is truncated, damaged or no ONNX model");
+    model = Reader{path, proto}.model;
+    model.path = path.native();
+    put_in_order(model);
+  });
+  if (!status) return model;
+  // Whatever libonnx throws, and any size out of bounds, is a fault of the file.
+  if (status->code == Errc::runtime_error) status->message = printable(status->message);
+  if (status->code == Errc::runtime_error || status->code == Errc::invalid_shape)
+    status->code = Errc::invalid_file;
+  core::raise(*status);
+}
+}  // namespace onednnl::importer

@@ -1,0 +1,135 @@
+// Importers of reductions, scans, sorting and losses.
+module;
+#include <initializer_list>
+#include <limits>
+#include <span>
+#include <string_view>
+#include <vector>
+module onednnl.onnx.importer;
+
+namespace onednnl::importer {
+namespace {
+using ops::binary;
+using ops::cast;
+using ops::unary;
+
+Dims axes_of(In n) { return dims_of(n.integers("axes", 1)); }
+bool keeps_axes(In n) { return n.flag("keepdims", true); }
+bool reduces_nothing(In n) { return n.flag("noop_with_empty_axes") && axes_of(n).rank() == 0; }
+
+/// What `max` or `min` gives for no elements.
+Value neutral(Op op, DType dtype) {
+  return core::with_type(dtype, [&]<class T>(T) {
+    constexpr double infinity = std::numeric_limits<double>::infinity();
+    using Limits = std::numeric_limits<T>;
+    if constexpr (Limits::is_integer)
+      return ops::scalar(dtype, op == Op::max ? Limits::min() : Limits::max());
+    else
+      return ops::scalar(dtype, op == Op::max ? -infinity : infinity);
+  });
+}
+
+Value reduced(In n, Op op, const Value& x) {
+  if (reduces_nothing(n)) return x;
+  const Dims axes = axes_of(n);
+  if (x.size() == 0 && (op == Op::max || op == Op::min))
+    return ops::broadcast_to(neutral(op, x.dtype()),
+                             ops::reduce(Op::sum, x, axes, keeps_axes(n)).shape());
+  return ops::reduce(op, x, axes, keeps_axes(n));
+}
+
+Value in_f32(In n) { return cast(n[0], DType::f32); }
+/// Narrow floats are widened, and integers stay exact.
+Value widened(In n) { return core::is_floating(n[0].dtype()) ? in_f32(n) : n[0]; }
+Value as_given(In n, const Value& result) { return cast(result, n[0].dtype()); }
+
+template <Op op>
+Value reduce(In n) {
+  return as_given(n, reduced(n, op, op == Op::mean ? in_f32(n) : n[0]));
+}
+
+Value log_sum_exp(In n) {
+  if (reduces_nothing(n)) return n[0];
+  return as_given(n, ops::logsumexp(in_f32(n), axes_of(n), keeps_axes(n)));
+}
+
+template <Op op>
+Value arg_extreme(In n) {
+  const int axis = n.axis(0);
+  if (!n.flag("select_last_index")) return ops::arg_extreme(op, n[0], {axis}, keeps_axes(n));
+  return n[0].shape()[axis] - 1 -
+         ops::arg_extreme(op, ops::flip(n[0], {axis}), {axis}, keeps_axes(n));
+}
+
+Values top_k(In n) {
+  const Extent count = n.version() < 10 ? n.integer("k", 0) : integer_in(n[1]);
+  const Value indices = ops::argsort(n[0], n.axis(-1), count, n.flag("largest", true));
+  return {ops::gather(n[0], n.axis(-1), indices), indices};
+}
+
+template <Op op>
+Value scan(In n) {
+  const int axis = checked_axis(integer_in(n[1]), n[0].rank());
+  const auto turned = [&](const Value& x) { return n.flag("reverse") ? ops::flip(x, {axis}) : x; };
+  const auto shifted = [&](const Value& x, Extent by) {
+    return ops::pad(x, {axis}, by, -by, {.value = op == Op::add ? 0 : 1});
+  };
+  Value x = turned(widened(n));
+  if (x.size() == 0) return n[0];
+  if (n.flag("exclusive")) x = shifted(x, 1);
+  if (op == Op::add) x = ops::cumsum(x, axis);
+  // Each round doubles the run that a product covers.
+  for (Extent by = 1; op == Op::multiply && by < x.shape()[axis]; by *= 2) x = x * shifted(x, by);
+  return as_given(n, turned(x));
+}
+
+Value likelihood_loss(In n, const Value& logs) {
+  const Value labels = cast(n[1], DType::s64);
+  const Value counts = n.attribute("ignore_index")
+                           ? binary(Op::not_equal, labels, n.integer("ignore_index", 0))
+                           : filled(DType::boolean, labels.shape(), 1);
+  const Value classes = ops::where(counts, labels, 0);
+  const Value weights = n.optional(2)
+                            ? ops::where(counts, ops::take(n.ranked(2, 1, 1), 0, classes), 0)
+                            : cast(counts, logs.dtype());
+  const Value picked = ops::squeeze(ops::gather(logs, 1, ops::unsqueeze(classes, 1)), 1);
+  Value losses = ops::where(counts, unary(Op::neg, picked) * weights, 0);
+  const std::string_view how = n.choice("reduction", {"mean", "sum", "none"});
+  if (how == "none") return losses;
+  const Value total = ops::reduce(Op::sum, losses, {}, false);
+  return how == "sum" ? total : total / ops::reduce(Op::sum, weights, {}, false);
+}
+
+Values cross_entropy(In n) {
+  const Value logs = ops::softmax(Op::log_softmax, n[0], 1);
+  return {likelihood_loss(n, logs), logs};
+}
+
+constexpr Importer importers[] = {
+    {"ArgMax", arg_extreme<Op::argmax>},
+    {"ArgMin", arg_extreme<Op::argmin>},
+    {"CumProd", scan<Op::multiply>, reads<1>},
+    {"CumSum", scan<Op::add>, reads<1>},
+    {"NegativeLogLikelihoodLoss", [](In n) { return likelihood_loss(n, n[0]); }},
+    {"ReduceL1", [](In n) { return as_given(n, reduced(n, Op::sum, unary(Op::abs, n[0]))); },
+     reads<1>},
+    {"ReduceL2",
+     [](In n) { return as_given(n, unary(Op::sqrt, reduced(n, Op::sum, ops::square(in_f32(n))))); },
+     reads<1>},
+    {"ReduceLogSum",
+     [](In n) { return as_given(n, unary(Op::log, reduced(n, Op::sum, in_f32(n)))); }, reads<1>},
+    {"ReduceLogSumExp", log_sum_exp, reads<1>},
+    {"ReduceMax", reduce<Op::max>, reads<1>},
+    {"ReduceMean", reduce<Op::mean>, reads<1>},
+    {"ReduceMin", reduce<Op::min>, reads<1>},
+    {"ReduceProd", reduce<Op::prod>, reads<1>},
+    {"ReduceSum", reduce<Op::sum>, reads<1>},
+    {"ReduceSumSquare",
+     [](In n) { return as_given(n, reduced(n, Op::sum, ops::square(widened(n)))); }, reads<1>},
+    {"SoftmaxCrossEntropyLoss", cross_entropy},
+    {"TopK", top_k, reads<1>},
+};
+}  // namespace
+
+std::span<const Importer> reduction_importers() { return importers; }
+}  // namespace onednnl::importer

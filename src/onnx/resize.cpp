@@ -1,0 +1,237 @@
+// The importer of Resize. What `interpolate` does not cover is a weighted sum along each axis.
+module;
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <initializer_list>
+#include <span>
+#include <string_view>
+#include <vector>
+module onednnl.onnx.importer;
+
+namespace onednnl::importer {
+namespace {
+/// Positions are computed in f32, as ONNX Runtime and PyTorch do, so that ties fall the same way.
+struct Axis {
+  Extent from = 0;
+  Extent to = 0;
+  float scale = 1;
+  float start = 0;  ///< Of the region of interest, as a share of the axis.
+  float end = 1;
+
+  float exact() const { return scale * static_cast<float>(from); }
+  bool is_exact() const { return std::abs(exact() - static_cast<float>(to)) < 1e-3F; }
+};
+
+class Resizer {
+ public:
+  explicit Resizer(In n)
+      : n_(n),
+        mode_(n.choice("mode", {"nearest", "linear", "cubic"})),
+        mapping_(n.version() < 11 ? "asymmetric"
+                                  : n.choice("coordinate_transformation_mode",
+                                             {"half_pixel", "half_pixel_symmetric",
+                                              "pytorch_half_pixel", "align_corners", "asymmetric",
+                                              "tf_half_pixel_for_nn", "tf_crop_and_resize"})) {
+    for (const Extent extent : n[0].shape()) axes_.push_back({extent, extent});
+    check(n[0].size() > 0, Errc::invalid_shape, "{} is empty", n[0]);
+    Extents named = n.integers("axes");
+    if (named.empty())
+      while (named.size() < axes_.size()) named.push_back(std::ssize(named));
+    std::vector<Axis*> chosen;
+    for (const Extent axis : named) chosen.push_back(&axes_[checked_axis(axis, n[0].rank())]);
+    if (n.optional(3) && n[3].size() > 0)
+      take_sizes(chosen);
+    else
+      take_scales(chosen);
+    if (mapping_ != "tf_crop_and_resize") return;
+    const std::vector<double> region = reals_in(counted(1, 2 * chosen.size()));
+    for (std::size_t i = 0; i < chosen.size(); ++i) {
+      chosen[i]->start = static_cast<float>(region[i]);
+      chosen[i]->end = static_cast<float>(region[chosen.size() + i]);
+    }
+  }
+
+  Value result() const {
+    if (is_interpolation()) {
+      const auto size = [&](std::size_t i) { return axes_[i].to; };
+      return ops::interpolate(
+          n_[0],
+          axes_.size() == 3   ? Spatial{size(2)}
+          : axes_.size() == 4 ? Spatial{size(2), size(3)}
+                              : Spatial{size(2), size(3), size(4)},
+          {.mode = InterpolateMode::linear, .align_corners = mapping_ == "align_corners"});
+    }
+    Value x = mode_ == "nearest" ? n_[0] : ops::cast(n_[0], DType::f32);
+    for (int i = 0; i < x.rank(); ++i)
+      if (changes(axes_[i])) x = mode_ == "nearest" ? nearest(x, i) : weighted(x, i);
+    for (int i = 0; i < x.rank() && mapping_ == "tf_crop_and_resize"; ++i) x = extrapolated(x, i);
+    return ops::cast(x, n_[0].dtype());
+  }
+
+ private:
+  const Value& counted(int operand, std::size_t count) const {
+    check(n_[operand].size() == static_cast<Extent>(count), Errc::invalid_shape,
+          "its input {} should have {} numbers", n_[operand], count);
+    return n_[operand];
+  }
+
+  static Extent checked_size(double size) {
+    check(size >= 1 && size <= 1 << 24, Errc::invalid_shape, "the size {} is not from 1 to 2^24",
+          size);
+    return static_cast<Extent>(size);
+  }
+
+  void take_scales(const std::vector<Axis*>& chosen) {
+    const std::vector<double> scales = reals_in(counted(n_.version() < 11 ? 1 : 2, chosen.size()));
+    for (std::size_t i = 0; i < chosen.size(); ++i) {
+      Axis& axis = *chosen[i];
+      axis.scale = static_cast<float>(scales[i]);
+      axis.to = checked_size(std::floor(axis.exact()));
+      // The standard's own cases align to the length before rounding, and all exporters to that
+      // after.
+      check(mapping_ != "align_corners" || axis.scale >= 1 || axis.is_exact(), Errc::unimplemented,
+            "align_corners is ambiguous for a scale that shrinks {} to {}", axis.from,
+            double{axis.exact()});
+    }
+  }
+
+  void take_sizes(const std::vector<Axis*>& chosen) {
+    const Extents sizes = integers_in(counted(3, chosen.size()));
+    std::vector<float> scales;
+    for (std::size_t i = 0; i < chosen.size(); ++i) {
+      chosen[i]->to = checked_size(static_cast<double>(sizes[i]));
+      scales.push_back(chosen[i]->scale =
+                           static_cast<float>(sizes[i]) / static_cast<float>(chosen[i]->from));
+    }
+    const std::string_view policy =
+        n_.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+    if (policy == "stretch") return;
+    const auto [least, most] = std::minmax_element(scales.begin(), scales.end());
+    for (Axis* axis : chosen) {
+      axis->scale = policy == "not_larger" ? *least : *most;
+      axis->to = checked_size(std::round(axis->exact()));
+    }
+  }
+
+  bool changes(const Axis& axis) const {
+    return axis.scale != 1 || axis.start != 0 || axis.end != 1;
+  }
+
+  bool is_interpolation() const {
+    const auto fits = [&](const Axis& axis) {
+      return mapping_ == "align_corners" ||
+             (axis.is_exact() &&
+              (mapping_ == "half_pixel" || (mapping_ == "pytorch_half_pixel" && axis.to > 1)));
+    };
+    return mode_ == "linear" && !n_.flag("antialias") && core::is_floating(n_[0].dtype()) &&
+           axes_.size() >= 3 && axes_.size() <= 5 && !changes(axes_[0]) && !changes(axes_[1]) &&
+           std::all_of(axes_.begin() + 2, axes_.end(), fits);
+  }
+
+  /// Where an element of the result lies in the input.
+  float source(const Axis& axis, Extent index) const {
+    const auto at = static_cast<float>(index), to = static_cast<float>(axis.to);
+    const auto last = static_cast<float>(axis.from - 1);
+    if (mapping_ == "asymmetric") return at / axis.scale;
+    if (mapping_ == "tf_half_pixel_for_nn") return (at + 0.5F) / axis.scale;
+    if (mapping_ == "tf_crop_and_resize")
+      return to > 1 ? axis.start * last + at * (axis.end - axis.start) * last / (to - 1)
+                    : (axis.start + axis.end) * last / 2;
+    if (mapping_ == "align_corners") return to > 1 ? at * last / (to - 1) : 0;
+    if (mapping_ == "pytorch_half_pixel" && to == 1) return 0;
+    const float shift =
+        mapping_ == "half_pixel_symmetric" ? (last + 1) / 2 * (1 - to / axis.exact()) : 0;
+    return shift + (at + 0.5F) / axis.scale - 0.5F;
+  }
+
+  /// A position as an index, which may lie a little outside the axis. NaN is taken for 0.
+  static Extent whole(const Axis& axis, double position) {
+    const auto length = static_cast<double>(axis.from);
+    return std::isnan(position) ? 0
+                                : static_cast<Extent>(std::clamp(position, -length, 2 * length));
+  }
+  static Extent inside(const Axis& axis, Extent index) {
+    return std::clamp<Extent>(index, 0, axis.from - 1);
+  }
+
+  Value nearest(const Value& x, int i) const {
+    const Axis& axis = axes_[i];
+    const std::string_view rounding =
+        n_.version() >= 11 ? n_.choice("nearest_mode",
+                                       {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})
+        : axis.scale < 1   ? "ceil"
+                           : "floor";
+    Extents indices;
+    for (Extent index = 0; index < axis.to; ++index) {
+      const double at = source(axis, index);
+      indices.push_back(
+          inside(axis, whole(axis, rounding == "floor"               ? std::floor(at)
+                                   : rounding == "ceil"              ? std::ceil(at)
+                                   : rounding == "round_prefer_ceil" ? std::floor(at + 0.5)
+                                                                     : std::ceil(at - 0.5))));
+    }
+    return ops::take(x, i, tensor_of(indices, {axis.to}));
+  }
+
+  double filter(double distance, double a) const {
+    const double d = std::abs(distance);
+    if (mode_ == "linear") return std::max(1 - d, 0.0);
+    return d <= 1  ? ((a + 2) * d - (a + 3)) * d * d + 1
+           : d < 2 ? a * (((d - 5) * d + 8) * d - 4)
+                   : 0;
+  }
+
+  Value weighted(const Value& x, int i) const {
+    const Axis& axis = axes_[i];
+    const double squeeze = n_.flag("antialias") ? std::min(axis.scale, 1.0F) : 1;
+    const double a = n_.real("cubic_coeff_a", -0.75);
+    const bool excludes = n_.flag("exclude_outside");
+    const Extent radius = checked_size(std::ceil((mode_ == "linear" ? 1 : 2) / squeeze));
+    Extents indices;
+    std::vector<float> weights;
+    for (Extent index = 0; index < axis.to; ++index) {
+      const double at = source(axis, index);
+      const Extent first = whole(axis, std::floor(at)) - radius + 1;
+      double total = 0;
+      for (Extent tap = first; tap < first + 2 * radius; ++tap) {
+        indices.push_back(inside(axis, tap));
+        const bool counts = !excludes || tap == indices.back();
+        total +=
+            weights.emplace_back(counts ? filter((static_cast<double>(tap) - at) * squeeze, a) : 0);
+      }
+      for (float& weight : std::span{weights}.last(2 * radius))
+        weight = total == 0 ? 0 : static_cast<float>(weight / total);
+    }
+    const Value taps = ops::take(x, i, tensor_of(indices, {axis.to, 2 * radius}));
+    const Dims shape = Dims{axis.to, 2 * radius} + Dims::filled(x.rank() - i - 1, 1);
+    return ops::reduce(Op::sum, taps * tensor_of(weights, shape), {i + 1}, false);
+  }
+
+  Value extrapolated(const Value& x, int i) const {
+    const Axis& axis = axes_[i];
+    Extents outside;
+    for (Extent index = 0; index < axis.to; ++index) {
+      const float at = source(axis, index);
+      outside.push_back(at < 0 || at > static_cast<float>(axis.from - 1) ? 1 : 0);
+    }
+    return ops::where(ops::cast(along(tensor_of(outside, {axis.to}), i, x.rank()), DType::boolean),
+                      n_.real("extrapolation_value", 0), x);
+  }
+
+  In n_;
+  std::string_view mode_;
+  std::string_view mapping_;
+  std::vector<Axis> axes_;
+};
+
+Value resize(In n) { return Resizer{n}.result(); }
+
+constexpr Importer importers[] = {
+    {"Resize", resize, reads<1, 2, 3>},
+    {"Upsample", resize, reads<1>},
+};
+}  // namespace
+
+std::span<const Importer> resize_importers() { return importers; }
+}  // namespace onednnl::importer

@@ -1,0 +1,118 @@
+// A model's inputs and outputs in words, and whether a caller's fit them.
+module;
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+module onednnl.onnx.importer;
+
+namespace onednnl::importer {
+namespace {
+template <class Items, class Words>
+std::string joined(const Items& items, const Words& words) {
+  std::string out;
+  for (const auto& item : items) out += (&item == &*items.begin() ? "" : ", ") + words(item);
+  return out;
+}
+
+template <class Items, class Words>
+std::string function_type(const Items& parameters, const Items& results, const Words& words) {
+  return text(results.size() == 1 ? "{}({})" : "std::tuple<{}>({})", joined(results, words),
+              joined(parameters, words));
+}
+
+std::string type_of(const core::TensorType& type) {
+  std::string extents;
+  for (const Extent extent : type.extents)
+    extents += extent == dyn ? ", dyn" : text(", {}", extent);
+  const bool named = type.extents != Dims::filled(type.extents.rank(), dyn);
+  return text("Tensor<{}, {}{}>", type.dtype, type.extents.rank(), named ? extents : "");
+}
+
+std::string listed(const std::vector<Port>& ports) {
+  return joined(ports, [](const Port& port) {
+    return text("\"{}\" {}", printable(port.name), describe(port));
+  });
+}
+
+bool fit(const std::vector<Port>& ports, std::span<const core::TensorType> types) {
+  return std::equal(ports.begin(), ports.end(), types.begin(), types.end(),
+                    [](const Port& port, const core::TensorType& type) {
+                      return port.dtype.value_or(type.dtype) == type.dtype &&
+                             core::rules::same(port.extents.value_or(type.extents), type.extents);
+                    });
+}
+}  // namespace
+
+std::string printable(std::string_view text) {
+  constexpr std::size_t longest = 400;
+  std::string out{text.substr(0, longest)};
+  for (char& character : out)
+    if (static_cast<unsigned char>(character) < ' ' || character == '\x7f') character = '?';
+  return text.size() > longest ? out + "..." : out;
+}
+
+std::string describe(const Port& port) {
+  const std::string dtype = port.dtype ? core::name_of(*port.dtype) : "?";
+  if (!port.extents) return dtype + " of any rank";
+  std::string axes;
+  for (int axis = 0; axis < port.extents->rank(); ++axis) {
+    const Extent extent = (*port.extents)[axis];
+    axes += axis > 0 ? "," : "";
+    axes += extent != dyn                ? core::describe(extent)
+            : port.symbols[axis].empty() ? "?"
+                                         : printable(port.symbols[axis]);
+  }
+  return text("{}[{}]", dtype, axes);
+}
+
+std::string signature(const Model& model) {
+  return function_type(model.inputs, model.outputs, [](const Port& port) {
+    return text("Tensor<{}, {}>", port.dtype ? core::name_of(*port.dtype) : "?",
+                port.extents ? core::describe(port.extents->rank()) : "?");
+  });
+}
+
+void check_supported(const Model& model) {
+  check(model.unsupported.empty(), Errc::unimplemented, "{} needs what is not supported: {}",
+        model.path, joined(model.unsupported, [](const auto& entry) {
+          return entry.second == 1 ? entry.first : text("{} ({} times)", entry.first, entry.second);
+        }));
+}
+
+void check_signature(const Model& model, std::span<const core::TensorType> parameters,
+                     std::span<const core::TensorType> results) {
+  check(fit(model.inputs, parameters) && fit(model.outputs, results), Errc::key_mismatch,
+        "{} has another signature\n  asked for: {}\n  the file:  {}\n  inputs:    {}\n"
+        "  outputs:   {}",
+        model.path, function_type(parameters, results, type_of), signature(model),
+        listed(model.inputs), listed(model.outputs));
+  for (const Port& input : model.inputs)
+    check(
+        !model.decides_shapes[input.slot], Errc::unimplemented,
+        "the values in the input \"{}\" of {} decide shapes, so it loads only without a signature",
+        printable(input.name), model.path);
+}
+
+Values in_order(const Model& model, const NamedValues& given) {
+  Values values;
+  std::string faults;
+  NamedValues unused = given;
+  for (const Port& input : model.inputs) {
+    if (auto entry = unused.extract(input.name))
+      values.push_back(entry.mapped());
+    else
+      faults += text("the input \"{}\" is missing; ", printable(input.name));
+  }
+  for (const auto& entry : unused)
+    faults += text("there is no input \"{}\"; ", printable(entry.first));
+  if (!faults.empty())
+    fail(Errc::key_mismatch, "{}the model takes {}", faults,
+         model.inputs.empty() ? "none" : listed(model.inputs));
+  return values;
+}
+}  // namespace onednnl::importer

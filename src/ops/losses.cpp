@@ -1,0 +1,56 @@
+// Losses. They are compositions, computed in f32 and rounded once.
+module;
+#include <cmath>
+#include <initializer_list>
+#include <span>
+module onednnl.ops;
+
+namespace onednnl::ops {
+namespace {
+Value reduced(const Value& each, Reduction reduction, Term count) {
+  if (reduction == Reduction::none) return each;
+  const Value total = reduce(Op::sum, each, {}, false);
+  return reduction == Reduction::sum ? total : total / count;
+}
+
+Value each_loss(Loss kind, const Value& x, const Value& target, double delta) {
+  if (kind == Loss::binary_cross_entropy)
+    return (1 - target) * x + unary(Op::softplus, unary(Op::neg, x), 1);
+  const Value gap = x - target;
+  if (kind == Loss::squared) return square(gap);
+  if (kind == Loss::absolute) return unary(Op::abs, gap);
+  const Value near = clamp(gap, -delta, delta);
+  return near * (gap - near * 0.5);
+}
+}  // namespace
+
+Value cross_entropy(const Value& logits, const Value& labels, const CrossEntropyOptions& options,
+                    Reduction reduction) {
+  check_floating(logits);
+  check_rank(logits, 2, max_rank, "the logits");
+  check(labels.shape() == logits.shape().without(1), Errc::invalid_shape,
+        "the labels {} do not match the logits {}, whose classes are on axis 1", labels, logits);
+  const double smoothing = options.label_smoothing;
+  check(smoothing >= 0 && smoothing <= 1, Errc::invalid_arguments,
+        "the label smoothing {} is not between 0 and 1", smoothing);
+  const Value wide = cast(labels, DType::s64),
+              counts = binary(Op::not_equal, wide, options.ignore_index);
+  const Value scores = softmax(Op::log_softmax, cast(logits, DType::f32), 1);
+  Value each =
+      squeeze(gather(scores, 1, unsqueeze(where(counts, wide, 0), 1)), 1) * (smoothing - 1);
+  if (smoothing > 0) each = each - reduce(Op::mean, scores, {1}, false) * smoothing;
+  const Value count = reduce(Op::sum, cast(counts, DType::f32), {}, false);
+  return cast(reduced(where(counts, each, 0), reduction, count), logits.dtype());
+}
+
+Value loss(Loss kind, const Value& x, const Value& target, double delta, Reduction reduction) {
+  check_floating(x);
+  check_same_dtype(x, target);
+  // Broadcasting [n] with [n, 1] is the classic way to train on a wrong loss unawares.
+  checked(rules::same(x.shape(), target.shape()), x, target);
+  check(delta > 0 && std::isfinite(delta), Errc::invalid_arguments,
+        "delta {} is not a positive number", delta);
+  const Value each = each_loss(kind, cast(x, DType::f32), cast(target, DType::f32), delta);
+  return cast(reduced(each, reduction, x.size()), x.dtype());
+}
+}  // namespace onednnl::ops

@@ -1,0 +1,317 @@
+// The optimisers, as ordinary ops. Compiled, each new value is one fused pass in its old place.
+module;
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <memory>
+#include <numbers>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+module onednnl.train;
+import onednnl.io;
+import onednnl.ops;
+import onednnl.runtime;
+
+namespace onednnl::train {
+namespace {
+using namespace ops;
+using Kind = Rule::Kind;
+
+void check_options(const Rule& rule, double lr, const StepOptions& options) {
+  const auto at_least_0 = [](double number, const char* name) {
+    check(number >= 0 && std::isfinite(number), Errc::invalid_arguments,
+          "{} is {}, and must be 0 or more", name, number);
+  };
+  const Schedule& schedule = options.schedule;
+  at_least_0(lr, "lr");
+  at_least_0(rule.eps, "eps");
+  at_least_0(rule.weight_decay, "weight_decay");
+  at_least_0(options.clip_norm, "clip_norm");
+  at_least_0(schedule.factor, "the schedule's factor");
+  at_least_0(static_cast<double>(schedule.warmup), "the schedule's warmup");
+  for (const double decay : {rule.first, rule.second})
+    check(decay >= 0 && decay < 1, Errc::invalid_arguments,
+          "a momentum, alpha or beta is {}, and must be from 0 to below 1", decay);
+  check(!rule.nesterov || rule.first > 0, Errc::invalid_arguments, "nesterov needs a momentum");
+  check(options.accumulate > 0, Errc::invalid_arguments, "accumulate is {}, and must be 1 or more",
+        options.accumulate);
+  check(schedule.decay >= Decay::none && schedule.decay <= Decay::step, Errc::invalid_arguments,
+        "the decay is none of its enumerators");
+  check(schedule.decay == Decay::none || schedule.steps > 0, Errc::invalid_arguments,
+        "a schedule with a decay needs its steps");
+  check(schedule.decay != Decay::none || (schedule.steps == 0 && schedule.factor == 0),
+        Errc::invalid_arguments, "a schedule with steps or a factor needs its decay");
+  check(schedule.decay != Decay::step || schedule.factor > 0, Errc::invalid_arguments,
+        "a decay in steps needs a positive factor");
+}
+
+Value checked(const Value& value) {
+  if (!value.ok()) core::raise(value.error());
+  return value;
+}
+
+Value share_at(const Schedule& schedule, const Value& steps) {
+  const Value since = binary(Op::maximum, steps - schedule.warmup, 0);
+  Value share =
+      binary(Op::minimum, cast(steps + 1, DType::f32) / std::max<Extent>(schedule.warmup, 1), 1);
+  if (schedule.decay == Decay::none) return share;
+  if (schedule.decay == Decay::step)
+    return share * binary(Op::pow, schedule.factor,
+                          cast(binary(Op::floor_divide, since, schedule.steps), DType::f32));
+  const Value gone = binary(Op::minimum, cast(since, DType::f32) / schedule.steps, 1);
+  const Value left = schedule.decay == Decay::linear
+                         ? 1 - gone
+                         : unary(Op::cos, gone * std::numbers::pi) * 0.5 + 0.5;
+  return share * (left * (1 - schedule.factor) + schedule.factor);
+}
+
+/// The factor that clips the gradients. Computing it fails if one of them is not finite, and every
+/// update waits for it.
+Value clipping(std::span<const Value> gradients, std::vector<std::string> keys, double limit) {
+  std::vector<Value> squares;
+  for (const Value& gradient : gradients)
+    squares.push_back(reduce(Op::sum, square(gradient), {}, false));
+  const auto run = [keys = std::move(keys), limit](std::span<const void* const> inputs,
+                                                   std::span<const Dims>, void* out, const Dims&) {
+    double total = 0;
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      total += static_cast<const float*>(inputs[0])[i];
+      check(std::isfinite(total), Errc::not_finite,
+            "the gradient of {} holds a NaN or an infinity, or is too large to square; nothing was "
+            "changed",
+            keys[i].empty() ? "the tensor" : keys[i]);
+    }
+    *static_cast<float*>(out) =
+        static_cast<float>(limit > 0 ? std::fmin(limit / (std::sqrt(total) + 1e-6), 1) : 1);
+  };
+  const Value all = stack(squares, 0);
+  return custom(std::make_shared<core::CustomOp>(
+                    core::CustomOp{"the gradient check", next_custom_serial(), run}),
+                DType::f32, {}, {&all, 1});
+}
+
+/// Whether it is the zeros that `grad` gives a weight on which the loss does not depend.
+bool is_blank(const Value& gradient) {
+  Value zero = gradient;
+  if (const auto& graph = gradient.graph()) {
+    const Node& node = (*graph)[gradient.node()];
+    zero = node.op == Op::broadcast ? (*graph)[node.inputs[0]].constant : Value{};
+  }
+  if (!zero.ok() || gradient.size() <= 1 || zero.buffer()->size() != core::size_of(zero.dtype()))
+    return false;
+  return std::all_of(zero.bytes(), zero.bytes() + zero.buffer()->size(),
+                     [](std::byte each) { return each == std::byte{}; });
+}
+
+void check_ties(std::span<const io::Slot> slots) {
+  for (const io::Slot& slot : slots) {
+    const Value &own = *slot.value, &source = *slots[slot.source].value;
+    if (!own.ok() || !source.ok() || own.is(source) ||
+        core::Recording::graph_for(std::array{own, source}))
+      continue;
+    check(own.shape() == source.shape() &&
+              *quantify(Op::min, binary(Op::equal, own, source), {}, false).bytes() != std::byte{},
+          Errc::invalid_arguments,
+          "{} is tied to {}, and holds other values: assign it that tensor", slot.key,
+          slots[slot.source].key);
+  }
+}
+
+/// The slots that an optimiser updates.
+std::vector<std::size_t> trained_among(std::span<const io::Slot> slots) {
+  std::vector<std::size_t> trained;
+  for (std::size_t i = 0; i < slots.size(); ++i)
+    if (slots[i].source == i && io::is_trained(slots[i])) trained.push_back(i);
+  return trained;
+}
+}  // namespace
+
+struct Optimizer::Scalars {
+  Value lr;
+  Value applies = {};  ///< While gradients are accumulated: whether this call updates.
+  Value adam_lr = {}, adam_scale = {}, shrink = {};
+};
+
+Optimizer::Optimizer(const core::Site& site, Walk model, const Rule& rule, double lr,
+                     const StepOptions& options)
+    : rule_(rule), options_(options) {
+  steps_ = core::attempt(site, {}, [&] {
+    check_options(rule, lr, options);
+    const std::vector<io::Slot> slots = io::slots_of(model);
+    check_ties(slots);
+    for (const std::size_t i : trained_among(slots)) {
+      const Value weight = checked(*slots[i].value);
+      const core::DeviceScope device{weight.device()};
+      const auto zeros = [&](bool wanted) {
+        return wanted ? full(DType::f32, weight.shape(), 0) : Value{};
+      };
+      entries_.push_back({slots[i].key, zeros(rule.first > 0 || rule.kind >= Kind::adam),
+                          zeros(rule.kind != Kind::sgd), zeros(options.accumulate > 1)});
+    }
+    check(!entries_.empty(), Errc::invalid_arguments, "the model has nothing to train");
+    lr_ = scalar(DType::f32, lr);
+    if (options.accumulate > 1) pending_ = scalar(DType::s64, 0);
+    return alias(scalar(DType::s64, 0));
+  });
+}
+
+Value Optimizer::scheduled_lr() const {
+  check(!steps_.is_empty(), Errc::uninitialised,
+        "the optimiser has no rule: make one, as with Optimizer::adamw");
+  const Value share = share_at(options_.schedule, checked(steps_));
+  return checked(lr_) * share;
+}
+
+void Optimizer::set_lr(const Value& lr) { lr_ = lr; }
+
+void Optimizer::update(Value& weight, Entry& entry, Value gradient, const Scalars& scalars) const {
+  const auto assign = [&](Value& old, const Value& next) {
+    return old = scalars.applies.ok() ? where(scalars.applies, next, old) : next;
+  };
+  const auto blend = [&](Value& old, double keep, const Value& next) {
+    return assign(old, old * keep + next * (1 - keep));
+  };
+  const auto with_momentum = [&](const Value& next) {
+    return rule_.first > 0 ? assign(entry.first, entry.first * rule_.first + next) : next;
+  };
+  Value start = cast(weight, DType::f32), change;
+  if (rule_.weight_decay > 0 && rule_.kind != Kind::adamw)
+    gradient = gradient + start * rule_.weight_decay;
+  switch (rule_.kind) {
+    case Kind::sgd:
+      change = with_momentum(gradient);
+      change = (rule_.nesterov ? gradient + change * rule_.first : change) * scalars.lr;
+      break;
+    case Kind::adagrad:
+      change =
+          gradient /
+          (unary(Op::sqrt, assign(entry.second, entry.second + square(gradient))) + rule_.eps) *
+          scalars.lr;
+      break;
+    case Kind::rmsprop:
+      change = with_momentum(gradient /
+                             (unary(Op::sqrt, blend(entry.second, rule_.second, square(gradient))) +
+                              rule_.eps)) *
+               scalars.lr;
+      break;
+    default:
+      blend(entry.first, rule_.first, gradient);
+      blend(entry.second, rule_.second, square(gradient));
+      change = entry.first / (unary(Op::sqrt, entry.second) * scalars.adam_scale + rule_.eps) *
+               scalars.adam_lr;
+      if (rule_.kind == Kind::adamw) start = start * scalars.shrink;
+  }
+  assign(weight, cast(start - change, weight.dtype()));
+}
+
+void Optimizer::step(Walk model, Walk gradient) {
+  Scalars scalars{scheduled_lr()};
+  const std::vector<io::Slot> slots = io::slots_of(model), given = io::slots_of(gradient);
+  const std::vector<std::size_t> trained = trained_among(slots);
+  check(given.size() == slots.size(), Errc::invalid_arguments,
+        "the model has {} tensors, and the gradient {}", slots.size(), given.size());
+  check(trained.size() == entries_.size(), Errc::invalid_arguments,
+        "the optimiser was made for {} weights, and the model has {} to train", entries_.size(),
+        trained.size());
+  std::vector<Value> values, gradients;
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    const Value own = checked(*slots[slots[i].source].value),
+                other = checked(*given[slots[i].source].value);
+    check(other.shape() == own.shape(), Errc::invalid_shape, "{} is {}, and its gradient is {}",
+          slots[i].key, own, other);
+    values.push_back(slots[i].type.trained ? own : other);
+  }
+
+  const auto each_trained = [&](const auto& holds) {
+    return std::all_of(trained.begin(), trained.end(), holds);
+  };
+  check(!core::Recording::graph_for({}) || (steps_.graph() && each_trained([&](std::size_t i) {
+                                              return values[i].graph() != nullptr;
+                                            })),
+        Errc::invalid_graph,
+        "a compiled step must take the model and the optimiser as reference arguments, and not "
+        "capture them");
+  check(!each_trained([&](std::size_t i) { return is_blank(*given[i].value); }),
+        Errc::invalid_arguments,
+        "the loss depends on no weight: its function must use the model that it is given, through "
+        "ops that have gradients");
+
+  Optimizer next = *this;
+  std::vector<std::string> keys;
+  for (const std::size_t i : trained) {
+    const Entry& entry = entries_[keys.size()];
+    const Value& state = entry.first.ok()    ? entry.first
+                         : entry.second.ok() ? entry.second
+                                             : values[i];
+    check(entry.key == slots[i].key && state.shape() == values[i].shape(), Errc::invalid_arguments,
+          "the optimiser was made for {} of shape {}, and the model has {} of shape {}", entry.key,
+          state.shape(), slots[i].key, values[i].shape());
+    keys.push_back(entry.key);
+    gradients.push_back(cast(*given[i].value, DType::f32));
+    if (entry.pending.ok())
+      gradients.back() = entry.pending + gradients.back() / options_.accumulate;
+  }
+  if (rule_.kind >= Kind::adam) {
+    const Value count = cast(steps_ + 1, DType::f32);
+    const auto warmth = [&](double beta) {
+      return unary(Op::neg, unary(Op::expm1, count * std::log(beta)));
+    };
+    scalars.adam_lr = scalars.lr / warmth(rule_.first);
+    scalars.adam_scale = unary(Op::rsqrt, warmth(rule_.second));
+    scalars.shrink = 1 - scalars.lr * rule_.weight_decay;
+  }
+  if (pending_.ok()) scalars.applies = binary(Op::greater_equal, pending_ + 1, options_.accumulate);
+
+  const Value factor = clipping(gradients, std::move(keys), options_.clip_norm);
+  for (std::size_t n = 0; n < trained.size(); ++n) {
+    Entry& entry = next.entries_[n];
+    update(values[trained[n]], entry, gradients[n] * factor, scalars);
+    if (pending_.ok()) entry.pending = where(scalars.applies, 0, gradients[n]);
+  }
+  next.steps_ = pending_.ok() ? steps_ + cast(scalars.applies, DType::s64) : steps_ + 1;
+  if (pending_.ok()) next.pending_ = where(scalars.applies, 0, pending_ + 1);
+
+  std::vector<Value> weights;
+  for (const std::size_t i : trained) weights.push_back(values[i]);
+  runtime::expect_use(weights,
+                      "the updated model is lost: a compiled step must take it by reference");
+  runtime::expect_use({&next.steps_, 1},
+                      "the updated optimiser is lost: a compiled step must take it by reference");
+  for (const io::Slot& slot : slots) *slot.value = values[slot.source];
+  *this = std::move(next);
+}
+
+void Optimizer::walk(core::Walker& walker) {
+  const Schedule& schedule = options_.schedule;
+  const double settings[] = {static_cast<double>(schedule.warmup),
+                             static_cast<double>(schedule.decay),
+                             static_cast<double>(schedule.steps),
+                             schedule.factor,
+                             options_.clip_norm,
+                             static_cast<double>(options_.accumulate)};
+  walker.setting(std::as_bytes(std::span{&rule_, 1}));
+  walker.setting(std::as_bytes(std::span{settings}));
+  walk_own(walker, "steps", steps_, DType::s64, 0);
+  if (!steps_.ok()) return;
+  walk_own(walker, "lr", lr_, DType::f32, 0);
+  if (options_.accumulate > 1) walk_own(walker, "pending", pending_, DType::s64, 0);
+  // PyTorch's names.
+  const bool adam = rule_.kind >= Kind::adam;
+  const char* first = adam ? "exp_avg" : "momentum_buffer";
+  const char* second = adam ? "exp_avg_sq" : rule_.kind == Kind::adagrad ? "sum" : "square_avg";
+  for (Entry& entry : entries_) {
+    walker.setting(std::as_bytes(std::span{entry.key}));
+    for (const auto& [name, value] :
+         {std::pair{first, &entry.first}, {second, &entry.second}, {"pending_sum", &entry.pending}})
+      if (!value->is_empty())
+        walk_own(walker, entry.key.empty() ? name : name + ('.' + entry.key), *value, DType::f32,
+                 value->ok() ? value->rank() : 0);
+  }
+}
+}  // namespace onednnl::train

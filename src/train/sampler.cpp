@@ -1,0 +1,86 @@
+// Shuffled batches. The order of an epoch follows from its number, so there is none to store.
+module;
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <span>
+#include <string>
+module onednnl.train;
+import onednnl.ops;
+import onednnl.runtime;
+
+namespace onednnl::train {
+namespace {
+using Position = std::array<s64, 3>;
+
+Value stored(const Position& position) {
+  return core::owned_copy(ops::borrow(DType::s64, position.data(), 3, {3}, {3}));
+}
+
+Position read(const Value& value) {
+  Position position;
+  runtime::copy_out(value, position.data(), 3);
+  check(position[1] >= 0 && position[1] < core::max_elements && position[2] >= 0,
+        Errc::out_of_range, "the position in the data is invalid");
+  return position;
+}
+
+/// A permutation of the numbers below `count`: a Feistel network over enough bits for them, applied
+/// until it gives one of them.
+Extent shuffled(Extent index, Extent count, const core::Digest& key) {
+  const int half = (std::bit_width(static_cast<std::uint64_t>(count - 1)) + 1) / 2;
+  const std::uint64_t mask = (std::uint64_t{1} << half) - 1;
+  do {
+    std::uint64_t left = index >> half, right = index & mask;
+    for (int round = 0; round < 8; ++round) {
+      const std::uint64_t mixed = (left ^ core::Digest{key}.add(round, right).low) & mask;
+      left = right;
+      right = mixed;
+    }
+    index = static_cast<Extent>(left << half | right);
+  } while (index >= count);
+  return index;
+}
+}  // namespace
+
+Sampler::Sampler(const core::Site& site, Extent count, Extent batch, std::uint64_t seed)
+    : count_(count),
+      batch_(batch),
+      position_(core::attempt(site, {}, [&] { return stored({static_cast<s64>(seed), 0, 0}); })) {}
+
+Value Sampler::next() {
+  check(!position_.ok() || !core::Recording::graph_for({&position_, 1}), Errc::invalid_graph,
+        "call it outside the compiled function, and pass that the batch");
+  has_failed_ = true;
+  check(batch_ > 0 && batch_ <= count_ && count_ <= core::max_elements, Errc::invalid_arguments,
+        "there is no batch of {} among {} samples", batch_, count_);
+  auto [seed, epoch, used] = read(position_);
+  if (used > count_ - batch_) ++epoch, used = 0;
+  const Extent share = batch_ / ranks_;
+  const Value indices = Value::allocate(DType::s64, {share});
+  const core::Digest key = core::Digest{}.add(seed, epoch);
+  for (Extent i = 0; i < share; ++i)
+    reinterpret_cast<s64*>(indices.raw_bytes())[i] =
+        shuffled(used + rank_ * share + i, count_, key);
+  position_ = stored({seed, epoch, used + batch_});
+  has_failed_ = false;
+  return indices;
+}
+
+Extent Sampler::epoch() const {
+  if (has_failed_) return INT64_MAX;
+  const auto [seed, epoch, used] = read(position_);
+  return batch_ > 0 && count_ >= batch_ && used > count_ - batch_ ? epoch + 1 : epoch;
+}
+
+void Sampler::shard(Extent rank, Extent ranks) {
+  check(rank >= 0 && rank < ranks, Errc::invalid_arguments, "there is no rank {} among {}", rank,
+        ranks);
+  check(batch_ % ranks == 0, Errc::invalid_arguments,
+        "a batch of {} does not divide among {} ranks", batch_, ranks);
+  rank_ = rank;
+  ranks_ = ranks;
+}
+
+void Sampler::walk(core::Walker& walker) { walk_own(walker, "position", position_, DType::s64, 1); }
+}  // namespace onednnl::train

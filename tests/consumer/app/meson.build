@@ -1,3 +1,0 @@
-project('app', 'cpp')
-
-executable('app', 'main.cpp', dependencies: dependency('onednnl'))

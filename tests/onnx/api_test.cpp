@@ -1,0 +1,84 @@
+// The typed and the untyped way to load a model. api_models.py writes the models.
+#include <filesystem>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "support/checks.hpp"
+
+import onednnl.onnx;
+
+using namespace checks;
+using Matrix = Tensor<f32, 2>;
+using Indices = Tensor<s64, 1>;
+
+static_assert(!onnx::signature_of_tensors<float(Matrix)>);
+static_assert(!onnx::signature_of_tensors<Matrix(int)>);
+
+TEST_CASE("A typed model runs at each batch size, and checks its arguments") {
+  const auto affine = ok(onnx::load<Matrix(Matrix)>("affine.onnx"));
+  check_near(values(affine(make<f32, 2>({1, 1}, {1, 2}))), {15, 27, 39});
+  check_near(values(affine(make<f32, 2>({1, 0, 0, 1}, {2, 2}))), {11, 22, 33, 14, 25, 36});
+  CHECK(affine.cached_plans() == 2);
+  check_error(affine(Matrix::ones({1, 5})), Errc::invalid_shape, {"\"x\" is f32[1,5]", "f32[N,2]"});
+}
+
+TEST_CASE("A model is a part of a function that calls it, and outlives its handle there") {
+  Graph graph;
+  const Matrix x = graph.input<f32, 2>({1, 2});
+  const Matrix y = ok(ok(onnx::load<Matrix(Matrix)>("affine.onnx"))(x));
+  const auto outer = ok(graph.compile(inputs(x), y));
+  check_near(values(outer(Matrix::ones({1, 2}))), {15, 27, 39});
+  CHECK(outer.explain().find("Gemm") != std::string::npos);
+}
+
+TEST_CASE("Several outputs are a tuple, and an op's fault has its name and the line of the load") {
+  const auto pair = ok(onnx::load<std::tuple<Matrix, Indices>(Matrix, Indices)>("pair.onnx"));
+  const unsigned line = __LINE__ - 1;
+  const Matrix table = make<f32, 2>({1, 9, 2, 7, 3, 4}, {2, 3});
+  const auto [picked, best] = ok(pair(table, make<s64, 1>({-1, 0}, {2})));
+  check_near(values(picked), {7, 3, 4, 1, 9, 2});
+  check_near(values(best), {0, 1});
+  const auto failed = pair(table, make<s64, 1>({-3}, {1}));
+  check_error(failed, Errc::out_of_range, {"Gather", "-3"});
+  CHECK(failed.error().where.line() == line);
+}
+
+TEST_CASE("A wrong signature is shown beside the file's") {
+  check_error(onnx::load<Matrix(Indices)>("affine.onnx"), Errc::key_mismatch,
+              {"asked for: Tensor<f32, 2>(Tensor<s64, 1>)",
+               "the file:  Tensor<f32, 2>(Tensor<f32, 2>)", "\"x\" f32[N,2]"});
+  check_error(onnx::load<Tensor<f32, 2, dyn, 4>(Matrix)>("affine.onnx"), Errc::key_mismatch,
+              {"Tensor<f32, 2, dyn, 4>", "\"y\" f32[N,3]"});
+  check_error(onnx::load<Matrix(Matrix)>("unknown.onnx"), Errc::unimplemented, {"Det", "my.Twist"});
+  check_error(onnx::load("absent.onnx"), Errc::io_error, {"absent.onnx"});
+}
+
+TEST_CASE("The untyped form takes and gives tensors by name") {
+  const onnx::Model model = ok(onnx::load("pair.onnx"));
+  CHECK(model.inputs() == std::vector<std::string>{"table", "rows"});
+  CHECK(model.outputs() == std::vector<std::string>{"picked", "best"});
+  onnx::Tensors given;
+  given.set("table", make<f32, 2>({1, 9, 2}, {1, 3}));
+  check_error(model(given), Errc::key_mismatch, {"\"rows\" is missing"});
+  check_error(model(given.set("rows", Indices{})), Errc::uninitialised, {});
+  const onnx::Tensors outputs = ok(model(given.set("rows", Indices::zeros({2}))));
+  check_near(values(outputs.get<Indices>("best")), {1, 1});
+  check_error(outputs.get<Matrix>("best"), Errc::invalid_data_type, {"s64[2]", "f32[?,?]"});
+  check_error(outputs.get<Tensor<s64, 1, 3>>("best"), Errc::invalid_shape, {"s64[2]", "s64[3]"});
+  check_error(outputs.get<Matrix>("worst"), Errc::key_mismatch, {"\"worst\"", "\"picked\""});
+}
+
+TEST_CASE("An input that decides shapes gets a plan for each value") {
+  check_error(onnx::load<Matrix(Tensor<f32, 1>, Indices)>("reshape.onnx"), Errc::unimplemented,
+              {"\"shape\"", "decide shapes"});
+  const onnx::Model model = ok(onnx::load("reshape.onnx"));
+  onnx::Tensors given;
+  given.set("x", arange<f32>(6));
+  for (const Extent rows : {2, 3, 2}) {
+    given.set("shape", make<s64, 1>({rows, -1}, {2}));
+    const Matrix y = ok(ok(model(given)).get<Matrix>("y"));
+    CHECK(y.shape()[0] == rows);
+    check_near(values(y), {0, 1, 2, 3, 4, 5});
+  }
+}

@@ -1,0 +1,30 @@
+onnx_runner = executable('onnx_runner', 'runner.cpp', dependencies: commands_dep, override_options: test_options)
+foreach name, program : {'node_suite': onnx_runner, 'graphs': onnx_runner, 'program': onednnl_program}
+  test(
+    'onnx_' + name,
+    python,
+    args: [files(name + '.py'), program],
+    suite: slow_if_sanitized,
+    timeout: 300,
+  )
+endforeach
+
+api_models = custom_target(
+  input: 'api_models.py',
+  output: ['affine.onnx', 'pair.onnx', 'reshape.onnx', 'unknown.onnx'],
+  command: [python, '@INPUT@', '@OUTDIR@'],
+  depend_files: 'support.py',
+  build_by_default: false,
+)
+test(
+  'onnx_api',
+  executable(
+    'onnx_api_test',
+    'api_test.cpp',
+    dependencies: [test_dep, onnx_dep],
+    override_options: test_options,
+  ),
+  depends: api_models,
+  suite: slow_if_sanitized,
+  workdir: meson.current_build_dir(),
+)

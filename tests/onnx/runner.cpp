@@ -1,0 +1,18 @@
+// The commands of the program, many to a process: starting one takes longer than a small model
+// does. It reads a model, an inputs file and an outputs file, each on a line. Without the last it
+// explains.
+#include <iostream>
+#include <string>
+
+#include "commands.hpp"
+
+int main() {
+  cli::Arguments arguments;
+  arguments.threads = 1;
+  while (std::getline(std::cin, arguments.model) && std::getline(std::cin, arguments.inputs) &&
+         std::getline(std::cin, arguments.outputs)) {
+    const int code = cli::execute(
+        arguments.outputs.empty() ? cli::Command::explain : cli::Command::run, arguments);
+    std::cout << "exit " << code << '\n' << std::flush;
+  }
+}

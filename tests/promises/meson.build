@@ -1,0 +1,35 @@
+stored = meson.current_source_dir() / '0.1/files'
+promises = {
+  'exchange': {'deps': [onednnl_dep, dnnl_dep]},
+  'models': {},
+  'ops': {},
+  'stored': {'args': stored},
+}
+if with_onnx and openmpi_dep.found()
+  promises += {
+    'optional': {'deps': [onnx_dep, mpi_dep], 'args': [stored, meson.current_build_dir() / 'saved']},
+  }
+endif
+foreach name, promise : promises
+  test(
+    'promised_' + name,
+    executable(
+      'promised_' + name,
+      '0.1' / name + '.cpp',
+      dependencies: promise.get('deps', onednnl_dep),
+      override_options: test_options,
+    ),
+    args: promise.get('args', []),
+    env: name == 'optional' ? {'ASAN_OPTIONS': 'detect_leaks=0'} : {},
+    suite: slow_if_sanitized,
+  )
+endforeach
+if with_onnx
+  test(
+    'promised_program',
+    python,
+    args: [files('0.1/program.py'), onednnl_program, stored],
+    suite: slow_if_sanitized,
+  )
+endif
+test('promises_cover_all', python, args: files('run.py'), env: script_env)

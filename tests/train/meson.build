@@ -1,0 +1,25 @@
+test(
+  'train',
+  executable(
+    'train_test',
+    'grad_test.cpp',
+    'pytorch_test.cpp',
+    'state_test.cpp',
+    dependencies: [test_dep, onednnl_dep],
+    override_options: test_options,
+  ),
+  timeout: 600,
+)
+
+if openmpi_dep.found()
+  ranks = executable('ranks', 'ranks.cpp', dependencies: mpi_dep, override_options: test_options)
+  # Open MPI keeps memory until the process ends.
+  test(
+    'ranks',
+    python,
+    args: [files('ranks.py'), find_program('mpirun').full_path(), ranks],
+    env: {'ASAN_OPTIONS': 'detect_leaks=0'},
+    suite: slow_if_sanitized,
+    timeout: 300,
+  )
+endif
