@@ -14,13 +14,19 @@ std::vector<T> read_inputs(const std::string& path) {
   return inputs;
 }
 
+/// Appends a result to `kept`, unless that is null.
+template <class T>
+void keep(const T& result, std::vector<float>* kept) {
+  if (!kept) return;
+  for (const float number : models::must(result.to_vector())) kept->push_back(number);
+}
+
 /// Calls a compiled function. With $ONEDNNL_PROFILE, keeping its result also prints a profile.
 template <class Function, class... Args>
 void call(const Function& function, std::vector<float>* kept, Args&&... args) {
-  const auto result = models::must(function(args...));
-  if (!kept) return;
-  for (const float number : models::must(result.to_vector())) kept->push_back(number);
-  if (std::getenv("ONEDNNL_PROFILE")) std::cerr << models::must(function.profile(args...)).table();
+  keep(models::must(function(args...)), kept);
+  if (kept && std::getenv("ONEDNNL_PROFILE"))
+    std::cerr << models::must(function.profile(args...)).table();
 }
 
 /// A function of one tensor as a contestant.

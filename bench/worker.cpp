@@ -74,8 +74,7 @@ Contestant prepared(const Arguments& given, const Net& net, const CompileOptions
   return [runner = std::make_shared<Runner>(must(function.prepare(inputs[0]))), inputs,
           out = must(function(inputs[0]))](std::size_t i, Kept kept) mutable {
     must((*runner)(inputs[i], out));
-    if (kept)
-      for (const float number : must(out.to_vector())) kept->push_back(number);
+    keep(out, kept);
   };
 }
 
@@ -122,9 +121,7 @@ Contestant make(const Arguments& given) {
   const EngineScope scope{options.engine};
   if (kind == "eager") {
     return [inputs = read_inputs<Rows>(given.inputs)](std::size_t i, Kept kept) {
-      const Rows sum = inputs[i] + inputs[i];
-      if (!kept) return;
-      for (const float number : must(sum.to_vector())) kept->push_back(number);
+      keep(inputs[i] + inputs[i], kept);
     };
   }
   if (kind == "chain") return prepared(given, nets::chain, options);

@@ -7,7 +7,6 @@ module;
 #include <map>
 #include <memory>
 #include <new>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -24,6 +23,7 @@ namespace onednnl::onnx {
 namespace {
 using core::Value;
 using importer::Access;
+using onednnl::detail::Extension;
 
 /// A compiled function takes dtypes and shapes from the values, so any tensor type can carry them.
 using Carrier = Tensor<f32, 0>;
@@ -126,13 +126,11 @@ Result<detail::ModelPtr> detail::read(const std::filesystem::path& path,
                                       std::span<const core::TensorType> parameters,
                                       std::span<const core::TensorType> results,
                                       const Where& where) {
-  ModelPtr model;
-  core::Status status = core::attempt({"onnx::load", where}, [&] {
-    model = supported(path, options);
+  return Extension::attempt("onnx::load", where, [&] {
+    ModelPtr model = supported(path, options);
     importer::check_signature(*model, parameters, results);
+    return model;
   });
-  if (status) return Failure{std::move(*status)};
-  return model;
 }
 
 importer::Values detail::apply(const importer::Model& model, const importer::Values& inputs,
@@ -153,25 +151,22 @@ Model::Model(detail::ModelPtr model, const CompileOptions& options, const core::
 }
 
 Result<Tensors> Model::operator()(const Tensors& inputs, core::Where where) const {
-  Tensors outputs;
-  core::Status status = core::attempt({"onnx model", where}, [&] {
+  return Extension::attempt("onnx model", where, [&] {
     const Arguments arguments = arguments_for(*model_, inputs);
     const Result<Carriers> results = function_->compiled(arguments.tensors, arguments.key);
     if (!results) core::raise(results.error());
+    Tensors outputs;
     for (std::size_t i = 0; i < results->size(); ++i)
       outputs.set(model_->outputs[i].name, (*results)[i]);
+    return outputs;
   });
-  if (status) return Failure{std::move(*status)};
-  return outputs;
 }
 
 Result<Profile> Model::profile(const Tensors& inputs, core::Where where) const {
-  Arguments arguments;
-  core::Status status =
-      core::attempt({"onnx model", where}, [&] { arguments = arguments_for(*model_, inputs); });
-  if (status) return Failure{std::move(*status)};
-  return function_->compiled.profile(std::as_const(arguments.tensors),
-                                     std::as_const(arguments.key));
+  const Result<Arguments> arguments =
+      Extension::attempt("onnx model", where, [&] { return arguments_for(*model_, inputs); });
+  if (!arguments) return Failure{arguments.error()};
+  return function_->compiled.profile(arguments->tensors, arguments->key);
 }
 
 std::vector<std::string> Model::inputs() const { return names_of(model_->inputs); }
@@ -180,11 +175,8 @@ std::string Model::explain() const { return function_->compiled.explain(); }
 
 Result<Model> load(const std::filesystem::path& path, const CompileOptions& options,
                    core::Where where) {
-  std::optional<Model> model;
-  core::Status status = core::attempt({"onnx::load", where}, [&] {
-    model = Access::make<Model>(supported(path, options), options, where);
+  return Extension::attempt("onnx::load", where, [&] {
+    return Access::make<Model>(supported(path, options), options, where);
   });
-  if (status) return Failure{std::move(*status)};
-  return *model;
 }
 }  // namespace onednnl::onnx

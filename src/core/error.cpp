@@ -3,8 +3,10 @@ module;
 #include <array>
 #include <exception>
 #include <format>
+#include <mutex>
 #include <new>
 #include <optional>
+#include <set>
 #include <source_location>
 #include <stdexcept>
 #include <string>
@@ -64,6 +66,13 @@ std::string Error::text() const {
 }  // namespace onednnl
 
 namespace onednnl::core {
+const char* lasting_name(std::string name) {
+  static std::mutex mutex;
+  static auto& names = *new std::set<std::string>;
+  const std::scoped_lock lock{mutex};
+  return names.insert(std::move(name)).first->c_str();
+}
+
 const Site& current_site() noexcept { return active_site; }
 SiteScope::SiteScope(const Site& site) noexcept : outer_(std::exchange(active_site, site)) {}
 SiteScope::~SiteScope() { active_site = outer_; }

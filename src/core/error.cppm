@@ -83,6 +83,9 @@ struct Site {
   Where where = {};
 };
 
+/// A name for a site, which is never freed: plans keep the names of their ops.
+const char* lasting_name(std::string name);
+
 /// The site of the public call that this thread is in.
 const Site& current_site() noexcept;
 

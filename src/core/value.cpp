@@ -116,6 +116,10 @@ std::string describe(const Value& value) { return text("{}{}", value.dtype(), va
 
 Value owned_copy(const Value& value) { return executor().copy(value, row_major(value.shape())); }
 
+Value in_row_major(const Value& value) {
+  return value.layout().is_row_major() ? value : owned_copy(value);
+}
+
 DetachScope::DetachScope() : outer_(std::exchange(detaching, true)) {}
 DetachScope::~DetachScope() { detaching = outer_; }
 

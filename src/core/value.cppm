@@ -96,6 +96,8 @@ std::string describe(const Value& value);
 
 /// A copy of a value's data in a buffer of our own.
 Value owned_copy(const Value& value);
+/// The value itself if it is row-major, aligned or not, and else a copy that is.
+Value in_row_major(const Value& value);
 
 /// While one lives, copying a value that borrows memory copies its elements. That is how a copy of
 /// a lambda, whose captures cannot be listed, is freed from the caller's memory.

@@ -111,7 +111,7 @@ void replace_file(const Path& path, std::string_view head, std::span<const Value
       }
     };
     append(head);
-    for (const Value& tensor : tensors) append(bytes_of(in_row_major(tensor)));
+    for (const Value& tensor : tensors) append(bytes_of(core::in_row_major(tensor)));
   });
 }
 }  // namespace onednnl::io

@@ -187,8 +187,6 @@ void write_npz(const Path& path, const NamedValues& tensors);
 bool within_limit(const Dims& shape);
 /// The entry for elements of a type that tensors do not have.
 Stored unsupported(std::string_view type);
-/// The value itself if it is row-major, aligned or not, and else a copy that is.
-Value in_row_major(const Value& value);
 std::string_view bytes_of(const Value& dense);
 
 // keys.cpp

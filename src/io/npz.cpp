@@ -118,7 +118,7 @@ void write_npz(const Path& path, const NamedValues& tensors) {
         zip_set_archive_flag(archive.get(), ZIP_AFL_CREATE_OR_KEEP_FILE_FOR_EMPTY_ARCHIVE, 1) == 0);
     for (const auto& [key, value] : tensors) {
       const auto& [header, elements] =
-          contents.emplace_back(npy_header(value), in_row_major(value));
+          contents.emplace_back(npy_header(value), core::in_row_major(value));
       const auto fragment = [](std::string_view bytes) {
         return zip_buffer_fragment_t{
             reinterpret_cast<zip_uint8_t*>(const_cast<char*>(bytes.data())), bytes.size()};

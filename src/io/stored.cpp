@@ -83,10 +83,6 @@ Value decode(const Stored& stored, DType dtype) {
   return value.dtype() == dtype ? value : ops::cast(value, dtype);
 }
 
-Value in_row_major(const Value& value) {
-  return value.layout().is_row_major() ? value : core::owned_copy(value);
-}
-
 std::string_view bytes_of(const Value& dense) {
   return {reinterpret_cast<const char*>(dense.raw_bytes()),
           static_cast<std::size_t>(dense.size() * core::size_of(dense.dtype()))};

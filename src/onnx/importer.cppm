@@ -121,6 +121,7 @@ using core::check;
 using core::fail;
 using core::Op;
 using core::text;
+using ops::checked_axis;
 using ops::operator+;
 using ops::operator-;
 using ops::operator*;
@@ -211,7 +212,6 @@ Value read_external(const Path& model, const std::string& location, const std::s
 std::optional<DType> dtype_for(Extent code);
 /// Fails if there is none.
 DType checked_dtype(Extent code);
-int checked_axis(Extent axis, int rank);
 Dims dims_of(std::span<const Extent> numbers);
 Extents integers_in(const Value& value);
 std::vector<double> reals_in(const Value& value);
@@ -232,6 +232,8 @@ Value along(const Value& vector, int axis, int rank);
 Value as_matrix(const Value& x, int axis);
 
 // spatial.cpp
+/// Of one to three numbers.
+Spatial spatial_of(const Extents& each);
 /// With the options of a node of Conv or of its quantised forms.
 Value convolve(In n, const Value& x, const Value& weight, const Value* bias);
 

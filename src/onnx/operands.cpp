@@ -121,12 +121,6 @@ DType checked_dtype(Extent code) {
   return *dtype;
 }
 
-int checked_axis(Extent axis, int rank) {
-  check(axis >= -rank && axis < rank, Errc::invalid_arguments,
-        "the axis {} is out of range for rank {}", axis, rank);
-  return core::rules::axis(axis, rank);
-}
-
 Dims dims_of(std::span<const Extent> numbers) {
   check(numbers.size() <= max_rank, Errc::invalid_shape, "{} axes are more than the {} allowed",
         numbers.size(), max_rank);

@@ -12,9 +12,7 @@ module;
 #include <fstream>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
-#include <set>
 #include <span>
 #include <string>
 #include <type_traits>
@@ -35,14 +33,6 @@ Extent opset_of(const Proto& proto) {
   for (const auto& entry : proto.opset_import())
     if (is_standard(entry.domain())) return entry.version();
   return 0;
-}
-
-/// A plan refers to its ops' names, and one that has the model inlined can outlive it.
-const char* lasting(std::string name) {
-  static std::mutex mutex;
-  static auto& names = *new std::set<std::string>;
-  const std::scoped_lock lock{mutex};
-  return names.insert(std::move(name)).first->c_str();
 }
 
 /// libonnx's inliner would not end on a function that calls itself, or on a tower of calls.
@@ -311,7 +301,8 @@ class Reader {
   void add(::onnx::NodeProto& proto, int opset) {
     const bool standard = is_standard(proto.domain());
     Node node{.op = printable(standard ? proto.op_type() : proto.domain() + "." + proto.op_type())};
-    node.label = lasting(proto.name().empty() ? node.op : node.op + " " + printable(proto.name()));
+    node.label = core::lasting_name(proto.name().empty() ? node.op
+                                                         : node.op + " " + printable(proto.name()));
     const auto schema_at = [&](int version) {
       return standard ? ::onnx::OpSchemaRegistry::Schema(proto.op_type(), version) : nullptr;
     };

@@ -54,12 +54,10 @@ class Resizer {
 
   Value result() const {
     if (is_interpolation()) {
-      const auto size = [&](std::size_t i) { return axes_[i].to; };
+      Extents sizes;
+      for (const Axis& axis : std::span{axes_}.subspan(2)) sizes.push_back(axis.to);
       return ops::interpolate(
-          n_[0],
-          axes_.size() == 3   ? Spatial{size(2)}
-          : axes_.size() == 4 ? Spatial{size(2), size(3)}
-                              : Spatial{size(2), size(3), size(4)},
+          n_[0], spatial_of(sizes),
           {.mode = InterpolateMode::linear, .align_corners = mapping_ == "align_corners"});
     }
     Value x = mode_ == "nearest" ? n_[0] : ops::cast(n_[0], DType::f32);

@@ -17,16 +17,10 @@ using ops::reshape;
 using Windows = std::vector<Window>;
 constexpr double lowest = -std::numeric_limits<double>::infinity();
 
-Spatial spatial(const Extents& each) {
-  return each.size() == 1   ? Spatial{each[0]}
-         : each.size() == 2 ? Spatial{each[0], each[1]}
-                            : Spatial{each[0], each[1], each[2]};
-}
-
 Spatial spatial(const Windows& windows, Extent Window::* part) {
   Extents each;
   for (const Window& window : windows) each.push_back(window.*part);
-  return spatial(each);
+  return spatial_of(each);
 }
 
 Dims spatial_axes(const Value& x) { return Dims::iota(x.rank()).slice(2, x.rank()); }
@@ -88,7 +82,7 @@ Value conv_transpose(In n) {
                              {.stride = spatial(windows, &Window::stride),
                               .padding = spatial(windows, &Window::before),
                               .padding_end = spatial(windows, &Window::after),
-                              .output_padding = spatial(extra),
+                              .output_padding = spatial_of(extra),
                               .dilation = spatial(windows, &Window::dilation),
                               .groups = n.integer("group", 1)});
 }
@@ -222,6 +216,12 @@ constexpr Importer importers[] = {
     {"MaxUnpool", max_unpool, reads<2>},
 };
 }  // namespace
+
+Spatial spatial_of(const Extents& each) {
+  return each.size() == 1   ? Spatial{each[0]}
+         : each.size() == 2 ? Spatial{each[0], each[1]}
+                            : Spatial{each[0], each[1], each[2]};
+}
 
 Value convolve(In n, const Value& x, const Value& weight, const Value* bias) {
   const Windows windows = windows_of(n, &weight);

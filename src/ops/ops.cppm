@@ -207,6 +207,8 @@ Value custom(const std::shared_ptr<const core::CustomOp>& op, DType dtype, const
 std::uint64_t next_custom_serial();
 /// What a user's rule gave for an operand, checked.
 Value custom_gradient(const Value& given, const Value& operand);
+/// The axis counted from the start. Fails if it is out of range.
+int checked_axis(Extent axis, int rank);
 
 // Shorthand for compositions, here and in the passes.
 inline Value emit(const Node& node, std::initializer_list<Value> inputs) {
@@ -227,8 +229,6 @@ using core::check;
 using core::fail;
 namespace rules = core::rules;
 
-/// The axis counted from the start. Fails if it is out of range.
-int checked_axis(Extent axis, int rank);
 /// The inferred shape. Fails with the broken rule and the two operands.
 Dims checked(const rules::Inferred& inferred, const Value& a, const Value& b);
 void check_same_dtype(const Value& a, const Value& b);

@@ -25,8 +25,7 @@ core::Digest Constants::digest(NodeId id) {
 std::shared_ptr<const Value> Constants::value(NodeId id) {
   if (graph_[id].op == core::Op::constant) return std::make_shared<Value>(graph_[id].constant);
   return core::shared<Value>(digest(id), [&] {
-    const Value value = evaluate({&id, 1})[0];
-    return std::make_shared<Value>(value.layout().is_row_major() ? value : core::owned_copy(value));
+    return std::make_shared<Value>(core::in_row_major(evaluate({&id, 1})[0]));
   });
 }
 

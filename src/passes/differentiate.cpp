@@ -4,7 +4,6 @@ module;
 #include <algorithm>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <span>
 #include <string>
@@ -23,12 +22,8 @@ Value zeros(const Value& like, const Dims& shape) {
   return ops::broadcast_to(like.graph()->adopt(ops::scalar(like.dtype(), 0)), shape);
 }
 
-/// The site of an op's gradient. Plans keep the name, so it is never freed.
 core::Site gradient_site(const core::Site& site) {
-  static std::mutex mutex;
-  static auto& names = *new std::set<std::string>;
-  const std::scoped_lock lock{mutex};
-  return {names.insert(core::text("gradient of {}", site.name)).first->c_str(), site.where};
+  return {core::lasting_name(core::text("gradient of {}", site.name)), site.where};
 }
 
 void add_to(Value& total, const Value& part) {

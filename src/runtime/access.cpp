@@ -52,10 +52,7 @@ Value readable(const Value& value) {
   return *passes::Constants{*value.graph()}.value(value.node());
 }
 
-Value contiguous(const Value& value) {
-  const Value data = readable(value);
-  return data.layout().is_row_major() ? data : core::owned_copy(data);
-}
+Value contiguous(const Value& value) { return core::in_row_major(readable(value)); }
 
 void copy_out(const Value& value, void* to, Extent count) {
   Value data = readable(value);

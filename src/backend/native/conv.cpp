@@ -41,8 +41,7 @@ std::shared_ptr<core::Buffer> packed_filters(const Task& task, const Target& tar
       core::Digest{}.add("filters", depthwise, task[1].digest, target.device.get());
   if (scaled) digest.add(task[3].digest);
   return core::shared<core::Buffer>(digest, [&] {
-    core::Value filters = task[1].constant();
-    if (!filters.layout().is_row_major()) filters = core::owned_copy(filters);
+    const core::Value filters = core::in_row_major(task[1].constant());
     const core::Value factors = scaled ? core::owned_copy(task[3].constant()) : core::Value{};
     const auto* scale = scaled ? reinterpret_cast<const float*>(factors.bytes()) : nullptr;
     const simd::Packing packing = packing_of(task);

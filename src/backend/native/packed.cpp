@@ -24,7 +24,7 @@ std::shared_ptr<core::Buffer> packed_weights(const Task& task, const simd::Packi
     core::Value weights = task[1].constant();
     simd::WeightSource source{weights.raw_bytes(), weights.strides()[0], weights.strides()[1]};
     if (task.first().op == Op::coded_matmul) {  // Its weights have a row for each output.
-      if (!weights.layout().is_row_major()) weights = core::owned_copy(weights);
+      weights = core::in_row_major(weights);
       source = {weights.raw_bytes(), 1, weights.shape()[1]};
     }
     const simd::PackedKernels kernels = kernels_for(packing);

@@ -47,8 +47,7 @@ KernelPtr convolution_kernel(const Task& task, const Target& target, const std::
     const core::Digest digest =
         core::Digest{}.add("Winograd", transposed, task[1].digest, target.device.get());
     packed = core::shared<core::Buffer>(digest, [&] {
-      core::Value weights = task[1].constant();
-      if (!weights.layout().is_row_major()) weights = core::owned_copy(weights);
+      const core::Value weights = core::in_row_major(task[1].constant());
       auto buffer = std::make_shared<core::Buffer>(target.device, sizes.filters * 4);
       simd::pack_filters(most, weights.raw_bytes(), transposed,
                          reinterpret_cast<float*>(buffer->bytes()));

@@ -84,7 +84,7 @@ std::shared_ptr<Family> family_of(const Task& task, const Target& target) {
 class StagedWeights {
  public:
   explicit StagedWeights(const Task& task) : weights_(task[1].constant()) {
-    if (!weights_.layout().is_row_major()) weights_ = core::owned_copy(weights_);
+    weights_ = core::in_row_major(weights_);
     if (task.first().inputs.size() == 4) scale_ = core::owned_copy(task[3].constant());
     // With a gap after each filter no kernel can use the weights as they are, so all pack them.
     strides_ = core::row_major(weights_.shape());

@@ -15,9 +15,7 @@ Result<std::vector<float>> run_graph() {
   const auto x = graph.input<f32, 4>({1, 1, 3, 3});
   const auto image =
       Image::from({9.0f, 1.0f, 4.0f, 2.0f, 7.0f, 3.0f, 8.0f, 0.0f, 6.0f}, {1, 1, 3, 3});
-  return graph
-      .compile(inputs(x), relu(conv(x, *weight)) + 0.5f, {.route = Route::graph})
-
+  return graph.compile(inputs(x), relu(conv(x, *weight)) + 0.5f, {.route = Route::graph})
       .and_then([&](const auto& plan) { return plan(image); })
       .and_then([](const Image& y) { return y.to_vector(); });
 }

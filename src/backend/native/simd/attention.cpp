@@ -108,13 +108,16 @@ void attend_one(const Attention& p, Index batch, Index head, Index query, float*
   }
 }
 
+/// Lays all the columns of a matrix out as panels.
+void pack_panels(const Matrix& from, Index depth, Index columns, float* to) {
+  for (Index i = 0; i < columns; i += panel)
+    pack_columns(from.from(0, i), depth, columns - i, to + i * depth);
+}
+
 /// Lays one head's keys out as panels of keys, and its values as panels of their columns.
 void pack_head(const Attention& p, const float* k, const float* v, float* keys, float* values) {
-  for (Index j = 0; j < p.keys; j += panel)
-    pack_columns({k + j * p.k.row_stride, 1, p.k.row_stride}, p.depth, p.keys - j,
-                 keys + j * p.depth);
-  for (Index i = 0; i < p.value_depth; i += panel)
-    pack_columns({v + i, p.v.row_stride, 1}, p.keys, p.value_depth - i, values + i * p.keys);
+  pack_panels({k, 1, p.k.row_stride}, p.depth, p.keys, keys);
+  pack_panels({v, p.v.row_stride, 1}, p.keys, p.value_depth, values);
 }
 
 void attend_block(const Attention& p, Index batch, Index head, Index first, const float* keys,
@@ -163,14 +166,9 @@ void gradient_of_head(const Attention& p, const AttentionGradient& d, Index batc
         *columns = values + stride * p.value_depth;
   float *weights = columns + stride * padded(p.depth), *slopes = weights + stride * gradient_rows;
   const float *k = p.k.at(batch, shared), *v = p.v.at(batch, shared);
-  for (Index j = 0; j < p.keys; j += panel) {
-    pack_columns({k + j * p.k.row_stride, 1, p.k.row_stride}, p.depth, p.keys - j,
-                 keys + j * p.depth);
-    pack_columns({v + j * p.v.row_stride, 1, p.v.row_stride}, p.value_depth, p.keys - j,
-                 values + j * p.value_depth);
-  }
-  for (Index i = 0; i < p.depth; i += panel)
-    pack_columns({k + i, p.k.row_stride, 1}, p.keys, p.depth - i, columns + i * p.keys);
+  pack_panels({k, 1, p.k.row_stride}, p.depth, p.keys, keys);
+  pack_panels({v, 1, p.v.row_stride}, p.value_depth, p.keys, values);
+  pack_panels({k, p.k.row_stride, 1}, p.keys, p.depth, columns);
 
   for (Index head = shared * sharing; head < (shared + 1) * sharing; ++head) {
     for (Index first = 0; first < p.queries; first += gradient_rows) {

@@ -143,7 +143,6 @@ void multiply_vector(const Product& product, const Rounded& rounded, Index first
 #pragma GCC unroll 4
       for (Index v = 0; v < Streams; ++v) __builtin_prefetch(words + v * apart + 256);
       x += pairs;
-
       words += panel;
     }
 #pragma GCC unroll 8
@@ -295,9 +294,9 @@ void multiply_as(const Product& product, const Rounded& rounded) {
     return each_stream<2>(product, [&](auto streams, Index first, Index gap) HWY_ATTR {
       multiply_vector<Bits, streams>(product, rounded, first, gap);
     });
-  const bool bytes = product.rounding == Rounding::bytes;
-  const auto in_integers = bytes           ? multiply_rows < Bits,
-             may_have_bytes && Bits == 8 > : multiply_rows<Bits>;
+  constexpr bool has_bytes = may_have_bytes && Bits == 8;
+  const auto in_integers =
+      product.rounding == Rounding::bytes ? multiply_rows<Bits, has_bytes> : multiply_rows<Bits>;
   each_block(
       product, false, [&](Index row, Index rows, Index first, Index last, int /*thread*/) HWY_ATTR {
         for (Index column = first; column < last; column += panel)

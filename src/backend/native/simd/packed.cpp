@@ -5,7 +5,6 @@
 #include "backend/native/simd/targets.hpp"
 //
 #include <algorithm>
-
 #include <cstdint>
 #include <cstring>
 
@@ -160,7 +159,6 @@ void multiply_block(const Product& product, Index row, Index rows, Index first, 
 template <Format F>
 void multiply_as(const Product& product, float* scratch) {
   if (product.rows == 1 && !is_copied(product))
-
     return each_stream<4>(product, [&](auto streams, Index first, Index gap) HWY_ATTR {
       multiply_vector<F, streams>(product, first, gap);
     });
