@@ -25,7 +25,7 @@ dependencies:
   - libzip=1.12
   - cpp-expected=1.3
   # The optional modules and the program
-  - onnx=1.21  # With libonnx and the conformance data.
+  - libonnx=1.22
   - openmpi=5.0
   - graphviz=14.1
   # Tests and examples
@@ -44,3 +44,8 @@ dependencies:
   - huggingface_hub=1.32
   # The headers that the benchmark's worker for ONNX Runtime is compiled with
   - onnxruntime-cpp=1.24=*cpu
+  # What the ONNX importer is compared with
+  - pip
+  - pip:
+      - onnx==1.24.*
+      - onnxruntime==1.32.*
