@@ -13,6 +13,7 @@ using onednnl::bf16;
 using onednnl::boolean;
 using onednnl::f16;
 using onednnl::f32;
+using onednnl::f64;
 using onednnl::s32;
 using onednnl::s64;
 using onednnl::s8;
@@ -31,13 +32,13 @@ constexpr bool all_hold(auto... conditions) { return (conditions && ...); }
 export namespace onednnl {
 /// An element type.
 template <class D>
-concept dtype = detail::one_of<D, f32, bf16, f16, s8, u8, s32, s64, boolean>;
-/// `f32`, `bf16` or `f16`.
+concept dtype = detail::one_of<D, f32, bf16, f16, f64, s8, u8, s32, s64, boolean>;
+/// `f32`, `bf16`, `f16` or `f64`.
 template <class D>
-concept floating = detail::one_of<D, f32, bf16, f16>;
+concept floating = detail::one_of<D, f32, bf16, f16, f64>;
 /// Any element type but `boolean`.
 template <class D>
-concept numeric = detail::one_of<D, f32, bf16, f16, s8, u8, s32, s64>;
+concept numeric = detail::one_of<D, f32, bf16, f16, f64, s8, u8, s32, s64>;
 /// `boolean` or an integer type: what the bitwise operators take.
 template <class D>
 concept bitwise = detail::one_of<D, s8, u8, s32, s64, boolean>;

@@ -21,8 +21,14 @@ import :tensor;
 namespace onednnl::detail {
 template <class DataType>
 DataType onednn_type(core::DType dtype) {
-  constexpr DataType numeric[] = {DataType::f32, DataType::bf16, DataType::f16, DataType::s8,
-                                  DataType::u8,  DataType::s32,  DataType::s64};
+  constexpr DataType numeric[] = {DataType::f32, DataType::bf16, DataType::f16, DataType::undef,
+                                  DataType::s8,  DataType::u8,   DataType::s32, DataType::s64};
+  if (dtype == core::DType::f64) {
+    if constexpr (requires { DataType::f64; })
+      return DataType::f64;
+    else
+      core::fail(Errc::invalid_data_type, "a oneDNN logical tensor cannot hold f64");
+  }
   if (dtype != core::DType::boolean) return numeric[static_cast<std::size_t>(dtype)];
   if constexpr (requires { DataType::boolean; })
     return DataType::boolean;

@@ -8,6 +8,7 @@ export module onednnl.core:dtype;
 
 export namespace onednnl {
 using f32 = float;         ///< The dtype of models, unless they say otherwise.
+using f64 = double;        ///< For what f32 cannot hold. Its kernels are plain, not fast.
 using s8 = std::int8_t;    ///< For quantized values.
 using u8 = std::uint8_t;   ///< For quantized values and pixels.
 using s32 = std::int32_t;  ///< For indices and integer sums.
@@ -40,7 +41,7 @@ struct f16 {
 }  // namespace onednnl
 
 export namespace onednnl::core {
-enum class DType : std::uint8_t { f32, bf16, f16, s8, u8, s32, s64, boolean };
+enum class DType : std::uint8_t { f32, bf16, f16, f64, s8, u8, s32, s64, boolean };
 
 /// Calls `use` with a zero of the C++ type that `dtype` stands for.
 template <class Use>
@@ -49,6 +50,7 @@ constexpr decltype(auto) with_type(DType dtype, Use&& use) {
     case DType::f32: return use(f32{});
     case DType::bf16: return use(bf16{});
     case DType::f16: return use(f16{});
+    case DType::f64: return use(f64{});
     case DType::s8: return use(s8{});
     case DType::u8: return use(u8{});
     case DType::s32: return use(s32{});
@@ -61,6 +63,7 @@ template <class T>
 inline constexpr DType dtype_of = std::is_same_v<T, f32>    ? DType::f32
                                   : std::is_same_v<T, bf16> ? DType::bf16
                                   : std::is_same_v<T, f16>  ? DType::f16
+                                  : std::is_same_v<T, f64>  ? DType::f64
                                   : std::is_same_v<T, s8>   ? DType::s8
                                   : std::is_same_v<T, u8>   ? DType::u8
                                   : std::is_same_v<T, s32>  ? DType::s32
@@ -68,15 +71,18 @@ inline constexpr DType dtype_of = std::is_same_v<T, f32>    ? DType::f32
                                                             : DType::boolean;
 
 constexpr std::int64_t size_of(DType dtype) {
-  constexpr std::int64_t sizes[] = {4, 2, 2, 1, 1, 4, 8, 1};
+  constexpr std::int64_t sizes[] = {4, 2, 2, 8, 1, 1, 4, 8, 1};
   return sizes[static_cast<std::size_t>(dtype)];
 }
 
 constexpr const char* name_of(DType dtype) {
-  constexpr const char* names[] = {"f32", "bf16", "f16", "s8", "u8", "s32", "s64", "boolean"};
+  constexpr const char* names[] = {"f32", "bf16", "f16", "f64",    "s8",
+                                   "u8",  "s32",  "s64", "boolean"};
   return names[static_cast<std::size_t>(dtype)];
 }
 
-constexpr bool is_floating(DType dtype) { return dtype <= DType::f16; }
+constexpr bool is_floating(DType dtype) { return dtype <= DType::f64; }
 constexpr bool is_integer(DType dtype) { return !is_floating(dtype) && dtype != DType::boolean; }
+/// The type in which a floating dtype is computed and summed.
+constexpr DType working_type(DType dtype) { return dtype == DType::f64 ? dtype : DType::f32; }
 }  // namespace onednnl::core

@@ -59,7 +59,7 @@ Value with_strides(const Value& value, const Dims& strides) {
 }
 
 DLType dl_type(DType dtype) {
-  constexpr std::uint8_t codes[] = {2, 4, 2, 0, 1, 0, 0, 6};
+  constexpr std::uint8_t codes[] = {2, 4, 2, 2, 0, 1, 0, 0, 6};
   return {codes[static_cast<std::size_t>(dtype)],
           static_cast<std::uint8_t>(8 * core::size_of(dtype))};
 }
