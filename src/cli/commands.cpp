@@ -62,9 +62,7 @@ std::string list_tensors(const std::string& path) {
       rows += row(name, value.error().message);
       continue;
     }
-    const char* dtype = stored.encoding == io::Stored::Encoding::float64  ? "float64"
-                        : stored.encoding == io::Stored::Encoding::opaque ? "V2"
-                                                                          : name_of(value.dtype());
+    const char* dtype = stored.opaque ? "V2" : name_of(value.dtype());
     rows += row(name, text("{}{}", dtype, value.shape()));
     elements += value.size();
     bytes += value.size() * size_of(value.dtype());
@@ -121,8 +119,7 @@ importer::NamedValues read_inputs(const importer::Model& model, const std::strin
   for (const auto& [key, stored] : io::read_checkpoint(path).tensors) {
     // The one tensor of an npy file has no name.
     const std::string& name = key.empty() && model.inputs.size() == 1 ? model.inputs[0].name : key;
-    const bool wide = stored.encoding == io::Stored::Encoding::float64;
-    DType dtype = wide || !stored.value.ok() ? DType::f32 : stored.value.dtype();
+    DType dtype = stored.value.ok() ? stored.value.dtype() : DType::f32;
     for (const importer::Port& input : model.inputs)
       if (input.name == name && input.dtype && is_floating(*input.dtype) && is_floating(dtype))
         dtype = *input.dtype;

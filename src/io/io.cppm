@@ -20,7 +20,7 @@ using Metadata = std::map<std::string, std::string>;
 
 /// What `load` tolerates.
 struct LoadOptions {
-  /// Converts between float types, float64 included. A converted tensor is a copy.
+  /// Converts between float types. A converted tensor is a copy.
   bool convert = false;
   /// Keys of the file that the model need not use. `*` stands for any run of characters.
   std::vector<std::string> ignore = {};
@@ -40,14 +40,9 @@ using Path = std::filesystem::path;
 
 /// A tensor as its file has it. `decode` makes it fit for use.
 struct Stored {
-  enum class Encoding {
-    plain,
-    float64,  ///< `value` is s64 and holds the bits.
-    opaque,   ///< NumPy's `V2`. `value` is bf16, which is a guess.
-  };
   /// Carries an error if no tensor has such elements, which matters only if the key is used.
   Value value = {};
-  Encoding encoding = Encoding::plain;
+  bool opaque = false;  ///< NumPy's `V2`. `value` is bf16, which is a guess.
 };
 using StoredTensors = std::map<std::string, Stored, std::less<>>;
 using NamedValues = std::map<std::string, Value>;

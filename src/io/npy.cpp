@@ -18,19 +18,12 @@ constexpr std::size_t max_header_bytes = 65535;
 struct Type {
   std::string_view code;
   DType dtype;
-  Stored::Encoding encoding = Stored::Encoding::plain;
 };
 
 constexpr Type types[] = {
-    {"f4", DType::f32},
-    {"f2", DType::f16},
-    {"i1", DType::s8},
-    {"u1", DType::u8},
-    {"i4", DType::s32},
-    {"i8", DType::s64},
-    {"b1", DType::boolean},
-    {"f8", DType::s64, Stored::Encoding::float64},
-    {"V2", DType::bf16, Stored::Encoding::opaque},
+    {"f4", DType::f32},     {"f2", DType::f16}, {"i1", DType::s8},
+    {"u1", DType::u8},      {"i4", DType::s32}, {"i8", DType::s64},
+    {"b1", DType::boolean}, {"f8", DType::f64}, {"V2", DType::bf16},
 };
 
 struct Header {
@@ -174,7 +167,7 @@ Stored parse_npy(const Source& source) {
     order.push_back(*header.fortran_order ? shape.rank() - 1 - axis : axis);
   const Value value = Value::wrap(type->dtype, shape, core::strides_in_order(shape, order),
                                   data.data(), shape.product(), source.owner);
-  return {big_endian ? byte_swapped(value) : value, type->encoding};
+  return {big_endian ? byte_swapped(value) : value, type->dtype == DType::bf16};
 }
 
 std::string npy_header(const Value& value) {

@@ -26,14 +26,13 @@ struct Type {
   std::string_view name;
   int bits;
   std::optional<DType> dtype = {};
-  Stored::Encoding encoding = Stored::Encoding::plain;
 };
 
 // clang-format off
 constexpr Type types[] = {
     {"F32", 32, DType::f32}, {"BF16", 16, DType::bf16}, {"F16", 16, DType::f16},
     {"I8", 8, DType::s8}, {"U8", 8, DType::u8}, {"I32", 32, DType::s32}, {"I64", 64, DType::s64},
-    {"BOOL", 8, DType::boolean}, {"F64", 64, DType::s64, Stored::Encoding::float64},
+    {"BOOL", 8, DType::boolean}, {"F64", 64, DType::f64},
     {"I16", 16}, {"U16", 16}, {"U32", 32}, {"U64", 64}, {"C64", 64},
     {"F4", 4}, {"F6_E2M3", 6}, {"F6_E3M2", 6}, {"F8_E4M3", 8}, {"F8_E5M2", 8}, {"F8_E8M0", 8},
     {"F8_E4M3FNUZ", 8}, {"F8_E5M2FNUZ", 8},
@@ -152,8 +151,7 @@ Checkpoint parse_safetensors(const Source& source) {
         checkpoint.tensors.end(), key,
         entry.type->dtype
             ? Stored{Value::wrap(*entry.type->dtype, shape, core::row_major(shape),
-                                 data.data() + entry.offsets[0], shape.product(), source.owner),
-                     entry.type->encoding}
+                                 data.data() + entry.offsets[0], shape.product(), source.owner)}
             : unsupported(entry.type->name));
   }
   return checkpoint;

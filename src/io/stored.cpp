@@ -13,8 +13,6 @@ import onednnl.ops;
 
 namespace onednnl::io {
 namespace {
-using Encoding = Stored::Encoding;
-
 Value allocate_like(const Value& dense, DType dtype) {
   return Value::allocate(dtype, dense.shape(), dense.strides(), dense.device());
 }
@@ -64,20 +62,18 @@ Stored unsupported(std::string_view type) {
 
 std::string obstacle(const Stored& stored, DType dtype, bool convert) {
   if (!stored.value.ok()) return stored.value.error().message;
-  if (stored.encoding == Encoding::opaque && dtype != DType::bf16)
+  if (stored.opaque && dtype != DType::bf16)
     return text("has NumPy's ambiguous type V2, which loads only as bf16, not as {}", dtype);
-  const bool wide = stored.encoding == Encoding::float64;
-  if (!wide && stored.value.dtype() == dtype) return {};
-  const bool floats = core::is_floating(dtype) && (wide || core::is_floating(stored.value.dtype()));
+  if (stored.value.dtype() == dtype) return {};
+  const bool floats = core::is_floating(dtype) && core::is_floating(stored.value.dtype());
   if (floats && convert) return {};
-  return text("is {} in the file and {} in the model{}",
-              wide ? "float64" : core::name_of(stored.value.dtype()), dtype,
+  return text("is {} in the file and {} in the model{}", stored.value.dtype(), dtype,
               floats ? "; the option {.convert = true} converts it" : "");
 }
 
 Value decode(const Stored& stored, DType dtype) {
   if (dtype == DType::boolean) return with_proper_booleans(stored.value);
-  const Value value = stored.encoding == Encoding::float64
+  const Value value = stored.value.dtype() == DType::f64 && dtype != DType::f64
                           ? from_float64(stored.value, dtype != DType::f32)
                           : stored.value;
   return value.dtype() == dtype ? value : ops::cast(value, dtype);

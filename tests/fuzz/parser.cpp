@@ -19,10 +19,9 @@ using namespace onednnl;
 namespace {
 void read_all(const io::Stored& stored) {
   for (const auto dtype :
-       {core::DType::f32, core::DType::bf16, core::DType::f16, core::DType::s8, core::DType::u8,
-        core::DType::s32, core::DType::s64, core::DType::boolean}) {
-    const bool convert = stored.encoding == io::Stored::Encoding::float64;
-    if (!io::obstacle(stored, dtype, convert && dtype == core::DType::f32).empty()) continue;
+       {core::DType::f32, core::DType::bf16, core::DType::f16, core::DType::f64, core::DType::s8,
+        core::DType::u8, core::DType::s32, core::DType::s64, core::DType::boolean}) {
+    if (!io::obstacle(stored, dtype, false).empty()) continue;
     const core::Value value = io::decode(stored, dtype);
     const std::byte* first = value.bytes();
     const Extent size = core::footprint(value.shape(), value.strides()) * core::size_of(dtype);

@@ -214,7 +214,7 @@ TEST_CASE("convert changes one float type into another, and nothing else") {
   const std::string wide =
       safetensors({{"x", "[3]", bytes({1 + 0x1p-11 + 0x1p-40, -1e300, 1e-300}), "F64"}});
   Tensor<s64, 1> same_size;
-  check_error(load_bytes(same_size, wide), Errc::invalid_data_type, {"float64"});
+  check_error(load_bytes(same_size, wide), Errc::invalid_data_type, {"f64"});
   CHECK(values(loaded<Vector>(wide, {.convert = true})) == Numbers{1 + 0x1p-11, -HUGE_VAL, 0});
   CHECK(values(loaded<Tensor<f16, 1>>(wide, {.convert = true})) ==
         Numbers{1 + 0x1p-10, -HUGE_VAL, 0});

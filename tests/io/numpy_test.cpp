@@ -103,10 +103,26 @@ TEST_CASE("npy: empty arrays, booleans, float64 and bf16") {
         Numbers{0, 1, 1});
   Tensor<f32, 1> x;
   check_error(load_bytes(x, npy(dict("<f8", "(1,)"), bytes({1.5}))), Errc::invalid_data_type,
-              {"float64", "convert"});
+              {"f64", "convert"});
   const std::string opaque = npy(dict("<V2", "(2,)"), bytes<u16>({0x3f80, 0x4040}));
   CHECK(values(loaded<Tensor<bf16, 1>>(opaque)) == Numbers{1, 3});
   check_error(load_bytes(x, opaque, {.convert = true}), Errc::invalid_data_type, {"ambiguous"});
+}
+
+TEST_CASE("f64 keeps every bit in each format") {
+  const Numbers exact{1 + 0x1p-52, -1e300};
+  const std::string data = bytes({exact[0], exact[1]});
+  const auto wide = loaded<Tensor<f64, 1>>(npy(dict("<f8", "(2,)"), data));
+  CHECK(values(wide) == exact);
+  const Folder folder;
+  for (const auto& [name, type] :
+       {std::pair{"x.npy", "<f8"}, {"x.npz", "<f8"}, {"x.safetensors", "F64"}}) {
+    ok(save(wide, folder / name));
+    const std::string written = read(folder / name);
+    CHECK(written.find(type) != std::string::npos);
+    CHECK(written.find(data) != std::string::npos);
+    CHECK(values(loaded<Tensor<f64, 1>>(written)) == exact);
+  }
 }
 
 TEST_CASE("npy: a faulty file is refused with the cause") {

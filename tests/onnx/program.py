@@ -82,7 +82,7 @@ class Program(unittest.TestCase):
         write(model(ADD, w=X, **{"a\x1b[2J": X}))
         self.assert_has(self.call("inspect", "m.onnx"), "a?[2J  f32[2,3]")
         np.savez("in.npz", x=X, wide=np.zeros(4))
-        self.assert_has(self.call("inspect", "in.npz"), "x  f32[2,3]", "wide  float64[4]")
+        self.assert_has(self.call("inspect", "in.npz"), "x  f32[2,3]", "wide  f64[4]")
 
     def test_run_reads_and_writes_each_format(self):
         np.save("in.npy", X.astype(float))
