@@ -23,6 +23,7 @@ TYPES = {
     "f32": torch.float64,
     "bf16": torch.bfloat16,
     "f16": torch.float16,
+    "f64": torch.float64,
     "s8": torch.int8,
     "u8": torch.uint8,
     "s32": torch.int32,
@@ -54,8 +55,8 @@ def parse(line):
     return op, inputs, options
 
 
-def text(tensor):
-    name = next(name for name, dtype in TYPES.items() if dtype == tensor.dtype)
+def text(tensor, name=None):
+    name = name or next(name for name, dtype in TYPES.items() if dtype == tensor.dtype)
     if tensor.is_floating_point():
         overflowed = tensor.float().isinf()
         values = torch.where(overflowed, tensor.float().to(tensor.dtype), tensor).flatten()
@@ -67,6 +68,8 @@ def text(tensor):
 
 def cast(x, type):
     to = list(TYPES.values())[type]
+    if list(TYPES)[type] == "f64":
+        return x.to(to)
     if to.is_floating_point:
         return x.float().to(to)
     if not x.is_floating_point() or to == torch.bool:
@@ -226,6 +229,21 @@ def group_norm(x, weight, bias, groups, eps):
     return torch.group_norm(x, groups, weight, bias, eps)
 
 
+def rotary(x, frequencies, position):
+    """As in Hugging Face's Llama."""
+    angles = torch.outer(position + torch.arange(x.shape[-2]), frequencies).tile(2)
+    first, second = x.tensor_split(2, -1)
+    return x * angles.cos() + torch.cat([-second, first], -1) * angles.sin()
+
+
+def loss(function):
+    def apply(x, target, reduction, **options):
+        target = target if target.is_floating_point() else target.long()
+        return function(x, target, reduction=("mean", "sum", "none")[reduction], **options)
+
+    return apply
+
+
 # An op that is not listed has the same name and arguments in torch or torch.nn.functional.
 OPS = {
     "leaky_relu": lambda x, alpha: F.leaky_relu(x, alpha),
@@ -282,6 +300,7 @@ OPS = {
         x, mean, variance, weight, bias, eps=eps
     ),
     "attention": attention,
+    "rotary": rotary,
     **{cell: partial(recurrent, cell) for cell in ("lstm", "gru", "augru")},
     "conv": conv,
     "conv_transpose": conv_transpose,
@@ -291,6 +310,11 @@ OPS = {
     "adaptive_avg_pool": lambda x, size: spatial("adaptive_avg_pool", x)(x, size),
     "interpolate_nearest": interpolate_nearest,
     "interpolate_linear": interpolate_linear,
+    **{
+        name: loss(getattr(F, name))
+        for name in ("mse_loss", "l1_loss", "huber_loss", "cross_entropy")
+    },
+    "binary_cross_entropy": loss(F.binary_cross_entropy_with_logits),
 }
 # These have more options to cover.
 INTRICATE = {"conv", "conv_transpose", "max_pool", "avg_pool", "attention", "pad", "cast", "matmul"}
@@ -315,7 +339,8 @@ def main():
             continue
         function = OPS.get(op) or getattr(torch, op, None) or getattr(F, op)
         try:
-            lines.append(f"{line.strip()} -> {text(function(*inputs, **options))}\n")
+            name = list(TYPES)[options["type"]] if op == "cast" else None
+            lines.append(f"{line.strip()} -> {text(function(*inputs, **options), name)}\n")
             kept[op] += 1
         except (RuntimeError, IndexError, ValueError) as error:
             refused[op, "".join(c for c in str(error)[:70] if not c.isdigit())] += 1

@@ -40,32 +40,46 @@ const char* const motifs[] = {
     POST_OP " " POST_OP " " POST_OP " " POST_OP,
     PRODUCT " less|greater|where|cast cast|where"};
 
+/// What a convolution's kernel takes in.
+const char* const epilogue = "batch_norm|| add||| relu|relu|relu|" ACTIVATION "||||||||";
+
 class Generator {
  public:
-  explicit Generator(std::uint64_t seed) : draw_(seed) {
+  Generator(std::uint64_t seed, Data data) : draw_(seed) {
+    // The usual budget has no room for the channels that Winograd's convolution and the lower
+    // precisions need, and few of its convolutions have groups. So some graphs start with those.
+    const bool any = data == Data::any, wide = seed % 25 == 7 || (any && seed % 25 == 19),
+               grouped = seed % 25 == 3, narrow = any && seed % 25 % 10 == 1;
+    if (narrow) program_.precision = static_cast<Precision>(1 + seed / 25 % 4);
+    if (const double odds = wide || grouped ? 0.3 : 0.15; any) {
+      non_finite_ = draw_.chance(odds + 0.1) && program_.precision != Precision::static_int8;
+      zeros_ = draw_.chance(narrow ? 0.5 : odds);
+      far_apart_ = draw_.chance(odds);
+      integers_ = draw_.chance(odds - 0.05);
+    }
+    if (wide || grouped || narrow) {
+      const bool convolves =
+          program_.precision == Precision::bf16 || program_.precision == Precision::static_int8;
+      while (!join(wide                                          ? wide_head()
+                   : grouped || (convolves && draw_.chance(0.5)) ? conv_head(grouped)
+                                                                 : product_head(),
+                   100)) {
+      }
+      if (has_conv_) follow(epilogue);
+      return;
+    }
     draw_.style.coarse = draw_.chance(0.15);
     draw_.style.full = draw_.chance(0.3);
     draw_.style.empty = draw_.chance(0.02);
-    if (draw_.chance(0.2))
-      type_ = draw_.pick({Type::bf16, Type::bf16, Type::f16, Type::s32, Type::s64});
-    // The usual budget has no room for the channels that Winograd's convolution needs.
-    if (seed % 25 != 7) return;
-    draw_.style = {};
-    type_ = Type::f32;
-    const Call call =
-        wide_conv(draw_, {1, draw_.between(16, 20), draw_.between(8, 10), draw_.between(8, 10)},
-                  draw_.between(16, 20), draw_.chance(0.2));
-    current_ = program_.add(call, evaluate(call));
+    if (draw_.chance(0.25))
+      type_ = draw_.pick(
+          {Type::bf16, Type::bf16, Type::f16, Type::f64, Type::f64, Type::s32, Type::s64});
   }
 
   harness::Program build() {
     while (program_.steps.empty() || (program_.steps.size() < 8 && draw_.chance(0.55))) {
       if (is_floating(type_) && draw_.chance(0.6)) {
-        for (const std::string& step :
-             split(motifs[draw_.between(0, std::ssize(motifs) - 1)], ' ')) {
-          const std::string name = draw_.pick(split(step + "|", '|'));
-          if (!name.empty() && !extend(find_op(name))) break;
-        }
+        follow(motifs[draw_.between(0, std::ssize(motifs) - 1)]);
       } else {
         for (Extent count = draw_.between(1, 3); count > 0; --count) extend(draw_.pick(all_ops()));
       }
@@ -78,10 +92,54 @@ class Generator {
   }
 
  private:
+  Call wide_head() {
+    return wide_conv(draw_, {1, draw_.between(16, 20), draw_.between(8, 10), draw_.between(8, 10)},
+                     draw_.between(16, 20), draw_.chance(0.2));
+  }
+
+  Call conv_head(bool grouped) {
+    while (true) {
+      const Shape shape{draw_.between(1, 2), draw_.pick({8, 12, 16, 32}), draw_.between(2, 6),
+                        draw_.between(2, 6)};
+      const std::optional<Call> call =
+          draw_call(draw_, find_op("conv"), draw_.array(Type::f32, shape));
+      if (call && (!grouped || call->options.integer("groups") > 1)) return *call;
+    }
+  }
+
+  /// The bound of weights that are rounded to a few bits is wide, so most are ones that need not
+  /// be.
+  Call product_head() {
+    const Extent rows = draw_.pick({1, 1, 2, 7, 33}), outputs = draw_.between(1, 35),
+                 inputs = draw_.pick({32, 64, 128, 256}) + draw_.pick({0, 0, 1, 6});
+    const bool coded =
+        program_.precision == Precision::int8 || program_.precision == Precision::int4;
+    const Array x =
+        draw_.array(Type::f32, {rows, rows > 7 ? std::min<Extent>(inputs, 70) : inputs});
+    const Shape shape{outputs, x.shape[1]};
+    const Array weight = coded && draw_.chance(0.7)
+                             ? codable_weights(draw_, shape, program_.precision)
+                             : draw_.array(Type::f32, shape, -0.125, 0.125);
+    if (draw_.chance(0.7))
+      return {"linear", {x, weight, draw_.maybe(draw_.array(Type::f32, {outputs}, -1, 1))}};
+    return {"matmul", {x, copied(Type::f32, {shape[1], outputs}, [&](const Index& i) {
+                         return weight[{i[1], i[0]}];
+                       })}};
+  }
+
+  void follow(const std::string& motif) {
+    for (const std::string& step : split(motif, ' ')) {
+      const std::string name = draw_.pick(split(step + "|", '|'));
+      if (!name.empty() && !extend(find_op(name))) break;
+    }
+  }
+
   /// Applies an op to the current value, if some draw of its other arguments is well conditioned.
   bool extend(const Op& op) {
     // It jumps with the sign of a zero, which no op promises.
     if (op.name == "atan2") return false;
+    // A precision is for f32 models.
+    if (op.name == "cast" && program_.precision != Precision::f32) return false;
     for (int attempt = 0; attempt < 4; ++attempt) {
       const Extent usual =
           draw_.style.full && draw_.chance(0.7) ? 4 : draw_.pick({0, 1, 2, 2, 3, 3, 3, 4, 4, 5});
@@ -92,21 +150,56 @@ class Generator {
                                   : draw_.array(type_, draw_.shape(rank), op.low, op.high));
       if (!call) continue;
       for (Array& input : call->inputs) reuse(input);
-      const Array result = op.evaluate(*call);
-      const bool halves = has_halves_ ||
-                          std::ranges::count(call->inputs, Type::bf16, &Array::type) +
-                                  std::ranges::count(call->inputs, Type::f16, &Array::type) >
-                              0 ||
-                          result.type == Type::bf16 || result.type == Type::f16;
-      if (!is_sharp(result, halves ? 0.05 : 1e-3) || result.rank() > 7 ||
-          std::ssize(result.values) > 3 * draw_.budget())
-        continue;
-      if (result.values.empty() && !draw_.style.empty) continue;
-      has_halves_ = halves;
-      current_ = program_.add(*call, result);
-      return true;
+      if (join(*call, program_.precision == Precision::f32 ? 1e-3 : 0.25)) return true;
     }
     return false;
+  }
+
+  /// Adds the call if no bound of its result is above `share` of the largest value.
+  bool join(Call call, double share) {
+    const bool anywhere = find_op(call.op).special != Special::first_input;
+    for (Array& input : call.inputs) {
+      const bool first = &input == &call.x();
+      if (first || !call.op.ends_with("quantize")) vary(input, first, first || anywhere);
+      if (!first && !anywhere && !is_finite(input)) return false;
+    }
+    const std::optional<Array> result = evaluate(call, program_.precision, has_conv_);
+    if (!result) return false;
+    const auto is_half = [](const Array& a) { return a.type == Type::bf16 || a.type == Type::f16; };
+    const bool halves =
+        has_halves_ || std::ranges::any_of(call.inputs, is_half) || is_half(*result);
+    if (!is_sharp(*result, halves ? std::max(share, 0.05) : share,
+                  far_apart_ || integers_ ? 1e10 : 1e4) ||
+        result->rank() > 7 || std::ssize(result->values) > 3 * draw_.budget())
+      return false;
+    if (result->values.empty() && !draw_.style.empty) return false;
+    if (!is_finite(*result) && (!non_finite_ || turns_on_a_zero(call))) return false;
+    has_halves_ = halves;
+    has_conv_ |= call.op == "conv";
+    current_ = program_.add(call, *result);
+    return true;
+  }
+
+  /// Gives a fresh operand the kinds of value that this graph is about.
+  void vary(Array& input, bool first, bool may_be_non_finite) {
+    if (input.id >= 0 || !input.present() || !is_floating(input.type)) return;
+    const double odds = first ? 0.9 : 0.15;
+    if (integers_ && draw_.chance(0.8)) draw_.make_integers(input);
+    if (far_apart_ && draw_.chance(odds)) draw_.spread(input);
+    if (zeros_ && draw_.chance(odds)) draw_.fill_region(input, 0);
+    if (!non_finite_ || !may_be_non_finite || !draw_.chance(odds)) return;
+    if (draw_.chance(0.2))
+      draw_.fill_region(input, draw_.pick({not_a_number, infinity, -infinity}));
+    else
+      draw_.spoil(input, false);
+  }
+
+  /// Whether an infinity could take its sign from a computed zero, whose sign no op promises.
+  static bool turns_on_a_zero(const Call& call) {
+    const bool divides = call.op.ends_with("divide") || call.op == "reciprocal" ||
+                         call.op == "rsqrt" || call.op == "pow";
+    const Array& divisor = call.op == "pow" ? call.x() : call.inputs.back();
+    return divides && divisor.id >= 0 && std::ranges::count(divisor.values, 0, &Number::value) > 0;
   }
 
   /// Sometimes replaces a fresh operand by an earlier value, which makes residuals and `x * x`.
@@ -136,7 +229,8 @@ class Generator {
   Type type_ = Type::f32;
   harness::Program program_;
   int current_ = -1;
-  bool has_halves_ = false;
+  bool has_halves_ = false, has_conv_ = false;
+  bool non_finite_ = false, zeros_ = false, far_apart_ = false, integers_ = false;
 };
 }  // namespace
 
@@ -158,5 +252,5 @@ Call wide_conv(Draw& draw, const Shape& input, Extent outputs, bool transposed) 
   return call;
 }
 
-harness::Program generate(std::uint64_t seed) { return Generator{seed}.build(); }
+harness::Program generate(std::uint64_t seed, Data data) { return Generator{seed, data}.build(); }
 }  // namespace graphs

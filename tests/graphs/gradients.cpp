@@ -19,7 +19,8 @@ double loss(const Program& program, const Arrays& given) {
     for (Array& input : call.inputs)
       if (input.id >= 0) input.values = values[input.id].values;
     // The reference's cast would round the small step away.
-    const bool rounds = call.op == "cast" && call.x().type == values[step.result].type;
+    const bool rounds =
+        call.op == "cast" && is_floating(call.x().type) && is_floating(values[step.result].type);
     values[step.result] = rounds ? call.x() : evaluate(call);
   }
   Real total = 0;
@@ -142,7 +143,7 @@ void check_each_op(Tally& tally, std::uint64_t seed, int calls) {
     for (int i = 0; i < calls || (compared == 0 && i < 10 * calls); ++i) {
       draw.style = {.size = i % 3 == 0 ? Style::Size::small : Style::Size::tiny,
                     .empty = i % 8 == 7};
-      const Call call = draw_call(draw, op, Type::f32);
+      const Call call = draw_call(draw, op, i % 4 == 1 ? Type::f64 : Type::f32);
       const Array result = evaluate(call);
       if (!is_sharp(result, 1e-3)) continue;
       compared += tally.check(draw, Program::of(call, result), i % 3 == 2 ? 2 : 1, op.name);
@@ -177,7 +178,8 @@ int main(int argc, char** argv) {
   check_wide_convolutions(tally);
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     Draw draw{seed};
-    tally.check(draw, graphs::generate(seed), 1, "seed " + std::to_string(seed));
+    tally.check(draw, graphs::generate(seed, graphs::Data::ordinary), 1,
+                "seed " + std::to_string(seed));
   }
   std::cout << tally.probes << " slopes compared, " << tally.kinks
             << " left out at kinks: " << tally.failures << " failures\n";

@@ -5,7 +5,7 @@ generator = static_library(
   override_options: test_options,
 )
 programs = {}
-foreach name : ['gradients', 'random_graphs', 'unguarded']
+foreach name : ['gradients', 'long_axes', 'random_graphs', 'unguarded']
   programs += {
     name: executable(
       name,
@@ -19,14 +19,13 @@ endforeach
 
 test('gradients', programs['gradients'], timeout: 600)
 test('graphs', programs['random_graphs'], args: ['1000', '0'], timeout: 600)
-test(
-  'graphs_avx2',
-  programs['random_graphs'],
-  args: ['1000', '1000'],
-  env: {'ONEDNN_MAX_CPU_ISA': 'AVX2'},
-  suite: slow_if_sanitized,
-  timeout: 600,
-)
+test('long_axes', programs['long_axes'], args: ['2', '0'], suite: slow_if_sanitized, timeout: 600)
+first = 1
+foreach cpu, env : narrower_cpus
+  test('graphs_' + cpu, programs['random_graphs'], args: ['400', f'@first@000'], env: env, timeout: 600)
+  test('long_axes_' + cpu, programs['long_axes'], args: ['1', f'@first@000'], env: env, suite: 'slow', timeout: 600)
+  first += 1
+endforeach
 # It provokes oneDNN's faults on purpose, in a process for each graph, which suits no sanitizer.
 if not get_option('b_sanitize').contains('address')
   test('graphs_unguarded', programs['unguarded'], timeout: 600)

@@ -16,6 +16,27 @@ extern "C" void report_seed(int signal) {
   std::signal(signal, SIG_DFL);
   std::raise(signal);
 }
+
+/// What the shortest run of steps that fails by itself gets wrong, or else the whole program.
+std::string shortest_fault(const harness::Program& program, const harness::Way& way,
+                           const harness::Settings& settings) {
+  // Static int8 is refused where it would change nothing.
+  const bool can_cut = program.precision != reference::Precision::static_int8;
+  for (std::size_t count = 1; can_cut && count < program.steps.size(); ++count) {
+    for (std::size_t first = 0; first + count <= program.steps.size(); ++first) {
+      const harness::Program part = program.excerpt(first, count);
+      const std::string fault = harness::fault(part, way, settings);
+      if (!fault.empty()) return fault + part.text();
+    }
+  }
+  return harness::fault(program, way, settings) + program.text();
+}
+
+/// The integer precisions apply to constants alone, and none applies to eager calls.
+bool suits(const harness::Way& way, reference::Precision precision) {
+  using enum reference::Precision;
+  return precision == f32 || way.constants || (precision == bf16 && way.compiled);
+}
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -29,12 +50,14 @@ int main(int argc, char** argv) {
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     last_length =
         ("a signal at seed " + std::to_string(seed) + "\n").copy(last_words, sizeof last_words);
-    const harness::Program program = graphs::generate(seed);
+    const harness::Program program = graphs::generate(seed, graphs::Data::any);
     steps += program.steps.size();
     for (const harness::Way& way : harness::ways) {
-      const std::string fault = harness::fault(program, way, {seed, seed % 8 == 0 ? 2 : 1});
-      if (fault.empty()) continue;
-      std::cout << "seed " << seed << ", " << fault << program.text() << "\n" << std::flush;
+      const harness::Settings settings{seed, seed % 8 == 0 ? 2 : 1};
+      if (!suits(way, program.precision) || harness::fault(program, way, settings).empty())
+        continue;
+      std::cout << "seed " << seed << ", " << shortest_fault(program, way, settings) << "\n"
+                << std::flush;
       ++failures;
       break;
     }

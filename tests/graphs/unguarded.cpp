@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <iostream>
-#include <map>
 #include <stdexcept>
 #include <utility>
 
@@ -42,24 +41,11 @@ Verdict verdict(const Program& program, std::uint64_t seed, bool guarded = false
   return code == right || code == wrong || code == refused ? static_cast<Verdict>(code) : killed;
 }
 
-/// Some steps of a program, with the reference's values for what comes before them.
-Program excerpt(const Program& whole, std::size_t first, std::size_t count) {
-  Program part;
-  std::map<int, int> ids;
-  for (std::size_t i = first; i < first + count; ++i) {
-    auto [call, result] = whole.steps[i];
-    for (reference::Array& input : call.inputs)
-      input.id = ids.contains(input.id) ? ids[input.id] : -1;
-    part.outputs = {ids[result] = part.add(call, whole.values[result])};
-  }
-  return part;
-}
-
 /// What goes wrong, and the shortest run of ops that shows it and is right under the guards.
 std::string diagnose(const Program& program, std::uint64_t seed) {
   for (std::size_t count = 2; count <= program.steps.size(); ++count) {
     for (std::size_t first = 0; first + count <= program.steps.size(); ++first) {
-      const Program part = excerpt(program, first, count);
+      const Program part = program.excerpt(first, count);
       const Verdict found = verdict(part, seed);
       if (found == right || verdict(part, seed, true) != right) continue;
       std::string text = found == wrong ? "wrong:" : found == refused ? "refused:" : "signal:";
@@ -92,7 +78,7 @@ int main(int argc, char** argv) {
   int missing = 0;
   for (const Known& fault : known) missing += fault.everywhere;
   for (std::uint64_t seed = 0; seed < count && (missing > 0 || argc > 1); ++seed) {
-    const Program program = graphs::generate(seed);
+    const Program program = graphs::generate(seed, graphs::Data::ordinary);
     if (verdict(program, seed) == right) continue;
     const std::string diagnosis = diagnose(program, seed);
     std::cout << "seed " << seed << ", " << diagnosis << '\n';

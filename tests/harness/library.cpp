@@ -37,6 +37,7 @@ class Arguments {
   }
   int axis() const { return small("axis"); }
   DType type() const { return static_cast<DType>(integer("type")); }
+  Reduction reduction() const { return static_cast<Reduction>(integer("reduction")); }
   Dims dims(const char* name) const {
     Dims out;
     for (const Extent value : call.options.list(name)) out.push_back(value);
@@ -79,6 +80,10 @@ Value attention(const Arguments& a) {
                         a.call.options.has("scale") ? &scale : nullptr);
 }
 
+Value loss(ops::Loss kind, const Arguments& a) {
+  return ops::loss(kind, a[0], a[1], kind == ops::Loss::huber ? a.real("delta") : 1, a.reduction());
+}
+
 // clang-format off
 #define BIND(name, ...) {#name, [](const Arguments& a) -> Value { return __VA_ARGS__; }}
 const std::map<std::string, Value (*)(const Arguments&)> bindings = {
@@ -94,6 +99,7 @@ const std::map<std::string, Value (*)(const Arguments&)> bindings = {
     BIND(quantize, ops::quantize(a[0], a.type(), a.term(1), a.term(2))),
     BIND(dequantize, ops::dequantize(a[0], a.term(1), a.term(2))),
 
+    BIND(arange, ops::arange(a.type(), a.real("start"), a.real("end"), a.real("step"))),
     BIND(reshape, ops::reshape(a[0], a.dims("shape"))),
     BIND(flatten, ops::flatten(a[0], a.axis(), a.small("last"))),
     BIND(transpose, ops::transpose(a[0], a.dims("axes"))),
@@ -142,9 +148,17 @@ const std::map<std::string, Value (*)(const Arguments&)> bindings = {
     BIND(matmul, ops::matmul(a[0], a[1])),
     BIND(linear, ops::linear(a[0], a[1], a.maybe(2))),
     BIND(attention, attention(a)),
+    BIND(rotary, ops::rotary(a[0], a[1], a.term(2))),
     BIND(lstm, recurrent(core::Cell::lstm, a)),
     BIND(gru, recurrent(core::Cell::gru, a)),
     BIND(augru, recurrent(core::Cell::augru, a)),
+
+    BIND(binary_cross_entropy, loss(ops::Loss::binary_cross_entropy, a)),
+    BIND(mse_loss, loss(ops::Loss::squared, a)),
+    BIND(l1_loss, loss(ops::Loss::absolute, a)),
+    BIND(huber_loss, loss(ops::Loss::huber, a)),
+    BIND(cross_entropy, ops::cross_entropy(a[0], a[1],
+        {a.integer("ignore_index"), a.real("label_smoothing")}, a.reduction())),
 
     BIND(conv, ops::conv(a[0], a[1], a.maybe(2),
                          a.windowed(ConvOptions{.groups = a.integer("groups")}))),

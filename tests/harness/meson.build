@@ -1,11 +1,27 @@
 harness_dep = declare_dependency(
   link_with: static_library(
     'harness',
+    'kernels.cpp',
     'library.cpp',
     'program.cpp',
     'run.cpp',
-    dependencies: [reference_dep, imports['onednnl.ops'], imports['onednnl.runtime'], imports['onednnl.train']],
+    dependencies: [
+      reference_dep,
+      hwy_dep,
+      targets_dep,
+      imports['onednnl.ops'],
+      imports['onednnl.runtime'],
+      imports['onednnl.train'],
+    ],
+    include_directories: internal_headers,
     override_options: cpp_std + ['optimization=1'],
   ),
   dependencies: [reference_dep, onednnl_dep.partial_dependency(links: true, link_args: true)],
 )
+
+# The instruction sets that a test can be held to, whatever the host has. A sanitized build has
+# kernels for the host's alone.
+narrower_cpus = 'address' in get_option('b_sanitize') ? {} : {
+  'avx2': {'ONEDNNL_KERNELS': 'avx2', 'ONEDNN_MAX_CPU_ISA': 'AVX2'},
+  'baseline': {'ONEDNNL_KERNELS': 'baseline', 'ONEDNN_MAX_CPU_ISA': 'SSE41'},
+}

@@ -1,5 +1,7 @@
 #include "harness/program.hpp"
 
+#include <map>
+
 #include "reference/text.hpp"
 
 namespace harness {
@@ -21,8 +23,20 @@ Program Program::of(const Call& call, const Array& result) {
   return program;
 }
 
+Program Program::excerpt(std::size_t first, std::size_t count) const {
+  Program part{.precision = precision};
+  std::map<int, int> ids;
+  for (std::size_t i = first; i < first + count; ++i) {
+    auto [call, result] = steps[i];
+    for (Array& input : call.inputs) input.id = ids.contains(input.id) ? ids[input.id] : -1;
+    part.outputs = {ids[result] = part.add(call, values[result])};
+  }
+  return part;
+}
+
 std::string Program::text() const {
   std::string out;
+  if (precision != reference::Precision::f32) out = "at " + std::string{name_of(precision)} + "\n";
   for (const auto& [call, result] : steps) {
     out += "%" + std::to_string(result) + " " + describe(values[result]) + " from";
     for (const Array& input : call.inputs)
@@ -35,12 +49,15 @@ std::string Program::text() const {
 std::string fault(const Program& program, const Way& way, const Settings& settings) {
   const Outcome outcome = run(program, way, settings);
   std::string problem = outcome.error;
+  const bool derives = !program.weights.empty();
+  const std::vector<int>& ids = derives ? program.given : program.outputs;
   for (std::size_t i = 0; i < outcome.outputs.size() && problem.empty(); ++i) {
-    const int id = program.outputs[i % program.outputs.size()];
-    problem = difference(outcome.outputs[i], program.values[id]);
+    const std::size_t at = i % ids.size();
+    problem =
+        difference(outcome.outputs[i], derives ? program.gradients[at] : program.values[ids[at]]);
     if (!problem.empty())
-      problem.insert(
-          0, "%" + std::to_string(id) + (i < program.outputs.size() ? ": " : ", second run: "));
+      problem.insert(0, (derives ? "the gradient of %" : "%") + std::to_string(ids[at]) +
+                            (i == at ? ": " : ", second run: "));
   }
   if (problem.empty()) return problem;
   Settings explained = settings;

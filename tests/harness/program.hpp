@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "reference/op.hpp"
+#include "reference/precision.hpp"
 
 namespace harness {
 using reference::Array;
@@ -22,11 +23,16 @@ struct Program {
   /// For each order of derivative, a weight for each result of the order before. The results are
   /// then the gradients of that weighted sum, one for each given tensor.
   std::vector<std::vector<Array>> weights = {};
+  std::vector<Array> gradients = {};  ///< What `fault` then expects, for each given tensor.
+  /// What it is compiled at. Static int8 is calibrated on the given tensors.
+  reference::Precision precision = reference::Precision::f32;
 
   /// Inputs without an id become given tensors. Returns the id of the result.
   int add(Call call, Array result);
   /// A program of one call.
   static Program of(const Call& call, const Array& result);
+  /// Some of the steps, with the reference's values for what comes before them.
+  Program excerpt(std::size_t first, std::size_t count) const;
   std::string text() const;
 };
 
@@ -52,10 +58,10 @@ struct Settings {
   int threads = 1;                ///< From 1 to 3.
   bool guard_fusions = true;
   bool explain = false;  ///< Whether the outcome has the plan, which takes time to describe.
+  /// Of a compiled program. The second tests what the first leaves behind.
+  int runs = 2;
+  std::size_t largest_allocation = std::size_t{1} << 24;  ///< In bytes. The engine refuses more.
 };
-
-/// The most that the harness's engines allocate at once.
-inline constexpr std::size_t largest_allocation = std::size_t{1} << 24;
 
 struct Outcome {
   std::string code = {};  ///< The text of the `Errc`, if it failed.
@@ -64,9 +70,14 @@ struct Outcome {
   std::string plan = {};
 };
 
-/// A given array with one value and a larger shape is broadcast. A compiled program runs twice, so
-/// that what the first run leaves behind is tested too; both runs' outputs are listed.
+/// A given array with one value and a larger shape is broadcast. The outputs of all runs are
+/// listed.
 Outcome run(const Program& program, const Way& way, const Settings& settings);
 /// Nothing if the outputs are the reference's, and else what is wrong, with the plan.
 std::string fault(const Program& program, const Way& way, const Settings& settings);
+
+/// If ONEDNNL_KERNELS is `baseline` or `avx2`, makes the native kernels run on that instruction
+/// set. Ends the program as skipped if the CPU or the build lacks it, and as failed if they do not.
+/// Every program that can `run` calls this before `main`.
+void choose_kernels() noexcept;
 }  // namespace harness

@@ -2,10 +2,13 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cmath>
 #include <cstring>
 #include <memory>
 #include <new>
 #include <optional>
+#include <set>
+#include <string>
 #include <type_traits>
 
 #include "harness/program.hpp"
@@ -25,6 +28,9 @@ using reference::Draw;
 using reference::Index;
 using Values = std::vector<Value>;
 
+// Kernels keep what they pack, so the choice comes before any of them has run.
+[[maybe_unused]] const bool kernels_chosen = (choose_kernels(), true);
+
 // AddressSanitizer does not see what oneDNN writes, so without it each block ends in a fence.
 #ifdef __SANITIZE_ADDRESS__
 constexpr std::size_t fence = 0;
@@ -32,6 +38,7 @@ constexpr std::size_t fence = 0;
 constexpr std::size_t fence = 4096;
 #endif
 std::atomic<bool> fence_broken = false;
+std::atomic<std::size_t> largest_allocation = 0;
 
 // Fresh memory reads as NaN, so that a kernel which relies on zeros is found out.
 void* allocate_poisoned(std::size_t bytes, std::size_t alignment) {
@@ -64,9 +71,11 @@ const core::Device& device_with(int threads) {
 
 bool repeats_along(const Array& array, int axis) {
   const Extent inner = reference::size_of(reference::part(array.shape, axis + 1, array.rank()));
-  for (Extent i = 0; i < std::ssize(array.values); ++i)
-    if (i / inner % array.shape[axis] > 0 && array.values[i].value != array.values[i - inner].value)
-      return false;
+  for (Extent i = 0; i < std::ssize(array.values); ++i) {
+    if (i / inner % array.shape[axis] == 0) continue;
+    const reference::Real here = array.values[i].value, before = array.values[i - inner].value;
+    if (here != before || std::signbit(here) != std::signbit(before)) return false;
+  }
   return true;
 }
 
@@ -88,8 +97,7 @@ core::Layout draw_layout(Draw& draw, const Array& array) {
   Extent step = gaps ? draw.between(1, 2) : 1;
   for (int i = rank - 1; i >= 0; --i) {
     const int axis = in_order ? i : static_cast<int>(order[i]);
-    // Zeros of either sign compare equal, so the special values are left out.
-    if (is_finite(array) && array.shape[axis] > 2 && repeats_along(array, axis)) continue;
+    if (array.shape[axis] > 2 && repeats_along(array, axis)) continue;
     layout.strides[axis] = step;
     step = step * std::max<Extent>(layout.shape[axis], 1) + (gaps ? draw.between(0, 2) : 0);
   }
@@ -106,7 +114,7 @@ Value tensor_of(Draw& draw, const Array& array) {
       Extent at = layout.offset;
       for (Extent axis = array.rank() - 1, left = i; left > 0; left /= array.shape[axis--])
         at += left % array.shape[axis] * layout.strides[axis];
-      using Through = std::conditional_t<std::is_integral_v<T>, T, float>;
+      using Through = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
       reinterpret_cast<T*>(memory.raw_bytes())[at] = T(static_cast<Through>(array.values[i].value));
     }
   });
@@ -127,10 +135,11 @@ Array array_of(const Value& value) {
 }
 
 Values run_steps(const Program& program, const Values& given) {
+  static std::set<std::string> names;  // A cached kernel may outlive the program.
   Values values(program.values.size()), outputs;
   for (std::size_t i = 0; i < given.size(); ++i) values[program.given[i]] = given[i];
   for (const auto& [call, result] : program.steps) {
-    const core::SiteScope site{{reference::find_op(call.op).name.c_str()}};
+    const core::SiteScope site{{names.insert(call.op).first->c_str()}};
     Values tensors;
     for (const Array& input : call.inputs)
       tensors.push_back(input.id < 0 ? Value{} : values[input.id]);
@@ -180,9 +189,12 @@ Values run_derivative(const Program& program, Values given, std::size_t order) {
   Draw draw{order};
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (!core::is_floating(results[i].dtype())) continue;
-    const Value terms =
-        ops::binary(core::Op::multiply, results[i], tensor_of(draw, program.weights[order - 1][i]));
-    loss[0] = ops::binary(core::Op::add, loss[0], ops::reduce(core::Op::sum, terms, {}, false));
+    Array weight = program.weights[order - 1][i];
+    weight.type = static_cast<reference::Type>(results[i].dtype());
+    const Value terms = ops::binary(core::Op::multiply, results[i], tensor_of(draw, weight));
+    loss[0] =
+        ops::binary(core::Op::add, loss[0],
+                    ops::cast(ops::reduce(core::Op::sum, terms, {}, false), core::DType::f32));
   }
   tape.finish(walk_over(loss));
   return given;
@@ -210,9 +222,19 @@ Values call_compiled(const runtime::Function& function, const Program& program, 
     core::raise(*status);
   return results;
 }
+
+ops::PrecisionOptions precision_of(const Program& program, const Values& given) {
+  const auto precision = static_cast<Precision>(program.precision);
+  if (precision != Precision::static_int8) return {precision};
+  const auto ranges = std::make_shared<ops::Ranges>();
+  const ops::Observer observer{*ranges};
+  run_steps(program, given);
+  return {precision, ranges};
+}
 }  // namespace
 
 Outcome run(const Program& program, const Way& way, const Settings& settings) {
+  largest_allocation = settings.largest_allocation;
   const core::Device& device = device_with(settings.threads);
   const core::DeviceScope scope{device};
   Draw draw{settings.layout_seed};
@@ -230,8 +252,10 @@ Outcome run(const Program& program, const Way& way, const Settings& settings) {
     const core::Target target{device, settings.threads,
                               {},     way.graph_route ? Route::graph : Route::fastest,
                               false,  settings.guard_fusions};
-    const runtime::Function function{{.target = target, .cache_capacity = 1}, {}, [] {}};
-    for (int turn = 0; turn < 2; ++turn)
+    const runtime::Function function{
+        {.target = target, .cache_capacity = 1, .precision = precision_of(program, given)}, {}, [] {
+        }};
+    for (int turn = 0; turn < settings.runs; ++turn)
       read(call_compiled(function, program, given, way.constants ? 1 : given.size()));
     if (settings.explain) outcome.plan = function.explain();
   });

@@ -20,14 +20,10 @@ std::vector<harness::Way> ways_for(const harness::Program& program) {
 /// Nothing if every way of running the call gives the expected result.
 std::string fault_in(Draw& draw, const Call& call, const Array& expected) {
   const auto program = harness::Program::of(call, expected);
-  const bool ordinary = is_finite(expected) && !draw.style.special;
   for (const harness::Way& way : ways_for(program)) {
     const bool large = draw.style.size == Style::Size::large;
     const harness::Settings settings{draw.bits(), large ? draw.pick({2, 3}) : 1};
-    // The graph route may lose NaN and infinity, and must only not fail on them.
-    const std::string fault = ordinary || !way.graph_route
-                                  ? harness::fault(program, way, settings)
-                                  : harness::run(program, way, settings).error;
+    const std::string fault = harness::fault(program, way, settings);
     if (!fault.empty()) return program.text() + fault;
   }
   return {};
@@ -50,7 +46,8 @@ void check_every_op(std::uint64_t seed, int count, Style style) {
       draw.style.wide = draw.chance(0.5);
       const Call call = draw_call(draw, op, type);
       const Array expected = evaluate(call);
-      blunt += type == Type::f32 && expected.type != Type::bf16 && !is_sharp(expected, 1e-3);
+      blunt += type == Type::f32 && expected.type != Type::bf16 &&
+               !(is_finite(expected) && is_sharp(expected, 1e-3));
       fault = fault_in(draw, call, expected);
     }
     INFO(op.name << ": " << fault);
@@ -66,12 +63,27 @@ TEST_CASE("every op is right on small tensors of any rank and layout") {
   check_every_op(1000, 24, {});
 }
 
-TEST_CASE("every op is right across vector, tile and thread boundaries") {
+TEST_CASE("every op is right across vector, tile and thread boundaries", "[vectors]") {
   check_every_op(2000, 3, {.size = Style::Size::large});
 }
 
 TEST_CASE("every op takes empty axes") { check_every_op(3000, 12, {.empty = true}); }
 
-TEST_CASE("every op treats NaN, infinity and extreme values as PyTorch does") {
+TEST_CASE("every op treats NaN, infinity and extreme values as PyTorch does", "[vectors]") {
   check_every_op(4000, 12, {.special = true});
+}
+
+TEST_CASE("each precision leaves the bound of f32, and keeps its own") {
+  Draw draw{5000};
+  const Call call{"linear",
+                  {draw.array(Type::f32, {5, 160}), draw.array(Type::f32, {9, 160}), absent}};
+  for (const Precision precision :
+       {Precision::bf16, Precision::int8, Precision::int4, Precision::static_int8}) {
+    INFO(name_of(precision));
+    auto strict = harness::Program::of(call, evaluate(call)),
+         fair = harness::Program::of(call, *evaluate(call, precision));
+    strict.precision = fair.precision = precision;
+    CHECK(harness::fault(strict, harness::ways[2], {}).find("should be") != std::string::npos);
+    CHECK(harness::fault(fair, harness::ways[2], {}) == "");
+  }
 }

@@ -121,6 +121,7 @@ Breaker outer_product(Extent length) {
 #define POOLS "max_pool avg_pool "
 #define RESIZES "adaptive_max_pool adaptive_avg_pool interpolate_nearest interpolate_linear "
 #define RECURRENT "lstm gru augru "
+#define LOSSES "binary_cross_entropy mse_loss l1_loss huber_loss "
 #define INDEXED "gather scatter scatter_add "
 
 const Mistake mistakes[] = {
@@ -135,7 +136,7 @@ const Mistake mistakes[] = {
        const Op& op = find_op(call.op);
        return (rank < op.least_rank || rank > op.most_rank) && resize(call.inputs[0], Shape(rank, 1));
      }},
-    {"mixed types", BINARY NORMS CONVS RECURRENT "matmul linear prelu clamp", other_type(1, 9)},
+    {"mixed types", BINARY NORMS CONVS RECURRENT LOSSES "matmul linear prelu clamp", other_type(1, 9)},
     {"mixed types", "attention", other_type(1, 2)},
     {"mixed types", "concat stack", [](Draw& draw, Call& call) { return call.inputs.size() > 1 && other_type(1, 9)(draw, call); }},
     {"mixed types", "update_slice", other_type(1, 1)},
@@ -169,6 +170,7 @@ const Mistake mistakes[] = {
     {"a parameter of another length", CONVS "linear", longer(2, 2, 0)},
     {"a slope of another length", "prelu", [](Draw&, Call& call) { return resize(call.inputs[1], {size_of(call.x().shape) + 2}); }},
     {"channels that differ", CONVS, longer(0, 0, 1)},
+    {"a target of another length", LOSSES "cross_entropy rotary", longer(1, 1, 0)},
     {"more values than keys", "attention", longer(2, 2, -2)},
     {"a mask of another length", "attention", [](Draw&, Call& call) { return resize(call.inputs[3], {call.inputs[1].extent(-2) + 2}); }},
     {"an operand of another rank", NORMS CONVS RECURRENT INDEXED "linear update_slice prelu", other_rank(1, 9)},

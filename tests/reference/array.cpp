@@ -16,6 +16,7 @@ const Format& format_of(Type type) {
       {"f32", -FLT_MAX, FLT_MAX, 24, -126},
       {"bf16", -0x1.fep127, 0x1.fep127, 8, -126},
       {"f16", -65504, 65504, 11, -14},
+      {"f64", -DBL_MAX, DBL_MAX, 53, -1022},
       {"s8", -128, 127},
       {"u8", 0, 255},
       {"s32", INT32_MIN, INT32_MAX},
@@ -37,6 +38,7 @@ Real highest(Type type) { return format_of(type).highest; }
 
 Real nearest(Type type, Real value) {
   if (!std::isfinite(value)) return value;
+  if (std::abs(value) <= FLT_MAX && type == Type::f32) return static_cast<float>(value);
   const double step = spacing(type, static_cast<double>(value));
   const Real rounded = std::rint(value / step) * step;
   return std::abs(rounded) > highest(type) ? rounded * infinity : rounded;
@@ -56,11 +58,13 @@ Number stored(Type type, Number number) {
   if (!is_floating(type) || !std::isfinite(number.value)) return number;
   if (number.error == 0 || number.size() > highest(type)) {
     const Real rounded = nearest(type, number.value);
-    if (rounded == number.value || std::isinf(rounded)) return {rounded};
+    if (rounded == number.value && number.error == 0) return number;
+    // An overflow is expected, but not certain enough to go on with: a fusion may not round here.
+    if (std::isinf(rounded)) return {rounded, std::isinf(number.error) ? infinity : 1};
   }
-  // Kernels may flush what is below the normal range of f32.
-  number.error +=
-      spacing(type, std::min<double>(number.size() + number.error, FLT_MAX)) / 2 + FLT_MIN;
+  const auto reach =
+      static_cast<double>(std::min<Real>(number.size() + number.error, highest(type)));
+  number.error += spacing(type, reach) / 2 + (type == Type::f64 ? DBL_MIN : FLT_MIN);
   return number;
 }
 
@@ -123,14 +127,15 @@ bool is_finite(const Array& array) {
   return std::ranges::all_of(array.values, [](Number n) { return std::isfinite(n.value); });
 }
 
-bool is_sharp(const Array& array, double share) {
+bool is_sharp(const Array& array, double share, double limit) {
   double largest = 0, worst = 0;
   for (const Number& number : array.values) {
-    largest = std::max(largest, number.size());
+    if (!std::isfinite(number.value) && number.error != 0) return false;
+    if (std::isfinite(number.value)) largest = std::max(largest, number.size());
     worst = std::max(worst, number.error);
   }
   if (!is_floating(array.type)) return worst == 0;
-  return is_finite(array) && largest < 1e4 && worst <= share * largest;
+  return largest + worst < std::min<Real>(limit, highest(array.type)) && worst <= share * largest;
 }
 
 std::string difference(const Array& actual, const Array& expected) {
@@ -138,11 +143,13 @@ std::string difference(const Array& actual, const Array& expected) {
     return "the result is " + describe(actual) + " and should be " + describe(expected);
   for (std::size_t i = 0; i < actual.values.size(); ++i) {
     const Real got = actual.values[i].value;
-    const auto [value, error] = expected.values[i];
-    if (got == value || (std::isnan(got) && std::isnan(value)) || std::abs(got - value) <= error)
+    const Real value = expected.values[i].value;
+    const double error = expected.values[i].error;
+    if (got == value || (std::isnan(got) && std::isnan(value)) || std::abs(got - value) <= error ||
+        std::isinf(error))
       continue;
     std::ostringstream text;
-    text.precision(is_floating(actual.type) ? 9 : 19);
+    text.precision(actual.type < Type::f64 ? 9 : 19);
     text << "element " << i << " of " << describe(actual) << " is " << got << " and should be "
          << value << " within " << error;
     return text.str();

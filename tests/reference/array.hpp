@@ -8,11 +8,11 @@
 #include "reference/number.hpp"
 
 namespace reference {
-enum class Type { f32, bf16, f16, s8, u8, s32, s64, boolean };
-inline constexpr int type_count = 8;
+enum class Type { f32, bf16, f16, f64, s8, u8, s32, s64, boolean };
+inline constexpr int type_count = 9;
 
 const char* name_of(Type type);
-constexpr bool is_floating(Type type) { return type <= Type::f16; }
+constexpr bool is_floating(Type type) { return type <= Type::f64; }
 Real lowest(Type type);
 Real highest(Type type);
 
@@ -66,9 +66,9 @@ Array copied(Type type, const Shape& shape, const Element& element);
 Array computed(Type type, const Shape& shape, const Element& element);
 
 bool is_finite(const Array& array);
-/// Whether it is finite and of moderate size, with no bound above `share` of its largest value.
-/// Integers must be certain.
-bool is_sharp(const Array& array, double share);
+/// Whether its finite values are below `limit`, with no bound above `share` of the largest.
+/// Integers, NaN and infinity must be certain.
+bool is_sharp(const Array& array, double share, double limit = 1e4);
 /// Nothing if `actual` is within the bounds of `expected`, and else the first difference.
 std::string difference(const Array& actual, const Array& expected);
 

@@ -77,7 +77,7 @@ Real Draw::element(Type type, double low, double high) {
     if (!style.wide) return type == Type::u8 ? between(0, 9) : between(-6, 6);
     return chance(0.1) ? pick({lowest(type), highest(type)}) : wrapped(type, bits());
   }
-  const double steps = style.coarse ? 8 : 0x1p26;
+  const double steps = style.coarse ? 8 : type == Type::f64 ? 0x1p50 : 0x1p26;
   const Extent step =
       between(std::llround(std::ceil(low * steps)), std::llround(std::ceil(high * steps)));
   return nearest(type, static_cast<double>(step) / steps);
@@ -116,5 +116,45 @@ void Draw::spoil(Array& array, bool extremes) {
               pick({-1, 1});
     number = nearest(array.type, value);
   }
+}
+
+Index Draw::region(const Array& array) {
+  Index offsets{0};
+  for (const Extent extent : array.shape) {
+    const Extent length = chance(0.5) ? extent : between((extent + 1) / 2, extent),
+                 start = between(0, extent - length);
+    Index longer;
+    for (const Extent offset : offsets)
+      for (Extent at = start; at < start + length; ++at) longer.push_back(offset * extent + at);
+    offsets = longer;
+  }
+  return offsets;
+}
+
+void Draw::fill_region(Array& array, double value) {
+  for (const Extent at : region(array)) array.values[at] = value;
+}
+
+void Draw::spread(Array& array) {
+  if (array.values.empty()) return;
+  std::vector<bool> large(array.values.size());
+  if (chance(0.5)) {
+    large.assign(large.size(), true);
+    for (const Extent at : region(array)) large[at] = false;
+  }
+  for (Extent count = between(1, 2); count > 0; --count)
+    large[between(0, std::ssize(large) - 1)] = true;
+  for (std::size_t i = 0; i < large.size(); ++i) {
+    const Real scaled = array.values[i].value * (large[i] ? 0x1p14 : 0x1p-13);
+    array.values[i] =
+        nearest(array.type, std::clamp(scaled, lowest(array.type), highest(array.type)));
+  }
+}
+
+void Draw::make_integers(Array& array) {
+  const auto [low, high] = pick<std::pair<int, int>>({{1, 1}, {0, 1}, {0, 9}, {0, 255}, {-3, 3}});
+  // What was drawn positive may have to be.
+  const bool signs = std::ranges::any_of(array.values, [](Number x) { return x.value < 0; });
+  for (Number& number : array.values) number = Real(between(signs ? low : std::max(low, 0), high));
 }
 }  // namespace reference

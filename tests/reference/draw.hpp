@@ -63,11 +63,23 @@ class Draw {
   Array indices(const Shape& shape, Extent limit);
   /// Replaces some floats by NaN and infinity, and if `extremes`, by very large and small values.
   void spoil(Array& array, bool extremes);
+  /// Sets a box of floats, which takes in at least half of each axis, to one value.
+  void fill_region(Array& array, double value);
+  /// Makes a box or a few of the floats 10^8 times as large as the others.
+  void spread(Array& array);
+  /// Makes the floats small integers: a mask, pixels or weights.
+  void make_integers(Array& array);
+  /// One of the choices, which for f64 is moved to where no f32 lies.
+  double setting(Type type, std::initializer_list<double> choices) {
+    return pick(choices) * (type == Type::f64 ? 1.1 : 1);
+  }
 
   Style style;
 
  private:
   Real element(Type type, double low, double high);
+  /// The offsets of a box in an array.
+  Index region(const Array& array);
 
   std::uint64_t state_;
 };

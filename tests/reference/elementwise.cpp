@@ -74,7 +74,8 @@ Op floating_unary(const Unary& unary, bool cancels) {
           .kind = Kind::floating,
           .complete =
               [=](Draw& draw, Call& call) {
-                if (has_alpha) call.options.set("alpha", draw.pick({0.25, 1.0, 2.0}));
+                if (has_alpha)
+                  call.options.set("alpha", draw.setting(call.x().type, {0.25, 1.0, 2.0}));
                 return true;
               },
           .evaluate =
@@ -83,14 +84,21 @@ Op floating_unary(const Unary& unary, bool cancels) {
                 return mapped(call, call.x().type, [&](Number x) {
                   Number y = through([&](double v) { return unary.function(v, alpha); }, x,
                                      unary.roundings);
-                  if (cancels) y.error += unary.roundings * unit;
-                  if (x.value < unary.may_vanish_below) y.error += y.size();
+                  if (name == "reciprocal" && too_close(x, 0)) y.error = infinity;
+                  if (!std::isfinite(y.value) || (x.value == 0 && y.value == 0 && x.error == 0))
+                    return y;
+                  if (cancels) y.error += unary.roundings * unit();
+                  // From its threshold on, PyTorch's is x itself.
+                  if (name == "softplus" && alpha * x.real() > 19)
+                    y.error += std::exp(-alpha * x.real()) / alpha;
+                  if (x.value < unary.may_vanish_below && !WorkingType::is_f64())
+                    y.error += y.size();
                   return y;
                 });
               },
           .low = cancels ? -6 : unary.low,
           .high = cancels ? 6 : unary.high,
-          .special = Special::every_input};
+          .special = Special::extremes_too};
 }
 
 /// An op whose function also serves integers, and may change the type.
@@ -104,7 +112,7 @@ Op exact_unary(const char* name, Kind kind, Number (*function)(Number, Type),
                 return copied(predicate ? Type::boolean : type, call.x().shape,
                               [&](const Index& i) { return function(call.x()[i], type); });
               },
-          .special = Special::every_input};
+          .special = Special::extremes_too};
 }
 
 Number negated(Number x, Type type) {
@@ -154,7 +162,7 @@ Op binary(const char* name, Kind kind, const std::function<Number(Number, Number
                 return computed(predicate ? Type::boolean : a.type, broadcast(a.shape, b.shape),
                                 [&](const Index& i) { return function(a[i], b[i], a.type); });
               },
-          .special = Special::every_input};
+          .special = Special::extremes_too};
 }
 
 Op arithmetic(const char* name, Kind kind, Number (*real)(Number, Number),
@@ -202,6 +210,22 @@ Number real_remainder(Number a, Number b) {
   return inexact(floored_remainder(a.real(), b.real()), quotient.error > 0 ? infinity : inherited);
 }
 
+// Beyond 2^24 a quotient is rounded.
+Number real_quotient(Number a, Number b) {
+  Number quotient = through_both(floored_quotient, a, b, 2);
+  if (too_close(b, 0)) quotient.error = infinity;
+  return quotient;
+}
+
+Number real_power(Number base, Number exponent) {
+  Number power = through_both(std::pow, base, exponent, approximated);
+  // It has a pole or a jump at 0, and below 0 it is NaN but for whole exponents.
+  if ((too_close(base, 0) && exponent.value <= exponent.error) ||
+      (base.value <= base.error && too_close(exponent, std::round(exponent.value))))
+    power.error = infinity;
+  return power;
+}
+
 Bits integer_quotient(Extent a, Extent b) {
   if (b == -1) return 0 - static_cast<Bits>(a);
   return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
@@ -218,8 +242,11 @@ Bits integer_power(Extent base, Extent exponent) {
 Number converted(Number x, Type from, Type to) {
   if (to == Type::boolean) return Number(x.value != 0, too_close(x, 0));
   if (is_floating(to)) {
-    // Integers reach the narrow floats through f32.
-    return x.error == 0 ? nearest(to, nearest(Type::f32, x.value)) : x;
+    if (x.error != 0) return x;
+    // Integers reach the narrow floats through f32, and in PyTorch so do doubles.
+    const Real direct = nearest(to, x.value), twice = nearest(to, nearest(Type::f32, x.value));
+    if (to == Type::f64 || !std::isfinite(direct)) return direct;
+    return {twice, from == Type::f64 ? static_cast<double>(std::abs(direct - twice)) : 0};
   }
   if (!is_floating(from)) return wrapped(to, bits_of(x));
   if (std::isnan(x.value)) return 0;
@@ -242,9 +269,10 @@ bool complete_scaling(Draw& draw, Call& call) {
 }
 
 Array quantize(const Call& call) {
+  const WorkingType as_its_scale{false};
   return copied(type_option(call), call.x().shape, [&](const Index& i) {
-    const Number steps =
-        through([](double v) { return std::nearbyint(v); }, call.x()[i] / call.inputs[1][i], 0);
+    const Number steps = through([](double v) { return std::nearbyint(v); },
+                                 stored(Type::f32, call.x()[i]) / call.inputs[1][i], 0);
     const Number zero_point = call.inputs[2][i];
     // A zero point with a fraction can round the f32 sum up to a whole number.
     Number sum = nearest(Type::f32, steps.value + zero_point.value);
@@ -340,19 +368,12 @@ void add_elementwise(std::vector<Op>& ops) {
       arithmetic("subtract", numeric, operator-, on_bits<std::minus<>>),
       arithmetic("multiply", numeric, operator*, on_bits<std::multiplies<>>),
       arithmetic("divide", floating, operator/, nullptr),
-      // Beyond 2^24 a quotient is rounded.
-      arithmetic(
-          "floor_divide", numeric,
-          [](Number a, Number b) { return through_both(floored_quotient, a, b, 2); },
-          integer_quotient),
+      arithmetic("floor_divide", numeric, real_quotient, integer_quotient),
       arithmetic("remainder", numeric, real_remainder,
                  [](Extent a, Extent b) {
                    return static_cast<Bits>(a) - integer_quotient(a, b) * static_cast<Bits>(b);
                  }),
-      arithmetic(
-          "pow", numeric,
-          [](Number a, Number b) { return through_both(std::pow, a, b, approximated); },
-          integer_power),
+      arithmetic("pow", numeric, real_power, integer_power),
       arithmetic(
           "atan2", floating,
           [](Number a, Number b) { return through_both(std::atan2, a, b, approximated); }, nullptr),
@@ -370,12 +391,12 @@ void add_elementwise(std::vector<Op>& ops) {
       {.name = "where",
        .complete = complete_where,
        .evaluate = where,
-       .special = Special::every_input},
+       .special = Special::extremes_too},
       {.name = "clamp",
        .kind = numeric,
        .complete = complete_clamp,
        .evaluate = clamp,
-       .special = Special::every_input},
+       .special = Special::extremes_too},
       {.name = "prelu", .kind = floating, .complete = complete_prelu, .evaluate = prelu},
       {.name = "quantize", .kind = floating, .complete = complete_scaling, .evaluate = quantize},
       {.name = "dequantize",
@@ -385,7 +406,7 @@ void add_elementwise(std::vector<Op>& ops) {
       {.name = "cast",
        .complete =
            [](Draw& draw, Call& call) {
-             call.options.set("type", draw.between(0, draw.chance(0.5) ? 2 : type_count - 1));
+             call.options.set("type", draw.between(0, draw.chance(0.5) ? 3 : type_count - 1));
              return true;
            },
        .evaluate =
@@ -396,7 +417,7 @@ void add_elementwise(std::vector<Op>& ops) {
            },
        .low = -300,
        .high = 300,
-       .special = Special::every_input}};
+       .special = Special::extremes_too}};
   ops.insert(ops.end(), std::begin(others), std::end(others));
 }
 }  // namespace reference

@@ -38,7 +38,8 @@ bool is_of(Kind kind, Type type) {
 const std::vector<Op>& all_ops() {
   static const std::vector<Op> table = [] {
     std::vector<Op> ops;
-    for (const auto add : {add_elementwise, add_shaping, add_reductions, add_products, add_spatial})
+    for (const auto add :
+         {add_elementwise, add_shaping, add_reductions, add_products, add_spatial, add_losses})
       add(ops);
     return ops;
   }();
@@ -51,7 +52,10 @@ const Op& find_op(const std::string& name) {
   return *found;
 }
 
-Array evaluate(const Call& call) { return find_op(call.op).evaluate(call); }
+Array evaluate(const Call& call) {
+  const WorkingType working{std::ranges::count(call.inputs, Type::f64, &Array::type) > 0};
+  return find_op(call.op).evaluate(call);
+}
 
 std::optional<Call> draw_call(Draw& draw, const Op& op, const Array& x) {
   if (!is_of(op.kind, x.type) || x.rank() < op.least_rank || x.rank() > op.most_rank) return {};
@@ -68,10 +72,9 @@ Call draw_call(Draw& draw, const Op& op, Type type) {
     std::optional<Call> call =
         draw_call(draw, op, draw.array(type, draw.shape(rank), op.low, op.high));
     if (!call) continue;
-    if (draw.style.special && op.special == Special::first_input)
-      draw.spoil(call->inputs[0], false);
-    if (draw.style.special && op.special == Special::every_input)
-      for (Array& input : call->inputs) draw.spoil(input, true);
+    for (Array& input : call->inputs)
+      if (draw.style.special && (&input == &call->x() || op.special != Special::first_input))
+        draw.spoil(input, op.special == Special::extremes_too);
     return *call;
   }
   throw std::logic_error{"no input suits " + op.name};

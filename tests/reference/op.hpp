@@ -27,6 +27,8 @@ struct Call {
   std::string op;
   std::vector<Array> inputs = {};
   Options options = {};
+  /// What the op sums over stands for this many copies of itself, so that a long axis costs little.
+  Extent repeats = 1;
 
   const Array& x() const { return inputs[0]; }
   void add(const Array& input);
@@ -39,7 +41,11 @@ enum class Kind { any, numeric, floating, bitwise, quantized };
 bool is_of(Kind kind, Type type);
 
 /// Where NaN and infinity have a defined effect.
-enum class Special { nowhere, first_input, every_input };
+enum class Special {
+  first_input,
+  every_input,
+  extremes_too,  ///< In every input, and so have the largest and the smallest numbers.
+};
 
 struct Op {
   std::string name;
@@ -63,10 +69,17 @@ std::optional<Call> draw_call(Draw& draw, const Op& op, const Array& x);
 /// A valid call on fresh inputs.
 Call draw_call(Draw& draw, const Op& op, Type type);
 
+/// Linear interpolation of a line of `from` elements to `to`, at one place.
+Number interpolated(const std::function<Number(Extent)>& line, Extent from, Extent to, Extent place,
+                    bool align_corners);
+/// The element that nearest interpolation takes.
+Extent nearest_source(Extent from, Extent to, Extent place, bool exact);
+
 // The families.
 void add_elementwise(std::vector<Op>& ops);
 void add_shaping(std::vector<Op>& ops);
 void add_reductions(std::vector<Op>& ops);
 void add_products(std::vector<Op>& ops);
 void add_spatial(std::vector<Op>& ops);
+void add_losses(std::vector<Op>& ops);
 }  // namespace reference

@@ -1,4 +1,4 @@
-// Matrix products, attention and the recurrent layers.
+// Matrix products, attention with its rotary positions, and the recurrent layers.
 #include "reference/op.hpp"
 
 namespace reference {
@@ -50,7 +50,8 @@ Array matmul(const Call& call) {
   Array out = computed(a.type, batch + Shape{a.extent(-2), columns}, [&](const Index& i) -> Number {
     if (inner == 0) return 0;
     const Number *left = &a[with(i, -1, 0)], *right = &b[with(i, -2, 0)];
-    if (is_floating(a.type)) return dot(left, 1, right, columns, inner).total();
+    if (is_floating(a.type))
+      return dot(left, 1, right, columns, inner).repeat(call.repeats).total(Order::blocked);
     std::uint64_t bits = 0;
     for (Extent k = 0; k < inner; ++k) bits += bits_of(left[k]) * bits_of(right[k * columns]);
     return wrapped(a.type, bits);
@@ -68,17 +69,19 @@ bool complete_linear(Draw& draw, Call& call) {
 }
 
 /// One row of a weight times a vector, plus that row's bias.
-Number affine(const Number* x, const Array& weight, const Array& bias, Extent row) {
+Number affine(const Number* x, const Array& weight, const Array& bias, Extent row,
+              Extent repeats = 1) {
   Sum sum = dot(x, 1, weight.values.data() + row * weight.shape[1], 1, weight.shape[1]);
+  sum.repeat(repeats);
   if (bias.present()) sum.add(bias.values[row]);
-  return sum.total();
+  return sum.total(Order::blocked);
 }
 
 Array linear(const Call& call) {
   const Array& x = call.x();
   return computed(x.type, with(x.shape, -1, call.inputs[1].shape[0]), [&](const Index& i) {
     return affine(x.values.data() + x.offset(with(i, -1, 0)), call.inputs[1], call.inputs[2],
-                  i.back());
+                  i.back(), call.repeats);
   });
 }
 
@@ -99,7 +102,7 @@ bool complete_attention(Draw& draw, Call& call) {
                                          draw.within(with(q.shape, -1, keys))));
   call.add(draw.chance(0.7) ? absent : Array{Type::s64, {}, {Real(draw.between(0, keys))}});
   call.options.set("causal", draw.chance(0.4));
-  if (draw.chance(0.3)) call.options.set("scale", 0.25);
+  if (draw.chance(0.3)) call.options.set("scale", draw.setting(q.type, {0.25}));
   return true;
 }
 
@@ -119,7 +122,7 @@ Array attention(const Call& call) {
         call.options.flag("causal") ? std::max<Extent>(keys - (q.extent(-2) - 1 - row), 0) : keys);
     Number top = -infinity;
     for (Extent j = 0; j < std::ssize(scores); ++j) {
-      scores[j] = dot(&q[query], 1, &k[with(key, -2, j)], 1, depth).total() * scale;
+      scores[j] = dot(&q[query], 1, &k[with(key, -2, j)], 1, depth).total(Order::blocked) * scale;
       if (mask.present()) {
         const Number given = mask[with(query, -1, j)];
         scores[j] = scores[j] + (mask.type != Type::boolean ? given
@@ -130,16 +133,47 @@ Array attention(const Call& call) {
     }
     Sum total;
     for (Number& score : scores) total.add(score = exp(score - top.value));
+    const Number divisor = total.repeat(call.repeats).total(Order::blocked);
     for (Extent column = 0; column < width; ++column) {
       const Number* values = v.values.data() + v.offset(with(with(key, -2, 0), -1, column));
-      const Number mixed =
-          top.value == -infinity
-              ? 0
-              : dot(scores.data(), 1, values, width, std::ssize(scores)).total() / total.total();
+      const Number mixed = top.value == -infinity
+                               ? 0
+                               : dot(scores.data(), 1, values, width, std::ssize(scores))
+                                         .repeat(call.repeats)
+                                         .total(Order::blocked) /
+                                     divisor;
       out.values.push_back(stored(out.type, mixed));
     }
   });
   return out;
+}
+
+/// The inputs are x, the frequencies and the position of the first row.
+bool complete_rotary(Draw& draw, Call& call) {
+  const Extent depth = call.x().extent(-1);
+  call.add(draw.array(Type::f32, {depth / 2}, 0, 1));
+  call.add({Type::s64,
+            {},
+            {Real(draw.between(0, 40))},
+            draw.pick({Array::Form::tensor, Array::Form::number})});
+  return depth % 2 == 0;
+}
+
+Array rotary(const Call& call) {
+  const Array& x = call.x();
+  const Extent half = x.extent(-1) / 2;
+  return computed(x.type, x.shape, [&](const Index& i) {
+    const Number place = call.inputs[2].values[0].value + i[i.size() - 2],
+                 frequency = call.inputs[1].values[i.back() % half];
+    // Far along, the one rounding of the angle is all that a kernel can be allowed.
+    const Number angle =
+        stored(WorkingType::is_f64() ? Type::f64 : Type::f32,
+               {place.value * frequency.value, error_of_product(place, frequency)});
+    const Number cosine = through([](double v) { return std::cos(v); }, angle, approximated),
+                 sine = through([](double v) { return std::sin(v); }, angle, approximated);
+    const Number other = x[with(i, -1, (i.back() + half) % (2 * half))];
+    return x[i] * cosine + (i.back() < half ? -other : other) * sine;
+  });
 }
 
 /// The inputs are x, h, an LSTM's c or an AUGRU's attention, the two weights and the two biases.
@@ -197,9 +231,12 @@ Array recurrent(const Call& call) {
 }  // namespace
 
 void add_products(std::vector<Op>& ops) {
-  ops.push_back({"matmul", Kind::numeric, 1, 12, complete_matmul, matmul});
-  ops.push_back({"linear", Kind::floating, 1, 12, complete_linear, linear});
+  ops.push_back(
+      {"matmul", Kind::numeric, 1, 12, complete_matmul, matmul, -3, 3, Special::every_input});
+  ops.push_back(
+      {"linear", Kind::floating, 1, 12, complete_linear, linear, -3, 3, Special::every_input});
   ops.push_back({"attention", Kind::floating, 2, 12, complete_attention, attention});
+  ops.push_back({"rotary", Kind::floating, 2, 11, complete_rotary, rotary});
   for (const char* name : {"lstm", "gru", "augru"})
     ops.push_back({name, Kind::floating, 3, 3, complete_recurrent, recurrent});
 }

@@ -8,13 +8,17 @@ namespace {
 using Lane = std::vector<Number>;
 using Reducer = Number (*)(const Lane&, const Call&);
 
-Number sum_of(const Lane& lane) {
+Real length_of(const Lane& lane, const Call& call) { return Real(lane.size()) * call.repeats; }
+
+Number sum_of(const Lane& lane, const Call& call) {
   Sum sum;
   for (const Number& number : lane) sum.add(number);
-  return sum.total();
+  return sum.repeat(call.repeats).total();
 }
 
-Number mean_of(const Lane& lane) { return sum_of(lane) / Real(lane.size()); }
+Number mean_of(const Lane& lane, const Call& call) {
+  return sum_of(lane, call) / length_of(lane, call);
+}
 
 Lane each(Lane lane, const std::function<Number(Number)>& function) {
   for (Number& number : lane) number = function(number);
@@ -25,8 +29,8 @@ Lane squares(const Lane& lane) {
   return each(lane, [](Number x) { return x * x; });
 }
 
-Lane centred(const Lane& lane) {
-  const Number mean = mean_of(lane);
+Lane centred(const Lane& lane, const Call& call) {
+  const Number mean = mean_of(lane, call);
   return each(lane, [&](Number x) { return x - mean; });
 }
 
@@ -35,12 +39,12 @@ Number largest(const Lane& lane) {
 }
 
 Number variance_of(const Lane& lane, const Call& call) {
-  const Real freedom = Real(lane.size()) - call.options.real("correction");
-  return sum_of(squares(centred(lane))) / std::max<Real>(freedom, 0);
+  const Real freedom = length_of(lane, call) - call.options.real("correction");
+  return sum_of(squares(centred(lane, call)), call) / std::max<Real>(freedom, 0);
 }
 
-Number log_sum_exp(const Lane& lane, Real shift) {
-  return log(sum_of(each(lane, [&](Number x) { return exp(x - shift); })));
+Number log_sum_exp(const Lane& lane, Real shift, const Call& call) {
+  return log(sum_of(each(lane, [&](Number x) { return exp(x - shift); }), call));
 }
 
 Number total(const Lane& lane, const Call& call) {
@@ -48,10 +52,16 @@ Number total(const Lane& lane, const Call& call) {
   if (!is_floating(call.x().type)) {
     std::uint64_t bits = multiplies ? 1 : 0;
     for (const Number& x : lane) bits = multiplies ? bits * bits_of(x) : bits + bits_of(x);
-    return wrapped(Type::s64, bits);
+    return wrapped(Type::s64, bits * call.repeats);
   }
-  if (!multiplies) return sum_of(lane);
-  return std::accumulate(lane.begin(), lane.end(), Number{1}, std::multiplies{});
+  if (!multiplies) return sum_of(lane, call);
+  Number product = std::accumulate(lane.begin(), lane.end(), Number{1}, std::multiplies{});
+  // In some order it may leave the range of its type on the way.
+  double most = 1, least = 1;
+  for (const Number& x : lane)
+    if (std::isnormal(x.real())) (x.size() > 1 ? most : least) *= x.size();
+  if (std::min(1 / most, least) < smallest_normal()) product.error = infinity;
+  return product;
 }
 
 Number quantified(const Lane& lane, const Call& call) {
@@ -163,7 +173,7 @@ Array cumsum(const Call& call) {
     return each(lane, [&](Number x) -> Number {
       if (!is_floating(type)) return wrapped(type, bits += bits_of(x));
       sum.add(x);
-      return sum.total();
+      return sum.total(Order::wide);
     });
   });
 }
@@ -173,11 +183,11 @@ Array softmax(const Call& call) {
                [&](const Lane& lane) {
                  const Real top = largest(lane).value;
                  if (call.op == "log_softmax") {
-                   const Number log_total = log_sum_exp(lane, top);
+                   const Number log_total = log_sum_exp(lane, top, call);
                    return each(lane, [&](Number x) { return x - top - log_total; });
                  }
                  const Lane powers = each(lane, [&](Number x) { return exp(x - top); });
-                 const Number sum = sum_of(powers);
+                 const Number sum = sum_of(powers, call);
                  return each(powers, [&](Number power) { return power / sum; });
                });
 }
@@ -186,7 +196,7 @@ Array softmax(const Call& call) {
 bool complete_norm(Draw& draw, Call& call) {
   const Type type = call.x().type;
   const Shape vector{call.x().extent(call.op == "group_norm" || call.op == "batch_norm" ? 1 : -1)};
-  call.options.set("eps", draw.pick({0x1p-17, 0.125}));
+  call.options.set("eps", draw.setting(type, {0x1p-17, 0.125}));
   call.add(draw.maybe(draw.array(type, vector, -2, 2)));
   if (call.op != "rms_norm") call.add(draw.maybe(draw.array(type, vector, -1, 1)));
   if (call.op == "batch_norm") {
@@ -210,9 +220,9 @@ Number parameter(const Call& call, std::size_t input, Extent at, Number otherwis
 Array normalised(const Call& call, Extent length, Extent axis) {
   Array normal{Type::f32, call.x().shape};
   for (auto first = call.x().values.begin(); first != call.x().values.end(); first += length) {
-    const Lane lane =
-        call.op == "rms_norm" ? Lane(first, first + length) : centred(Lane(first, first + length));
-    const Number deviation = root(mean_of(squares(lane)) + call.options.real("eps"));
+    const Lane lane = call.op == "rms_norm" ? Lane(first, first + length)
+                                            : centred(Lane(first, first + length), call);
+    const Number deviation = root(mean_of(squares(lane), call) + call.options.real("eps"));
     for (const Number& x : lane) normal.values.push_back(x / deviation);
   }
   return computed(call.x().type, normal.shape, [&](const Index& i) {
@@ -235,8 +245,9 @@ Array batch_norm(const Call& call) {
     const Number variance = call.inputs[4].values[i[1]] + eps;
     const Number scale =
         parameter(call, 1, i[1], 1) / through([](double v) { return std::sqrt(v); }, variance, 2);
-    return call.x()[i] * scale +
-           (parameter(call, 2, i[1], 0) - call.inputs[3].values[i[1]] * scale);
+    Number x = call.x()[i];
+    x.error = std::max(x.error, x.error_if_scaled);
+    return x * scale + (parameter(call, 2, i[1], 0) - call.inputs[3].values[i[1]] * scale);
   });
 }
 }  // namespace
@@ -248,7 +259,7 @@ void add_reductions(std::vector<Op>& ops) {
   const Op family[] = {
       reduction("sum", any, total, widened),
       reduction("prod", any, total, widened),
-      reduction("mean", floating, [](const Lane& lane, const Call&) { return mean_of(lane); }),
+      reduction("mean", floating, mean_of),
       reduction("max", any, [](const Lane& lane, const Call&) { return largest(lane); }),
       reduction("min", any,
                 [](const Lane& lane, const Call&) { return -largest(each(lane, std::negate{})); }),
@@ -258,15 +269,16 @@ void add_reductions(std::vector<Op>& ops) {
       reduction("stddev", floating,
                 [](const Lane& lane, const Call& call) { return root(variance_of(lane, call)); }),
       reduction("l1_norm", floating,
-                [](const Lane& lane, const Call&) {
-                  return sum_of(each(lane, [](Number x) { return x.value < 0 ? -x : x; }));
+                [](const Lane& lane, const Call& call) {
+                  return sum_of(each(lane, [](Number x) { return x.value < 0 ? -x : x; }), call);
                 }),
-      reduction("l2_norm", floating,
-                [](const Lane& lane, const Call&) { return root(sum_of(squares(lane))); }),
+      reduction(
+          "l2_norm", floating,
+          [](const Lane& lane, const Call& call) { return root(sum_of(squares(lane), call)); }),
       reduction("logsumexp", floating,
-                [](const Lane& lane, const Call&) {
+                [](const Lane& lane, const Call& call) {
                   const Real top = largest(lane).value;
-                  return std::isfinite(top) ? log_sum_exp(lane, top) + top : top;
+                  return std::isfinite(top) ? log_sum_exp(lane, top, call) + top : top;
                 }),
       reduction("argmax", numeric, position, index),
       reduction("argmin", numeric, position, index),

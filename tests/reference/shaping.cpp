@@ -326,7 +326,7 @@ Array scatter(const Call& call) {
       out.values[at] = adds ? wrapped(out.type, bits_of(out.values[at]) + bits_of(source)) : source;
   });
   for (std::size_t at = 0; at < totals.size(); ++at) {
-    totals[at].add(out.values[at]);
+    totals[at].repeat(call.repeats).add(out.values[at]);
     out.values[at] = stored(out.type, totals[at].total());
   }
   return out;
@@ -396,6 +396,6 @@ void add_shaping(std::vector<Op>& ops) {
       {"scatter", any, 1, 12, complete_indexed, scatter},
       {"scatter_add", numeric, 1, 12, complete_indexed, scatter},
       {"update_slice", any, 1, 12, complete_update, update_slice}};
-  ops.insert(ops.end(), std::begin(family), std::end(family));
+  for (const Op& op : family) ops.emplace_back(op).special = Special::every_input;
 }
 }  // namespace reference

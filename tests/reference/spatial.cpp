@@ -110,6 +110,19 @@ bool complete_conv(Draw& draw, Call& call) {
   return true;
 }
 
+/// Winograd's transforms may serve a wide convolution of 3 by 3, unless it is one of integers.
+Order order_of(const Call& call, const Geometry& geometry) {
+  const Array& weight = call.inputs[1];
+  const auto is_whole = [](const Array& array) {
+    return std::ranges::all_of(array.values,
+                               [](Number x) { return x.value == std::trunc(x.value); });
+  };
+  const bool suits = weight.type != Type::f64 && geometry.size == Index{3, 3} &&
+                     geometry.stride == Index{1, 1} &&
+                     std::min(weight.shape[0], weight.shape[1]) >= 16;
+  return suits && !(is_whole(weight) && is_whole(call.x())) ? Order::winograd : Order::blocked;
+}
+
 // A transposed convolution has the same products, with the roles of the two images exchanged.
 Array conv(const Call& call) {
   const Array &x = call.x(), &weight = call.inputs[1], &bias = call.inputs[2];
@@ -134,6 +147,7 @@ Array conv(const Call& call) {
     ++place;
   });
 
+  const Order order = order_of(call, geometry);
   Array out = computed(x.type, {x.shape[0], groups, outputs, to_size}, [&](const Index& i) {
     Sum sum;
     for (Extent input = 0; input < inputs; ++input) {
@@ -144,8 +158,9 @@ Array conv(const Call& call) {
         sum.add_product(x.values[(i[0] * x.shape[1] + channel) * from_size + term.source],
                         weight.values[filter * window + term.tap]);
     }
+    sum.repeat(call.repeats);
     if (bias.present()) sum.add(bias.values[i[1] * outputs + i[2]]);
-    return sum.total();
+    return sum.total(order);
   });
   out.shape = Shape{x.shape[0], groups * outputs} + to;
   return out;
@@ -178,7 +193,7 @@ Array pooled(const Call& call, const Shape& to, const std::function<Index(const 
       top = larger(top, x.values[i[0] * area + tap]);
       sum.add(x.values[i[0] * area + tap]);
     }
-    return averages ? sum.total() / count : top;
+    return averages ? sum.repeat(call.repeats).total() / (count * call.repeats) : top;
   });
   out.shape = part(x.shape, 0, 2) + to;
   return out;
@@ -221,17 +236,13 @@ Array adaptive_pool(const Call& call) {
   });
 }
 
-// PyTorch finds the source in f32, and that decides ties.
 Array interpolate_nearest(const Call& call) {
   const Array& x = call.x();
   const Shape shape = part(x.shape, 0, 2) + call.options.list("size");
-  const float centre = call.options.flag("exact") ? 0.5F : 0.0F;
+  const bool exact = call.options.flag("exact");
   return copied(x.type, shape, [&](Index i) {
-    for (Extent axis = 2; axis < x.rank(); ++axis) {
-      const float scale = static_cast<float>(x.shape[axis]) / static_cast<float>(shape[axis]);
-      i[axis] = std::min(static_cast<Extent>((static_cast<float>(i[axis]) + centre) * scale),
-                         x.shape[axis] - 1);
-    }
+    for (Extent axis = 2; axis < x.rank(); ++axis)
+      i[axis] = nearest_source(x.shape[axis], shape[axis], i[axis], exact);
     return x[i];
   });
 }
@@ -241,38 +252,67 @@ Array interpolate_linear(const Call& call) {
   const Shape size = call.options.list("size");
   const bool corners = call.options.flag("align_corners");
   for (Extent axis = 2; axis < out.rank(); ++axis) {
-    const Extent from = out.shape[axis], to = size[axis - 2];
-    if (from == to) continue;
-    out = copied(out.type, with(out.shape, axis, to), [&](Index i) {
-      const Number place = Real(i[axis]);
-      const Number at =
-          corners
-              ? place * (Number(from - 1) / Real(std::max<Extent>(to - 1, 1)))
-              : smaller(larger((place + 0.5) * (Number(from) / Real(to)) - 0.5, 0), Real(from - 1));
-      Sum sum;
-      for (i[axis] = std::max<Extent>(at.integer() - 1, 0);
-           i[axis] < std::min(at.integer() + 3, from); ++i[axis])
-        sum.add_product(out[i], larger({1 - std::abs(at.value - i[axis]), at.error + unit}, 0));
-      return sum.total();
+    out = copied(out.type, with(out.shape, axis, size[axis - 2]), [&](const Index& i) {
+      return interpolated([&](Extent at) { return out[with(i, axis, at)]; }, out.shape[axis],
+                          size[axis - 2], i[axis], corners);
     });
   }
   return computed(out.type, out.shape, [&](const Index& i) { return out[i]; });
 }
+
+/// Where linear interpolation reads. Far along it may be off by as much as PyTorch's f32 is at
+/// that place, which for a whole ratio is nothing.
+Number linear_source(Extent from, Extent to, Extent place, bool corners) {
+  const Real centre = corners ? 0 : 0.5,
+             scale = corners ? Real(from - 1) / std::max<Extent>(to - 1, 1) : Real(from) / to;
+  const Real at = (place + centre) * scale - centre;
+  const auto narrow = [](Real value) { return nearest(Type::f32, value); };
+  const Real product = narrow(place + centre) * narrow(scale);
+  const Real drift = std::max(std::abs(narrow(product - centre) - at),
+                              std::abs(narrow(narrow(product) - centre) - at));
+  const Real error = WorkingType::is_f64() ? 6 * unit() * (at + 1)
+                                           : drift + 6 * unit() * std::min<Real>(at + 1, 1024);
+  return {std::clamp<Real>(at, 0, from - 1), static_cast<double>(error)};
+}
 }  // namespace
+
+// Whether a neighbour of weight 0 spreads its NaN differs even among PyTorch's kernels. Some take
+// the element itself for that neighbour, which makes NaN of its infinity.
+Number interpolated(const std::function<Number(Extent)>& line, Extent from, Extent to, Extent place,
+                    bool align_corners) {
+  if (from == to)
+    return std::isinf(line(place).value) ? Number{line(place).value, infinity} : line(place);
+  const Number at = linear_source(from, to, place, align_corners);
+  Sum sum;
+  for (Extent i = std::max<Extent>(at.integer() - 2, 0); i < std::min(at.integer() + 4, from);
+       ++i) {
+    const Number weight{1 - std::abs(at.value - i), at.error}, x = line(i);
+    if (weight.value < -weight.error) continue;
+    if (!std::isfinite(x.value) &&
+        (too_close(weight, 0) || (too_close(weight, 1) && std::isinf(x.value))))
+      return {x.value, infinity};
+    sum.add_product(x, larger(weight, 0));
+  }
+  return sum.total();
+}
+
+// PyTorch finds the source in f32, and that decides ties.
+Extent nearest_source(Extent from, Extent to, Extent place, bool exact) {
+  const float scale = static_cast<float>(from) / static_cast<float>(to);
+  return std::min(static_cast<Extent>((static_cast<float>(place) + (exact ? 0.5F : 0.0F)) * scale),
+                  from - 1);
+}
 
 void add_spatial(std::vector<Op>& ops) {
   using enum Kind;
-  const Op family[] = {
-      {"conv", floating, 3, 5, complete_conv, conv},
-      {"conv_transpose", floating, 3, 5, complete_conv, conv},
-      {"max_pool", numeric, 3, 5, complete_pool, pool},
-      {"avg_pool", floating, 3, 5, complete_pool, pool},
-      {"adaptive_max_pool", numeric, 3, 5, complete_resize, adaptive_pool},
-      {"adaptive_avg_pool", floating, 3, 5, complete_resize, adaptive_pool},
-      {"interpolate_nearest", any, 3, 5, complete_resize, interpolate_nearest},
-      // Whether a neighbour of weight 0 spreads its NaN differs even among PyTorch's kernels.
-      {"interpolate_linear", floating, 3, 5, complete_resize, interpolate_linear, -3, 3,
-       Special::nowhere}};
+  const Op family[] = {{"conv", floating, 3, 5, complete_conv, conv},
+                       {"conv_transpose", floating, 3, 5, complete_conv, conv},
+                       {"max_pool", numeric, 3, 5, complete_pool, pool},
+                       {"avg_pool", floating, 3, 5, complete_pool, pool},
+                       {"adaptive_max_pool", numeric, 3, 5, complete_resize, adaptive_pool},
+                       {"adaptive_avg_pool", floating, 3, 5, complete_resize, adaptive_pool},
+                       {"interpolate_nearest", any, 3, 5, complete_resize, interpolate_nearest},
+                       {"interpolate_linear", floating, 3, 5, complete_resize, interpolate_linear}};
   ops.insert(ops.end(), std::begin(family), std::end(family));
 }
 }  // namespace reference
