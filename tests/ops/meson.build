@@ -12,6 +12,9 @@ ops_test = executable(
   override_options: test_options,
 )
 test('ops', ops_test, timeout: 900)
+foreach cpu, env : narrower_cpus
+  test('ops_' + cpu, ops_test, args: ['-#', '[#kernels_test]~[.],[vectors]'], env: env, timeout: 900)
+endforeach
 # It needs 5 GB of memory.
 test('ops_large', ops_test, args: '[large]', suite: 'slow', timeout: 900)
 

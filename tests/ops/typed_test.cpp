@@ -69,8 +69,8 @@ TEST_CASE("typed elementwise functions") {
   is(softplus(x, 2), "softplus alpha=2", x);
   is(clamp(x, -1, 1.5), "clamp", x, -1.0, 1.5);
   is(prelu(x, Tensor<f32, 1>::full({1}, 0.25)), "prelu", x, 0.25);
-  is(cast<s32>(x), "cast type=5", x);
-  is(quantize<u8>(x, 0.125, 9), "quantize type=4", x, 0.125, 9);
+  is(cast<s32>(x), "cast type=6", x);
+  is(quantize<u8>(x, 0.125, 9), "quantize type=5", x, 0.125, 9);
   is(dequantize(cast<u8>(x), 0.125, 9), "dequantize", cast<u8>(x), 0.125, 9);
 
   const auto y = draw<2>({2, 1});
