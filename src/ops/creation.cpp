@@ -24,6 +24,8 @@ T number_as(Term number) {
           Errc::out_of_range, "{} cannot hold the number {}", core::dtype_of<T>,
           number.is_integer ? core::describe(value) : core::describe(number.real));
     return static_cast<T>(value);
+  } else if constexpr (std::is_same_v<T, f64>) {
+    return number.real;
   } else {
     return T(static_cast<float>(number.real));
   }
@@ -34,7 +36,7 @@ Value pair_of(s64 first, s64 second) {
   return core::owned_copy(borrow(DType::s64, both, 2, {2}, {2}));
 }
 
-// Draws f32 numbers, or 63 random bits as s64, and moves the state on.
+// Draws f32 or f64 numbers, or 63 random bits as s64, and moves the state on.
 Value draw(Value& state, DType dtype, const Dims& shape, std::int64_t flags) {
   if (!state.ok()) core::raise(state.error());
   Value drawn =
@@ -89,7 +91,7 @@ Value arange(DType dtype, Term start, Term end, Term step) {
   if (core::is_floating(dtype)) {
     check(std::isfinite(count) && std::isfinite(step.real), Errc::invalid_arguments,
           "the bounds and the step must be finite");
-    node.dtype = DType::f32;
+    node.dtype = core::working_type(dtype);
     node.params = {.alpha = step.real, .beta = start.real};
   } else {
     node.params = {.start = number_as<s64>(start), .step = number_as<s64>(step)};
@@ -132,10 +134,11 @@ Value uniform(Value& state, DType dtype, const Dims& shape, Term low, Term high)
     scalar(dtype, end - 1);
     return cast(binary(Op::remainder, draw(state, DType::s64, shape, 0), range) + first, dtype);
   }
-  check(low.real <= high.real && std::isfinite(static_cast<float>(high.real - low.real)),
+  const double width = high.real - low.real;
+  check(width >= 0 && std::isfinite(dtype == DType::f64 ? width : static_cast<float>(width)),
         Errc::invalid_arguments, "from {} to {} is no finite range", low.real, high.real);
   const Value drawn =
-      cast(draw(state, DType::f32, shape, 0) * (high.real - low.real) + low.real, dtype);
+      cast(draw(state, core::working_type(dtype), shape, 0) * width + low.real, dtype);
   // Rounding can reach the open end.
   return where(binary(Op::less, drawn, high), drawn, low);
 }
@@ -143,6 +146,7 @@ Value uniform(Value& state, DType dtype, const Dims& shape, Term low, Term high)
 Value normal(Value& state, DType dtype, const Dims& shape, double mean, double deviation) {
   check(core::is_floating(dtype), Errc::invalid_data_type, "{} is not floating", dtype);
   check(deviation >= 0, Errc::invalid_arguments, "the deviation {} is negative", deviation);
-  return cast(draw(state, DType::f32, shape, core::Flag::normal) * deviation + mean, dtype);
+  return cast(draw(state, core::working_type(dtype), shape, core::Flag::normal) * deviation + mean,
+              dtype);
 }
 }  // namespace onednnl::ops

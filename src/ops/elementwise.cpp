@@ -168,7 +168,7 @@ Value binary(Op op, Term a, Term b) {
   if (op == Op::pow && !b.tensor && b.real == 2) return square(like);
   // As in PyTorch, a factor is not first rounded to bf16 or f16.
   const bool precise = core::is_floating(like.dtype()) && (op == Op::multiply || op == Op::divide);
-  const DType dtype = precise ? DType::f32 : like.dtype();
+  const DType dtype = precise ? core::working_type(like.dtype()) : like.dtype();
   const Value x = value_of(a, dtype, like), y = value_of(b, dtype, like);
   return emit({.op = op,
                .dtype = core::is_comparison(op) ? DType::boolean : like.dtype(),
@@ -220,7 +220,11 @@ Value quantize(const Value& x, DType dtype, Term scale, Term zero_point) {
   check_floating(x);
   check(scale.tensor || scale.real > 0, Errc::invalid_arguments, "the scale {} is not positive",
         scale.real);
-  return cast(within(unary(Op::round, cast(x, DType::f32) / scale) + zero_point, x), dtype);
+  const Value wide = in_working_type(x);
+  const auto beside = [&](Term term) {
+    return cast(value_of(term, wide.dtype(), x), wide.dtype());
+  };
+  return cast(within(unary(Op::round, wide / beside(scale)) + beside(zero_point), x), dtype);
 }
 
 Value dequantize(const Value& x, Term scale, Term zero_point) {

@@ -16,13 +16,12 @@ Value widened(const Node& node, std::span<const Value> inputs) {
   const DType narrow = inputs[0].dtype();
   const bool in_floats = core::is_floating(narrow);
   const DType wide = in_floats ? DType::f32 : DType::s64;
-  check(narrow != wide, Errc::unimplemented, "no kernel runs {} on {}", core::name_of(node.op),
-        inputs[0]);
-  std::vector<Value> cast_inputs;
-  for (const Value& input : inputs) {
-    const bool same_kind = in_floats ? core::is_floating(input.dtype()) : input.dtype() == narrow;
-    cast_inputs.push_back(same_kind ? cast(input, wide) : input);
-  }
+  if (narrow == wide) fail_without_kernel(node, inputs[0]);
+  std::vector<Value> cast_inputs{inputs.begin(), inputs.end()};
+  // Attention reads its keys and values as they are, for they may be a cache that is mostly unused.
+  for (Value& input : std::span{cast_inputs}.first(node.op == Op::attention ? 1 : inputs.size()))
+    if (in_floats ? core::is_floating(input.dtype()) : input.dtype() == narrow)
+      input = cast(input, wide);
   Node wide_node = node;
   if (node.dtype == narrow) wide_node.dtype = wide;
   return cast(emit(wide_node, cast_inputs), node.dtype);
@@ -38,26 +37,29 @@ Value emit(const Node& node, std::span<const Value> inputs) {
 
 Value decompose(const Node& node, std::span<const Value> inputs) {
   if (node.op == Op::decode) return decompose_decode(node, inputs);
-  if (node.op == Op::max_pool && (node.dtype == DType::s8 || node.dtype == DType::s32))
-    return decompose_signed_max_pool(node, inputs[0]);
-  if (inputs[0].dtype() != DType::f32) return widened(node, inputs);
-  switch (node.op) {
-    case Op::attention_gradient:
-      return decompose_attention_gradient(node, inputs);
-    case Op::batch_norm:
-      return decompose_batch_norm(node, inputs);
-    case Op::conv_transpose:
-      return decompose_conv_transpose(node, inputs);
-    case Op::group_norm:
-      return decompose_group_norm(node, inputs);
-    case Op::interpolate:
-      return decompose_interpolate(node, inputs);
-    case Op::recurrent:
-      return decompose_recurrent(node, inputs);
-    default:
-      return widened(node, inputs);
-  }
+  if (const DType dtype = inputs[0].dtype(); dtype != core::working_type(dtype))
+    return widened(node, inputs);
+  switch (node.op) {  // clang-format off
+    case Op::attention_gradient: return decompose_attention_gradient(node, inputs);
+    case Op::batch_norm: return decompose_batch_norm(node, inputs);
+    case Op::conv_transpose: return decompose_conv_transpose(node, inputs);
+    case Op::conv_weight_gradient: return decompose_weight_gradient(node, inputs);
+    case Op::group_norm: return decompose_group_norm(node, inputs);
+    case Op::interpolate: return decompose_interpolate(node, inputs);
+    case Op::layer_norm: case Op::rms_norm: return decompose_layer_norm(node, inputs);
+    case Op::matmul: return decompose_matmul(node, inputs);
+    case Op::mean: return decompose_mean(node, inputs);
+    case Op::recurrent: return decompose_recurrent(node, inputs);
+    case Op::softmax: case Op::log_softmax: return decompose_softmax(node, inputs);
+    default: fail_without_kernel(node, inputs[0]);
+  }  // clang-format on
 }
+
+void fail_without_kernel(const Node& node, const Value& x) {
+  fail(Errc::unimplemented, "no kernel runs {} on {}", core::name_of(node.op), x);
+}
+
+Value in_working_type(const Value& x) { return cast(x, core::working_type(x.dtype())); }
 
 Value custom(const std::shared_ptr<const core::CustomOp>& op, DType dtype, const Dims& shape,
              std::span<const Value> inputs) {

@@ -40,14 +40,14 @@ bool has_gradient_by_parts(const Node& node) {
 Gradients gradients(Backward backward) {
   const std::span<const Value> inputs = backward.inputs;
   std::vector<Value> wide;
-  // A rule of many steps is computed in f32, and rounded once.
+  // A rule of many steps is computed in the working type, and rounded once.
   const Op op = backward.node.op;
   if (op < Op::matmul ? !core::is_view(op) : op == Op::attention) {
     for (const Value& input : inputs)
-      wide.push_back(core::is_floating(input.dtype()) ? cast(input, DType::f32) : input);
+      wide.push_back(core::is_floating(input.dtype()) ? in_working_type(input) : input);
     backward.inputs = wide;
-    backward.output = cast(backward.output, DType::f32);
-    backward.upstream = cast(backward.upstream, DType::f32);
+    backward.output = in_working_type(backward.output);
+    backward.upstream = in_working_type(backward.upstream);
   }
   Gradients all = by_rule(backward);
   for (std::size_t i = 0; i < all.size(); ++i)

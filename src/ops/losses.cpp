@@ -1,4 +1,4 @@
-// Losses. They are compositions, computed in f32 and rounded once.
+// Losses. They are compositions, computed in the working type and rounded once.
 module;
 #include <cmath>
 #include <initializer_list>
@@ -35,11 +35,11 @@ Value cross_entropy(const Value& logits, const Value& labels, const CrossEntropy
         "the label smoothing {} is not between 0 and 1", smoothing);
   const Value wide = cast(labels, DType::s64),
               counts = binary(Op::not_equal, wide, options.ignore_index);
-  const Value scores = softmax(Op::log_softmax, cast(logits, DType::f32), 1);
+  const Value scores = softmax(Op::log_softmax, in_working_type(logits), 1);
   Value each =
       squeeze(gather(scores, 1, unsqueeze(where(counts, wide, 0), 1)), 1) * (smoothing - 1);
   if (smoothing > 0) each = each - reduce(Op::mean, scores, {1}, false) * smoothing;
-  const Value count = reduce(Op::sum, cast(counts, DType::f32), {}, false);
+  const Value count = cast(reduce(Op::sum, counts, {}, false), scores.dtype());
   return cast(reduced(where(counts, each, 0), reduction, count), logits.dtype());
 }
 
@@ -50,7 +50,7 @@ Value loss(Loss kind, const Value& x, const Value& target, double delta, Reducti
   checked(rules::same(x.shape(), target.shape()), x, target);
   check(delta > 0 && std::isfinite(delta), Errc::invalid_arguments,
         "delta {} is not a positive number", delta);
-  const Value each = each_loss(kind, cast(x, DType::f32), cast(target, DType::f32), delta);
+  const Value each = each_loss(kind, in_working_type(x), in_working_type(target), delta);
   return cast(reduced(each, reduction, x.size()), x.dtype());
 }
 }  // namespace onednnl::ops

@@ -87,11 +87,35 @@ Value group_norm(const Value& x, Extent groups, const Value* weight, const Value
   return emit(node, {x, along(x, 1, weight, "weight", 1), along(x, 1, bias, "bias")});
 }
 
+Value decompose_softmax(const Node& node, std::span<const Value> inputs) {
+  const Dims axis{node.params.axis};
+  const Value shifted = inputs[0] - reduce(Op::max, inputs[0], axis, true);
+  const Value weights = unary(Op::exp, shifted), total = reduce(Op::sum, weights, axis, true);
+  return node.op == Op::softmax ? weights / total : shifted - unary(Op::log, total);
+}
+
+Value decompose_layer_norm(const Node& node, std::span<const Value> inputs) {
+  const bool centres = node.op == Op::layer_norm;
+  const Value centred = centres ? inputs[0] - row_mean(inputs[0]) : inputs[0];
+  const Value scaled =
+      centred * unary(Op::rsqrt, row_mean(square(centred)) + node.params.alpha) * inputs[1];
+  return centres ? scaled + inputs[2] : scaled;
+}
+
 Value decompose_group_norm(const Node& node, std::span<const Value> inputs) {
   const Value& x = inputs[0];
-  const Value rows = reshape(x, {x.shape()[0] * node.params.groups, -1});
-  const Value normal = reshape(layer_norm(rows, nullptr, nullptr, node.params.alpha), x.shape());
-  return normal * per_channel(inputs[1], x.rank()) + per_channel(inputs[2], x.rank());
+  const Extent batch = x.shape()[0], channels = x.shape()[1], groups = node.params.groups;
+  // Each channel is averaged first, which reads an image in whichever layout it has.
+  const auto group_mean = [&](const Value& of) {
+    const Value each =
+        x.rank() > 2 ? reduce(Op::mean, of, Dims::iota(x.rank()).slice(2, x.rank()), false) : of;
+    const Value grouped = reshape(each, {batch, groups, channels / groups});
+    return reshape(broadcast_to(row_mean(grouped), grouped.shape()),
+                   Dims{batch, channels} + Dims::filled(x.rank() - 2, 1));
+  };
+  const Value centred = x - group_mean(x);
+  const Value scale = unary(Op::rsqrt, group_mean(square(centred)) + node.params.alpha);
+  return centred * (scale * per_channel(inputs[1], x.rank())) + per_channel(inputs[2], x.rank());
 }
 
 Value batch_norm(const Value& x, const Value& mean, const Value& variance, const Value* weight,
@@ -106,7 +130,7 @@ Moments channel_moments(const Value& x) {
   check_rank(x, 2, max_rank);
   check(x.shape().without(1).product() > 1, Errc::invalid_shape,
         "training needs more than one value for each channel, and the input is {}", x);
-  const Value wide = cast(x, DType::f32), mean = reduce(Op::mean, wide, all_but_channels(x), false);
+  const Value wide = in_working_type(x), mean = reduce(Op::mean, wide, all_but_channels(x), false);
   return {mean,
           reduce(Op::mean, square(wide - per_channel(mean, x.rank())), all_but_channels(x), false)};
 }
@@ -115,23 +139,23 @@ Value moved_towards(const Value& running, const Value& moment, double factor, do
   checked(rules::same(running.shape(), moment.shape()), running, moment);
   check(momentum >= 0 && momentum <= 1, Errc::invalid_arguments,
         "the momentum {} is not between 0 and 1", momentum);
-  return cast(cast(running, DType::f32) * (1 - momentum) + detach(moment) * (factor * momentum),
+  return cast(in_working_type(running) * (1 - momentum) + detach(moment) * (factor * momentum),
               running.dtype());
 }
 
 Value batch_norm_by(const Value& x, const Moments& moments, const Value* weight, const Value* bias,
                     double eps) {
-  const Value wide = cast(x, DType::f32);
+  const Value wide = in_working_type(x);
   Node node = norm_node(Op::batch_norm, wide, 2, eps);
   node.params.flags = core::Flag::own_statistics;
   return cast(
-      emit(node, {wide, cast(along(x, 1, weight, "weight", 1), DType::f32),
-                  cast(along(x, 1, bias, "bias"), DType::f32), moments.mean, moments.variance}),
+      emit(node, {wide, in_working_type(along(x, 1, weight, "weight", 1)),
+                  in_working_type(along(x, 1, bias, "bias")), moments.mean, moments.variance}),
       x.dtype());
 }
 
 Affine batch_norm_affine(std::span<const Value> inputs, double eps) {
-  const auto wide = [&](int i) { return cast(inputs[i], DType::f32); };
+  const auto wide = [&](int i) { return in_working_type(inputs[i]); };
   const Value scale = wide(1) / unary(Op::sqrt, wide(4) + eps);
   return {scale, wide(2) - wide(3) * scale};
 }

@@ -148,7 +148,7 @@ Value rms_norm(const Value& x, const Value* weight, double eps);
 Value group_norm(const Value& x, Extent groups, const Value* weight, const Value* bias, double eps);
 Value batch_norm(const Value& x, const Value& mean, const Value& variance, const Value* weight,
                  const Value* bias, double eps);
-/// The mean and the biased variance of each channel, as f32 vectors.
+/// The mean and the biased variance of each channel, as vectors of the working type.
 struct Moments {
   Value mean;
   Value variance;
@@ -159,7 +159,7 @@ Value moved_towards(const Value& running, const Value& moment, double factor, do
 /// A batch norm by the input's own moments.
 Value batch_norm_by(const Value& x, const Moments& moments, const Value* weight, const Value* bias,
                     double eps);
-/// A batch norm as `x * scale + shift`, with f32 vectors, from the inputs of its node.
+/// A batch norm as `x * scale + shift`, in the working type, from the inputs of its node.
 struct Affine {
   Value scale;
   Value shift;
@@ -185,6 +185,7 @@ Value rotary_frequencies(Extent depth, double base);
 Value rotary(const Value& x, const Value& frequencies, Term position);
 
 // spatial.cpp
+/// Unlike the typed op, it also takes s64, exactly.
 Value conv(const Value& x, const Value& weight, const Value* bias, const ConvOptions& options);
 Value conv_transpose(const Value& x, const Value& weight, const Value* bias,
                      const ConvTransposeOptions& options);
@@ -238,6 +239,8 @@ void check_rank(const Value& x, int least, int most, std::string_view role = "th
 /// Fails unless `vector` is absent, or has `x`'s dtype and is as long as `length`.
 void check_parameter(const Value* vector, const Value& x, Extent length, std::string_view role);
 
+/// The start of a composition, which is computed in f32 or f64 and rounded once.
+Value in_working_type(const Value& x);
 /// A tensor of one number on the device of `like`, without memory for each element.
 Value filled_like(const Value& like, DType dtype, const Dims& shape, Term number);
 /// A term as a value. A number gets the dtype given and the device of `like`.
@@ -261,12 +264,17 @@ Gradients reduction_gradients(const Backward& b);
 Gradients shaping_gradients(const Backward& b);
 Gradients spatial_gradients(const Backward& b);
 
+[[noreturn]] void fail_without_kernel(const Node& node, const Value& x);
 Value decompose_attention_gradient(const Node& node, std::span<const Value> inputs);
 Value decompose_batch_norm(const Node& node, std::span<const Value> inputs);
 Value decompose_conv_transpose(const Node& node, std::span<const Value> inputs);
 Value decompose_decode(const Node& node, std::span<const Value> inputs);
 Value decompose_group_norm(const Node& node, std::span<const Value> inputs);
 Value decompose_interpolate(const Node& node, std::span<const Value> inputs);
+Value decompose_layer_norm(const Node& node, std::span<const Value> inputs);
+Value decompose_matmul(const Node& node, std::span<const Value> inputs);
+Value decompose_mean(const Node& node, std::span<const Value> inputs);
 Value decompose_recurrent(const Node& node, std::span<const Value> inputs);
-Value decompose_signed_max_pool(const Node& node, const Value& x);
+Value decompose_softmax(const Node& node, std::span<const Value> inputs);
+Value decompose_weight_gradient(const Node& node, std::span<const Value> inputs);
 }  // namespace onednnl::ops

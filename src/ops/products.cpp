@@ -82,14 +82,12 @@ Value attention(const Value& q, const Value& k, const Value& v, const Value* mas
           "the mask {} does not broadcast to the scores {}", *mask, scores);
     check(!core::is_integer(mask->dtype()), Errc::invalid_data_type,
           "the mask {} is neither boolean nor floating", *mask);
-    const Value added =
-        mask->dtype() == DType::boolean
-            ? where(*mask, value_of(0, DType::f32, q), -std::numeric_limits<double>::infinity())
-            : cast(*mask, DType::f32);
+    const Value given =
+        mask->dtype() == DType::boolean ? *mask : cast(*mask, core::working_type(q.dtype()));
     // Only the axes that are joined, and the keys, are spelled out.
     Dims shape = Dims::filled(q.rank() - mask->rank(), 1) + mask->shape();
     for (int axis = 0; q.rank() > 4 && axis < q.rank() - 3; ++axis) shape[axis] = scores[axis];
-    inputs.push_back(four_axes(broadcast_to(added, shape.with(-1, scores[-1]))));
+    inputs.push_back(four_axes(broadcast_to(given, shape.with(-1, scores[-1]))));
     node.params.flags |= core::Flag::masked;
   }
   if (key_length) {
@@ -99,6 +97,17 @@ Value attention(const Value& q, const Value& k, const Value& v, const Value* mas
     node.params.flags |= core::Flag::limited;
   }
   return reshape(emit(node, inputs), out.shape);
+}
+
+// A depth that is too long for one kernel to sum accurately is cut in halves.
+Value decompose_matmul(const Node& node, std::span<const Value> inputs) {
+  const Extent depth = inputs[0].shape()[-1];
+  if (depth < 1024) fail_without_kernel(node, inputs[0]);
+  const auto part = [&](Extent start, Extent end) {
+    return emit(node, {slice(inputs[0], -1, start, end), slice(inputs[1], -2, start, end)});
+  };
+  const Value sum = part(0, depth / 2) + part(depth / 2, depth);
+  return inputs.size() > 2 ? sum + inputs[2] : sum;
 }
 
 Gradients matmul_gradients(const Backward& b) {
@@ -131,22 +140,21 @@ Gradients spelled_out(const core::Params& params, std::span<const Value> x, cons
   const auto turned = [](const Value& matrix) { return swap_axes(matrix, 2, 3); };
 
   const bool masked = params.has(core::Flag::masked), limited = params.has(core::Flag::limited);
-  Value bias = masked ? x[3] : Value{}, g = upstream;
+  const Value q = grouped(x[0] * params.alpha);
+  Value scores = apart(matmul(q, turned(k))), g = upstream;
+  if (masked) scores = x[3].dtype() == DType::boolean ? where(x[3], scores, never) : scores + x[3];
   if (limited || params.has(core::Flag::causal)) {
     Value seen = limited ? x.back() : value_of(keys, DType::s64, g);
     if (params.has(core::Flag::causal))
       seen = unsqueeze(iota(queries, g), 1) + (seen - (queries - 1));
-    bias = where(binary(Op::less, iota(keys, g), seen), masked ? bias : value_of(0, DType::f32, g),
-                 never);
+    scores = where(binary(Op::less, iota(keys, g), seen), scores, never);
   }
-  if (masked || limited ||
-      (bias.ok() && queries > keys)) {  // A query that sees no key gives zeros.
-    const Value blind = quantify(Op::min, binary(Op::equal, bias, never), {-1}, true);
-    bias = where(blind, 0, bias);
+  if (masked || limited || queries > keys) {  // A query that sees no key gives zeros.
+    const Value blind = quantify(Op::min, binary(Op::equal, scores, never), {-1}, true);
+    scores = where(blind, 0, scores);
     g = where(blind, 0, g);
   }
-  const Value q = grouped(x[0] * params.alpha), scores = apart(matmul(q, turned(k)));
-  const Value weights = softmax(Op::softmax, bias.ok() ? scores + bias : scores, -1);
+  const Value weights = softmax(Op::softmax, scores, -1);
   const Value to_weights = apart(matmul(grouped(g), turned(v)));
   const Value to_scores = (to_weights - reduce(Op::sum, to_weights * weights, {3}, true)) * weights;
   Gradients all{apart(matmul(grouped(to_scores), k) * params.alpha),
@@ -165,7 +173,7 @@ Gradients attention_gradients(const Backward& b) {
   std::vector<Value> inputs{x.begin(), x.end()};
   inputs.push_back(g);
   const Value joined = emit({.op = Op::attention_gradient,
-                             .dtype = DType::f32,
+                             .dtype = g.dtype(),
                              .shape = {x[0].size() + x[1].size() + x[2].size()},
                              .params = node.params},
                             inputs);
@@ -175,7 +183,8 @@ Gradients attention_gradients(const Backward& b) {
     all.push_back(swap_axes(reshape(own, input.shape().permuted({0, 2, 1, 3})), 1, 2));
     start += input.size();
   }
-  if (node.params.has(core::Flag::masked)) all.push_back(spelled_out(node.params, x, g)[3]);
+  if (node.params.has(core::Flag::masked) && x[3].dtype() != DType::boolean)
+    all.push_back(spelled_out(node.params, x, g)[3]);
   return all;
 }
 

@@ -41,7 +41,7 @@ Value recurrent(Cell cell, const Value& x, const Value& h, const Value* extra,
   if (cell == Cell::augru) check_shape_of(*extra, x, {steps, batch}, "the attention");
   const auto bias = [&](const Value* given, const char* role) {
     if (given) check_shape_of(*given, x, {rows}, role);
-    return cast(given ? *given : filled_like(x, x.dtype(), {rows}, 0), DType::f32);
+    return in_working_type(given ? *given : filled_like(x, x.dtype(), {rows}, 0));
   };
   const Value input_bias = bias(bias_ih, "bias_ih"), hidden_bias = bias(bias_hh, "bias_hh");
   if (steps == 0) return cell == Cell::lstm ? stack(std::vector{h, *extra}, 0) : unsqueeze(h, 0);

@@ -30,10 +30,9 @@ void check_not_empty(const Value& x, Extent count) {
   check(count > 0, Errc::invalid_shape, "an empty axis of {} has no extreme value", x);
 }
 
-/// The start of a composition, which is computed in f32 and rounded once.
-Value in_f32(const Value& x) {
+Value checked_wide(const Value& x) {
   check_floating(x);
-  return cast(x, DType::f32);
+  return in_working_type(x);
 }
 
 /// As in PyTorch, the gradient of a length at 0 is 0, and not that of a square root.
@@ -42,8 +41,8 @@ Value length_from(const Value& squares) {
   return where(none, 0, unary(Op::sqrt, where(none, 1, squares)));
 }
 
-Value variance_in_f32(const Value& x, const Dims& axes, bool keep, double correction) {
-  const Value wide = in_f32(x);
+Value wide_variance(const Value& x, const Dims& axes, bool keep, double correction) {
+  const Value wide = checked_wide(x);
   const Value squares = square(wide - reduce(Op::mean, wide, axes, true));
   return reduce(Op::sum, squares, axes, keep) /
          std::max(static_cast<double>(count_in(x, axes)) - correction, 0.0);
@@ -55,44 +54,54 @@ Value reduce(Op op, const Value& x, const Dims& axes, bool keep) {
   const Dims sorted = ascending(x, axes);
   const Dims shape = rules::reduce(x.shape(), sorted, keep);
   const bool extreme = op == Op::max || op == Op::min;
-  const Value input = extreme ? x : cast(x, total_of(x.dtype()));
+  const DType dtype = extreme ? x.dtype() : total_of(x.dtype());
   const Extent count = count_in(x, sorted);
   if (extreme) check_not_empty(x, count);
-  if (count == 1) return reshape(input, shape);
+  if (count == 1) return reshape(cast(x, dtype), shape);
   if (count == 0) {
     const double nothing =
         op == Op::mean ? std::numeric_limits<double>::quiet_NaN() : op == Op::prod;
-    return filled_like(x, input.dtype(), shape, nothing);
+    return filled_like(x, dtype, shape, nothing);
   }
-  return reshape(emit({.op = op,
-                       .dtype = input.dtype(),
-                       .shape = rules::reduce(x.shape(), sorted, true),
-                       .params = {.axes = sorted}},
-                      {input}),
-                 shape);
+  // The node reads a narrow input as it is, and only its result is wide.
+  const bool adds_floats = core::is_floating(dtype) && (op == Op::sum || op == Op::mean);
+  const Value reduced = emit({.op = op,
+                              .dtype = adds_floats ? core::working_type(dtype) : dtype,
+                              .shape = rules::reduce(x.shape(), sorted, true),
+                              .params = {.axes = sorted}},
+                             {x});
+  return reshape(cast(reduced, dtype), shape);
+}
+
+Value decompose_mean(const Node& node, std::span<const Value> inputs) {
+  return reduce(Op::sum, inputs[0], node.params.axes, true) / count_in(inputs[0], node.params.axes);
 }
 
 Value quantify(Op op, const Value& x, const Dims& axes, bool keep) {
-  const Value hits = reduce(Op::sum, cast(x, DType::boolean), axes, keep);
-  return binary(Op::greater_equal, hits, op == Op::max ? 1 : count_in(x, axes));
+  if (count_in(x, axes) == 0)
+    return filled_like(x, DType::boolean, rules::reduce(x.shape(), ascending(x, axes), keep),
+                       op == Op::min);
+  // Of unsigned numbers, the extreme tells it without a copy.
+  return cast(reduce(op, x.dtype() == DType::u8 ? x : cast(x, DType::boolean), axes, keep),
+              DType::boolean);
 }
 
 Value variance(const Value& x, const Dims& axes, bool keep, double correction) {
-  return cast(variance_in_f32(x, axes, keep, correction), x.dtype());
+  return cast(wide_variance(x, axes, keep, correction), x.dtype());
 }
 
 Value deviation(const Value& x, const Dims& axes, bool keep, double correction) {
-  return cast(length_from(variance_in_f32(x, axes, keep, correction)), x.dtype());
+  return cast(length_from(wide_variance(x, axes, keep, correction)), x.dtype());
 }
 
 Value norm(int order, const Value& x, const Dims& axes, bool keep) {
-  const Value wide = in_f32(x);
+  const Value wide = checked_wide(x);
   const Value total = reduce(Op::sum, order == 1 ? unary(Op::abs, wide) : square(wide), axes, keep);
   return cast(order == 1 ? total : length_from(total), x.dtype());
 }
 
 Value logsumexp(const Value& x, const Dims& axes, bool keep) {
-  const Value wide = in_f32(x);
+  const Value wide = checked_wide(x);
   const Value top = reduce(count_in(x, axes) > 0 ? Op::max : Op::sum, wide, axes, true);
   const Value shift = detach(where(is_inf(top), 0, top));
   const Value total = reduce(Op::sum, unary(Op::exp, wide - shift), axes, true);
@@ -139,7 +148,7 @@ Gradients reduction_gradients(const Backward& b) {
   const Value& x = inputs[0];
   const Dims& axes = node.params.axes;
   const auto count_of = [&](const Value& hits) {
-    return reduce(Op::sum, cast(hits, DType::f32), axes, true);
+    return reduce(Op::sum, cast(hits, g.dtype()), axes, true);
   };
   switch (node.op) {
     case Op::sum:
@@ -148,7 +157,7 @@ Gradients reduction_gradients(const Backward& b) {
       return {broadcast_to(g / count_in(x, axes), x.shape())};
     case Op::prod: {  // The product of the others, which a division alone cannot give beside a 0.
       const Value zero = binary(Op::equal, x, 0), safe = where(zero, 1, x);
-      const Value other_zeros = count_of(zero) - cast(zero, DType::f32);
+      const Value other_zeros = count_of(zero) - cast(zero, g.dtype());
       return {where(binary(Op::equal, other_zeros, 0),
                     g * reduce(Op::prod, safe, axes, true) / safe, 0)};
     }
@@ -158,7 +167,7 @@ Gradients reduction_gradients(const Backward& b) {
     }
     default: {  // Equal extremes share the gradient.
       const Value hit = binary(Op::equal, x, y);
-      return {cast(hit, DType::f32) * (g / count_of(hit))};
+      return {cast(hit, g.dtype()) * (g / count_of(hit))};
     }
   }
 }

@@ -47,7 +47,6 @@ Extent places(const Value& x, int axis, const core::Window& window, bool ceil_mo
 }
 
 void check_conv(const Value& x, const Value& weight, Extent groups) {
-  check_floating(x);
   check_same_dtype(x, weight);
   check_image(x);
   check_rank(weight, x.rank(), x.rank(), "the weight");
@@ -115,8 +114,9 @@ Value emit_pool(const Node& node, const Value& x) {
   return emit(node, {x});
 }
 
-// Source positions are computed in f32, as PyTorch does, so that ties fall the same way.
-Value positions(const Value& x, int axis, Extent count, double offset) {
+/// The positions of nearest neighbours are in f32, as PyTorch's are, so that ties fall the same
+/// way.
+Value nearest_positions(const Value& x, int axis, Extent count, double offset) {
   const float scale = static_cast<float>(x.shape()[axis]) / static_cast<float>(count);
   return (cast(iota(count, x), DType::f32) + offset) * static_cast<double>(scale);
 }
@@ -186,6 +186,7 @@ Value take_clamped(const Value& x, int axis, const Value& at) {
 }  // namespace
 
 Value conv(const Value& x, const Value& weight, const Value* bias, const ConvOptions& options) {
+  if (x.dtype() != DType::s64) check_floating(x);
   check_conv(x, weight, options.groups);
   Node node{.op = Op::conv,
             .dtype = x.dtype(),
@@ -203,6 +204,7 @@ Value conv(const Value& x, const Value& weight, const Value* bias, const ConvOpt
 
 Value conv_transpose(const Value& x, const Value& weight, const Value* bias,
                      const ConvTransposeOptions& options) {
+  check_floating(x);
   check_conv(x, weight, options.groups);
   Node node{
       .op = Op::conv_transpose,
@@ -238,6 +240,32 @@ Value decompose_conv_transpose(const Node& node, std::span<const Value> inputs) 
   return inputs.size() > 2 ? out + per_channel(inputs[2], out.rank()) : out;
 }
 
+// A batch or an image that is too large for one kernel to sum accurately is cut in halves.
+Value decompose_weight_gradient(const Node& node, std::span<const Value> inputs) {
+  const Value &x = inputs[0], &g = inputs[1];
+  if (g.size() <= g.shape()[1]) {
+    if (g.size() == 0) return filled_like(x, node.dtype, node.shape, 0);
+    fail_without_kernel(node, x);
+  }
+  int axis = 0;
+  while (axis == 1 || g.shape()[axis] == 1) ++axis;
+  const auto part = [&](Extent first, Extent last) {
+    Node own = node;
+    Extent start = first, end = last;
+    if (axis > 0) {
+      core::Window& window = own.params.windows[axis - 2];
+      start = first * window.stride - window.before;
+      end = (last - 1) * window.stride - window.before + window.reach();
+      if (end <= 0 || start >= x.shape()[axis]) return filled_like(x, node.dtype, node.shape, 0);
+      window.before = std::max<Extent>(-start, 0);
+      window.after = std::max<Extent>(end - x.shape()[axis], 0);
+    }
+    return emit(own,
+                {slice(x, axis, std::max<Extent>(start, 0), end), slice(g, axis, first, last)});
+  };
+  return part(0, g.shape()[axis] / 2) + part(g.shape()[axis] / 2, g.shape()[axis]);
+}
+
 Value pool(Op op, const Value& x, const PoolOptions& options) {
   check_image(x);
   Node node{.op = op, .dtype = x.dtype(), .shape = x.shape()};
@@ -253,14 +281,6 @@ Value pool(Op op, const Value& x, const PoolOptions& options) {
     node.params.windows[axis] = window;
   }
   return emit_pool(node, x);
-}
-
-Value decompose_signed_max_pool(const Node& node, const Value& x) {
-  Node wide = node;
-  wide.dtype = DType::s64;
-  // A window of padding alone gives the lowest number, and that of s64 would be cast to 0.
-  const Extent lowest = -(Extent{1} << (8 * core::size_of(node.dtype) - 1));
-  return cast(binary(Op::maximum, emit(wide, {cast(x, DType::s64)}), lowest), node.dtype);
 }
 
 Value adaptive_pool(Op op, const Value& x, const Spatial& size) {
@@ -290,23 +310,27 @@ Value interpolate(const Value& x, const Spatial& size, const InterpolateOptions&
   Value out = x;
   for (int axis = 2; axis < x.rank(); ++axis)
     if (shape[axis] != x.shape()[axis])
-      out = take_clamped(out, axis, positions(x, axis, shape[axis], offset));
+      out = take_clamped(out, axis, nearest_positions(x, axis, shape[axis], offset));
   return out;
 }
 
 Value decompose_interpolate(const Node& node, std::span<const Value> inputs) {
   Value out = inputs[0];
-  for (int axis = 2; axis < out.rank(); ++axis) {
+  for (int axis = out.rank() - 1; axis >= 2; --axis) {
     const Extent from = out.shape()[axis], to = node.shape[axis];
     if (from == to) continue;
-    const double step = to > 1 ? static_cast<double>(from - 1) / static_cast<double>(to - 1) : 0;
-    const Value at = node.params.has(core::Flag::align_corners)
-                         ? cast(iota(to, out), DType::f32) * step
-                         : unary(Op::relu, positions(out, axis, to, 0.5) - 0.5);
-    const Value share =
-        reshape(at - unary(Op::floor, at), Dims{to} + Dims::filled(out.rank() - axis - 1, 1));
-    out = take_clamped(out, axis, at) * (1 - share) +
-          take_clamped(out, axis, unary(Op::floor, at) + 1) * share;
+    // Positions are exact fractions: on a long axis, f32 would hold too little of their shares.
+    const bool corners = node.params.has(core::Flag::align_corners);
+    const Extent unit = corners ? std::max<Extent>(to - 1, 1) : 2 * to;
+    const Value at = corners ? iota(to, out) * (from - 1)
+                             : unary(Op::relu, iota(to, out) * (2 * from) + (from - to));
+    const Value below = binary(Op::floor_divide, at, unit), rest = at - below * unit;
+    const auto weighted = [&](const Value& place, const Value& parts) {
+      return take_clamped(out, axis, place) *
+             reshape(cast(parts, out.dtype()) / unit,
+                     Dims{to} + Dims::filled(out.rank() - axis - 1, 1));
+    };
+    out = weighted(below, unit - rest) + weighted(below + 1, rest);
   }
   return out;
 }

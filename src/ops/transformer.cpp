@@ -30,11 +30,11 @@ Value rotary(const Value& x, const Value& frequencies, Term position) {
   check(frequencies.dtype() == DType::f32 && frequencies.rank() == 1 && x.shape()[-1] == 2 * half,
         Errc::invalid_shape, "the last axis of {} is not twice as long as the frequencies {}", x,
         frequencies);
-  const Value angles =
-      unsqueeze(cast(iota(x.shape()[-2], x) + position, DType::f32), 1) * frequencies;
+  const Value wide = in_working_type(x);
+  const Value angles = unsqueeze(cast(iota(x.shape()[-2], x) + position, wide.dtype()), 1) *
+                       cast(frequencies, wide.dtype());
   // The tables are as wide as x, so that the pass over it has long rows. All layers share them.
   const Value cosines = unary(Op::cos, angles), sines = unary(Op::sin, angles);
-  const Value wide = cast(x, DType::f32);
   const Value swapped = concat({slice(wide, -1, half, 2 * half), slice(wide, -1, 0, half)}, -1);
   return cast(
       wide * concat({cosines, cosines}, 1) + swapped * concat({unary(Op::neg, sines), sines}, 1),

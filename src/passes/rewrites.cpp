@@ -99,6 +99,8 @@ Program fold_batch_norms(const Program& program) {
   const auto folds = [&](NodeId id) {
     const Node& norm = graph[id];
     if (norm.op != Op::batch_norm || norm.dtype != core::DType::f32 || !norm.variable) return false;
+    // Without an epsilon the factor may be infinite, and does not distribute over a sum.
+    if (norm.params.alpha == 0) return false;
     const Node& conv = graph[norm.inputs[0]];
     return conv.op == Op::conv && uses[norm.inputs[0]] == 1 && fixed_but_first(norm) &&
            fixed_but_first(conv);

@@ -16,6 +16,11 @@ std::vector<const core::Backend*> backends_for(const core::Task& task, const cor
 /// one. Null if none can.
 std::shared_ptr<const core::Kernel> prepare(const core::Task& task, const core::Target& target);
 
+// finite_guard.cpp
+/// The same back end, for kernels that are right only on finite numbers. Each run of such a kernel
+/// looks at its operands first, and computes the ops one by one if they could meet any other.
+std::unique_ptr<const core::Backend> with_finite_guard(const core::Backend& backend);
+
 // grouping.cpp
 /// Nodes that one kernel is to run, in order. Only the last one's value is stored.
 struct Group {

@@ -1,11 +1,13 @@
 ops_test = executable(
   'ops_test',
+  'accuracy_test.cpp',
   'cases_test.cpp',
   'creation_test.cpp',
   'custom_test.cpp',
   'each_op_test.cpp',
   'kernels_test.cpp',
   'layers_test.cpp',
+  'special_values_test.cpp',
   'typed_test.cpp',
   'workarounds_test.cpp',
   dependencies: [test_dep, harness_dep, onednnl_dep],

@@ -1,5 +1,6 @@
 stored = meson.current_source_dir() / '0.1/files'
 promises = {
+  'doubles': {'release': '0.2'},
   'exchange': {'deps': [onednnl_dep, dnnl_dep]},
   'models': {},
   'ops': {},
@@ -15,7 +16,7 @@ foreach name, promise : promises
     'promised_' + name,
     executable(
       'promised_' + name,
-      '0.1' / name + '.cpp',
+      promise.get('release', '0.1') / name + '.cpp',
       dependencies: promise.get('deps', onednnl_dep),
       override_options: test_options,
     ),

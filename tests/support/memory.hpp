@@ -15,6 +15,7 @@ namespace checks {
 class CountingResource final : public std::pmr::memory_resource {
  public:
   std::atomic<std::int64_t> bytes = 0;
+  std::atomic<std::int64_t> peak = 0;  ///< Exact while one thread allocates.
   std::atomic<std::int64_t> allocations = 0;
   std::atomic<std::int64_t> fail_in = std::numeric_limits<std::int64_t>::max();
 
@@ -22,7 +23,7 @@ class CountingResource final : public std::pmr::memory_resource {
   void* do_allocate(std::size_t size, std::size_t alignment) override {
     if (fail_in-- == 0) throw std::bad_alloc{};
     ++allocations;
-    bytes += static_cast<std::int64_t>(size);
+    if (const std::int64_t now = bytes += static_cast<std::int64_t>(size); now > peak) peak = now;
     return std::pmr::new_delete_resource()->allocate(size, alignment);
   }
   void do_deallocate(void* block, std::size_t size, std::size_t alignment) override {

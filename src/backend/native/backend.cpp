@@ -27,47 +27,31 @@ class Native final : public core::Backend {
   bool supports(const Task& task, const Target& /*target*/) const override {
     const Op op = task.first().op;
     if (core::is_elementwise(op)) return true;
-    switch (op) {
-      case Op::concat:
-      case Op::take:
-      case Op::gather:
-      case Op::scatter:
-      case Op::update_slice:
-      case Op::iota:
-      case Op::random:
-      case Op::encode:
-      case Op::custom:
+    const DType dtype = task.operands.empty() ? task.first().dtype : task[0].dtype;
+    const bool wide_float = dtype == DType::f32 || dtype == DType::f64;
+    switch (op) {  // clang-format off
+      case Op::concat: case Op::take: case Op::gather: case Op::scatter: case Op::update_slice:
+      case Op::iota: case Op::random: case Op::encode: case Op::custom:
+      case Op::sum: case Op::prod: case Op::max: case Op::min: case Op::argmax: case Op::argmin:
+      case Op::max_pool:
         return true;
       case Op::decode:
-        return task[0].dtype == DType::u8;
-      case Op::sum:
-      case Op::prod:
-      case Op::max:
-      case Op::min:
-      case Op::argmax:
-      case Op::argmin:
-      case Op::argsort:
-      case Op::cumsum:
-      case Op::scatter_add:
-      case Op::max_pool:
-        return task[0].dtype == DType::f32 || task[0].dtype == DType::s64;
-      case Op::mean:
-      case Op::softmax:
-      case Op::log_softmax:
-      case Op::layer_norm:
-      case Op::rms_norm:
-      case Op::avg_pool:
-      case Op::max_unpool:
-      case Op::max_pick:
-      case Op::avg_unpool:
-      case Op::attention_gradient:
+        return dtype == DType::u8;
+      case Op::argsort: case Op::cumsum: case Op::scatter_add:
+        return wide_float || dtype == DType::s64;
+      case Op::avg_pool: case Op::max_unpool: case Op::max_pick: case Op::avg_unpool:
       case Op::attention:
-        return task[0].dtype == DType::f32;
-      case Op::matmul:
-        return task[0].dtype == DType::s64;
+        return wide_float;
+      case Op::mean:
+        return dtype != DType::f64;
+      case Op::softmax: case Op::log_softmax: case Op::layer_norm: case Op::rms_norm:
+      case Op::attention_gradient:
+        return dtype == DType::f32;
+      case Op::matmul: case Op::conv: case Op::conv_weight_gradient:
+        return dtype == DType::f64 || dtype == DType::s64;
       default:
         return false;
-    }
+    }  // clang-format on
   }
 
   std::shared_ptr<const core::Kernel> prepare(const Task& task,
@@ -91,8 +75,10 @@ class Native final : public core::Backend {
       case Op::update_slice: return update_slice_kernel(task);
       case Op::iota: return iota_kernel(task);
       case Op::random: return random_kernel(task);
-      case Op::matmul: return integer_matmul_kernel(task);
-      case Op::attention: return attention_kernel(task, target);
+      case Op::matmul: return plain_matmul_kernel(task);
+      case Op::conv: case Op::conv_weight_gradient: return plain_conv_kernel(task);
+      case Op::attention:
+        return task[0].dtype == DType::f64 ? plain_attention_kernel(task) : attention_kernel(task, target);
       case Op::attention_gradient: return attention_gradient_kernel(task, target);
       case Op::custom: return custom_kernel(task);
       default: return nullptr;

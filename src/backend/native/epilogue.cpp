@@ -13,8 +13,8 @@ Epilogue::Epilogue(const Task& task, const Dims& writes) {
   const Node& last = task.result();
   if (task.nodes.size() == 2 && last.inputs.size() == 1 && last.op != Op::cast) {
     loop_ = simd::float_loop(last.op);
-    alpha_ = static_cast<float>(last.params.alpha);
-    beta_ = static_cast<float>(last.params.beta);
+    alpha_ = last.params.alpha;
+    beta_ = last.params.beta;
   } else {
     map_.emplace(task, 1, writes);
   }

@@ -39,6 +39,14 @@ std::array<float, 4> floats_from(const std::array<u32, 4>& bits, bool normal) {
   }
   return out;
 }
+
+double double_from(const std::array<u32, 4>& bits, bool normal) {
+  const auto fraction = [&](int i) {
+    return static_cast<double>((u64{bits[i + 1]} << 32 | bits[i]) >> 11) * 0x1p-53;
+  };
+  if (!normal) return fraction(0);
+  return std::sqrt(-2 * std::log(1 - fraction(0))) * std::cos(2 * std::numbers::pi * fraction(2));
+}
 }  // namespace
 
 KernelPtr iota_kernel(const Task& task) {
@@ -46,9 +54,11 @@ KernelPtr iota_kernel(const Task& task) {
     const core::Params& p = node.params;
     core::parallel_for(node.shape[0], 1, [&](Extent begin, Extent end, int) {
       for (Extent i = begin; i < end; ++i) {
+        const double real = p.beta + static_cast<double>(i) * p.alpha;
         if (node.dtype == DType::f32)
-          static_cast<float*>(launch.output)[i] =
-              static_cast<float>(p.beta + static_cast<double>(i) * p.alpha);
+          static_cast<float*>(launch.output)[i] = static_cast<float>(real);
+        else if (node.dtype == DType::f64)
+          static_cast<double*>(launch.output)[i] = real;
         else
           static_cast<u64*>(launch.output)[i] = p.start + static_cast<u64>(i) * p.step;
       }
@@ -69,8 +79,12 @@ KernelPtr random_kernel(const Task& task) {
               static_cast<u64*>(launch.output)[block] = (u64{bits[1]} << 32 | bits[0]) >> 1;
               continue;
             }
-            const std::array<float, 4> values =
-                floats_from(bits, node.params.has(core::Flag::normal));
+            const bool normal = node.params.has(core::Flag::normal);
+            if (node.dtype == DType::f64) {
+              static_cast<double*>(launch.output)[block] = double_from(bits, normal);
+              continue;
+            }
+            const std::array<float, 4> values = floats_from(bits, normal);
             for (Extent i = 0; i < 4 && block * 4 + i < count; ++i)
               static_cast<float*>(launch.output)[block * 4 + i] = values[i];
           }

@@ -53,8 +53,8 @@ KernelPtr row_scatter_kernel(const Task& task) {
         if (launch.output != launch.inputs[0])
           copy(DType::f32, shape, launch.inputs[0], strides, launch.output, strides);
         for (Extent i = 0; i < rows; ++i)
-          simd::add_rows(
-              launch.input<float>(2) + i * shape[1], 1, 0, shape[1],
+          simd::add_row(
+              launch.input<float>(2) + i * shape[1], shape[1],
               static_cast<float*>(launch.output) + index_at(launch.inputs[1], i) * shape[1]);
       });
   kernel->reads[1] = task[1].strides;
@@ -143,6 +143,8 @@ KernelPtr scatter_kernel(const Task& task) {
             copy_bytes(output_of(launch) + to * size, launch.input<std::byte>(2) + i * size, size);
           else if (node.dtype == DType::f32)
             static_cast<float*>(launch.output)[to] += launch.input<float>(2)[i];
+          else if (node.dtype == DType::f64)
+            static_cast<double*>(launch.output)[to] += launch.input<double>(2)[i];
           else
             static_cast<std::uint64_t*>(launch.output)[to] += launch.input<std::uint64_t>(2)[i];
           for (int a = picks.rank() - 1; a >= 0; --a) {

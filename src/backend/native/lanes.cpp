@@ -1,13 +1,17 @@
-// Elementwise loops on integers, and conversions. A tile holds integers as s64 lanes, and floats
-// and booleans as f32 lanes.
+// Elementwise loops on integers, and conversions. A tile holds integers as s64 lanes, f64 as
+// itself, and other floats and booleans as f32 lanes.
 module;
 #include <algorithm>
+#include <atomic>
+#include <bit>
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <type_traits>
 
 #include "backend/native/simd/kernels.hpp"
+#include "core/parallel.hpp"
 module onednnl.backend.native;
 
 namespace onednnl::native {
@@ -37,13 +41,13 @@ s64 power(s64 base, s64 exponent) {
 }
 
 template <auto Function>
-bool unary(const Stream* in, void* out, int count, float /*alpha*/, float /*beta*/) {
+bool unary(const Stream* in, void* out, int count, double /*alpha*/, double /*beta*/) {
   for (Extent i = 0; i < count; ++i) static_cast<s64*>(out)[i] = Function(at<s64>(in[0], i));
   return true;
 }
 
 template <auto Function, bool Divides = false>
-bool binary(const Stream* in, void* out, int count, float /*alpha*/, float /*beta*/) {
+bool binary(const Stream* in, void* out, int count, double /*alpha*/, double /*beta*/) {
   using Lane = std::conditional_t<std::is_same_v<decltype(Function(0, 0)), bool>, float, s64>;
   for (Extent i = 0; i < count; ++i) {
     if (Divides && at<s64>(in[1], i) == 0) return false;
@@ -52,33 +56,44 @@ bool binary(const Stream* in, void* out, int count, float /*alpha*/, float /*bet
   return true;
 }
 
-bool choose(const Stream* in, void* out, int count, float /*alpha*/, float /*beta*/) {
+bool choose(const Stream* in, void* out, int count, double /*alpha*/, double /*beta*/) {
   for (Extent i = 0; i < count; ++i)
     static_cast<s64*>(out)[i] = at<s64>(in[at<float>(in[0], i) != 0 ? 1 : 2], i);
   return true;
 }
 
+/// An inexact result gets an odd last bit, so that rounding it again is as good as rounding once.
+float rounded_to_odd(double wide) {
+  const auto nearest = static_cast<float>(wide);
+  if (nearest == wide || !std::isfinite(nearest)) return nearest;
+  const std::uint32_t away = std::abs(nearest) > std::abs(wide) ? 1 : 0;
+  return std::bit_cast<float>((std::bit_cast<std::uint32_t>(nearest) - away) | 1U);
+}
+
 template <class From, class To>
-bool convert(const Stream* in, void* out, int count, float /*alpha*/, float /*beta*/) {
+bool convert(const Stream* in, void* out, int count, double /*alpha*/, double /*beta*/) {
   using Limits = std::numeric_limits<To>;
   for (Extent i = 0; i < count; ++i) {
     const From x = at<From>(in[0], i);
     if constexpr (std::is_same_v<To, bool>) {
       static_cast<float*>(out)[i] = x != 0;
+    } else if constexpr (std::is_floating_point_v<To>) {
+      static_cast<To*>(out)[i] = static_cast<To>(x);
     } else if constexpr (!std::is_integral_v<To>) {
-      static_cast<float*>(out)[i] = To(static_cast<float>(x));
+      static_cast<float*>(out)[i] =
+          To(std::is_same_v<From, float> ? static_cast<float>(x)
+                                         : rounded_to_odd(static_cast<double>(x)));
     } else if constexpr (std::is_integral_v<From>) {
       static_cast<s64*>(out)[i] = s64{static_cast<To>(x)};
     } else {
-      static_cast<s64*>(out)[i] = std::isnan(x)                            ? 0
-                                  : x >= static_cast<float>(Limits::max()) ? s64{Limits::max()}
-                                  : x <= static_cast<float>(Limits::min()) ? s64{Limits::min()}
-                                                                           : static_cast<s64>(x);
+      static_cast<s64*>(out)[i] = std::isnan(x)                           ? 0
+                                  : x >= static_cast<From>(Limits::max()) ? s64{Limits::max()}
+                                  : x <= static_cast<From>(Limits::min()) ? s64{Limits::min()}
+                                                                          : static_cast<s64>(x);
     }
   }
   return true;
 }
-}  // namespace
 
 simd::Loop integer_loop(Op op) {
   switch (op) {  // clang-format off
@@ -109,17 +124,41 @@ simd::Loop integer_loop(Op op) {
   }  // clang-format on
 }
 
+}  // namespace
+
+simd::Loop loop_for(Op op, DType dtype) {
+  return core::is_integer(dtype) ? integer_loop(op)
+         : dtype == DType::f64   ? f64_loop(op)
+                                 : simd::float_loop(op);
+}
+
 simd::Loop cast_loop(DType from, DType to) {
   return core::with_type(to, [&]<class To>(To) -> simd::Loop {
-    return core::is_integer(from) ? convert<s64, To> : convert<float, To>;
+    return core::is_integer(from) ? convert<s64, To>
+           : from == DType::f64   ? convert<f64, To>
+                                  : convert<f32, To>;
   });
+}
+
+float largest_magnitude(DType dtype, const void* elements, Extent count) {
+  const Extent size = core::size_of(dtype);
+  // The bits of magnitudes are in their order, with NaN above all.
+  std::atomic<std::uint32_t> top = 0;
+  core::parallel_for(core::ceil_div(count, 64), 8, [&](Extent begin, Extent end, int) {
+    const auto own = std::bit_cast<std::uint32_t>(
+        simd::largest_magnitude(static_cast<const std::byte*>(elements) + begin * 64 * size,
+                                std::min(end * 64, count) - begin * 64, size));
+    for (std::uint32_t seen = top; seen < own && !top.compare_exchange_weak(seen, own);) {
+    }
+  });
+  return std::bit_cast<float>(top.load());
 }
 
 bool all_finite(DType dtype, const void* elements, Extent count) {
   return core::with_type(dtype, [&]<class T>(T) {
     const auto* first = static_cast<const T*>(elements);
     return std::all_of(first, first + count,
-                       [](T x) { return std::isfinite(static_cast<float>(x)); });
+                       [](T x) { return std::isfinite(static_cast<double>(x)); });
   });
 }
 }  // namespace onednnl::native

@@ -24,10 +24,9 @@ constexpr int tile_bytes = 2048;
 /// Rows at least this long are not joined in a tile, so that operands can be read in place.
 constexpr Extent long_row = 64;
 
-template <class T>
-using Lane = std::conditional_t<std::is_integral_v<T> && !std::is_same_v<T, bool>, s64, float>;
-
-bool is_lane_type(DType dtype) { return dtype == DType::f32 || dtype == DType::s64; }
+bool is_lane_type(DType dtype) {
+  return dtype == DType::f32 || dtype == DType::f64 || dtype == DType::s64;
+}
 
 template <class T>
 void read_run(const std::byte* from, Extent stride, Extent count, Lane<T>* to) {
@@ -75,7 +74,7 @@ Map::Map(const Task& task, std::size_t first, const Dims& writes)
   std::vector<int> made_by(task.operands.size() + task.nodes.size(), -1);
   std::vector<Dims> strides;
   const auto append = [&](Instruction instruction, DType dtype) {
-    if (core::is_integer(dtype)) tile_length_ = tile_bytes / 8;
+    if (lane_size(dtype) == 8) tile_length_ = tile_bytes / 8;
     code_.push_back(instruction);
     return static_cast<int>(code_.size()) - 1;
   };
@@ -90,15 +89,13 @@ Map::Map(const Task& task, std::size_t first, const Dims& writes)
 
   for (std::size_t n = first; n < task.nodes.size(); ++n) {
     const Node& node = task.nodes[n];
-    Instruction step{.alpha = static_cast<float>(node.params.alpha),
-                     .beta = static_cast<float>(node.params.beta)};
+    Instruction step{.alpha = node.params.alpha, .beta = node.params.beta};
     for (std::size_t i = 0; i < 3; ++i)
       step.in[i] = fetch(node.inputs[std::min(i, node.inputs.size() - 1)]);
     const DType from = task.dtype(node.inputs.back());
-    step.loop = node.op == Op::cast      ? cast_loop(from, node.dtype)
-                : core::is_integer(from) ? integer_loop(node.op)
-                                         : simd::float_loop(node.op);
+    step.loop = node.op == Op::cast ? cast_loop(from, node.dtype) : loop_for(node.op, from);
     if (node.op == Op::cast && n + 1 == task.nodes.size() && core::is_floating(from) &&
+        from != DType::f64 &&
         (dtype_ == DType::s8 || dtype_ == DType::u8 || dtype_ == DType::bf16)) {
       using enum simd::Narrow;
       step.loop = simd::narrowing_loop(dtype_ == DType::s8 ? s8 : dtype_ == DType::u8 ? u8 : bf16);
@@ -238,7 +235,7 @@ bool Map::run(const Launch& launch, Extent begin, Extent end, void* out) const {
     const Source& source = sources_[index];
     if (source.kind == Source::Kind::number) return repeated[index];
     if (source.kind != Source::Kind::row) return load(source, launch, begin, count, tile);
-    const Extent skipped = (begin - first) % row * (core::is_integer(source.dtype) ? 8 : 4);
+    const Extent skipped = (begin - first) % row * lane_size(source.dtype);
     return simd::Stream{static_cast<const std::byte*>(repeated[index].data) + skipped, 1};
   };
 
@@ -293,8 +290,7 @@ std::optional<core::Value> run_small(const Node& node, std::span<const core::Val
   if (!loop) return std::nullopt;
   core::Value result = core::Value::allocate(DType::f32, node.shape, core::row_major(node.shape),
                                              inputs[0].device());
-  loop(streams, result.raw_bytes(), static_cast<int>(size), static_cast<float>(node.params.alpha),
-       static_cast<float>(node.params.beta));
+  loop(streams, result.raw_bytes(), static_cast<int>(size), node.params.alpha, node.params.beta);
   return result;
 }
 

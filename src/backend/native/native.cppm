@@ -1,11 +1,13 @@
 // Our own kernels, for what oneDNN lacks, gets wrong or runs slowly.
 module;
+#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "backend/native/simd/kernels.hpp"
@@ -19,7 +21,7 @@ const core::Backend& backend();
 const core::Backend& packed_backend();
 /// Runs a product of two f32 operands in any layout, and the elementwise ops after it.
 const core::Backend& matmul_backend();
-/// Runs convolutions of 3 by 3, their gradients and the elementwise ops after them, with fewer
+/// Runs convolutions of 3 by 3, their transposes and the elementwise ops after them, with fewer
 /// multiplications, where there are enough channels and pixels for that to pay.
 const core::Backend& winograd_backend();
 /// Runs plain and depthwise convolutions with constant filters, and the elementwise ops after them.
@@ -35,6 +37,8 @@ void copy(core::DType dtype, const core::Dims& shape, const void* from,
 /// A kernel that copies its operand into the given strides.
 std::shared_ptr<const core::Kernel> copy_kernel(const core::Operand& from,
                                                 const core::Dims& strides);
+/// The largest magnitude of so many f32 or bf16 elements, or NaN if there is one.
+float largest_magnitude(core::DType dtype, const void* elements, Extent count);
 /// Whether none of so many floating elements is NaN or infinite.
 bool all_finite(core::DType dtype, const void* elements, Extent count);
 }  // namespace onednnl::native
@@ -90,8 +94,29 @@ Lines reduction_lines(const Operand& x, const Dims& axes);
 /// every one of `strides`. At least one axis remains.
 void collapse(Dims& shape, const Dims& order, std::span<Dims> strides);
 
-/// The loop of an elementwise op on s64. Comparisons give, and `where` takes, f32 booleans.
-simd::Loop integer_loop(Op op);
+/// The type in which loops hold an element: s64 for integers, f64 for itself, and else f32.
+template <class T>
+using Lane = std::conditional_t<std::is_integral_v<T> && !std::is_same_v<T, bool>, s64,
+                                std::conditional_t<std::is_same_v<T, f64>, f64, f32>>;
+constexpr Extent lane_size(DType dtype) {
+  return core::is_integer(dtype) || dtype == DType::f64 ? 8 : 4;
+}
+
+/// The elements themselves if they have the type `L`, and else a conversion of them in `buffer`.
+template <class L, class T>
+const L* as_lanes(const T* x, Extent count, L* buffer) {
+  if constexpr (std::is_same_v<L, T>) {
+    return x;
+  } else {
+    std::transform(x, x + count, buffer, [](T element) { return static_cast<L>(element); });
+    return buffer;
+  }
+}
+
+/// The loop of an elementwise op on the lanes of a dtype. Comparisons give, and `where` takes, f32
+/// booleans.
+simd::Loop loop_for(Op op, DType dtype);
+simd::Loop f64_loop(Op op);
 /// Converts lanes of `from` to lanes of `to`, or with equal types, rounds or wraps them to it.
 simd::Loop cast_loop(DType from, DType to);
 
@@ -124,7 +149,7 @@ class Map {
     simd::Loop loop = nullptr;
     int out = 0;
     int in[3] = {};
-    float alpha = 0, beta = 0;
+    double alpha = 0, beta = 0;
   };
   simd::Stream load(const Source& source, const Launch& launch, Extent at, int count,
                     void* tile) const;
@@ -156,7 +181,7 @@ class Epilogue {
  private:
   std::optional<Map> map_;
   simd::Loop loop_ = nullptr;  ///< In its place, for one unary op.
-  float alpha_ = 0, beta_ = 0;
+  double alpha_ = 0, beta_ = 0;
   int addend_ = -1;  ///< With `relu_`, what `simd::Finish` calls plain.
   bool relu_ = false;
 };
@@ -176,7 +201,11 @@ KernelPtr update_slice_kernel(const Task& task);
 KernelPtr codes_kernel(const Task& task);
 KernelPtr iota_kernel(const Task& task);
 KernelPtr random_kernel(const Task& task);
-KernelPtr integer_matmul_kernel(const Task& task);
+KernelPtr plain_matmul_kernel(const Task& task);
+KernelPtr plain_conv_kernel(const Task& task);
+KernelPtr plain_attention_kernel(const Task& task);
+/// The number of keys that a run of attention is to see. Fails if it is out of range.
+Extent key_count(const core::Params& params, Extent capacity, const Launch& launch);
 KernelPtr attention_kernel(const Task& task, const Target& target);
 KernelPtr attention_gradient_kernel(const Task& task, const Target& target);
 }  // namespace onednnl::native

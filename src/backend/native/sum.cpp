@@ -1,5 +1,5 @@
-// Sums and means in f32. The elementwise ops before one run a piece at a time, and their result
-// never reaches memory.
+// Sums and means that give f32. The elementwise ops before one run a piece at a time, and their
+// result never reaches memory.
 module;
 #include <algorithm>
 #include <atomic>
@@ -14,8 +14,6 @@ module onednnl.backend.native;
 namespace onednnl::native {
 namespace {
 constexpr Extent piece = 4096, band = 1024;
-/// So many rows are summed in f32, and those sums in f64.
-constexpr Extent short_run = 128;
 
 struct Sum {
   Lines lines;
@@ -37,7 +35,7 @@ struct Sum {
   /// Adds `rows` rows of `width` columns, from element `at` on, to `totals`.
   void add(const Launch& launch, Extent at, Extent rows, Extent width, double* totals,
            std::atomic<bool>& sound) const {
-    alignas(64) float buffer[piece], sums[band];
+    alignas(64) float buffer[piece];
     if (lines.inner == 1) {
       for (Extent done = 0; done < rows; done += piece) {
         const Extent count = std::min(piece, rows - done);
@@ -46,15 +44,10 @@ struct Sum {
       return;
     }
     const Extent height = width == lines.inner ? piece / width : 1;
-    for (Extent row = 0; row < rows;) {
-      std::fill_n(sums, width, 0.0F);
-      for (const Extent end = std::min(row + short_run, rows); row < end;) {
-        const Extent count = std::min(height, end - row);
-        simd::add_rows(elements(launch, at + row * lines.inner, count * width, buffer, sound),
-                       count, width, width, sums);
-        row += count;
-      }
-      for (Extent i = 0; i < width; ++i) totals[i] += sums[i];
+    for (Extent row = 0; row < rows; row += height) {
+      const Extent count = std::min(height, rows - row);
+      simd::add_rows(elements(launch, at + row * lines.inner, count * width, buffer, sound), count,
+                     width, width, totals);
     }
   }
 
@@ -96,6 +89,9 @@ KernelPtr sum_kernel(const Task& task) {
   const Node& node = task.result();
   Task before = task;
   before.nodes.pop_back();
+  if (task.dtype(node.inputs[0]) != DType::f32)
+    before.nodes.push_back(
+        {.op = Op::cast, .shape = task.shape(node.inputs[0]), .inputs = node.inputs});
   const bool fused = !before.nodes.empty();
   const Operand x =
       fused ? Operand{DType::f32, before.result().shape, Map::natural_strides(before)} : task[0];

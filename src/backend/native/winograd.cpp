@@ -18,26 +18,10 @@ simd::Winograd problem_of(const Task& task) {
     const Extent before = node.params.windows[axis].before;
     return node.op == Op::conv_transpose ? 2 - before : before;
   };
-  return {image(task[0].shape),
-          image(node.op == Op::conv_weight_gradient ? task[1].shape : node.shape), padding(0),
-          padding(1)};
+  return {image(task[0].shape), image(node.shape), padding(0), padding(1)};
 }
 
-KernelPtr gradient_kernel(const Task& task, const Target& target, const std::string& name) {
-  const simd::Winograd most = problem_of(task);
-  auto kernel =
-      make_kernel(task, {0, 2, 3, 1}, name, [most, threads = target.threads](const Launch& launch) {
-        simd::Winograd problem = most;
-        problem.x = launch.input<float>(0);
-        simd::filter_gradient(problem, launch.input<float>(1), static_cast<float*>(launch.output),
-                              threads, reinterpret_cast<float*>(launch.scratch));
-      });
-  kernel->writes = core::row_major(task.first().shape);
-  kernel->scratch_size = simd::winograd_sizes(most, target.threads).backward * 4;
-  return kernel;
-}
-
-KernelPtr convolution_kernel(const Task& task, const Target& target, const std::string& name) {
+KernelPtr convolution_kernel(const Task& task, const Target& target) {
   const simd::Winograd most = problem_of(task);
   const simd::WinogradSizes sizes = simd::winograd_sizes(most, target.threads);
   const bool transposed = task.first().op == Op::conv_transpose;
@@ -56,12 +40,13 @@ KernelPtr convolution_kernel(const Task& task, const Target& target, const std::
   }
   const Dims writes = core::channels_last(task.first().shape);
   auto kernel = std::make_shared<NativeKernel>(
-      task, name, [=, after = Epilogue{task, writes}](const Launch& launch) {
+      task, core::text("Winograd convolution, {}", simd::target_name()),
+      [=, after = Epilogue{task, writes}](const Launch& launch) {
         simd::Winograd problem = most;
         problem.x = launch.input<float>(0);
         auto* scratch = reinterpret_cast<float*>(launch.scratch);
         float* filters =
-            packed ? reinterpret_cast<float*>(packed->bytes()) : scratch + sizes.forward;
+            packed ? reinterpret_cast<float*>(packed->bytes()) : scratch + sizes.scratch;
         if (!packed) simd::pack_filters(problem, launch.inputs[1], transposed, filters);
         simd::convolve(problem,
                        {filters, inputs > 3 ? launch.input<float>(3) : nullptr,
@@ -73,7 +58,7 @@ KernelPtr convolution_kernel(const Task& task, const Target& target, const std::
   for (std::size_t i = 1; i < inputs; ++i) kernel->reads[i] = core::row_major(task[i].shape);
   if (packed) kernel->reads[1].reset();
   kernel->writes = writes;
-  kernel->scratch_size = (sizes.forward + (packed ? 0 : sizes.filters)) * 4;
+  kernel->scratch_size = (sizes.scratch + (packed ? 0 : sizes.filters)) * 4;
   return kernel;
 }
 
@@ -89,7 +74,7 @@ class Winograd final : public core::Backend {
     // The work for a pair of channels, in multiplications. Transforming a filter is worth some
     // hundred, and the tiles' transforms a third on top.
     const simd::Winograd p = problem_of(task);
-    // An output that sees little but padding is small, and would get its neighbours' rounding.
+    // A tile with an output that sees little but padding would be summed directly.
     if (std::max(p.top, p.left) > 1 || p.output.height - p.top >= p.input.height ||
         p.output.width - p.left >= p.input.width)
       return false;
@@ -100,14 +85,12 @@ class Winograd final : public core::Backend {
   }
 
   bool fuses(const Task& task, const Target& /*target*/) const override {
-    return task.first().op != Op::conv_weight_gradient && Epilogue::takes(task);
+    return Epilogue::takes(task);
   }
 
   std::shared_ptr<const core::Kernel> prepare(const Task& task,
                                               const Target& target) const override {
-    const std::string name = core::text("Winograd convolution, {}", simd::target_name());
-    return task.first().op == Op::conv_weight_gradient ? gradient_kernel(task, target, name)
-                                                       : convolution_kernel(task, target, name);
+    return convolution_kernel(task, target);
   }
 };
 }  // namespace

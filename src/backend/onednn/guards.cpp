@@ -1,5 +1,6 @@
 // What oneDNN Graph is trusted with. It accepts more, and gets some of that wrong with no error.
 module;
+#include <algorithm>
 #include <cstddef>
 #include <string>
 #include <vector>
@@ -10,6 +11,9 @@ module onednnl.backend.onednn;
 
 namespace onednnl::onednn {
 namespace {
+/// Its f32 sums are taken in one run, whose error grows with its length.
+constexpr Extent longest_sum = 4096;
+
 bool is_activation(Op op) {
   switch (op) {  // clang-format off
     case Op::abs: case Op::clamp: case Op::elu: case Op::gelu: case Op::gelu_tanh:
@@ -31,13 +35,15 @@ bool rank_within(const Node& node, int least, int most) {
 
 bool is_plain_pool(const Node& node, const Dims& input) {
   if (node.params.has(core::Flag::adaptive)) return false;
+  Extent taps = 1;
   for (int axis = 2; axis < input.rank(); ++axis) {
     // It lacks ceil mode's divisor, and gives -FLT_MAX for a dilated window that sees only padding.
     const core::Window& window = node.params.windows[axis - 2];
     if (window.dilation != 1 || core::rules::places(input[axis], window, false) != node.shape[axis])
       return false;
+    taps *= std::min(window.size, longest_sum + 1);
   }
-  return true;
+  return taps <= longest_sum;
 }
 
 bool has(dnnl::cpu_isa isa) {
@@ -80,31 +86,33 @@ bool is_proven(const Task& task) {
     if (node.op == Op::conv_transpose && !is_conv_gradient(node) &&
         (window.stride > 1 || window.after < 0))
       return false;
+  if (node.op == Op::matmul && task[0].dtype == DType::f32) return task[0].shape[-1] <= longest_sum;
   if (heavy) return true;
   if (node.shape.rank() == 0) return false;
   if (is_activation(node.op)) return !is_coarse(node.op, task);
   // A broadcast first operand lands on a `ref` kernel.
   if (is_arithmetic(node.op)) return task[0].shape == node.shape;
   switch (node.op) {
-    case Op::softmax:  // Its log_softmax is off by 3e-6, which is much of a small loss.
     case Op::sqrt:
       return true;
+    case Op::softmax:  // Its log_softmax is off by 3e-6, which is much of a small loss.
+      return node.shape[node.params.axis] <= longest_sum;
     case Op::sum:
     case Op::mean:
     case Op::max:
     case Op::min:  // Other axes than the last ones land on a `ref` kernel.
-      return node.params.axes[0] + node.params.axes.rank() == node.shape.rank();
+      return node.params.axes[0] + node.params.axes.rank() == node.shape.rank() &&
+             (!core::is_float_sum(node) ||
+              task[0].shape.product() / node.shape.product() <= longest_sum);
     case Op::max_pool:
     case Op::avg_pool:
       return is_plain_pool(node, task[0].shape);
     case Op::layer_norm:
     case Op::rms_norm:
     case Op::batch_norm:
-      return rank_within(node, 2, 5) && node.params.alpha > 0;
-    case Op::group_norm:
-      return rank_within(node, 3, 5) && node.params.alpha > 0;
-    case Op::interpolate:
-      return !node.params.has(core::Flag::align_corners);
+      return rank_within(node, 2, 5) && node.params.alpha > 0 &&
+             (node.op == Op::batch_norm || node.shape[-1] <= longest_sum);
+    // Its group norm is inaccurate on a large image, and its interpolation on a long axis.
     default:
       return false;
   }
@@ -116,6 +124,11 @@ bool is_proven_fusion(const Task& task) {
   const Node &head = task.first(), &next = task.result();
   if (head.op != Op::conv && head.op != Op::matmul) return false;
   if (task.nodes.size() > 5 || next.dtype != head.dtype || next.shape != head.shape) return false;
+  // The magnitudes of the operands do not tell whether a quotient is finite, and only arithmetic is
+  // sure to pass on a NaN.
+  const bool passes_nan = next.op >= Op::add && next.op <= Op::divide;
+  for (const Node& node : task.nodes)
+    if (node.op == Op::divide && !passes_nan) return false;
   if (is_activation(next.op) || next.op == Op::silu) return !is_coarse(next.op, task);
   if (!is_arithmetic(next.op)) return false;
 

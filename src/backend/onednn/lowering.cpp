@@ -33,10 +33,8 @@ Kind kind_of(Op op) {
     case Op::divide: return Kind::Divide;
     case Op::elu: return Kind::Elu;
     case Op::gelu: case Op::gelu_tanh: return Kind::GELU;
-    case Op::group_norm: return Kind::GroupNorm;
     case Op::hardsigmoid: return Kind::HardSigmoid;
     case Op::hardswish: return Kind::HardSwish;
-    case Op::interpolate: return Kind::Interpolate;
     case Op::layer_norm: return Kind::LayerNorm;
     case Op::leaky_relu: return Kind::LeakyReLU;
     case Op::matmul: return Kind::MatMul;
@@ -93,18 +91,9 @@ void set_attributes(dnnl::graph::op& op, const Node& node, const Attributes& att
       set_windows(op, node);
       op.set_attr(Attr::kernel, of_windows(node, &Window::size));
       return set_text(Attr::data_format, "NCX");
-    case Op::group_norm:
-      op.set_attr(Attr::groups, params.groups).set_attr(Attr::keep_stats, false);
-      [[fallthrough]];
     case Op::batch_norm:
       op.set_attr(Attr::epsilon, alpha);
       return set_text(Attr::data_format, "NCX");
-    case Op::interpolate: {
-      constexpr const char* modes[] = {"linear", "bilinear", "trilinear"};
-      op.set_attr(Attr::sizes, dims_of(node.shape.slice(2, node.shape.rank())));
-      set_text(Attr::mode, modes[node.shape.rank() - 3]);
-      return set_text(Attr::data_format, "NCX");
-    }
     case Op::matmul: {
       constexpr const char* modes[] = {"strict", "relaxed", "any", "s32", "f32", "f16"};
       return set_text(Attr::accumulation_mode,

@@ -138,8 +138,7 @@ Dims strides_to_read(const Task& task, NodeId id, const Dims& writes) {
 Dims strides_to_write(const Task& task) {
   const Node& head = task.first();
   const Dims& shape = task.result().shape;
-  const bool spatial =
-      (head.op >= Op::conv && head.op <= Op::interpolate) || head.op == Op::group_norm;
+  const bool spatial = head.op >= Op::conv && head.op <= Op::avg_pool;
   const bool follows = (core::is_elementwise(head.op) || head.op == Op::batch_norm) &&
                        shape.rank() > 2 && task[0].shape == shape &&
                        task[0].strides == core::channels_last(shape);

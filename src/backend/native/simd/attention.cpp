@@ -4,6 +4,8 @@
 //
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
+#include <type_traits>
 #include <utility>
 
 #include "backend/native/simd/kernels.hpp"
@@ -21,6 +23,41 @@ namespace onednnl::native::simd::HWY_NAMESPACE {
 namespace {
 constexpr Index block_rows = Index{4} * tile_rows;
 
+/// Sums over the keys are taken in runs of so many, for accuracy.
+constexpr Index key_run = 512;
+
+/// As `load`, of keys or values in any of their types.
+template <class T>
+HWY_INLINE Vec load_as(const T* from, Index left) {
+  if constexpr (std::is_same_v<T, float>) {
+    return load(from, left);
+  } else {
+    const hn::Rebind<std::uint16_t, Tag> halves;
+    const auto* bits = reinterpret_cast<const std::uint16_t*>(from);
+    return hn::PromoteTo(
+        tag, hn::BitCast(hn::Rebind<T, Tag>{},
+                         left >= lanes ? hn::LoadU(halves, bits) : hn::LoadN(halves, bits, left)));
+  }
+}
+
+HWY_INLINE hn::Mask<Tag> is_false(const std::uint8_t* booleans, Index left) {
+  const hn::Rebind<std::uint8_t, Tag> bytes;
+  const hn::RebindToSigned<Tag> words;
+  const auto given = left >= lanes ? hn::LoadU(bytes, booleans) : hn::LoadN(bytes, booleans, left);
+  return hn::RebindMask(tag, hn::PromoteTo(words, given) == hn::Zero(words));
+}
+
+/// `multiply_panel` for a depth of any number of keys.
+void multiply_over_keys(PanelProduct p, Index rows) {
+  for (Index left = p.depth;; left -= key_run, p.a += key_run, p.b += key_run * panel) {
+    p.depth = HWY_MIN(left, key_run);
+    multiply_panel(p, rows);
+    if (left <= key_run) return;
+    p.start = p.c;
+    p.start_stride = p.c_stride;
+  }
+}
+
 /// With so few queries, packing the keys would cost more than it saves.
 bool packs(const Attention& p) { return p.queries > 3; }
 Index padded(Index count) { return panels_in(count) * panel; }
@@ -33,35 +70,54 @@ Index keys_seen(const Attention& p, Index query) {
 /// it sees no key. The row has room for whole panels, and gets zeros up to `width`.
 float weigh(const Attention& p, float* row, Index batch, Index head, Index query, Index width) {
   const Index seen = keys_seen(p, query);
-  const float* mask = p.mask.data ? p.mask.at(batch, head) + query * p.mask.row_stride : nullptr;
   const Vec scale = splat(p.scale);
   Vec top = splat(-infinity), other = top;
-  const auto put = [&](Vec score, Index i) HWY_ATTR {
-    hn::StoreU(score, tag, row + i);
-    // A NaN may be lost here. It stays in its own weight, and so in the sum.
-    other = std::exchange(top, hn::Max(score, other));
+  const auto put_scores = [&](const auto& masked) HWY_ATTR {
+    const auto put = [&](Vec score, Index i) HWY_ATTR {
+      hn::StoreU(score, tag, row + i);
+      // A NaN may be lost here. It stays in its own weight, and so in the sum.
+      other = std::exchange(top, hn::Max(score, other));
+    };
+    Index i = 0;
+    for (; i + lanes <= seen; i += lanes) put(masked(hn::LoadU(tag, row + i), i, lanes), i);
+    if (i < seen)
+      put(hn::IfThenElse(hn::FirstN(tag, seen - i), masked(hn::LoadU(tag, row + i), i, seen - i),
+                         splat(-infinity)),
+          i);
   };
-  Index i = 0;
-  for (; mask && i + lanes <= seen; i += lanes)
-    put(hn::MulAdd(hn::LoadU(tag, row + i), scale, hn::LoadU(tag, mask + i)), i);
-  for (; i + lanes <= seen; i += lanes) put(hn::LoadU(tag, row + i) * scale, i);
-  if (i < seen)
-    put(hn::IfThenElse(
-            hn::FirstN(tag, seen - i),
-            hn::MulAdd(hn::LoadU(tag, row + i), scale, mask ? load(mask + i, seen - i) : splat(0)),
-            splat(-infinity)),
-        i);
+  if (!p.mask.data) {
+    put_scores([&](Vec x, Index, Index) HWY_ATTR { return x * scale; });
+  } else if (p.mask_selects) {
+    const auto* mask = p.mask.at<const std::uint8_t>(batch, head) + query * p.mask.row_stride;
+    put_scores([&](Vec x, Index i, Index left) HWY_ATTR {
+      return hn::IfThenElse(is_false(mask + i, left), splat(-infinity), x * scale);
+    });
+  } else {
+    const auto* mask = p.mask.at<const float>(batch, head) + query * p.mask.row_stride;
+    put_scores([&](Vec x, Index i, Index left)
+                   HWY_ATTR { return hn::MulAdd(x, scale, load(mask + i, left)); });
+  }
   top = hn::MaxOfLanes(tag, hn::Max(top, other));
   top = hn::IfThenZeroElse(top == splat(-infinity), top);
-  Vec sums = splat(0);
-  for (i = 0; i < seen; i += lanes) {
-    const Vec weight = decay(hn::LoadU(tag, row + i) - top);
-    hn::StoreU(weight, tag, row + i);
-    sums = sums + weight;
+  double sum = 0;
+  Index i = 0;
+  while (i < seen) {
+    Vec sums = splat(0);
+    for (const Index end = HWY_MIN(seen, i + key_run); i < end; i += lanes) {
+      const Vec weight = decay(hn::LoadU(tag, row + i) - top);
+      hn::StoreU(weight, tag, row + i);
+      sums = sums + weight;
+    }
+    sum += hn::ReduceSum(tag, sums);
   }
   for (; i < width; i += lanes) hn::StoreU(splat(0), tag, row + i);
-  const float sum = hn::ReduceSum(tag, sums);
-  return sum == 0 ? 0 : 1 / sum;
+  return sum == 0 ? 0 : 1 / static_cast<float>(sum);
+}
+
+HWY_INLINE bool has_nan(const float* row, Index length) {
+  for (Index i = 0; i < length; i += lanes)
+    if (!hn::AllFalse(tag, hn::IsNaN(load(row + i, length - i)))) return true;
+  return false;
 }
 
 HWY_INLINE void scale_row(float* row, Index length, float factor) {
@@ -69,10 +125,11 @@ HWY_INLINE void scale_row(float* row, Index length, float factor) {
     store(load(row + i, length - i) * splat(factor), row + i, length - i);
 }
 
+template <class T>
 void attend_one(const Attention& p, Index batch, Index head, Index query, float* scores) {
   const Index shared = head / (p.heads / p.key_heads), seen = keys_seen(p, query);
   const float* q = p.q.at(batch, head) + query * p.q.row_stride;
-  const float* keys = p.k.at(batch, shared);
+  const T* keys = p.k.at<const T>(batch, shared);
   const Index depth = p.depth, key_stride = p.k.row_stride;
   for (Index j = 0; j < seen; j += 4) {
     Vec sums[4] = {splat(0), splat(0), splat(0), splat(0)};
@@ -80,32 +137,39 @@ void attend_one(const Attention& p, Index batch, Index head, Index query, float*
       const Vec x = load(q + i, depth - i);
 #pragma GCC unroll 4
       for (Index n = 0; n < 4; ++n)
-        sums[n] = hn::MulAdd(x, load(keys + HWY_MIN(j + n, seen - 1) * key_stride + i, depth - i),
-                             sums[n]);
+        sums[n] = hn::MulAdd(
+            x, load_as(keys + HWY_MIN(j + n, seen - 1) * key_stride + i, depth - i), sums[n]);
     }
 #pragma GCC unroll 4
     for (Index n = 0; n < 4; ++n) scores[j + n] = hn::ReduceSum(tag, sums[n]);
   }
-  const Vec factor = splat(weigh(p, scores, batch, head, query, 0));
+  const float factor = weigh(p, scores, batch, head, query, 0);
 
   constexpr int width = 8;
   float* out = p.out.at(batch, head) + query * p.out.row_stride;
-  for (Index i = 0; i < p.value_depth; i += Index{width} * lanes) {
-    const Index left = p.value_depth - i;
-    Vec sums[width];
+  const T* values = p.v.at<const T>(batch, shared);
+  std::fill_n(out, p.value_depth, 0.0F);
+  for (Index start = 0; start < seen; start += key_run) {
+    for (Index i = 0; i < p.value_depth; i += Index{width} * lanes) {
+      const Index left = p.value_depth - i;
+      Vec sums[width];
 #pragma GCC unroll 8
-    for (Vec& sum : sums) sum = splat(0);
-    for (Index j = 0; j < seen; ++j) {
-      const float* v = p.v.at(batch, shared) + j * p.v.row_stride + i;
+      for (Vec& sum : sums) sum = splat(0);
+      for (Index j = start; j < HWY_MIN(seen, start + key_run); ++j) {
+        const T* v = values + j * p.v.row_stride + i;
+#pragma GCC unroll 8
+        for (Index w = 0; w < width; ++w)
+          if (w * lanes < left)
+            sums[w] =
+                hn::MulAdd(splat(scores[j]), load_as(v + w * lanes, left - w * lanes), sums[w]);
+      }
 #pragma GCC unroll 8
       for (Index w = 0; w < width; ++w)
-        if (w * lanes < left)
-          sums[w] = hn::MulAdd(splat(scores[j]), load(v + w * lanes, left - w * lanes), sums[w]);
+        if (const Index rest = left - w * lanes; rest > 0)
+          store(sums[w] + load(out + i + w * lanes, rest), out + i + w * lanes, rest);
     }
-#pragma GCC unroll 8
-    for (Index w = 0; w < width; ++w)
-      if (w * lanes < left) store(sums[w] * factor, out + i + w * lanes, left - w * lanes);
   }
+  scale_row(out, p.value_depth, factor);
 }
 
 /// Lays all the columns of a matrix out as panels.
@@ -115,11 +179,34 @@ void pack_panels(const Matrix& from, Index depth, Index columns, float* to) {
 }
 
 /// Lays one head's keys out as panels of keys, and its values as panels of their columns.
-void pack_head(const Attention& p, const float* k, const float* v, float* keys, float* values) {
-  pack_panels({k, 1, p.k.row_stride}, p.depth, p.keys, keys);
-  pack_panels({v, p.v.row_stride, 1}, p.keys, p.value_depth, values);
+template <class T>
+void pack_head(const Attention& p, const T* k, const T* v, float* keys, float* values) {
+  if constexpr (std::is_same_v<T, float>) {
+    pack_panels({k, 1, p.k.row_stride}, p.depth, p.keys, keys);
+  } else {
+    constexpr Index step = 128;
+    alignas(64) float widened[panel * step];
+    for (Index j = 0; j < p.keys; j += panel) {
+      for (Index start = 0; start < p.depth; start += step) {
+        const Index count = HWY_MIN(panel, p.keys - j), depth = HWY_MIN(step, p.depth - start);
+        for (Index n = 0; n < count; ++n)
+          for (Index i = 0; i < depth; i += lanes)
+            hn::Store(load_as(k + (j + n) * p.k.row_stride + start + i, depth - i), tag,
+                      widened + n * step + i);
+        pack_columns({widened, 1, step}, depth, count, keys + j * p.depth + start * panel);
+      }
+    }
+  }
+  for (Index i = 0; i < padded(p.value_depth); i += lanes) {
+    float* to = values + i / panel * panel * p.keys + i % panel;
+    const Index left = p.value_depth - i;
+    for (Index j = 0; j < p.keys; ++j)
+      hn::StoreU(left > 0 ? load_as(v + j * p.v.row_stride + i, left) : splat(0), tag,
+                 to + j * panel);
+  }
 }
 
+template <class T>
 void attend_block(const Attention& p, Index batch, Index head, Index first, const float* keys,
                   const float* values, float* scores) {
   const Index rows = HWY_MIN(block_rows, p.queries - first), stride = padded(p.keys) + panel;
@@ -133,10 +220,15 @@ void attend_block(const Attention& p, Index batch, Index head, Index first, cons
     factors[r] = weigh(p, scores + r * stride, batch, head, first + r, seen);
   float* out = p.out.at(batch, head) + first * p.out.row_stride;
   for (Index i = 0; i < p.value_depth; i += panel)
-    multiply_panel(
+    multiply_over_keys(
         {scores, stride, values + i * p.keys, seen, out + i, p.out.row_stride, p.value_depth - i},
         rows);
-  for (Index r = 0; r < rows; ++r) scale_row(out + r * p.out.row_stride, p.value_depth, factors[r]);
+  for (Index r = 0; r < rows; ++r, out += p.out.row_stride) {
+    scale_row(out, p.value_depth, factors[r]);
+    // The block gave a later query's values the weight 0, which is NaN if they are not finite.
+    if (keys_seen(p, first + r) < seen && has_nan(out, p.value_depth))
+      attend_one<T>(p, batch, head, first + r, scores);
+  }
 }
 
 constexpr Index gradient_rows = 2 * block_rows;
@@ -165,7 +257,7 @@ void gradient_of_head(const Attention& p, const AttentionGradient& d, Index batc
   float *keys = scratch, *values = keys + stride * p.depth,
         *columns = values + stride * p.value_depth;
   float *weights = columns + stride * padded(p.depth), *slopes = weights + stride * gradient_rows;
-  const float *k = p.k.at(batch, shared), *v = p.v.at(batch, shared);
+  const float *k = p.k.at<const float>(batch, shared), *v = p.v.at<const float>(batch, shared);
   pack_panels({k, 1, p.k.row_stride}, p.depth, p.keys, keys);
   pack_panels({v, 1, p.v.row_stride}, p.value_depth, p.keys, values);
   pack_panels({k, p.k.row_stride, 1}, p.keys, p.depth, columns);
@@ -188,10 +280,14 @@ void gradient_of_head(const Attention& p, const AttentionGradient& d, Index batc
         float *weight = weights + r * stride, *slope = slopes + r * stride;
         scale_row(weight, padded(seen), weigh(p, weight, batch, head, first + r, padded(seen)));
         std::fill(slope + keys_seen(p, first + r), slope + padded(seen), 0.0F);
-        Vec sum = splat(0);
-        for (Index j = 0; j < seen; j += lanes)
-          sum = hn::MulAdd(hn::LoadU(tag, weight + j), hn::LoadU(tag, slope + j), sum);
-        sum = hn::SumOfLanes(tag, sum);
+        double total = 0;
+        for (Index start = 0; start < seen; start += key_run) {
+          Vec sums = splat(0);
+          for (Index j = start; j < HWY_MIN(seen, start + key_run); j += lanes)
+            sums = hn::MulAdd(hn::LoadU(tag, weight + j), hn::LoadU(tag, slope + j), sums);
+          total += hn::ReduceSum(tag, sums);
+        }
+        const Vec sum = splat(static_cast<float>(total));
         for (Index j = 0; j < seen; j += lanes)
           hn::StoreU(
               (hn::LoadU(tag, slope + j) - sum) * hn::LoadU(tag, weight + j) * splat(p.scale), tag,
@@ -199,7 +295,7 @@ void gradient_of_head(const Attention& p, const AttentionGradient& d, Index batc
       }
       float* to_q = d.q.at(batch, head) + first * d.q.row_stride;
       for (Index i = 0; i < p.depth; i += panel)
-        multiply_panel(
+        multiply_over_keys(
             {slopes, stride, columns + i * p.keys, seen, to_q + i, d.q.row_stride, p.depth - i},
             rows);
       add_transposed({slopes, stride, 1}, q, rows, seen, p.depth, d.k.at(batch, shared),
@@ -215,24 +311,33 @@ Index attention_scratch(const Attention& p) {
   return packs(p) ? row * (p.depth + padded(p.value_depth) + block_rows) : row;
 }
 
-void attend_range(const Attention& p, Index begin, Index end, float* scratch) {
+template <class T>
+void attend_tasks(const Attention& p, Index begin, Index end, float* scratch) {
   const Index blocks = (p.queries + block_rows - 1) / block_rows, sharing = p.heads / p.key_heads;
   Index packed = -1;
   for (Index task = begin; task < end; ++task) {
     const Index batch = task / blocks / p.heads, head = task / blocks % p.heads;
     if (!packs(p)) {
-      for (Index query = 0; query < p.queries; ++query) attend_one(p, batch, head, query, scratch);
+      for (Index query = 0; query < p.queries; ++query)
+        attend_one<T>(p, batch, head, query, scratch);
       continue;
     }
     float* values = scratch + padded(p.keys) * p.depth;
     if (packed != task / blocks / sharing)
-      pack_head(p, p.k.at(batch, head / sharing), p.v.at(batch, head / sharing), scratch, values);
+      pack_head(p, p.k.at<const T>(batch, head / sharing), p.v.at<const T>(batch, head / sharing),
+                scratch, values);
     packed = task / blocks / sharing;
     // Early and late blocks alternate, so that under a causal mask threads get even shares.
     const Index turn = task % blocks, block = turn % 2 == 0 ? turn / 2 : blocks - 1 - turn / 2;
-    attend_block(p, batch, head, block * block_rows, scratch, values,
-                 values + p.keys * padded(p.value_depth));
+    attend_block<T>(p, batch, head, block * block_rows, scratch, values,
+                    values + p.keys * padded(p.value_depth));
   }
+}
+
+void attend_range(const Attention& p, Index begin, Index end, float* scratch) {
+  (p.key_type == KeyType::f32    ? attend_tasks<float>
+   : p.key_type == KeyType::bf16 ? attend_tasks<hwy::bfloat16_t>
+                                 : attend_tasks<hwy::float16_t>)(p, begin, end, scratch);
 }
 
 Index attention_tasks(const Attention& p) {

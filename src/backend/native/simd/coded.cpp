@@ -10,6 +10,8 @@
 #include "backend/native/simd/targets.hpp"
 //
 #include <algorithm>
+#include <atomic>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 
@@ -54,8 +56,9 @@ struct Rounded {
 
 constexpr bool may_have_bytes = HWY_TARGET == HWY_AVX3;
 
+/// False if the row holds a NaN or an infinity, for which there is no code.
 template <class Code>
-void round_row(const Packing& p, const float* x, const Rounded& rounded, Index row) {
+bool round_row(const Packing& p, const float* x, const Rounded& rounded, Index row) {
   constexpr bool bytes = sizeof(Code) == 1;
   const hn::Rebind<Code, Tag> narrow;
   for (Index start = 0; start < p.depth; start += p.group) {
@@ -79,7 +82,9 @@ void round_row(const Packing& p, const float* x, const Rounded& rounded, Index r
     }
     to[units_at + within / p.group] = unit;
     to[sums_at + within / p.group] = hn::ReduceSum(tag, sum) * unit;
+    if (!std::isfinite(to[sums_at + within / p.group])) return false;
   }
+  return true;
 }
 
 template <int Bits>
@@ -290,7 +295,7 @@ void multiply_decoded(const Product& product, Index row, Index rows, Index colum
 
 template <int Bits>
 void multiply_as(const Product& product, const Rounded& rounded) {
-  if (product.rows == 1)
+  if (product.rows == 1 && product.rounding != Rounding::none)
     return each_stream<2>(product, [&](auto streams, Index first, Index gap) HWY_ATTR {
       multiply_vector<Bits, streams>(product, rounded, first, gap);
     });
@@ -350,16 +355,20 @@ Index coded_scratch(const Packing& p, Index rows, Index /*threads*/) {
   return (p.depth + block_depth - 1) / block_depth * rows * rounded_gap;
 }
 
-void multiply_codes(const Product& product, float* scratch) {
+void multiply_codes(const Product& given, float* scratch) {
+  Product product = given;
+  if (product.rows == 1) product.rounding = Rounding::halves;
   const Packing& p = product.packing;
   const Rounded rounded{scratch, product.rows};
-  const Index count = product.rounding != Rounding::none || product.rows == 1 ? product.rows : 0;
+  const Index count = product.rounding != Rounding::none ? product.rows : 0;
+  std::atomic<bool> finite = true;
   const auto round =
       product.rounding == Rounding::bytes ? round_row<std::int8_t> : round_row<std::int16_t>;
   core::parallel_for(count, p.depth, [&](Index begin, Index end, int) {
     for (Index row = begin; row < end; ++row)
-      round(p, product.x + row * product.x_stride, rounded, row);
+      if (!round(p, product.x + row * product.x_stride, rounded, row)) finite = false;
   });
+  if (!finite) product.rounding = Rounding::none;
   (p.format == Format::int8 ? multiply_as<8> : multiply_as<4>)(product, rounded);
 }
 

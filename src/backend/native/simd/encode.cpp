@@ -81,7 +81,7 @@ HWY_INLINE void store_narrow(Vec x, T* to, Index left) {
 }
 
 template <class T>
-bool narrow(const Stream* operands, void* out, int count, float /*alpha*/, float /*beta*/) {
+bool narrow(const Stream* operands, void* out, int count, double /*alpha*/, double /*beta*/) {
   const auto* x = static_cast<const float*>(operands[0].data);
   const Index step = operands[0].step;
   for (Index i = 0; i < count; i += lanes)

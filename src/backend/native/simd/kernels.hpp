@@ -24,7 +24,7 @@ struct Stream {
 
 /// Computes `count` elements, and returns false if it met an integer division by zero. `out` may
 /// be one of the operands that has step 1.
-using Loop = bool (*)(const Stream* operands, void* out, int count, float alpha, float beta);
+using Loop = bool (*)(const Stream* operands, void* out, int count, double alpha, double beta);
 
 /// The loop of an elementwise op on f32, with booleans as 0 and 1.
 Loop float_loop(core::Op op);
@@ -37,9 +37,13 @@ Loop narrowing_loop(Narrow to);
 void encode_group(const float* x, Index count, int bits, std::uint8_t* header, std::uint8_t* codes);
 
 // rows.cpp
+/// Sums are kept in f64, so that they do not drift and the mean of equal numbers is that number.
 double sum_row(const float* x, Index length);
 /// Adds the sum of some rows to `totals`.
-void add_rows(const float* x, Index rows, Index stride, Index width, float* totals);
+void add_rows(const float* x, Index rows, Index stride, Index width, double* totals);
+void add_row(const float* x, Index length, float* to);
+/// Of f32 or bf16 numbers, which have so many bytes. NaN if there is one.
+float largest_magnitude(const void* x, Index length, Index bytes);
 /// Moves each of `pending` to `out`, adding it, where x is the maximum `top` or is NaN.
 void claim_row(const float* x, const float* top, float* pending, float* out, Index length);
 /// NaN if there is one.
@@ -58,14 +62,22 @@ struct Heads {
   Index head_stride = 0;
   Index row_stride = 0;
 
-  T* at(Index batch, Index head) const { return data + batch * batch_stride + head * head_stride; }
+  template <class As = T>
+  As* at(Index batch, Index head) const {
+    return static_cast<As*>(data) + batch * batch_stride + head * head_stride;
+  }
 };
+
+enum class KeyType { f32, bf16, f16 };
 
 struct Attention {
   Index batches, heads, key_heads, queries, keys, depth, value_depth;
   float scale;
   bool causal;
-  Heads<const float> q, k, v, mask;  ///< The mask's data may be null.
+  KeyType key_type;   ///< Of the keys and the values. A gradient takes f32 alone.
+  bool mask_selects;  ///< The mask holds booleans, and else floats to add. Its data may be null.
+  Heads<const float> q;
+  Heads<const void> k, v, mask;
   Heads<float> out;
 };
 
@@ -153,18 +165,15 @@ struct Convolution {
   Finish finish;
 };
 
-/// In floats: the packed filters, and the scratch memory of `convolve` and of `filter_gradient`.
+/// In floats: the packed filters, and the scratch memory of `convolve`.
 struct WinogradSizes {
-  Index filters, forward, backward;
+  Index filters, scratch;
 };
 
 WinogradSizes winograd_sizes(const Winograd& problem, Index threads);
 /// `weights` are row-major and may be misaligned. Those of a transposed convolution are flipped.
 void pack_filters(const Winograd& problem, const void* weights, bool transposed, float* packed);
 void convolve(const Winograd& problem, const Convolution& run, float* scratch);
-/// Writes the row-major gradient of the weights, from that of the output.
-void filter_gradient(const Winograd& problem, const float* gradient, float* out, Index threads,
-                     float* scratch);
 
 // depthwise.cpp
 /// The windows of a convolution over an image.
@@ -203,7 +212,8 @@ struct WeightSource {
   const float* scale = nullptr;  ///< Of each f32 column.
 };
 
-/// What rows of x become before they meet coded weights. A single row is always rounded.
+/// What rows of x become before they meet coded weights. A single row is always rounded, and no
+/// row is if one holds a NaN or an infinity.
 enum class Rounding {
   none,
   halves,  ///< 16-bit integers.

@@ -110,7 +110,8 @@ constexpr bool is_cheap(Op op) {
 }
 
 template <Op Kind>
-bool vector_loop(const Stream* operands, void* out, int count, float alpha, float beta) {
+bool vector_loop(const Stream* operands, void* out, int count, double first, double second) {
+  const auto alpha = static_cast<float>(first), beta = static_cast<float>(second);
   constexpr int last = Kind == Op::where ? 2 : Kind >= Op::add ? 1 : 0;
   const Stream x = operands[0], y = operands[HWY_MIN(1, last)], z = operands[last];
   const auto at = [](const Stream& s, Index i) {
@@ -118,11 +119,11 @@ bool vector_loop(const Stream* operands, void* out, int count, float alpha, floa
   };
   Index i = 0;
   // The cheap ops wait on their own loop, so the common strides get lean ones.
-  const auto sweep = [&](const auto& second) HWY_ATTR {
+  const auto sweep = [&](const auto& other) HWY_ATTR {
     for (; i + Index{4} * lanes <= count; i += Index{4} * lanes) {
 #pragma GCC unroll 4
       for (Index j = i; j < i + Index{4} * lanes; j += lanes)
-        hn::StoreU(apply<Kind>(hn::LoadU(tag, static_cast<const float*>(x.data) + j), second(j),
+        hn::StoreU(apply<Kind>(hn::LoadU(tag, static_cast<const float*>(x.data) + j), other(j),
                                splat(0), alpha, beta),
                    tag, static_cast<float*>(out) + j);
     }
@@ -145,14 +146,14 @@ bool vector_loop(const Stream* operands, void* out, int count, float alpha, floa
 }
 
 template <float (*Function)(float)>
-bool unary_loop(const Stream* operands, void* out, int count, float /*alpha*/, float /*beta*/) {
+bool unary_loop(const Stream* operands, void* out, int count, double /*alpha*/, double /*beta*/) {
   const auto* x = static_cast<const float*>(operands[0].data);
   for (Index i = 0; i < count; ++i) static_cast<float*>(out)[i] = Function(x[i * operands[0].step]);
   return true;
 }
 
 template <float (*Function)(float, float)>
-bool binary_loop(const Stream* operands, void* out, int count, float /*alpha*/, float /*beta*/) {
+bool binary_loop(const Stream* operands, void* out, int count, double /*alpha*/, double /*beta*/) {
   const auto* x = static_cast<const float*>(operands[0].data);
   const auto* y = static_cast<const float*>(operands[1].data);
   for (Index i = 0; i < count; ++i)

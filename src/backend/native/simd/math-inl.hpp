@@ -59,7 +59,7 @@ HWY_INLINE float largest_number(const float* x, Index length) {
 
 /// Writes exp(x - shift) unless `out` is null, and returns the sum of that. No x is above `shift`.
 HWY_INLINE float exponentiate(const float* x, float shift, float* out, Index length) {
-  constexpr Index run = 4096;  // Long rows are summed in two levels, for accuracy.
+  constexpr Index run = Index{64} * lanes;  // Long rows are summed in two levels, for accuracy.
   double total = 0;
   for (Index start = 0; start < length; start += run) {
     Vec sum = splat(0);

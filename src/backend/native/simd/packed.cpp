@@ -51,22 +51,29 @@ void multiply_vector(const Product& product, Index first, Index gap) {
   const Packing& p = product.packing;
   const Index apart = gap * word_rows(p, p.depth);
   const Word* words = static_cast<const Word*>(product.weights) + first * word_rows(p, p.depth);
-  Vec sums[vectors];
+  alignas(64) float totals[vectors][lanes] = {};
+  for (Index k = 0; k < p.depth;) {
+    Vec sums[vectors];
 #pragma GCC unroll 8
-  for (Vec& sum : sums) sum = splat(0);
-  for (Index k = 0; k < p.depth; k += per_word(F), words += panel) {
-    const Vec x = splat(product.x[k]), next = splat(k + 1 < p.depth ? product.x[k + 1] : 0);
+    for (Vec& sum : sums) sum = splat(0);
+    for (const Index end = HWY_MIN(k + most_depth, p.depth); k < end;
+         k += per_word(F), words += panel) {
+      const Vec x = splat(product.x[k]), next = splat(k + 1 < p.depth ? product.x[k + 1] : 0);
 #pragma GCC unroll 8
-    for (Index v = 0; v < vectors; ++v) {
-      const Words word = hn::Load(word_tag, words + v / 2 * apart + v % 2 * lanes);
-      sums[v] = F == Format::f32
-                    ? hn::MulAdd(x, hn::BitCast(tag, word), sums[v])
-                    : hn::MulAdd(next, high_half(word), hn::MulAdd(x, low_half(word), sums[v]));
+      for (Index v = 0; v < vectors; ++v) {
+        const Words word = hn::Load(word_tag, words + v / 2 * apart + v % 2 * lanes);
+        sums[v] = F == Format::f32
+                      ? hn::MulAdd(x, hn::BitCast(tag, word), sums[v])
+                      : hn::MulAdd(next, high_half(word), hn::MulAdd(x, low_half(word), sums[v]));
+      }
     }
+#pragma GCC unroll 8
+    for (Index v = 0; v < vectors; ++v)
+      hn::Store(hn::Load(tag, totals[v]) + sums[v], tag, totals[v]);
   }
 #pragma GCC unroll 8
   for (Index v = 0; v < vectors; ++v)
-    store_sum(product, sums[v], first + v / 2 * gap + v % 2 * lanes);
+    store_sum(product, hn::Load(tag, totals[v]), first + v / 2 * gap + v % 2 * lanes);
 }
 
 HWY_INLINE void copy_run(const float* from, Index count, float* to) {

@@ -3,11 +3,13 @@
 // which the tiles and the channels make a matrix product.
 //
 // Filters are transformed in the cache, just before they are used. So they take no more memory
-// than they do for a direct convolution, and may change between runs.
+// than they do for a direct convolution, and may change between runs. Where the transforms would
+// spoil an output, as winograd_guard-inl.hpp decides, its tile is summed directly.
 #include "backend/native/simd/targets.hpp"
 //
 #include <algorithm>
 #include <cstring>
+#include <span>
 
 #include "backend/native/simd/kernels.hpp"
 #include "backend/native/simd/transpose.hpp"
@@ -17,7 +19,7 @@
 #define HWY_TARGET_INCLUDE "backend/native/simd/winograd.cpp"
 #include <hwy/foreach_target.h>
 //
-#include "backend/native/simd/tile-inl.hpp"
+#include "backend/native/simd/winograd_guard-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace onednnl::native::simd::HWY_NAMESPACE {
@@ -61,25 +63,6 @@ HWY_INLINE void to_output(const Vec* m, Vec* y) {
   y[3] = mix(a * aa * at_a, gap_a, mix(b * bb * at_b, gap_b, m[5]));
 }
 
-// The transposes of `to_output` and `from_filter`, for the gradient of the filters.
-HWY_INLINE void from_output(const Vec* y, Vec* m) {
-  const Vec even_a = mix(at_a, y[0], aa * at_a, y[2]), odd_a = mix(aa, y[3], y[1]);
-  const Vec even_b = mix(at_b, y[0], bb * at_b, y[2]), odd_b = mix(bb, y[3], y[1]);
-  m[0] = splat(at_0) * y[0];
-  m[1] = mix(a * at_a, odd_a, even_a);
-  m[2] = mix(-a * at_a, odd_a, even_a);
-  m[3] = mix(b * at_b, odd_b, even_b);
-  m[4] = mix(-b * at_b, odd_b, even_b);
-  m[5] = y[3];
-}
-
-HWY_INLINE void to_filter(const Vec* u, Vec* g) {
-  const Vec sum_a = u[1] + u[2], sum_b = u[3] + u[4];
-  g[0] = u[0] + sum_a + sum_b;
-  g[1] = mix(a, u[1] - u[2], b, u[3] - u[4]);
-  g[2] = mix(aa, sum_a, mix(bb, sum_b, u[5]));
-}
-
 /// Applies a transform to the columns of a square and then to its rows.
 template <int In, int Out, void (*Line)(const Vec*, Vec*), class Get, class Put>
 HWY_INLINE void transform(const Get& get, const Put& put) {
@@ -103,6 +86,12 @@ constexpr Index spaced(Index floats) { return ((floats + 15) / 16 | 1) * 16; }
 constexpr Index parts_in(Index count, Index size) { return (count + size - 1) / size; }
 Index tiles_in(const Image& y) { return y.batch * parts_in(y.height, 4) * parts_in(y.width, 4); }
 
+/// Packed filters are [panels, channels, 9, `panel`]. After so many floats come the importance of
+/// each channel, and then 1 if the filters suit the transforms, or else 0.
+Index packed_floats(const Winograd& p) {
+  return panels_in(p.output.channels) * panel * p.input.channels * 9;
+}
+
 /// The offsets of the pixels of a square in an image, or -1 for those outside it.
 template <int Side>
 struct Square {
@@ -123,33 +112,26 @@ struct Square {
   }
 };
 
-/// Transforms some channels of one square. Vector `v` of them goes to `to + place(v)` in each
-/// plane.
-template <int Side, void (*Line)(const Vec*, Vec*), class Place>
-HWY_INLINE void spread(const Square<Side>& square, const float* x, Index channels, float* to,
-                       Index plane, const Place& place) {
-  for (Index c = 0; c < channels; c += lanes) {
-    float* out = to + place(c);
-    transform<Side, 6, Line>(
-        [&](int i) HWY_ATTR {
-          return square.at[i] < 0 ? splat(0) : load(x + square.at[i] + c, channels - c);
-        },
-        [&](int i, Vec v) HWY_ATTR { hn::StoreU(v, tag, out + i * plane); });
+/// Writes planes [tiles, `row_gap`] for the channels from `first` on.
+HWY_NOINLINE void spread_inputs(const Winograd& p, std::span<const Index> tiles, Index first,
+                                Index channels, float* to, Index plane) {
+  const float* x = p.x + first;
+  for (const Index tile : tiles) {
+    const Square<6> square{p.input, p.output, tile, p.top, p.left};
+    for (Index c = 0; c < channels; c += lanes)
+      transform<6, 6, from_input>(
+          [&](int i) HWY_ATTR {
+            return square.at[i] < 0 ? splat(0) : load(x + square.at[i] + c, channels - c);
+          },
+          [&](int i, Vec v) HWY_ATTR { hn::StoreU(v, tag, to + c + i * plane); });
+    to += row_gap;
   }
-}
-
-/// Writes planes [tiles, `stride`] for the channels from `first` on.
-HWY_NOINLINE void spread_inputs(const Winograd& p, Index tile, Index tiles, Index first,
-                                Index channels, float* to, Index stride, Index plane) {
-  for (Index t = 0; t < tiles; ++t)
-    spread<6, from_input>({p.input, p.output, tile + t, p.top, p.left}, p.x + first, channels,
-                          to + t * stride, plane, [](Index c) { return c; });
 }
 
 /// How a thread's scratch memory is laid out for a convolution.
 struct Forward {
-  static constexpr Index most_tiles = Index{9} * tile_rows, most_depth = 256;
-  Index tiles, blocks, height, chunk, input_plane, filter_plane, output_plane;
+  static constexpr Index most_tiles = Index{9} * tile_rows, most_depth = 256, direct_tiles = 3;
+  Index tiles, blocks, height, chunk, input_plane, filter_plane, output_plane, window_gap;
 
   explicit Forward(const Winograd& p)
       : tiles(tiles_in(p.output)),
@@ -158,8 +140,12 @@ struct Forward {
         chunk(height * row_gap),
         input_plane(spaced(chunk * parts_in(p.input.channels, most_depth))),
         filter_plane(spaced(HWY_MIN(most_depth, p.input.channels) * panel)),
-        output_plane(spaced(height * panel)) {}
-  Index size() const { return planes * (input_plane + output_plane) + 6 * filter_plane; }
+        output_plane(spaced(height * panel)),
+        window_gap(spaced(p.input.channels * 9)) {}
+  Index size() const {
+    return HWY_MAX(planes * (input_plane + output_plane) + 6 * filter_plane,
+                   direct_tiles * 16 * window_gap);
+  }
 };
 
 /// Writes one row of six planes for `depth` channels of a panel of filters.
@@ -186,40 +172,47 @@ void spread_filters(const float* filters, Index depth, int row, float* to, Index
   }
 }
 
-void gather_outputs(const Winograd& p, const Convolution& run, Index tile, Index tiles,
-                    Index column, const float* sums, Index plane) {
+/// Finishes and stores the outputs of a tile for a panel. `sums(lane, put)` gives them.
+template <class Sums>
+HWY_INLINE void store_tile(const Winograd& p, const Convolution& run, Index tile, Index column,
+                           const Sums& sums) {
   const float* const addend = run.finish.addend;
   float* const out = run.out;
   const bool clips = run.finish.relu;
-
-  for (Index t = 0; t < tiles; ++t) {
-    const Square<4> square{p.output, p.output, tile + t};
-    for (Index c = column; c < HWY_MIN(column + panel, p.output.channels); c += lanes) {
-      const Index left = p.output.channels - c;
-      const Vec scale = run.scale ? load(run.scale + c, left) : splat(1);
-      const Vec bias = run.bias ? load(run.bias + c, left) : splat(0);
-      const float* from = sums + t * panel + (c - column);
-      transform<6, 4, to_output>([&](int i) HWY_ATTR { return hn::LoadU(tag, from + i * plane); },
-                                 [&](int i, Vec y) HWY_ATTR {
-                                   if (square.at[i] < 0) return;
-                                   y = hn::MulAdd(y, scale, bias);
-                                   if (addend) y = y + load(addend + square.at[i] + c, left);
-                                   store(clips ? relu(y) : y, out + square.at[i] + c, left);
-                                 });
-    }
+  const Square<4> square{p.output, p.output, tile};
+  for (Index c = column; c < HWY_MIN(column + panel, p.output.channels); c += lanes) {
+    const Index left = p.output.channels - c;
+    const Vec scale = run.scale ? load(run.scale + c, left) : splat(1);
+    const Vec bias = run.bias ? load(run.bias + c, left) : splat(0);
+    sums(c - column, [&](int i, Vec y) HWY_ATTR {
+      if (square.at[i] < 0) return;
+      y = hn::MulAdd(y, scale, bias);
+      if (addend) y = y + load(addend + square.at[i] + c, left);
+      store(clips ? relu(y) : y, out + square.at[i] + c, left);
+    });
   }
 }
 
-/// One block of tiles, by the panels from column `first` to `last`.
-void convolve_block(const Winograd& p, const Convolution& run, const Forward& f, Index block,
-                    Index first, Index last, float* inputs) {
+void gather_outputs(const Winograd& p, const Convolution& run, std::span<const Index> tiles,
+                    Index column, const float* sums, Index plane) {
+  for (const Index tile : tiles) {
+    store_tile(p, run, tile, column, [&](Index lane, const auto& put) HWY_ATTR {
+      transform<6, 4, to_output>(
+          [&](int i) HWY_ATTR { return hn::LoadU(tag, sums + lane + i * plane); }, put);
+    });
+    sums += panel;
+  }
+}
+
+/// Some tiles of a block, by the panels from column `first` to `last`.
+void convolve_transformed(const Winograd& p, const Convolution& run, const Forward& f,
+                          std::span<const Index> tiles, Index first, Index last, float* inputs) {
   float *sums = inputs + planes * f.input_plane, *filters = sums + planes * f.output_plane;
-  const Index tile = block * f.height, tiles = HWY_MIN(f.height, f.tiles - tile);
   const Index channels = p.input.channels, panel_floats = channels * 9 * panel;
   const auto inputs_at = [&](Index k) { return inputs + k / Forward::most_depth * f.chunk; };
   for (Index k = 0; k < channels; k += Forward::most_depth)
-    spread_inputs(p, tile, tiles, k, HWY_MIN(Forward::most_depth, channels - k), inputs_at(k),
-                  row_gap, f.input_plane);
+    spread_inputs(p, tiles, k, HWY_MIN(Forward::most_depth, channels - k), inputs_at(k),
+                  f.input_plane);
   for (Index column = first; column < last; column += panel) {
     for (Index k = 0; k < channels; k += Forward::most_depth) {
       const Index depth = HWY_MIN(Forward::most_depth, channels - k);
@@ -242,81 +235,74 @@ void convolve_block(const Winograd& p, const Convolution& run, const Forward& f,
           product.next = own + depth * 9 * panel + i * depth * panel / 4;
           product.next_bytes = depth * panel;
         }
-        multiply_panel(product, tiles);
+        multiply_panel(product, std::ssize(tiles));
       }
     }
-    gather_outputs(p, run, tile, tiles, column, sums, f.output_plane);
+    gather_outputs(p, run, tiles, column, sums, f.output_plane);
   }
-  for (Index t = 0; run.finish.call && !run.finish.is_plain() && t < tiles; ++t) {
-    const Square<4> square{p.output, p.output, tile + t};
+}
+
+/// The same for a few tiles as direct sums: each output's window is a row of a product.
+void convolve_directly(const Winograd& p, const Convolution& run, const Forward& f,
+                       std::span<const Index> tiles, Index first, Index last, float* windows) {
+  const Index channels = p.input.channels, depth = channels * 9;
+  float* row = windows;
+  for (const Index tile : tiles) {
+    const Square<6> square{p.input, p.output, tile, p.top, p.left};
+    for (Index i = 0; i < 16; ++i, row += f.window_gap) {
+      for (Index tap = 0; tap < 9; ++tap) {
+        const Index at = square.at[(i / 4 + tap / 3) * 6 + i % 4 + tap % 3];
+        for (Index c = 0; c < channels; ++c) row[c * 9 + tap] = at < 0 ? 0 : p.x[at + c];
+      }
+    }
+  }
+  alignas(64) float sums[Forward::direct_tiles * 16 * panel];
+  for (Index column = first; column < last; column += panel) {
+    for (Index k = 0; k < depth; k += Forward::most_depth)
+      multiply_panel({windows + k, f.window_gap, run.filters + column * depth + k * panel,
+                      HWY_MIN(Forward::most_depth, depth - k), sums, panel, panel,
+                      k > 0 ? sums : nullptr, panel},
+                     std::ssize(tiles) * 16);
+    for (const float* from = sums; const Index tile : tiles) {
+      store_tile(p, run, tile, column, [&](Index lane, const auto& put) HWY_ATTR {
+        for (int i = 0; i < 16; ++i) put(i, hn::Load(tag, from + i * panel + lane));
+      });
+      from += 16 * panel;
+    }
+  }
+}
+
+void convolve_block(const Winograd& p, const Convolution& run, const Forward& f, Index block,
+                    Index first, Index last, float* scratch) {
+  const Index begin = block * f.height, end = HWY_MIN(begin + f.height, f.tiles);
+  const float* importance = run.filters + packed_floats(p);
+  const bool filters_suit = importance[p.input.channels] != 0;
+  // The tiles that may be transformed come first.
+  Index order[Forward::most_tiles], even = 0, count = end - begin;
+  for (Index tile = begin, back = count; tile < end; ++tile) {
+    const bool suits =
+        filters_suit &&
+        is_even_tile(p.x, Square<6>{p.input, p.output, tile, p.top, p.left}.at,
+                     Square<4>{p.output, p.output, tile}.at, importance, p.input.channels);
+    order[suits ? even++ : --back] = tile;
+  }
+  const std::span<const Index> tiles(order, count);
+  if (even > 0) convolve_transformed(p, run, f, tiles.first(even), first, last, scratch);
+  for (Index i = even; i < count; i += Forward::direct_tiles)
+    convolve_directly(p, run, f, tiles.subspan(i, HWY_MIN(Forward::direct_tiles, count - i)), first,
+                      last, scratch);
+  for (Index tile = begin; run.finish.call && !run.finish.is_plain() && tile < end; ++tile) {
+    const Square<4> square{p.output, p.output, tile};
     for (Index i = 0; i < 16 && square.at[i] >= 0; i += 4) {
       const Index pixels = 4 - std::count(square.at + i, square.at + i + 4, -1);
       run.finish.rows(square.at[i] + first, pixels, last - first, p.output.channels);
     }
   }
 }
-
-/// The gradient of the filters is cut into squares of channels, and those along the tiles if they
-/// are too few for the threads. All parts but the first are summed in scratch memory.
-struct Backward {
-  static constexpr Index side = 64, height = 64, stride = column_gap;
-  static constexpr Index input_plane = spaced(height * stride), plane = spaced(side * side);
-  static constexpr Index size = planes * (input_plane + 2 * plane);
-  Index tiles, across, squares, cuts, weights;
-
-  Backward(const Winograd& p, Index threads)
-      : tiles(tiles_in(p.output)),
-        across(parts_in(p.output.channels, side)),
-        squares(across * parts_in(p.input.channels, side)),
-        cuts(squares % threads == 0 || squares >= 4 * threads ? 1 : HWY_MIN(threads, tiles)),
-        weights(p.input.channels * p.output.channels * 9) {}
-};
-
-void correlate(const Winograd& p, const Backward& f, const float* gradient, Index square, Index cut,
-               float* out, float* inputs) {
-  constexpr Index side = Backward::side, plane = Backward::plane;
-  float *outputs = inputs + planes * Backward::input_plane, *sums = outputs + planes * plane;
-  const Index row = square / f.across * side, rows = HWY_MIN(side, p.input.channels - row);
-  const Index column = square % f.across * side,
-              columns = HWY_MIN(side, p.output.channels - column);
-  const Index begin = f.tiles * cut / f.cuts, end = f.tiles * (cut + 1) / f.cuts;
-  const Index height = parts_in(end - begin, 4 * parts_in(end - begin, Backward::height)) * 4;
-  // A panel's unused half would else hold denormals, which are slow.
-  if (columns % panel != 0) std::fill_n(outputs, planes * plane, 0.0F);
-  for (Index tile = begin; tile < end; tile += height) {
-    const Index tiles = HWY_MIN(height, end - tile);
-    spread_inputs(p, tile, tiles, row, rows, inputs, Backward::stride, Backward::input_plane);
-    for (Index t = 0; t < tiles; ++t)
-      spread<4, from_output>({p.output, p.output, tile + t}, gradient + column, columns,
-                             outputs + t * panel, plane,
-                             [](Index c) { return c / panel * panel * side + c % panel; });
-    for (Index i = 0; i < planes; ++i) {
-      for (Index j = 0; j < columns; j += panel) {
-        float* c = sums + i * plane + j * side;
-        multiply_panel(
-            {inputs + i * Backward::input_plane, 1, outputs + i * plane + j * side, tiles, c, panel,
-             panel, tile > begin ? c : nullptr, panel, Backward::stride},
-            rows);
-      }
-    }
-  }
-  for (Index j = 0; j < columns; j += panel) {
-    for (Index at = 0; at < rows * panel; at += lanes) {
-      float* to = inputs + at / panel * 9 * panel + at % panel;
-      transform<6, 3, to_filter>(
-          [&](int i) HWY_ATTR { return hn::LoadU(tag, sums + i * plane + j * side + at); },
-          [&](int i, Vec g) HWY_ATTR { hn::StoreU(g, tag, to + i * panel); });
-    }
-    transpose(inputs, panel, out + ((column + j) * p.input.channels + row) * 9,
-              p.input.channels * 9, rows * 9, HWY_MIN(panel, columns - j));
-  }
-}
 }  // namespace
 
 WinogradSizes winograd_sizes(const Winograd& p, Index threads) {
-  const Backward backward{p, threads};
-  return {panels_in(p.output.channels) * panel * p.input.channels * 9, Forward{p}.size() * threads,
-          Backward::size * threads + (threads - 1) * (backward.cuts > 1 ? backward.weights : 0)};
+  return {packed_floats(p) + spaced(p.input.channels + 1), Forward{p}.size() * threads};
 }
 
 void pack_filters(const Winograd& p, const void* weights, bool transposed, float* packed) {
@@ -332,6 +318,9 @@ void pack_filters(const Winograd& p, const void* weights, bool transposed, float
         transpose(at(k * outputs + column), 9, to + (k * 9 + 8) * panel, -panel, columns, 9);
     }
   });
+  float* importance = packed + packed_floats(p);
+  rate_channels(packed, panels_in(outputs), inputs, importance);
+  importance[inputs] = are_dense_filters(packed, panels_in(outputs), inputs, importance) ? 1 : 0;
 }
 
 void convolve(const Winograd& p, const Convolution& run, float* scratch) {
@@ -352,23 +341,6 @@ void convolve(const Winograd& p, const Convolution& run, float* scratch) {
       parts_in(f.tiles, f.height) >= Index{4} * core::available_threads() ? panels : 0);
 }
 
-void filter_gradient(const Winograd& p, const float* gradient, float* out, Index threads,
-                     float* scratch) {
-  const Backward f{p, threads};
-  float* partial = scratch + threads * Backward::size;
-  core::parallel_for(
-      f.squares * f.cuts, f.tiles * f.weights / f.squares / f.cuts,
-      [&](Index begin, Index end, int thread) {
-        for (Index task = begin; task < end; ++task) {
-          const Index cut = task / f.squares;
-          correlate(p, f, gradient, task % f.squares, cut,
-                    cut == 0 ? out : partial + (cut - 1) * f.weights,
-                    scratch + thread * Backward::size);
-        }
-      },
-      1);
-  if (f.cuts > 1) simd::add_rows(partial, f.cuts - 1, f.weights, f.weights, out);
-}
 }  // namespace onednnl::native::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -377,7 +349,6 @@ namespace onednnl::native::simd {
 HWY_EXPORT(winograd_sizes);
 HWY_EXPORT(pack_filters);
 HWY_EXPORT(convolve);
-HWY_EXPORT(filter_gradient);
 
 WinogradSizes winograd_sizes(const Winograd& problem, Index threads) {
   return HWY_DYNAMIC_DISPATCH(winograd_sizes)(problem, threads);
@@ -389,11 +360,6 @@ void pack_filters(const Winograd& problem, const void* weights, bool transposed,
 
 void convolve(const Winograd& problem, const Convolution& run, float* scratch) {
   HWY_DYNAMIC_DISPATCH(convolve)(problem, run, scratch);
-}
-
-void filter_gradient(const Winograd& problem, const float* gradient, float* out, Index threads,
-                     float* scratch) {
-  HWY_DYNAMIC_DISPATCH(filter_gradient)(problem, gradient, out, threads, scratch);
 }
 }  // namespace onednnl::native::simd
 #endif

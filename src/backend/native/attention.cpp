@@ -1,8 +1,6 @@
-// Attention and its gradient, and the exact product of integer matrices, which oneDNN computes
-// through f32.
+// The kernels of attention and of its gradient, in f32.
 module;
 #include <algorithm>
-#include <cstdint>
 #include <memory>
 
 #include "backend/native/simd/kernels.hpp"
@@ -10,37 +8,13 @@ module;
 module onednnl.backend.native;
 
 namespace onednnl::native {
-KernelPtr integer_matmul_kernel(const Task& task) {
-  const Dims a = task[0].shape, b = task[1].shape, shape = task.first().shape;
-  const Extent depth = a[-1], columns = shape[-1];
-  // Over the result's rows, how far each operand moves.
-  const Dims rows = shape.with(-1, 1);
-  const Dims a_strides = core::broadcast_strides(a, core::row_major(a), rows);
-  const Dims b_strides = core::broadcast_strides(b, core::row_major(b), rows).with(-2, 0);
-  return make_kernel(task, Dims::iota(shape.rank()), "integer matmul", [=](const Launch& launch) {
-    using u64 = std::uint64_t;
-    core::parallel_for(rows.product(), depth * columns, [&](Extent begin, Extent end, int) {
-      for (Extent row = begin; row < end; ++row) {
-        const u64 *x = launch.input<u64>(0), *y = launch.input<u64>(1);
-        for (Extent axis = rows.rank() - 1, index = row; axis >= 0; index /= rows[axis--]) {
-          x += index % rows[axis] * a_strides[axis];
-          y += index % rows[axis] * b_strides[axis];
-        }
-        u64* out = static_cast<u64*>(launch.output) + row * columns;
-        std::fill_n(out, columns, 0);
-        for (Extent k = 0; k < depth; ++k)
-          for (Extent j = 0; j < columns; ++j) out[j] += x[k] * y[k * columns + j];
-      }
-    });
-  });
-}
-
 namespace {
 Dims strides_to_read(const Operand& x) {
   return x.shape[3] <= 1 || x.strides[3] == 1 ? x.strides : core::row_major(x.shape);
 }
 
-simd::Heads<const float> heads_of(const Operand& x) {
+template <class T = const void>
+simd::Heads<T> heads_of(const Operand& x) {
   const Dims s = core::broadcast_strides(x.shape, strides_to_read(x), x.shape);
   return {nullptr, s[0], s[1], s[2]};
 }
@@ -55,12 +29,13 @@ simd::Heads<float> written(const Dims& shape, void* to) {
 
 /// What attention and its gradient have in common: q, k and v, then any mask and any key length.
 struct Attention {
-  bool masked, limited;
+  core::Params params;
+  bool masked;
   simd::Attention most;
 
   explicit Attention(const Task& task)
-      : masked(task.first().params.has(core::Flag::masked)),
-        limited(task.first().params.has(core::Flag::limited)),
+      : params(task.first().params),
+        masked(params.has(core::Flag::masked)),
         most{.batches = task[0].shape[0],
              .heads = task[0].shape[1],
              .key_heads = task[1].shape[1],
@@ -68,24 +43,25 @@ struct Attention {
              .keys = task[1].shape[2],
              .depth = task[0].shape[3],
              .value_depth = task[2].shape[3],
-             .scale = static_cast<float>(task.first().params.alpha),
-             .causal = task.first().params.has(core::Flag::causal),
-             .q = heads_of(task[0]),
+             .scale = static_cast<float>(params.alpha),
+             .causal = params.has(core::Flag::causal),
+             .key_type = task[1].dtype == DType::bf16  ? simd::KeyType::bf16
+                         : task[1].dtype == DType::f16 ? simd::KeyType::f16
+                                                       : simd::KeyType::f32,
+             .mask_selects = masked && task[3].dtype == DType::boolean,
+             .q = heads_of<const float>(task[0]),
              .k = heads_of(task[1]),
              .v = heads_of(task[2]),
-             .mask = masked ? heads_of(task[3]) : simd::Heads<const float>{},
+             .mask = masked ? heads_of(task[3]) : simd::Heads<const void>{},
              .out = {}} {}
 
   simd::Attention bind(const Launch& launch) const {
     simd::Attention problem = most;
-    if (limited) problem.keys = *launch.input<s64>(masked ? 4 : 3);
-    core::check(problem.keys >= 0 && problem.keys <= most.keys, Errc::out_of_range,
-                "the key length {} is not between 0 and the {} keys there are", problem.keys,
-                most.keys);
+    problem.keys = key_count(params, most.keys, launch);
     problem.q.data = launch.input<float>(0);
-    problem.k.data = launch.input<float>(1);
-    problem.v.data = launch.input<float>(2);
-    if (masked) problem.mask.data = launch.input<float>(3);
+    problem.k.data = launch.inputs[1];
+    problem.v.data = launch.inputs[2];
+    if (masked) problem.mask.data = launch.inputs[3];
     return problem;
   }
 };
@@ -98,6 +74,14 @@ KernelPtr finished(KernelPtr kernel, const Task& task, Extent scratch, const Tar
   return kernel;
 }
 }  // namespace
+
+Extent key_count(const core::Params& params, Extent capacity, const Launch& launch) {
+  if (!params.has(core::Flag::limited)) return capacity;
+  const Extent keys = *launch.input<s64>(params.has(core::Flag::masked) ? 4 : 3);
+  core::check(keys >= 0 && keys <= capacity, Errc::out_of_range,
+              "the key length {} is not between 0 and the {} keys there are", keys, capacity);
+  return keys;
+}
 
 KernelPtr attention_kernel(const Task& task, const Target& target) {
   const Attention attention{task};
@@ -117,8 +101,8 @@ KernelPtr attention_gradient_kernel(const Task& task, const Target& target) {
   const Attention attention{task};
   auto kernel = std::make_shared<NativeKernel>(
       task, "attention gradient",
-      [attention, upstream = heads_of(task.operands.back()), q = task[0].shape, k = task[1].shape,
-       v = task[2].shape](const Launch& launch) {
+      [attention, upstream = heads_of<const float>(task.operands.back()), q = task[0].shape,
+       k = task[1].shape, v = task[2].shape](const Launch& launch) {
         auto* keys = static_cast<float*>(launch.output) + q.product();
         simd::AttentionGradient gradient{upstream, written(q, launch.output), written(k, keys),
                                          written(v, keys + k.product())};
