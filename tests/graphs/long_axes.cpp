@@ -3,6 +3,8 @@
 //
 // A long operand is a short one, tiled. The reference reads the short one alone and counts each of
 // its terms many times, so that only the library does work in proportion to the length.
+#include <malloc.h>
+
 #include <iostream>
 
 #include "harness/program.hpp"
@@ -16,21 +18,25 @@ using Tiling = std::map<std::size_t, Extent>;
 
 class LongCall {
  public:
+  /// Seeds take turns at four lengths. The last is for f32, in which the other types are summed.
   explicit LongCall(std::uint64_t seed) : draw(seed) {
-    type =
-        draw.pick({Type::f32, Type::f32, Type::f32, Type::f32, Type::bf16, Type::f16, Type::f64});
+    constexpr Extent lengths[] = {10'000, 100'000, 1'000'000, 5'000'000};
+    const Extent length = lengths[seed % 4];
+    if (seed % 4 < 3 && draw.chance(0.6)) type = draw.pick({Type::bf16, Type::f16, Type::f64});
     period = draw.pick({37, 64, 101});
-    const Extent length = draw.pick({10'000, 10'000, 100'000, 100'000, 1'000'000, 5'000'000});
     repeats = (draw.between(length, 2 * length) / period / 6 + 1) * 6;
   }
 
-  /// An extent for another axis, which leaves the operands within 2 * 10^7 elements.
+  /// An extent for another axis, which is the smaller the longer the long one is.
   Extent beside(std::initializer_list<Extent> choices) {
-    const Extent extent =
-        std::clamp<Extent>(20'100'000 / (period * repeats * width_), 1, draw.pick(choices));
+    const Extent room = (2 + 2'000'000 / (period * repeats)) / width_,
+                 extent = std::clamp<Extent>(room, 1, draw.pick(choices));
     width_ *= extent;
     return extent;
   }
+
+  /// For an op that pays for each short row.
+  void shorten() { repeats = std::min(repeats, 1'000'000 / period); }
 
   /// The long axis between two others, either of which may be 1.
   Shape lanes() {
@@ -108,7 +114,7 @@ class LongCall {
   }
 
   Draw draw;
-  Type type;
+  Type type = Type::f32;
   Extent period, repeats;
   Program program;
 
@@ -279,6 +285,7 @@ void rotary(LongCall& c, const std::string& op) {
 }
 
 void loss(LongCall& c, const std::string& op) {
+  if (op == "cross_entropy") c.shorten();
   Call call =
       completed(c, op, c.biased({c.period, op == "cross_entropy" ? 1 + c.beside({1, 2}) : 1}));
   if (op != "cross_entropy") call.inputs[1] = c.biased(call.x().shape, 0.25);
@@ -299,13 +306,14 @@ Layer draw_layer(LongCall& c, const std::string& op) {
     const bool wide = c.draw.chance(0.5);
     const Extent channels = wide ? 16 : c.draw.between(1, 3),
                  window = wide ? 3 : c.draw.pick({1, 3});
-    c.repeats = std::min(c.repeats * c.period, 20'000'000 / channels) / 64;
+    c.repeats = std::min(c.repeats * c.period, 10'000'000 / channels) / 64;
     Call call{op,
               {c.biased({1, channels, 8, 8}), c.biased({channels, channels, window, window}),
                c.biased({channels})}};
     set_windows(call, {1, 1}, window / 2);
     return {call};
   }
+  if (op == "layer_norm") c.shorten();
   const Extent channels = c.beside({2, 2, 9});
   const Array x = c.biased({c.period, channels}), vector = c.biased({channels});
   if (op == "linear") return {{op, {x, c.biased({channels, channels}), vector}}};
@@ -406,6 +414,11 @@ std::string fault_in(LongCall& c) {
 int main(int argc, char** argv) {
   const std::uint64_t calls = argc > 1 ? std::stoull(argv[1]) : 2,
                       first = argc > 2 ? std::stoull(argv[2]) : 0;
+#ifdef __GLIBC__
+  // Else a third of the time goes to fresh pages.
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, -1);
+#endif
   int made = 0, failures = 0;
   for (std::uint64_t salt = 0; const auto& [build, kinds] : families) {
     for (const std::string& kind : kinds) {

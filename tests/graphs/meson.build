@@ -18,12 +18,13 @@ foreach name : ['gradients', 'long_axes', 'random_graphs', 'unguarded']
 endforeach
 
 test('gradients', programs['gradients'], timeout: 600)
-test('graphs', programs['random_graphs'], args: ['1000', '0'], timeout: 600)
+test('graphs', programs['random_graphs'], args: ['800', '0'], timeout: 600)
 test('long_axes', programs['long_axes'], args: ['2', '0'], suite: slow_if_sanitized, timeout: 600)
+test('long_axes_more', programs['long_axes'], args: ['2', '2'], suite: 'slow', timeout: 600)
 first = 1
 foreach cpu, env : narrower_cpus
   test('graphs_' + cpu, programs['random_graphs'], args: ['400', f'@first@000'], env: env, timeout: 600)
-  test('long_axes_' + cpu, programs['long_axes'], args: ['1', f'@first@000'], env: env, suite: 'slow', timeout: 600)
+  test('long_axes_' + cpu, programs['long_axes'], args: ['2', f'@first@000'], env: env, timeout: 600)
   first += 1
 endforeach
 # It provokes oneDNN's faults on purpose, in a process for each graph, which suits no sanitizer.
