@@ -41,7 +41,7 @@ Result<Calibration> calibrate(const Model& model, const Samples& samples,
         run(sample);
     }
     core::check(!ranges->empty(), Errc::invalid_arguments,
-                "no sample met an f32 convolution or matrix product of 8 channels or more");
+                "no sample met a convolution or matrix product of 8 channels or more");
     Calibration calibration;
     detail::Access::value(calibration) = ranges;
     return calibration;

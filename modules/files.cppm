@@ -17,14 +17,14 @@ using onednnl::SaveOptions;
 
 /// Fills a model or a tensor from a safetensors, npy or npz file, an index of shards, or a model's
 /// folder. Empty tensors, vectors and optionals take their sizes from the file; the others are
-/// checked against it. Tensors refer to the mapped file. A failure leaves `model` as it was.
+/// checked against it. Settings that are at their defaults take the values that `save` wrote. A
+/// failure leaves `model` as it was.
 template <model_field Model>
 Result<void> load(Model& model, const std::filesystem::path& path, const LoadOptions& options = {},
                   Where where = Where::current()) {
   return detail::attempt("load", where, [&] {
     Model loaded = model;
-    io::match(detail::walker_over<true>(loaded), io::read_checkpoint(path).tensors, options,
-              path.native());
+    io::match(detail::walker_over<true>(loaded), io::read_checkpoint(path), options, path.native());
     model = std::move(loaded);
   });
 }
@@ -35,11 +35,12 @@ template <model_field Model>
 Result<void> save(const Model& model, const std::filesystem::path& path,
                   const SaveOptions& options = {}, Where where = Where::current()) {
   return detail::attempt("save", where, [&] {
-    io::write_checkpoint(path, io::collect(detail::walker_over<true>(model)), options.metadata);
+    io::write_model(path, detail::walker_over<true>(model), options.metadata);
   });
 }
 
-/// The metadata of whatever `load` can read. That of shards is merged, and NumPy's files have none.
+/// The metadata of whatever `load` can read, without the settings. That of shards is merged, and
+/// NumPy's files have none.
 Result<Metadata> read_metadata(const std::filesystem::path& path, Where where = Where::current()) {
   return detail::attempt("read_metadata", where,
                          [&] { return io::read_checkpoint(path).metadata; });

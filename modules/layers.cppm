@@ -90,7 +90,7 @@ struct Linear {
   }
 };
 
-/// `conv` over `Axes` spatial axes. A checkpoint holds no options: set them before or after `load`.
+/// `conv` over `Axes` spatial axes. Other libraries' files hold no options: set them yourself.
 template <floating D, int Axes, Extent In = dyn, Extent Out = dyn>
 struct Conv {
   detail::Shaped<D, core::Dims::filled(Axes + 2, dyn).with(0, Out)> weight = {};
@@ -229,7 +229,7 @@ struct RMSNorm {
   }
 };
 
-/// `group_norm`. A checkpoint does not hold the number of groups.
+/// `group_norm`. Other libraries' files do not hold the number of groups.
 template <floating D, Extent Channels = dyn>
 struct GroupNorm {
   using Vector = detail::Sized<D, Channels>;

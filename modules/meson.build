@@ -43,6 +43,7 @@ interfaces = files(
   'recurrent.cppm',
   'custom.cppm',
   'losses.cppm',
+  'settings.cppm',
   'model.cppm',
   'extension.cppm',
   'context.cppm',

@@ -18,6 +18,7 @@ import onednnl.core;
 import onednnl.ops;
 import :call;
 import :concepts;
+import :settings;
 import :shape;
 import :tensor;
 
@@ -64,7 +65,7 @@ class Fields {
   void transpose(const T& field) {
     walker_.rule({Kind::transpose, detail::id_of(field)});
   }
-  /// The field is neither saved nor loaded.
+  /// The field is neither saved nor loaded, be it a tensor or a setting.
   template <class T>
   void skip(const T& field) {
     walker_.rule({Kind::skip, detail::id_of(field)});
@@ -91,11 +92,6 @@ class Fields {
 }  // namespace onednnl
 
 namespace onednnl::detail {
-template <class T, template <class...> class Template>
-inline constexpr bool is_a = false;
-template <class... Args, template <class...> class Template>
-inline constexpr bool is_a<Template<Args...>, Template> = true;
-
 template <class T>
 inline constexpr bool is_buffer = false;
 template <class T>
@@ -116,20 +112,9 @@ inline constexpr bool is_table = false;
 template <class T>
 inline constexpr bool is_table<Table<T>> = true;
 
-template <class T>
-inline constexpr bool is_std_array = false;
-template <class T, std::size_t N>
-inline constexpr bool is_std_array<std::array<T, N>> = true;
-
 /// One of our classes that shows its own tensors to a walker.
 template <class T>
 inline constexpr bool walks_itself = false;
-
-/// A setting that is its bytes.
-template <class T>
-inline constexpr bool is_plain = is_number<T> || std::is_enum_v<T> || std::is_same_v<T, Spatial>;
-template <int Rank>
-inline constexpr bool is_plain<Shape<Rank>> = true;
 }  // namespace onednnl::detail
 
 export namespace onednnl {
@@ -156,6 +141,25 @@ void walk_field(T& field, core::Walker& walker, std::string_view name, std::size
   walker.leave();
 }
 
+template <std::size_t I, class T>
+void walk_named_member(T& model, core::Walker& walker) {
+  auto& field = boost::pfr::get<I>(model);
+  constexpr std::string_view name = boost::pfr::get_name<I, T>();
+  if constexpr (!is_setting<std::remove_cvref_t<decltype(field)>>) {
+    walk_field<true>(field, walker, name, I);
+  } else if (walker.enter(name, I, id_of(field))) {
+    walk_setting(field, walker, []() -> std::optional<core::Setting> {
+      if constexpr (std::is_default_constructible_v<T>) {
+        const T standard = T();
+        return setting_of(boost::pfr::get<I>(standard));
+      } else {
+        return {};
+      }
+    });
+    walker.leave();
+  }
+}
+
 template <bool Named, class T, std::size_t... I>
 void walk_struct(T& model, core::Walker& walker, std::index_sequence<I...> /*fields*/) {
   if constexpr (!Named) {
@@ -165,7 +169,7 @@ void walk_struct(T& model, core::Walker& walker, std::index_sequence<I...> /*fie
       Fields fields{walker};
       model.describe(fields);
     }
-    (walk_field<Named>(boost::pfr::get<I>(model), walker, boost::pfr::get_name<I, T>(), I), ...);
+    (walk_named_member<I>(model, walker), ...);
   }
 }
 
@@ -181,6 +185,13 @@ void walk(T& model, core::Walker& walker) {
     walker.tensor(Access::value(model), {core::DType::s64, {2}, false}, id_of(model));
   } else if constexpr (walks_itself<T>) {
     Access::value(model).walk(walker);
+  } else if constexpr (Named && is_setting<T>) {
+    walk_setting(model, walker, []() -> std::optional<core::Setting> {
+      if constexpr (std::is_default_constructible_v<T>)
+        return setting_of(T{});
+      else
+        return {};
+    });
   } else if constexpr (is_plain<T>) {
     walker.setting(std::as_bytes(std::span{&model, 1}));
   } else if constexpr (std::is_same_v<T, std::string>) {

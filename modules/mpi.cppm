@@ -12,8 +12,8 @@ import onednnl.mpi.ranks;
 
 export namespace onednnl::mpi {
 /// The processes of one job. All of them must make the same calls on it, in the same order and from
-/// one thread at a time. When the last copy in a process goes, the others' calls fail, and never
-/// wait.
+/// one thread at a time. When the last copy in a process goes, or MPI ends there, the others' calls
+/// fail, and never wait.
 class World {
   using Where = std::source_location;
   using Untyped = detail::Extension;
@@ -32,7 +32,8 @@ class World {
   /// How many processes there are.
   int size() const { return ranks_->size(); }
 
-  /// Gives a model or a tensor the values that it has on rank 0. The shapes must agree.
+  /// Gives a model or a tensor the values that it has on rank 0. The shapes must agree. Settings
+  /// follow as in `load`.
   template <model_field Model>
   Result<void> share(Model& model, Where where = Where::current()) const {
     return Untyped::attempt("share", where, [&] { ranks_->broadcast(Untyped::walk(model)); });
@@ -47,8 +48,9 @@ class World {
     return {};
   }
 
-  /// The mean over the ranks of each floating tensor, such as of a loss and its gradient. It works
-  /// inside compiled functions. A failure is carried by every tensor of the result.
+  /// The mean over the ranks of each tensor, such as of a loss and its gradient. That of integers
+  /// must be whole. It works inside compiled functions. A failure is carried by every tensor of the
+  /// result.
   template <model_field Tensors>
   Tensors average(Tensors tensors, Where where = Where::current()) const {
     ranks_->average({"average", where}, Untyped::walk(tensors));

@@ -31,6 +31,7 @@ export import :recurrent;
 export import :recurrent_layers;
 export import :reductions;
 export import :runner;
+export import :settings;
 export import :shape;
 export import :shaping;
 export import :spatial;

@@ -24,12 +24,12 @@ struct QuantizeOptions {
   Calibration calibration = {};
 };
 
-/// A model without its f32 weights. Give it to `compile` in the model's place, with or without a
+/// A model without its full weights. Give it to `compile` in the model's place, with or without a
 /// method, and to `save` and `load`.
 template <model_field Model>
 class Quantized {
  public:
-  /// One to `load` into. A file holds no settings, so `model` has them, as for any load.
+  /// One to `load` into. Settings that `model` has changed stay, as in any load.
   explicit Quantized(Model model = {}) : value_{std::move(model)} {}
 
   /// The model with its weights decoded. Inside a compiled function that costs nothing.
@@ -54,7 +54,7 @@ class Quantized {
   } value_;
 };
 
-/// Encodes the f32 weights that the precision applies to. `model` is not changed.
+/// Encodes the weights that the precision applies to. `model` is not changed.
 template <model_field Model>
 Result<Quantized<Model>> quantize(const Model& model, const QuantizeOptions& options,
                                   Where where = Where::current()) {

@@ -169,8 +169,8 @@ class [[nodiscard]] Tensor : detail::Operators<Tensor<D, Rank, Extents...>, D> {
     return detail::attempt("copy_to", where,
                            [&] { runtime::copy_out(value_, out.data(), std::ssize(out)); });
   }
-  /// Calls `edit` with the elements in row-major order, after copying them if they are shared,
-  /// borrowed or mapped. The span is valid only during the call.
+  /// Calls `edit` with the elements in row-major order, after copying them if they are shared
+  /// or borrowed. The span is valid only during the call.
   template <std::invocable<std::span<D>> Edit>
   Result<void> write(Edit&& edit, Where where = Where::current()) {
     return detail::attempt("write", where, [&] {

@@ -82,14 +82,11 @@ class Optimizer {
   Tensor<s64, 0> steps() const { return detail::Access::make<Tensor<s64, 0>>(value_.steps()); }
   /// The rate of the next update, with the schedule applied.
   Tensor<f32, 0> lr(Where where = Where::current()) const {
-    return detail::call<Tensor<f32, 0>>("lr", where, [&] { return value_.scheduled_lr(); });
+    return detail::call<Tensor<f32, 0>>(
+        "lr", where, [&] { return ops::cast(value_.scheduled_lr(), core::DType::f32); });
   }
   /// Sets the rate that the schedule starts from. No function is compiled again for that.
-  void set_lr(double lr, Where where = Where::current()) {
-    const auto rate =
-        require(scalar<f32>(lr, where), lr >= 0 && lr < 1e38, "lr must be 0 or more", where);
-    value_.set_lr(detail::Access::value(rate));
-  }
+  void set_lr(double lr, Where where = Where::current()) { value_.set_lr({"set_lr", where}, lr); }
 
  private:
   friend detail::Access;
@@ -174,8 +171,8 @@ Result<void> save(const TrainState<Model>& state, const std::filesystem::path& p
   });
 }
 
-/// Resumes from a checkpoint. A file holds no settings, so `state` is first made as for a new run.
-/// A failure leaves it as it was.
+/// Resumes from a checkpoint. `state` is first made as for a new run, and settings that do not fit
+/// the saved state are refused. A failure leaves it as it was.
 template <class Model>
 Result<void> load(TrainState<Model>& state, const std::filesystem::path& path,
                   const LoadOptions& options = {}, Where where = Where::current()) {

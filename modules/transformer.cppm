@@ -92,7 +92,7 @@ struct MultiHeadAttention {
   std::optional<Linear<D>> k_proj = {};  ///< Narrower than `q_proj` for grouped queries.
   std::optional<Linear<D>> v_proj = {};
   Linear<D> out_proj = {};
-  Extent heads = 0;  ///< Of the queries. A checkpoint does not hold it.
+  Extent heads = 0;  ///< Of the queries. Other libraries' files do not hold it.
   /// The frequencies with which queries and keys are turned, if any. They are not saved.
   std::optional<Buffer<Tensor<f32, 1>>> rotary = {};
 

@@ -5,11 +5,11 @@ module;
 #include <atomic>
 #include <cstdint>
 #include <cstdlib>
-#include <cstring>
 #include <functional>
 #include <memory>
 #include <memory_resource>
 #include <mutex>
+#include <span>
 #include <utility>
 
 #include "core/parallel.hpp"
@@ -127,27 +127,41 @@ Buffer::Buffer(Device device, const void* bytes, std::int64_t size,
       serial_(next_serial()),
       owner_(std::move(owner)) {}
 
+Buffer::Buffer(Device device, std::int64_t size, Reader reader)
+    : device_(std::move(device)),
+      bytes_(nullptr),
+      size_(size),
+      owned_(true),
+      serial_(next_serial()),
+      reader_(std::move(reader)) {}
+
 Buffer::~Buffer() {
-  if (owned_) device_->free(bytes_, block_size(size_), alignment);
+  std::byte* resident = bytes_.load(std::memory_order_relaxed);
+  if (owned_ && resident) device_->free(resident, block_size(size_), alignment);
 }
 
-const std::byte* Buffer::aligned_bytes(std::int64_t element_size) const {
-  if (reinterpret_cast<std::uintptr_t>(bytes_) % element_size == 0) return bytes_;
-  const std::scoped_lock lock{aligning_};
-  if (!aligned_) {
-    aligned_ = std::make_unique<Buffer>(device_, size_);
-    std::memcpy(aligned_->bytes_, bytes_, size_);
-  }
-  return aligned_->bytes_;
+std::byte* Buffer::read_in() const {
+  const std::scoped_lock lock{reading_};
+  if (!reader_) return bytes_;
+  Buffer filled{device_, size_};
+  const ThreadScope threads{usable_threads(device_->threads)};
+  reader_(0, {filled.bytes(), static_cast<std::size_t>(size_)});
+  reader_ = nullptr;
+  return bytes_ = filled.bytes_.exchange(nullptr);
 }
 
-void Unmap::operator()(void* start) const { munmap(start, size); }
-
-void Buffer::drop_pages() const {
-  if (!std::get_deleter<Unmap>(owner_)) return;
-  const auto address = reinterpret_cast<std::uintptr_t>(bytes_);
-  const std::size_t begin = padded(address, page), end = (address + size_) / page * page;
-  if (begin < end) madvise(bytes_ + (begin - address), end - begin, MADV_DONTNEED);
+std::shared_ptr<Buffer> Buffer::peek(std::int64_t offset, std::int64_t size) const {
+  std::unique_lock lock{reading_};
+  const Reader reader = reader_;
+  lock.unlock();
+  if (!reader) return nullptr;
+  // Kernels that keep their copy, one for each shape, then keep the same one.
+  return shared<Buffer>(Digest{}.add("peek", serial_, offset, size), [&] {
+    auto part = std::make_shared<Buffer>(device_, size);
+    const ThreadScope threads{usable_threads(device_->threads)};
+    reader(offset, {part->bytes(), static_cast<std::size_t>(size)});
+    return part;
+  });
 }
 
 void Buffer::touch() { serial_ = next_serial(); }

@@ -1,11 +1,13 @@
 // Where tensors live: a thread count, an allocator, and the buffers that come from it.
 module;
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <memory_resource>
 #include <mutex>
+#include <span>
 export module onednnl.core:device;
 
 export namespace onednnl {
@@ -62,19 +64,19 @@ class ThreadScope {
   int outer_;
 };
 
-/// Deletes a read-only mapping of a file. A buffer knows such an owner by it.
-struct Unmap {
-  std::size_t size;
-  void operator()(void* start) const;
-};
-
 /// Bytes: our own, or someone else's, which we only read.
 class Buffer {
  public:
+  /// Fills `to` with the bytes from `offset` on, the same each time, or throws. Any thread may
+  /// call.
+  using Reader = std::function<void(std::int64_t offset, std::span<std::byte> to)>;
+
   /// Allocates, uninitialised.
   Buffer(Device device, std::int64_t size);
   /// Without an `owner` to keep them alive, the bytes are borrowed.
   Buffer(Device device, const void* bytes, std::int64_t size, std::shared_ptr<const void> owner);
+  /// Allocates and reads on first use, and keeps the bytes from then on.
+  Buffer(Device device, std::int64_t size, Reader reader);
   ~Buffer();
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
@@ -83,26 +85,28 @@ class Buffer {
   std::int64_t size() const { return size_; }
   bool is_owned() const { return owned_; }
   bool is_borrowed() const { return !owned_ && !owner_; }
-  /// Possibly misaligned, as tensors in a mapped file are.
-  std::byte* bytes() const { return bytes_; }
-  /// The same bytes, or if they are misaligned for such elements, a copy that is made once.
-  const std::byte* aligned_bytes(std::int64_t element_size) const;
-
-  /// If the bytes are a mapped file's, lets them leave this process's memory until they are read.
-  void drop_pages() const;
+  /// Throws if they have yet to be read, and cannot be.
+  std::byte* bytes() const {
+    std::byte* resident = bytes_.load(std::memory_order_acquire);
+    return resident ? resident : read_in();
+  }
+  /// A copy of a part of a buffer that has yet to be read, which stays so. Null for any other.
+  std::shared_ptr<Buffer> peek(std::int64_t offset, std::int64_t size) const;
 
   /// Names the contents: no other buffer has this number, and `touch` replaces it.
   std::uint64_t serial() const { return serial_; }
   void touch();
 
  private:
+  std::byte* read_in() const;
+
   Device device_;
-  std::byte* bytes_;
+  mutable std::atomic<std::byte*> bytes_;
   std::int64_t size_;
   bool owned_;
   std::uint64_t serial_;
   std::shared_ptr<const void> owner_;
-  mutable std::mutex aligning_;
-  mutable std::unique_ptr<Buffer> aligned_;
+  mutable std::mutex reading_;
+  mutable Reader reader_;
 };
 }  // namespace onednnl::core

@@ -98,7 +98,7 @@ Value Graph::input(DType dtype, const Dims& shape) {
 
 Value Graph::record(Node node, std::span<const Value> inputs) {
   node.inputs.clear();
-  node.variable = false;
+  node.variable = node.is_collective();
   for (const Value& input : inputs) {
     node.inputs.push_back(adopt(input).node());
     node.variable |= nodes_[node.inputs.back()].variable;
@@ -122,6 +122,7 @@ std::vector<int> Program::count_uses() const {
   std::vector<int> uses(graph->size());
   for (const NodeId output : outputs) ++uses[output];
   for (NodeId id = graph->size() - 1; id >= 0; --id) {
+    if ((*graph)[id].is_collective()) ++uses[id];
     if (uses[id] == 0) continue;
     for (const NodeId input : (*graph)[id].inputs) ++uses[input];
   }

@@ -82,6 +82,8 @@ struct CustomOp {
   /// The gradient of each input, from the inputs, the output and its gradient. May be null.
   std::function<std::vector<Value>(std::span<const Value>, const Value&, const Value&)> gradient =
       {};
+  /// Other processes wait for it, so it runs on every call: it is never folded, merged or dropped.
+  bool is_collective = false;
 };
 
 struct Node {
@@ -92,8 +94,10 @@ struct Node {
   std::shared_ptr<const CustomOp> custom = {};
   std::vector<NodeId> inputs = {};
   Value constant = {};    ///< The data of `Op::constant`.
-  bool variable = false;  ///< Whether it depends on an input of the graph.
+  bool variable = false;  ///< Whether it depends on an input of the graph, or on a collective.
   Site site = {};
+
+  bool is_collective() const { return custom && custom->is_collective; }
 };
 
 /// Whether it is a reduction that the elementwise ops before it can be fused with.
@@ -139,7 +143,8 @@ struct Program {
   std::vector<NodeId> inputs = {};
   std::vector<NodeId> outputs = {};
 
-  /// For each node, how many outputs and inputs of needed nodes it is. 0 means dead.
+  /// For each node, how many outputs and inputs of needed nodes it is. 0 means dead. A collective
+  /// has one use more.
   std::vector<int> count_uses() const;
 };
 

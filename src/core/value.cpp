@@ -84,10 +84,17 @@ Value Value::wrap(DType dtype, const Dims& shape, const Dims& strides, const voi
         dtype, shape, needed, count);
   check(elements != nullptr || needed == 0, Errc::null_pointer, "the data is a null pointer");
   if (needed == 0) return allocate(dtype, shape);
-  return {dtype,
-          {shape, strides},
-          std::make_shared<Buffer>(current_device(), elements, needed * size_of(dtype),
-                                   std::move(owner))};
+  const Extent size = needed * size_of(dtype);
+  if (reinterpret_cast<std::uintptr_t>(elements) % size_of(dtype) == 0)
+    return {dtype,
+            {shape, strides},
+            std::make_shared<Buffer>(current_device(), elements, size, std::move(owner))};
+  const auto aligned = std::make_shared<Buffer>(
+      current_device(), size, [elements, owner](Extent offset, std::span<std::byte> to) {
+        std::memcpy(to.data(), static_cast<const std::byte*>(elements) + offset, to.size());
+      });
+  if (!owner) aligned->bytes();
+  return {dtype, {shape, strides}, aligned};
 }
 
 Error Value::error() const {
@@ -99,10 +106,6 @@ Error Value::error() const {
 }
 
 const Device& Value::device() const { return graph() ? graph()->device() : buffer()->device(); }
-
-const std::byte* Value::bytes() const {
-  return buffer()->aligned_bytes(size_of(dtype())) + layout().offset * size_of(dtype());
-}
 
 std::byte* Value::raw_bytes() const {
   return buffer()->bytes() + layout().offset * size_of(dtype());
@@ -118,6 +121,16 @@ Value owned_copy(const Value& value) { return executor().copy(value, row_major(v
 
 Value in_row_major(const Value& value) {
   return value.layout().is_row_major() ? value : owned_copy(value);
+}
+
+Value transient(const Value& value) {
+  // A small tensor costs less to keep than to read again.
+  constexpr Extent small = Extent{64} << 10;
+  if (value.graph() || value.buffer()->size() <= small) return value;
+  const Extent width = size_of(value.dtype());
+  std::shared_ptr<Buffer> part = value.buffer()->peek(
+      value.layout().offset * width, footprint(value.shape(), value.strides()) * width);
+  return part ? Value{value.dtype(), {value.shape(), value.strides()}, std::move(part)} : value;
 }
 
 DetachScope::DetachScope() : outer_(std::exchange(detaching, true)) {}

@@ -41,7 +41,8 @@ class Value {
   static Value allocate(DType dtype, const Dims& shape, const Dims& strides, const Device& device);
   /// Uninitialised elements, row-major, on the current device.
   static Value allocate(DType dtype, const Dims& shape);
-  /// `count` elements of someone else's, borrowed unless `owner` keeps them alive.
+  /// `count` elements of someone else's, borrowed unless `owner` keeps them alive. Misaligned ones
+  /// are copied.
   static Value wrap(DType dtype, const Dims& shape, const Dims& strides, const void* elements,
                     Extent count, std::shared_ptr<const void> owner = {});
 
@@ -67,10 +68,9 @@ class Value {
   const Layout& layout() const { return data_->layout; }
   const Dims& strides() const { return data_->layout.strides; }
   const std::shared_ptr<Buffer>& buffer() const { return data_->buffer; }
-  /// The first element.
-  const std::byte* bytes() const;
-  /// The first element, which in a mapped file may be misaligned. Only its maker, or the holder of
-  /// an exclusive value, may write to it.
+  /// The first element. That of a loaded tensor is read on first use, which can throw.
+  const std::byte* bytes() const { return raw_bytes(); }
+  /// The same. Only its maker, or the holder of an exclusive value, may write to it.
   std::byte* raw_bytes() const;
   /// Whether the buffer is our own and nothing else refers to it.
   bool is_exclusive() const;
@@ -96,8 +96,11 @@ std::string describe(const Value& value);
 
 /// A copy of a value's data in a buffer of our own.
 Value owned_copy(const Value& value);
-/// The value itself if it is row-major, aligned or not, and else a copy that is.
+/// The value itself if it is row-major, and else a copy that is.
 Value in_row_major(const Value& value);
+/// The same elements, for a reader that makes its own copy of them. If they are still in their
+/// file, they are in memory only for as long as the result lives.
+Value transient(const Value& value);
 
 /// While one lives, copying a value that borrows memory copies its elements. That is how a copy of
 /// a lambda, whose captures cannot be listed, is freed from the caller's memory.

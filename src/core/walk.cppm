@@ -1,9 +1,12 @@
 // How the untyped layers see a model: the typed layer walks its fields past a `Walker`.
 module;
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 export module onednnl.core:walk;
 import :dims;
 import :dtype;
@@ -36,6 +39,25 @@ struct FieldRule {
   FieldId source = {};    ///< For `tie`: the tensor that `field` is a copy of.
 };
 
+/// The value of a field that holds no tensor, such as a stride, as a file has it.
+struct Setting {
+  enum class Kind { none, boolean, integer, real, text, list };
+  Kind kind = Kind::none;
+  std::int64_t integer = 0;  ///< Or the boolean.
+  double real = 0;
+  std::string text = {};
+  std::vector<Setting> items = {};
+};
+
+/// Such a field, during the call that is given it.
+struct SettingField {
+  FunctionRef<Setting()> get;
+  /// What a default one of its struct has in it, if there can be one.
+  FunctionRef<std::optional<Setting>()> initial;
+  /// False if its type has no such value.
+  FunctionRef<bool(const Setting&)> set;
+};
+
 /// The defaults visit everything and change nothing.
 class Walker {
  public:
@@ -54,6 +76,11 @@ class Walker {
   virtual void tensor(Value& value, const TensorType& type, const FieldId& id) = 0;
   /// A number, an enumerator, a string or the like.
   virtual void setting(std::span<const std::byte> /*bytes*/) {}
+  /// In a walk with field names, takes the place of `setting`. A list of settings is one.
+  virtual void named_setting(const SettingField& /*field*/) {}
+  /// A number that an optimiser or a sampler was made with, after its tensors. If those have just
+  /// been loaded, gives the number that they were saved with, or `value` if the file does not say.
+  virtual std::optional<double> option(std::string_view /*name*/, double /*value*/) { return {}; }
   /// The length that a vector is to have.
   virtual std::size_t length(std::size_t current) { return current; }
   /// Whether an optional is to hold a value.

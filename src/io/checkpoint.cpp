@@ -1,5 +1,6 @@
 // Chooses the format to read or to write.
 module;
+#include <algorithm>
 #include <filesystem>
 #include <map>
 #include <span>
@@ -9,10 +10,15 @@ module;
 module onednnl.io;
 
 namespace onednnl::io {
-Checkpoint read_checkpoint(const Path& path) {
+namespace {
+bool is_setting(const Metadata::value_type& entry) {
+  return entry.first.starts_with(setting_prefix);
+}
+
+Checkpoint read_any(const Path& path) {
   std::error_code error;
   const Path file = is_directory(path, error) ? checkpoint_in(path) : path;
-  const Source source = map_file(file);
+  const Source source = open_file(file);
   switch (format_of(source)) {
     case Format::json:
       return read_shards(source, file.parent_path());
@@ -25,26 +31,47 @@ Checkpoint read_checkpoint(const Path& path) {
   }
   return parse_safetensors(source);
 }
+}  // namespace
+
+Checkpoint read_checkpoint(const Path& path) {
+  Checkpoint file = read_any(path);
+  for (const auto& entry : file.metadata)
+    if (is_setting(entry)) file.settings[entry.first.substr(setting_prefix.size())] = entry.second;
+  std::erase_if(file.metadata, is_setting);
+  return file;
+}
 
 void write_checkpoint(const Path& path, const NamedValues& tensors, const Metadata& metadata) {
   const std::string extension = path.extension().native();
-  check(metadata.empty() || (extension != ".npy" && extension != ".npz"), Errc::invalid_arguments,
-        "an {} file has no place for metadata", extension);
+  check(std::all_of(metadata.begin(), metadata.end(), is_setting) ||
+            (extension != ".npy" && extension != ".npz"),
+        Errc::invalid_arguments, "an {} file has no place for metadata", extension);
   check(extension != ".pt" && extension != ".pth", Errc::invalid_arguments,
         "cannot write {}: PyTorch would take it for a pickle; use .safetensors", path.native());
   if (extension == ".npy") {
     check(tensors.size() == 1, Errc::invalid_arguments,
           "an .npy file holds one tensor, not {}; use .npz or .safetensors", tensors.size());
+    if (!metadata.empty())
+      fail(Errc::invalid_arguments,
+           "an .npy file has no place for the setting {}; use .npz or .safetensors",
+           quote(metadata.begin()->first.substr(setting_prefix.size())));
     const Value& only = tensors.begin()->second;
     replace_file(path, npy_header(only), {&only, 1});
   } else if (tensors.size() == 1 && tensors.begin()->first.empty()) {
     // NumPy's name for an array that was given none.
     write_checkpoint(path, {{"arr_0", tensors.begin()->second}}, metadata);
   } else if (extension == ".npz") {
-    write_npz(path, tensors);
+    write_npz(path, tensors, metadata);
   } else {
     write_safetensors(path, tensors, metadata);
   }
+}
+
+void write_model(const Path& path, core::Walk model, const Metadata& metadata) {
+  // Settings at their defaults are all that an npy file can stand for.
+  const Settings which = path.extension() == ".npy" ? Settings::changed : Settings::all;
+  const NamedValues tensors = collect(model);
+  write_checkpoint(path, tensors, with_settings(metadata, model, which));
 }
 
 void check_version(const Path& path, const Metadata& metadata, std::string_view key,

@@ -1,14 +1,12 @@
-// Mapping a file, and replacing one atomically.
+// Descriptors, and replacing a file atomically.
 module;
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
 #include <filesystem>
-#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -16,24 +14,13 @@ module;
 module onednnl.io;
 
 namespace onednnl::io {
-namespace {
-class File {
- public:
-  // Without O_NONBLOCK, opening a pipe waits for its other end.
-  File(const Path& path, int flags, mode_t mode = 0)
-      : descriptor_(open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, mode)) {}
-  ~File() {
-    if (is_open()) close(descriptor_);
-  }
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
+// Without O_NONBLOCK, opening a pipe waits for its other end.
+File::File(const Path& path, int flags, unsigned mode)
+    : descriptor_(open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, mode)) {}
 
-  bool is_open() const { return descriptor_ >= 0; }
-  int descriptor() const { return descriptor_; }
-
- private:
-  int descriptor_;
-};
+File::~File() {
+  if (is_open()) close(descriptor_);
+}
 
 void check_call(bool succeeded, std::string_view verb, const Path& path) {
   if (succeeded) return;
@@ -49,6 +36,7 @@ void check_path(const Path& path) {
         "the path holds a NUL character");
 }
 
+namespace {
 Path create_beside(const Path& path, mode_t mode) {
   static std::atomic<unsigned> count{0};
   while (true) {
@@ -59,21 +47,6 @@ Path create_beside(const Path& path, mode_t mode) {
   }
 }
 }  // namespace
-
-Source map_file(const Path& path) {
-  check_path(path);
-  const File file{path, O_RDONLY};
-  struct stat status = {};
-  check_call(file.is_open() && fstat(file.descriptor(), &status) == 0, "read", path);
-  check(S_ISREG(status.st_mode), Errc::io_error, "cannot read {}: it is not a regular file",
-        path.native());
-  const auto size = static_cast<std::size_t>(status.st_size);
-  if (size == 0) return {{}, {}, path.native()};
-  void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
-  check_call(start != MAP_FAILED, "map", path);
-  const std::shared_ptr<void> mapping{start, core::Unmap{size}};
-  return {{static_cast<const char*>(start), size}, mapping, path.native()};
-}
 
 void replace_file(const Path& path, core::FunctionRef<void(const Path&)> write) {
   check_path(path);
@@ -111,7 +84,8 @@ void replace_file(const Path& path, std::string_view head, std::span<const Value
       }
     };
     append(head);
-    for (const Value& tensor : tensors) append(bytes_of(core::in_row_major(tensor)));
+    for (const Value& tensor : tensors)
+      append(bytes_of(core::in_row_major(core::transient(tensor))));
   });
 }
 }  // namespace onednnl::io

@@ -6,6 +6,7 @@ module;
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -22,7 +23,8 @@ using Metadata = std::map<std::string, std::string>;
 struct LoadOptions {
   /// Converts between float types. A converted tensor is a copy.
   bool convert = false;
-  /// Keys of the file that the model need not use. `*` stands for any run of characters.
+  /// Keys of the file that the model need not use. `*` stands for any run of characters. Those that
+  /// start with "onednnl.setting." name settings to pass over.
   std::vector<std::string> ignore = {};
 };
 
@@ -38,11 +40,16 @@ using core::DType;
 using core::Value;
 using Path = std::filesystem::path;
 
+/// A part of a file that stays open. source.cpp defines it.
+class Region;
+
 /// A tensor as its file has it. `decode` makes it fit for use.
 struct Stored {
   /// Carries an error if no tensor has such elements, which matters only if the key is used.
   Value value = {};
-  bool opaque = false;  ///< NumPy's `V2`. `value` is bf16, which is a guess.
+  std::shared_ptr<Region> region = {};  ///< Where `value` reads its elements from, if it has to.
+  bool opaque = false;                  ///< NumPy's `V2`. `value` is bf16, which is a guess.
+  bool stands_in = false;               ///< For a quantized weight, which suits any floating field.
 };
 using StoredTensors = std::map<std::string, Stored, std::less<>>;
 using NamedValues = std::map<std::string, Value>;
@@ -51,6 +58,8 @@ using NamedValues = std::map<std::string, Value>;
 struct Checkpoint {
   StoredTensors tensors = {};
   Metadata metadata = {};
+  /// JSON, by the keys of their fields. `read_checkpoint` moves them here from the metadata.
+  Metadata settings = {};
 };
 
 // checkpoint.cpp
@@ -58,6 +67,8 @@ struct Checkpoint {
 Checkpoint read_checkpoint(const Path& path);
 /// Replaces the file atomically, in the format that its extension names.
 void write_checkpoint(const Path& path, const NamedValues& tensors, const Metadata& metadata);
+/// The same with the tensors and the settings of a model. The walk must have field names.
+void write_model(const Path& path, core::Walk model, const Metadata& metadata);
 
 /// Fails unless the metadata has this version under this key. `absent` is the complaint if it has
 /// none.
@@ -67,7 +78,8 @@ void check_version(const Path& path, const Metadata& metadata, std::string_view 
 // stored.cpp
 /// Why `stored` cannot become a tensor of `dtype`, or nothing.
 std::string obstacle(const Stored& stored, DType dtype, bool convert);
-/// The tensor, for which there must be no obstacle. It copies only if the elements change.
+/// The tensor, for which there must be no obstacle. It copies only if the elements change, and
+/// nothing that is done to the file afterwards changes it.
 Value decode(const Stored& stored, DType dtype);
 
 // keys.cpp. The walk must have field names.
@@ -89,11 +101,23 @@ inline bool is_trained(const Slot& slot) {
 }
 
 // match.cpp. The walks must have field names.
-/// Fills a model from `tensors`, which came from `origin`. A failure leaves it half filled.
-void match(core::Walk model, const StoredTensors& tensors, const LoadOptions& options,
-           std::string_view origin);
+/// Fills a model from `file`, which came from `origin`. A failure leaves it half filled.
+void match(core::Walk model, Checkpoint file, const LoadOptions& options, std::string_view origin);
 /// The tensors of a model as a file is to hold them.
-NamedValues collect(core::Walk model);
+NamedValues collect(core::Walk model, const runtime::Encodings& encodings = {});
+/// Fails if a tied field holds other values than its source. `encodings` knows any stand-ins.
+void check_ties(std::span<const Slot> slots, const runtime::Encodings& encodings = {});
+
+// settings.cpp. The walks must have field names.
+/// The settings of a model as JSON, by their keys. Options of optimisers and samplers are among
+/// all.
+enum class Settings { all, of_fields, changed };
+Metadata settings_of(core::Walk model, Settings which);
+/// Gives each setting that is at its default the value that `origin` has for it.
+void take_settings(core::Walk model, const Metadata& settings, std::string_view origin);
+/// An object of strings, in ASCII, and back. They are in json.cpp.
+std::string json_object(const Metadata& strings);
+Metadata parse_json_object(std::string_view json, const std::string& origin);
 
 // quantized.cpp
 void write_quantized(const Path& path, core::Walk model, const runtime::Encodings& encodings,
@@ -118,11 +142,21 @@ std::string profile_table(std::span<const ProfileStep> steps);
 std::string profile_dot(std::span<const ProfileStep> steps);
 std::string profile_trace(std::span<const ProfileStep> steps);
 
-/// The bytes of a file or of a part of one.
+/// A file that is open for reading. source.cpp defines it.
+class OpenFile;
+
+/// The bytes of a file or of a part of one: in memory, or else in `file`.
 struct Source {
   std::string_view bytes;
   std::shared_ptr<const void> owner;  ///< Tensors refer to `bytes`, and keep this.
   std::string name;                   ///< For messages.
+  std::shared_ptr<const OpenFile> file = {};
+
+  Extent size() const;
+  /// So many bytes, or as many as there are.
+  std::string read(Extent offset, Extent count) const;
+  /// The gapless tensor that starts at `offset`. It must lie within the source.
+  Stored tensor(DType dtype, const Dims& shape, const Dims& strides, Extent offset) const;
 
   template <class... Args>
   [[noreturn]] void refuse(std::string_view pattern, const Args&... args) const {
@@ -141,8 +175,33 @@ using core::check;
 using core::fail;
 using core::text;
 
+// source.cpp
+Source open_file(const Path& path);
+/// Makes sure that whatever is read for the tensor from now on is what its file holds now.
+void seal(const Stored& stored);
+/// For a library that reads the file itself. Afterwards, `check_unchanged`.
+int descriptor_of(const OpenFile& file);
+/// Fails if the file was written to since it was opened.
+void check_unchanged(const OpenFile& file);
+
 // file.cpp
-Source map_file(const Path& path);
+/// Closes itself.
+class File {
+ public:
+  File(const Path& path, int flags, unsigned mode = 0);
+  ~File();
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+
+  bool is_open() const { return descriptor_ >= 0; }
+  int descriptor() const { return descriptor_; }
+
+ private:
+  int descriptor_;
+};
+/// Fails with the cause that `errno` gives, unless the call succeeded.
+void check_call(bool succeeded, std::string_view verb, const Path& path);
+void check_path(const Path& path);
 
 // kinds.cpp
 enum class Format { safetensors, npy, npz, json };
@@ -163,6 +222,9 @@ using JsonPath = std::span<const std::string>;
 void read_json(const Source& source, std::string_view json,
                core::FunctionRef<void(JsonPath, const JsonItem&)> visit);
 std::string json_string(const std::string& string);
+std::string json_of(const core::Setting& setting);
+/// Nothing, if no setting is written so.
+std::optional<core::Setting> parse_setting(const std::string& json);
 /// The limit of the safetensors format, which serves for an index too.
 inline constexpr std::size_t max_json_bytes = 100'000'000;
 
@@ -175,7 +237,7 @@ Checkpoint read_shards(const Source& index, const Path& folder);
 void write_safetensors(const Path& path, const NamedValues& tensors, const Metadata& metadata);
 inline constexpr std::string_view npy_magic = "\x93NUMPY";
 std::string npy_header(const Value& value);
-void write_npz(const Path& path, const NamedValues& tensors);
+void write_npz(const Path& path, const NamedValues& tensors, const Metadata& metadata);
 
 // stored.cpp
 /// Whether a tensor may have this shape, whose extents are not negative.
@@ -185,11 +247,45 @@ Stored unsupported(std::string_view type);
 std::string_view bytes_of(const Value& dense);
 
 // keys.cpp
-/// First gives the model's empty vectors and optionals what `tensors` has for them.
-std::vector<Slot> slots_fitted_to(core::Walk model, const StoredTensors& tensors);
+/// Is shown the settings of a model that are not skipped, under their keys.
+class SettingVisitor {
+ public:
+  virtual ~SettingVisitor() = default;
+  /// Whether it has changed the field.
+  virtual bool field(const std::string& /*key*/, const core::SettingField& /*field*/) {
+    return false;
+  }
+  /// As `Walker::option`.
+  virtual std::optional<double> option(const std::string& /*key*/, double /*value*/) { return {}; }
+};
+/// With a file, the keys are those that the model has in that.
+void visit_settings(core::Walk model, SettingVisitor& visitor, const Checkpoint* file = nullptr);
+/// First gives the model's empty vectors and optionals what the file has for them, and shows
+/// `visitor` its settings, on which its keys may depend.
+std::vector<Slot> slots_fitted_to(core::Walk model, const Checkpoint& file,
+                                  SettingVisitor& visitor);
 /// For each slot, the entry under its key or the older form of its key, or null.
 std::vector<const StoredTensors::value_type*> entries_for(std::span<const Slot> slots,
                                                           const StoredTensors& tensors);
+
+// settings.cpp
+/// Starts the key of each setting in a file's metadata.
+inline constexpr std::string_view setting_prefix = "onednnl.setting.";
+/// `metadata`, and those of the model's settings.
+Metadata with_settings(Metadata metadata, core::Walk model, Settings which = Settings::all);
+/// Does for one walk what `take_settings` does.
+class SettingTaker final : public SettingVisitor {
+ public:
+  SettingTaker(const Metadata& settings, std::string_view origin)
+      : settings_(settings), origin_(origin) {}
+  bool field(const std::string& key, const core::SettingField& field) override;
+
+ private:
+  const Metadata& settings_;
+  std::string_view origin_;
+};
+/// Has the optimisers and samplers that were just loaded compare their options with the file's.
+void check_options(core::Walk model, const Checkpoint& file, std::string_view origin);
 
 // report.cpp
 /// Text from a file, in quotes, cut short and made printable.

@@ -1,10 +1,16 @@
-// JSON as a stream of items: a tree of a large header would take many times its size.
+// JSON. A header is read as a stream of items, for its tree would take many times its size.
 module;
+#include <cmath>
 #include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <map>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 module onednnl.io;
 
@@ -60,6 +66,52 @@ class Reader {
   Visit visit_;
   std::vector<std::string> path_;
 };
+
+using core::Setting;
+
+// JSON has no infinity, no NaN and no string that is not UTF-8, so objects stand for those.
+Json tree_of(const Setting& setting) {
+  Json tree;
+  if (setting.kind == Setting::Kind::boolean) tree = setting.integer != 0;
+  if (setting.kind == Setting::Kind::integer) tree = setting.integer;
+  if (setting.kind == Setting::Kind::real) {
+    if (std::isfinite(setting.real)) return setting.real;
+    tree["real"] = std::isnan(setting.real) ? "nan" : setting.real > 0 ? "inf" : "-inf";
+  }
+  if (setting.kind == Setting::Kind::text) {
+    Json string = setting.text;
+    const auto dump = [&](Json::error_handler_t faults) {
+      return string.dump(-1, ' ', false, faults);
+    };
+    if (dump(Json::error_handler_t::ignore) == dump(Json::error_handler_t::replace)) return string;
+    tree["bytes"] = std::vector<std::uint8_t>(setting.text.begin(), setting.text.end());
+  }
+  if (setting.kind == Setting::Kind::list) tree = Json::array();
+  for (const Setting& item : setting.items) tree.push_back(tree_of(item));
+  return tree;
+}
+
+/// Throws one of the JSON library's exceptions if it is no setting.
+Setting setting_in(const Json& tree, std::size_t depth) {
+  if (tree.is_null()) return {};
+  if (tree.is_boolean()) return {Setting::Kind::boolean, tree.get<bool>() ? 1 : 0};
+  if (tree.is_number_integer()) return {Setting::Kind::integer, tree.get<std::int64_t>()};
+  if (tree.is_number()) return {.kind = Setting::Kind::real, .real = tree.get<double>()};
+  if (tree.is_string()) return {.kind = Setting::Kind::text, .text = tree.get<std::string>()};
+  if (tree.is_array() && depth < max_depth) {
+    Setting list{Setting::Kind::list};
+    for (const Json& item : tree) list.items.push_back(setting_in(item, depth + 1));
+    return list;
+  }
+  using Limits = std::numeric_limits<double>;
+  for (const auto& [name, real] : {std::pair{"nan", Limits::quiet_NaN()},
+                                   {"inf", Limits::infinity()},
+                                   {"-inf", -Limits::infinity()}})
+    if (tree.contains("real") && tree.at("real") == name)
+      return {.kind = Setting::Kind::real, .real = real};
+  const auto bytes = tree.at("bytes").get<std::vector<std::uint8_t>>();
+  return {.kind = Setting::Kind::text, .text = {bytes.begin(), bytes.end()}};
+}
 }  // namespace
 
 void read_json(const Source& source, std::string_view json, Visit visit) {
@@ -75,5 +127,31 @@ std::string json_string(const std::string& string) {
   } catch (const Json::type_error&) {
     fail(Errc::invalid_arguments, "{} is not valid UTF-8", quote(string));
   }
+}
+
+std::string json_of(const Setting& setting) { return tree_of(setting).dump(); }
+
+std::optional<Setting> parse_setting(const std::string& json) {
+  try {
+    return setting_in(Json::parse(json), 0);
+  } catch (const Json::exception&) {
+    return {};
+  }
+}
+
+std::string json_object(const Metadata& strings) {
+  for (const auto& [key, string] : strings) json_string(key + string);
+  return Json(strings).dump(-1, ' ', true);
+}
+
+Metadata parse_json_object(std::string_view json, const std::string& origin) {
+  const Source source{json, nullptr, origin};
+  Metadata strings;
+  read_json(source, json, [&](JsonPath path, const JsonItem& item) {
+    if (item.kind != (path.empty() ? Kind::object : Kind::string))
+      source.refuse("has settings that are not an object of strings");
+    if (!path.empty()) strings[path[0]] = item.string;
+  });
+  return strings;
 }
 }  // namespace onednnl::io

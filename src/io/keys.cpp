@@ -1,4 +1,5 @@
-// Gives each tensor of a model its key, by the names of the fields and the model's rules.
+// Gives each tensor and setting of a model its key, by the names of the fields and the model's
+// rules.
 module;
 #include <algorithm>
 #include <charconv>
@@ -90,7 +91,8 @@ std::optional<std::size_t> index_in(std::string_view key, const Key& element) {
 /// What the walks of one load share.
 struct Fitting {
   const StoredTensors& tensors;
-  std::size_t looks_left = max_looks_per_key * tensors.size();
+  const Metadata& settings;
+  std::size_t looks_left = max_looks_per_key * (tensors.size() + settings.size());
   std::size_t gaps_left = max_gaps;
   bool growing = true;
   Ids on_trial = {};  ///< Optionals that were empty, and are filled to learn their keys.
@@ -98,19 +100,26 @@ struct Fitting {
 
   bool has_keys_under(const Key& key) const {
     const std::string start = key.needs_dot ? key.head + '.' : key.head;
-    const auto first = tensors.lower_bound(start);
-    return first != tensors.end() && first->first.starts_with(start);
+    const auto has = [&](const auto& entries) {
+      const auto first = entries.lower_bound(start);
+      return first != entries.end() && first->first.starts_with(start);
+    };
+    return has(tensors) || has(settings);
   }
 
   /// An element too far past the others is left out, and its keys go unused.
   std::size_t length_for(const Key& element) {
     const std::string start = element.head.substr(0, element.head.find(any_index));
     std::vector<std::size_t> indices;
-    for (auto at = tensors.lower_bound(start); at != tensors.end() && at->first.starts_with(start);
-         ++at) {
-      check(looks_left-- > 0, Errc::invalid_file, "the keys describe too many nested vectors");
-      if (const auto index = index_in(at->first, element)) indices.push_back(*index);
-    }
+    const auto gather = [&](const auto& entries) {
+      for (auto at = entries.lower_bound(start);
+           at != entries.end() && at->first.starts_with(start); ++at) {
+        check(looks_left-- > 0, Errc::invalid_file, "the keys describe too many nested vectors");
+        if (const auto index = index_in(at->first, element)) indices.push_back(*index);
+      }
+    };
+    gather(tensors);
+    gather(settings);
     std::sort(indices.begin(), indices.end());
     std::size_t length = 0;
     for (const std::size_t index : indices) {
@@ -127,7 +136,8 @@ struct Fitting {
 /// have already run, and could not name the new fields.
 class Namer final : public core::Walker {
  public:
-  explicit Namer(Fitting* fitting) : fitting_(fitting) {}
+  explicit Namer(Fitting* fitting, SettingVisitor* visitor = nullptr)
+      : fitting_(fitting), visitor_(visitor) {}
 
   void rule(const FieldRule& rule) override {
     Frame& frame = frames_.back();
@@ -183,6 +193,14 @@ class Namer final : public core::Walker {
     places_.push_back({id, frame.trial});
   }
 
+  void named_setting(const core::SettingField& field) override {
+    if (const auto key = setting_key({})) grew_ |= visitor_->field(*key, field);
+  }
+  std::optional<double> option(std::string_view name, double value) override {
+    const auto key = setting_key(name);
+    return key ? visitor_->option(*key, value) : std::nullopt;
+  }
+
   std::size_t length(std::size_t current) override {
     Frame& frame = frames_.back();
     if (current > 0 || !may_grow(frame)) return current;
@@ -207,11 +225,13 @@ class Namer final : public core::Walker {
 
   bool grew() const { return grew_; }
 
-  /// Keeps each optional on trial for which the file has a tensor.
+  /// Keeps each optional on trial for which the file has a tensor or a setting.
   void confirm_optionals() {
     const auto entries = entries_for(slots_, fitting_->tensors);
     for (std::size_t i = 0; i < slots_.size(); ++i)
-      for (std::size_t at = places_[i].trial; entries[i] && at != npos; at = trials_[at].trial)
+      if (entries[i]) found_in_.push_back(places_[i].trial);
+    for (const std::size_t trial : found_in_)
+      for (std::size_t at = trial; at != npos; at = trials_[at].trial)
         fitting_->confirmed.insert(trials_[at].id);
   }
 
@@ -259,6 +279,18 @@ class Namer final : public core::Walker {
     return &found->second;
   }
 
+  /// Nothing, if the setting is not to be visited.
+  std::optional<std::string> setting_key(std::string_view name) {
+    const Frame& frame = frames_.back();
+    if (!visitor_ || frame.skipped) return {};
+    const Key parts = frame.key.then(name);
+    std::string key = parts.head + parts.tail;
+    // Structs whose fields were lifted into one parent may each have an `eps`.
+    if (const int uses = ++setting_uses_[key]; uses > 1) key += text("#{}", uses);
+    if (fitting_ && fitting_->settings.contains(key)) found_in_.push_back(frame.trial);
+    return key;
+  }
+
   bool may_grow(const Frame& frame) const {
     return fitting_ && fitting_->growing && !frame.skipped && !frame.fresh;
   }
@@ -287,6 +319,9 @@ class Namer final : public core::Walker {
   }
 
   Fitting* fitting_;
+  SettingVisitor* visitor_;
+  std::unordered_map<std::string, int> setting_uses_;
+  std::vector<std::size_t> found_in_;  ///< The trial around each thing that the file has.
   std::vector<Frame> frames_{1};
   std::unordered_map<FieldId, Rules, HashId> rules_;
   std::vector<Slot> slots_;
@@ -317,12 +352,22 @@ std::vector<Slot> slots_of(core::Walk model) {
   return namer.finish();
 }
 
-std::vector<Slot> slots_fitted_to(core::Walk model, const StoredTensors& tensors) {
-  Fitting fitting{tensors};
+void visit_settings(core::Walk model, SettingVisitor& visitor, const Checkpoint* file) {
+  std::optional<Fitting> fitting;
+  if (file)
+    fitting.emplace(
+        Fitting{.tensors = file->tensors, .settings = file->settings, .growing = false});
+  Namer namer{file ? &*fitting : nullptr, &visitor};
+  model(namer);
+}
+
+std::vector<Slot> slots_fitted_to(core::Walk model, const Checkpoint& file,
+                                  SettingVisitor& visitor) {
+  Fitting fitting{file.tensors, file.settings};
   for (int depth = 0; fitting.growing; ++depth) {
     check(depth <= max_nesting, Errc::invalid_file,
           "the keys nest vectors and optionals more than {} deep", max_nesting);
-    Namer namer{&fitting};
+    Namer namer{&fitting, &visitor};
     model(namer);
     if (namer.grew()) continue;
     if (fitting.on_trial.empty()) return namer.finish();

@@ -46,7 +46,7 @@ void refuse_pickle(const Source& source) {
 }
 
 Format format_of(const Source& source) {
-  const std::string_view start = source.bytes.substr(0, 512);
+  const std::string start = source.read(0, 512);
   if (start.empty()) source.refuse("is empty");
   if (is_safetensors(start)) return Format::safetensors;
   if (start.starts_with(npy_magic)) return Format::npy;

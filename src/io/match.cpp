@@ -55,6 +55,12 @@ Value transposed_if(bool transposed, const Value& value) {
       value.buffer()};
 }
 
+bool same_bits(const Value& a, const Value& b) {
+  if (!a.ok() || !b.ok()) return a.ok() == b.ok();
+  return a.shape() == b.shape() && bytes_of(core::in_row_major(core::transient(a))) ==
+                                       bytes_of(core::in_row_major(core::transient(b)));
+}
+
 /// Notes it if the field cannot take a tensor that `holder` has in the shape `given`.
 void check_fit(const Slot& slot, const Dims& given, bool transposed, std::string_view holder,
                Mismatches& mismatches) {
@@ -108,9 +114,15 @@ void check_slot(std::span<const Slot> slots, std::span<const Supply> supplies, s
 }
 }  // namespace
 
-void match(core::Walk model, const StoredTensors& tensors, const LoadOptions& options,
-           std::string_view origin) {
-  const std::vector<Slot> slots = slots_fitted_to(model, tensors);
+void match(core::Walk model, Checkpoint file, const LoadOptions& options, std::string_view origin) {
+  for (const std::string_view pattern : options.ignore)
+    if (pattern.starts_with(setting_prefix))
+      std::erase_if(file.settings, [&](const auto& setting) {
+        return matches(pattern.substr(setting_prefix.size()), setting.first);
+      });
+  const StoredTensors& tensors = file.tensors;
+  SettingTaker taker{file.settings, origin};
+  const std::vector<Slot> slots = slots_fitted_to(model, file, taker);
   const std::vector<const Entry*> entries = entries_for(slots, tensors);
   const std::vector<Supply> supplies = supplies_for(slots, entries);
 
@@ -138,10 +150,28 @@ void match(core::Walk model, const StoredTensors& tensors, const LoadOptions& op
   }
   for (std::size_t i = 0; i < slots.size(); ++i)
     if (slots[i].source != i) *slots[i].value = *slots[slots[i].source].value;
+  check_options(model, file, origin);
 }
 
-NamedValues collect(core::Walk model) {
+void check_ties(std::span<const Slot> slots, const runtime::Encodings& encodings) {
+  const core::Recording eager{nullptr};
+  for (const Slot& slot : slots) {
+    const Value &own = *slot.value, &source = *slots[slot.source].value;
+    if (own.is(source) || own.is_empty() || !source.ok()) continue;
+    if (!own.ok()) core::raise(own.error());
+    if (own.graph() || source.graph()) continue;
+    const auto *a = encodings.find(own), *b = encodings.find(source);
+    check(a && b ? same_bits(a->codes, b->codes) && same_bits(a->scale, b->scale)
+                 : !a && !b && same_bits(own, source),
+          Errc::invalid_arguments,
+          "{} is tied to {}, and holds other values: assign it that tensor", slot.key,
+          slots[slot.source].key);
+  }
+}
+
+NamedValues collect(core::Walk model, const runtime::Encodings& encodings) {
   const std::vector<Slot> slots = slots_of(model);
+  check_ties(slots, encodings);
   NamedValues tensors;
   std::vector<std::string> empty;
   for (std::size_t i = 0; i < slots.size(); ++i) {

@@ -13,7 +13,7 @@ module onednnl.io;
 
 namespace onednnl::io {
 namespace {
-constexpr std::size_t max_header_bytes = 65535;
+constexpr std::size_t max_preamble_bytes = 12, max_header_bytes = 65535;
 
 struct Type {
   std::string_view code;
@@ -144,8 +144,10 @@ Value byte_swapped(const Value& value) {
 }  // namespace
 
 Stored parse_npy(const Source& source) {
-  std::string_view data = source.bytes;
-  const Header header = HeaderParser{source, take_dict(source, data)}.parse();
+  const std::string head = source.read(0, max_preamble_bytes + max_header_bytes);
+  std::string_view rest = head;
+  const Header header = HeaderParser{source, take_dict(source, rest)}.parse();
+  const Extent start = std::ssize(head) - std::ssize(rest), present = source.size() - start;
   std::string_view code = *header.descr;
   const bool big_endian = code.starts_with('>');
   if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
@@ -157,17 +159,16 @@ Stored parse_npy(const Source& source) {
   if (!within_limit(shape))
     source.refuse("has the shape {}, past the limit of 2^48 elements", shape);
   const Extent size = shape.product() * core::size_of(type->dtype);
-  if (std::ssize(data) < size)
-    source.refuse("is truncated: it has {} of {} bytes of data", data.size(), size);
-  if (std::ssize(data) > size)
-    source.refuse("has {} trailing bytes after its array", std::ssize(data) - size);
+  if (present < size) source.refuse("is truncated: it has {} of {} bytes of data", present, size);
+  if (present > size) source.refuse("has {} trailing bytes after its array", present - size);
 
   Dims order;
   for (int axis = 0; axis < shape.rank(); ++axis)
     order.push_back(*header.fortran_order ? shape.rank() - 1 - axis : axis);
-  const Value value = Value::wrap(type->dtype, shape, core::strides_in_order(shape, order),
-                                  data.data(), shape.product(), source.owner);
-  return {big_endian ? byte_swapped(value) : value, type->dtype == DType::bf16};
+  Stored stored = source.tensor(type->dtype, shape, core::strides_in_order(shape, order), start);
+  if (big_endian) stored = {byte_swapped(stored.value)};
+  stored.opaque = type->dtype == DType::bf16;
+  return stored;
 }
 
 std::string npy_header(const Value& value) {

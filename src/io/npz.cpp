@@ -1,8 +1,12 @@
-// NumPy's npz format: a zip archive of npy files.
+// NumPy's npz format: a zip archive of npy files. Settings are JSON in its comments, which NumPy
+// passes over: first in the archive's, and what does not fit there in those of the members.
 module;
+#include <fcntl.h>
+#include <unistd.h>
 #include <zip.h>
 
 #include <cstdint>
+#include <cstdio>
 #include <deque>
 #include <filesystem>
 #include <map>
@@ -18,6 +22,7 @@ namespace {
 constexpr std::string_view extension = ".npy";
 /// The most that deflate can shrink anything by.
 constexpr std::uint64_t max_deflation = 1032;
+constexpr std::size_t comment_bytes = 60'000;
 
 struct Discard {
   void operator()(zip_t* archive) const { zip_discard(archive); }
@@ -38,6 +43,40 @@ Owned<zip_t> open_archive(Owned<zip_source_t> source, int flags, ZipError& error
   Owned<zip_t> archive{source ? zip_open_from_source(source.get(), flags, &error) : nullptr};
   if (archive) std::ignore = source.release();  // The archive frees it.
   return archive;
+}
+
+Owned<zip_source_t> zip_source_of(const Source& source, ZipError& error) {
+  if (!source.file)
+    return Owned<zip_source_t>{
+        zip_source_buffer_create(source.bytes.data(), source.bytes.size(), 0, &error)};
+  const int descriptor = fcntl(descriptor_of(*source.file), F_DUPFD_CLOEXEC, 0);
+  check_call(descriptor >= 0, "read", source.name);
+  std::FILE* stream = fdopen(descriptor, "rb");
+  if (!stream) close(descriptor);
+  check_call(stream != nullptr, "read", source.name);
+  Owned<zip_source_t> made{zip_source_filep_create(stream, 0, -1, &error)};
+  if (!made) std::fclose(stream);
+  return made;
+}
+
+Metadata read_comments(const Source& source, zip_t* archive) {
+  const char* first = zip_get_archive_comment(archive, nullptr, ZIP_FL_ENC_RAW);
+  std::string json = first ? first : "";
+  if (!json.starts_with(text("{{\"{}", setting_prefix))) return {};
+  for (zip_uint64_t i = 0; json.size() == (i + 1) * comment_bytes; ++i)
+    if (const char* more = zip_file_get_comment(archive, i, nullptr, ZIP_FL_ENC_RAW)) json += more;
+  return parse_json_object(json, source.name);
+}
+
+bool write_comments(zip_t* archive, std::string_view json) {
+  bool written = true;
+  for (std::size_t i = 0; written && i * comment_bytes < json.size(); ++i) {
+    const std::string_view part = json.substr(i * comment_bytes, comment_bytes);
+    const auto size = static_cast<zip_uint16_t>(part.size());
+    written = 0 == (i == 0 ? zip_set_archive_comment(archive, part.data(), size)
+                           : zip_file_set_comment(archive, i - 1, part.data(), size, 0));
+  }
+  return written;
 }
 
 /// `room` is how much of the archive other members have not claimed. With the check on the ratio,
@@ -72,18 +111,14 @@ Source extract(const Source& source, zip_t* archive, const zip_stat_t& member,
 
 Checkpoint parse_npz(const Source& source) {
   // PyTorch puts this member first, so even half a file shows it.
-  if (source.bytes.substr(0, 512).find("/data.pkl") != std::string_view::npos)
-    refuse_pickle(source);
+  if (source.read(0, 512).find("/data.pkl") != std::string::npos) refuse_pickle(source);
   ZipError error;
-  const Owned<zip_t> archive =
-      open_archive(Owned<zip_source_t>{zip_source_buffer_create(source.bytes.data(),
-                                                                source.bytes.size(), 0, &error)},
-                   ZIP_RDONLY, error);
+  const Owned<zip_t> archive = open_archive(zip_source_of(source, error), ZIP_RDONLY, error);
   if (!archive)
     source.refuse("is a truncated or damaged zip archive: {}", zip_error_strerror(&error));
 
   Checkpoint checkpoint;
-  std::uint64_t room = source.bytes.size();
+  std::uint64_t room = source.size();
   for (zip_int64_t i = 0, count = zip_get_num_entries(archive.get(), 0); i < count; ++i) {
     zip_stat_t member;
     if (zip_stat_index(archive.get(), i, 0, &member) != 0)
@@ -97,10 +132,15 @@ Checkpoint parse_npz(const Source& source) {
     if (!checkpoint.tensors.emplace(key, std::move(stored)).second)
       source.refuse("holds {} twice", quote(key));
   }
+  checkpoint.metadata = read_comments(source, archive.get());
+  if (source.file) check_unchanged(*source.file);
   return checkpoint;
 }
 
-void write_npz(const Path& path, const NamedValues& tensors) {
+void write_npz(const Path& path, const NamedValues& tensors, const Metadata& metadata) {
+  const std::string json = metadata.empty() ? "" : json_object(metadata);
+  check(json.size() <= (tensors.size() + 1) * comment_bytes, Errc::invalid_arguments,
+        "an .npz file has no place for {} bytes of settings; use .safetensors", json.size());
   replace_file(path, [&](const Path& temporary) {
     // libzip reads these when it closes the archive.
     std::deque<std::pair<std::string, Value>> contents;
@@ -118,7 +158,7 @@ void write_npz(const Path& path, const NamedValues& tensors) {
         zip_set_archive_flag(archive.get(), ZIP_AFL_CREATE_OR_KEEP_FILE_FOR_EMPTY_ARCHIVE, 1) == 0);
     for (const auto& [key, value] : tensors) {
       const auto& [header, elements] =
-          contents.emplace_back(npy_header(value), core::in_row_major(value));
+          contents.emplace_back(npy_header(value), core::in_row_major(core::transient(value)));
       const auto fragment = [](std::string_view bytes) {
         return zip_buffer_fragment_t{
             reinterpret_cast<zip_uint8_t*>(const_cast<char*>(bytes.data())), bytes.size()};
@@ -135,6 +175,7 @@ void write_npz(const Path& path, const NamedValues& tensors) {
       check_zip(zip_set_file_compression(archive.get(), index, ZIP_CM_STORE, 0) == 0 &&
                 zip_file_set_dostime(archive.get(), index, 0, (1 << 5) | 1, 0) == 0);
     }
+    check_zip(write_comments(archive.get(), json));
     check_zip(zip_close(archive.get()) == 0);
     std::ignore = archive.release();  // Closing has freed it.
   });

@@ -46,7 +46,10 @@ ops::Encoded read_weight(const std::string& key, std::string_view json, StoredTe
                                      {".scale", &weight.scale},
                                      {".step", &weight.step},
                                      {".offset", &weight.offset}})
-    if (auto entry = tensors.extract(key + suffix)) *part = entry.mapped().value;
+    if (auto entry = tensors.extract(key + suffix)) {
+      seal(entry.mapped());
+      *part = entry.mapped().value;
+    }
   if (!ops::is_whole(weight)) source.refuse("lacks a tensor, or has one that does not fit it");
   return weight;
 }
@@ -55,13 +58,15 @@ ops::Encoded read_weight(const std::string& key, std::string_view json, StoredTe
 void write_quantized(const Path& path, core::Walk model, const runtime::Encodings& encodings,
                      Metadata metadata) {
   NamedValues tensors;
+  // Metadata that was read from another quantized file describes that file's weights.
+  std::erase_if(metadata, [](const auto& entry) { return entry.first.starts_with(weight_key); });
   metadata[std::string{version_key}] = version;
   const auto add = [&](const std::string& key, const Value& value) {
     if (value.is_empty()) return;
     check(tensors.emplace(key, value).second, Errc::key_mismatch, "two tensors have the key {}",
           quote(key));
   };
-  for (const auto& [key, value] : collect(model)) {
+  for (const auto& [key, value] : collect(model, encodings)) {
     const ops::Encoded* weight = encodings.find(value);
     add(key, weight ? Value{} : value);
     if (!weight) continue;
@@ -75,23 +80,23 @@ void write_quantized(const Path& path, core::Walk model, const runtime::Encoding
              value.shape() != weight->shape ? 1 : 0, weight->zero_point);
   }
 
-  write_checkpoint(path, tensors, metadata);
+  write_checkpoint(path, tensors, with_settings(metadata, model));
 }
 
 runtime::Encodings read_quantized(const Path& path, core::Walk model, const LoadOptions& options) {
-  auto [tensors, metadata] = read_checkpoint(path);
-  check_version(path, metadata, version_key, version,
+  Checkpoint file = read_checkpoint(path);
+  check_version(path, file.metadata, version_key, version,
                 "holds no quantized model: load it into the model, and quantize that");
   runtime::Encodings encodings;
-  for (const auto& [name, json] : metadata) {
+  for (const auto& [name, json] : file.metadata) {
     if (!name.starts_with(weight_key)) continue;
     const std::string key = name.substr(weight_key.size());
     bool transposed = false;
-    const ops::Encoded weight = read_weight(key, json, tensors, path.native(), transposed);
-    tensors[key] = {
-        encodings.add(weight, transposed ? weight.shape.permuted({1, 0}) : weight.shape)};
+    const ops::Encoded weight = read_weight(key, json, file.tensors, path.native(), transposed);
+    const Dims shape = transposed ? weight.shape.permuted({1, 0}) : weight.shape;
+    file.tensors[key] = {.value = encodings.add(weight, shape), .stands_in = true};
   }
-  match(model, tensors, options, path.native());
+  match(model, std::move(file), options, path.native());
   return encodings;
 }
 }  // namespace onednnl::io

@@ -16,7 +16,7 @@ module onednnl.io;
 
 namespace onednnl::io {
 namespace {
-static_assert(std::endian::native == std::endian::little, "files are mapped as they are");
+static_assert(std::endian::native == std::endian::little, "files are read as they are");
 
 using Kind = JsonItem::Kind;
 constexpr std::string_view metadata_key = "__metadata__";
@@ -129,30 +129,30 @@ std::string_view type_name(DType dtype) {
 }  // namespace
 
 Checkpoint parse_safetensors(const Source& source) {
-  if (source.bytes.size() < length_bytes)
-    source.refuse("is truncated: it has only {} bytes", source.bytes.size());
+  const std::string field = source.read(0, length_bytes);
+  if (field.size() < length_bytes)
+    source.refuse("is truncated: it has only {} bytes", field.size());
   std::uint64_t length = 0;
-  std::memcpy(&length, source.bytes.data(), length_bytes);
+  std::memcpy(&length, field.data(), length_bytes);
   if (length > max_json_bytes)
     source.refuse("has a header of {} bytes, past the limit of {}", length, max_json_bytes);
-  const std::string_view header = source.bytes.substr(length_bytes, length);
+  const std::string header = source.read(length_bytes, static_cast<Extent>(length));
   if (header.size() < length)
     source.refuse("is truncated, as by an unfinished download: it has {} of {} bytes of header",
                   header.size(), length);
-  const std::string_view data = source.bytes.substr(length_bytes + length);
+  const auto data = static_cast<Extent>(length_bytes + length);
 
   Checkpoint checkpoint;
   const Entries entries = read_header(source, header, checkpoint.metadata);
   for (const auto& [key, entry] : entries) check_entry(source, key, entry);
-  check_coverage(source, entries, std::ssize(data));
+  check_coverage(source, entries, source.size() - data);
   for (const auto& [key, entry] : entries) {
     const Dims& shape = *entry.shape;
     checkpoint.tensors.emplace_hint(
         checkpoint.tensors.end(), key,
-        entry.type->dtype
-            ? Stored{Value::wrap(*entry.type->dtype, shape, core::row_major(shape),
-                                 data.data() + entry.offsets[0], shape.product(), source.owner)}
-            : unsupported(entry.type->name));
+        entry.type->dtype ? source.tensor(*entry.type->dtype, shape, core::row_major(shape),
+                                          data + entry.offsets[0])
+                          : unsupported(entry.type->name));
   }
   return checkpoint;
 }
@@ -186,7 +186,8 @@ void write_safetensors(const Path& path, const NamedValues& tensors, const Metad
   head.resize(core::round_up(std::ssize(head), core::alignment), ' ');
   const std::uint64_t length = head.size() - length_bytes;
   check(length <= max_json_bytes, Errc::invalid_arguments,
-        "the keys and the metadata take {} bytes, past the limit of {}", length, max_json_bytes);
+        "the keys, the settings and the metadata take {} bytes, past the limit of {}", length,
+        max_json_bytes);
   std::memcpy(head.data(), &length, length_bytes);
   replace_file(path, head, in_order);
 }

@@ -17,11 +17,11 @@ using Kind = JsonItem::Kind;
 
 /// For each key, the name of its shard.
 std::map<std::string, std::string> read_weight_map(const Source& index) {
-  if (index.bytes.size() > max_json_bytes)
-    index.refuse("is JSON of {} bytes, past the limit of {}", index.bytes.size(), max_json_bytes);
+  if (std::cmp_greater(index.size(), max_json_bytes))
+    index.refuse("is JSON of {} bytes, past the limit of {}", index.size(), max_json_bytes);
   std::map<std::string, std::string> shard_of;
   bool found = false;
-  read_json(index, index.bytes, [&](JsonPath path, const JsonItem& item) {
+  read_json(index, index.read(0, index.size()), [&](JsonPath path, const JsonItem& item) {
     if (path.empty() || path[0] != "weight_map") return;
     found = true;
     if (item.kind != (path.size() == 1 ? Kind::object : Kind::string))
@@ -77,7 +77,7 @@ Checkpoint read_shards(const Source& index, const Path& folder) {
 
   Checkpoint whole;
   for (const auto& [shard, keys] : keys_in) {
-    const Source source = map_file(folder / shard);
+    const Source source = open_file(folder / shard);
     if (format_of(source) != Format::safetensors) source.refuse("is not a safetensors file");
     Checkpoint part = parse_safetensors(source);
     for (const std::string_view key : keys)
@@ -90,6 +90,9 @@ Checkpoint read_shards(const Source& index, const Path& folder) {
         index.refuse("does not say which of two shards to take {} from", quote(key));
     }
     whole.metadata.merge(part.metadata);
+    for (const auto& [key, value] : part.metadata)
+      if (key.starts_with(setting_prefix) && value != whole.metadata[key])
+        source.refuse("disagrees with another shard about {}", quote(key));
   }
   return whole;
 }

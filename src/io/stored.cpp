@@ -66,17 +66,23 @@ std::string obstacle(const Stored& stored, DType dtype, bool convert) {
     return text("has NumPy's ambiguous type V2, which loads only as bf16, not as {}", dtype);
   if (stored.value.dtype() == dtype) return {};
   const bool floats = core::is_floating(dtype) && core::is_floating(stored.value.dtype());
-  if (floats && convert) return {};
+  if (floats && (convert || stored.stands_in)) return {};
   return text("is {} in the file and {} in the model{}", stored.value.dtype(), dtype,
               floats ? "; the option {.convert = true} converts it" : "");
 }
 
 Value decode(const Stored& stored, DType dtype) {
-  if (dtype == DType::boolean) return with_proper_booleans(stored.value);
-  const Value value = stored.value.dtype() == DType::f64 && dtype != DType::f64
-                          ? from_float64(stored.value, dtype != DType::f32)
-                          : stored.value;
-  return value.dtype() == dtype ? value : ops::cast(value, dtype);
+  const Value& value = stored.value;
+  if (stored.stands_in) return {dtype, value.layout(), value.buffer()};
+  if (dtype == DType::boolean) return with_proper_booleans(value);
+  if (value.dtype() != dtype) {
+    const core::Recording eager{nullptr};
+    const Value read = core::transient(value);
+    return ops::cast(read.dtype() == DType::f64 ? from_float64(read, dtype != DType::f32) : read,
+                     dtype);
+  }
+  seal(stored);
+  return value;
 }
 
 std::string_view bytes_of(const Value& dense) {

@@ -6,6 +6,7 @@ module;
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 module onednnl.io;
 
@@ -27,19 +28,19 @@ std::string kept_in(const Items& items, Key key_of) {
 
 void write_training(const Path& path, core::Walk state, Metadata metadata) {
   metadata[std::string{version_key}] = version;
-  write_checkpoint(path, collect(state), metadata);
+  write_model(path, state, metadata);
 }
 
 void read_training(const Path& path, core::Walk state, const LoadOptions& options) {
-  const auto [tensors, metadata] = read_checkpoint(path);
-  check_version(path, metadata, version_key, version,
+  Checkpoint file = read_checkpoint(path);
+  check_version(path, file.metadata, version_key, version,
                 "is no training checkpoint: if it holds weights, load it into the model");
-  const std::string saved = kept_in(tensors, &StoredTensors::value_type::first),
+  const std::string saved = kept_in(file.tensors, &StoredTensors::value_type::first),
                     own = kept_in(slots_of(state), &Slot::key);
   check(saved == own, Errc::key_mismatch,
         "{} was saved with another optimiser, or another `accumulate`: that kept {}, and this one "
         "keeps {}",
         path.native(), saved, own);
-  match(state, tensors, options, path.native());
+  match(state, std::move(file), options, path.native());
 }
 }  // namespace onednnl::io

@@ -67,10 +67,11 @@ Observer::~Observer() { observed = outer_; }
 
 bool Observer::is_active() { return observed != nullptr; }
 
-void Observer::observe(const Value& weight, const Value& x, int axis) {
-  if (!observed || x.dtype() != DType::f32 || x.size() == 0 ||
-      core::Recording::graph_for(std::array{weight, x}))
+void Observer::observe(const Value& weight, const Value& input, int axis) {
+  if (!observed || !core::is_floating(input.dtype()) || input.size() == 0 ||
+      core::Recording::graph_for(std::array{weight, input}))
     return;
+  const Value x = cast(input, DType::f32);
   // A layer on so few channels, such as the first on an image, loses most and gains least.
   if (x.shape()[axis] < 8) return;
   const Value rows = unsqueeze(x, 0);
@@ -102,9 +103,21 @@ Precision precision_for(const Dims& shape, Precision wanted, bool table) {
   return table || shape[0] >= 16 * shape[1] ? Precision::int8 : wanted;
 }
 
-Encoded encode(const Value& weight, Precision precision, const InputRange* range) {
+void refuse_idle(Precision wanted) {
+  fail(Errc::invalid_arguments,
+       "the precision {} would change nothing: it applies to the constant, unquantized weights of "
+       "{}",
+       wanted == Precision::bf16   ? "bf16"
+       : wanted == Precision::int8 ? "int8"
+                                   : "int4",
+       wanted == Precision::bf16 ? "convolutions and matrix products"
+                                 : "matrix products, and convolutions take bf16 or static_int8");
+}
+
+Encoded encode(const Value& given, Precision precision, const InputRange* range) {
+  if (precision == Precision::bf16) return {precision, given.shape(), cast(given, DType::bf16)};
+  const Value weight = cast(given, DType::f32);
   if (precision == Precision::static_int8) return encode_static(weight, *range);
-  if (precision == Precision::bf16) return {precision, weight.shape(), cast(weight, DType::bf16)};
   const Extent bits = bits_of(precision);
   const Dims rows = weight.shape().with(1, core::coded_row_bytes(weight.shape()[1], bits));
   return {precision, weight.shape(),

@@ -7,7 +7,7 @@ export module onednnl.ops:precision;
 import onednnl.core;
 
 export namespace onednnl {
-/// How the constant weights of an f32 model are stored and multiplied.
+/// How the constant weights of a model are stored and multiplied.
 enum class Precision {
   f32,          ///< As they are.
   bf16,         ///< Rounded to bf16, as are the operands of products with variable weights.
@@ -37,8 +37,8 @@ class Observer {
   Observer& operator=(const Observer&) = delete;
 
   static bool is_active();
-  /// `weight` is [outputs, inputs, ...], and `axis` is that of x's channels.
-  static void observe(const core::Value& weight, const core::Value& x, int axis);
+  /// `weight` is [outputs, inputs, ...], and `axis` is that of the input's channels.
+  static void observe(const core::Value& weight, const core::Value& input, int axis);
 
  private:
   Ranges* outer_;
@@ -52,7 +52,7 @@ struct PrecisionOptions {
   void check() const;
 };
 
-/// An f32 weight [outputs, inputs, ...] in few bits.
+/// A weight [outputs, inputs, ...] in few bits.
 struct Encoded {
   Precision precision = Precision::f32;
   core::Dims shape = {};
@@ -75,8 +75,15 @@ constexpr Extent bits_of(Precision precision) {
 /// The precision that a weight of this shape gets when `wanted` is asked for. `table` says that its
 /// rows are looked up.
 Precision precision_for(const core::Dims& shape, Precision wanted, bool table = false);
-/// Static int8 needs the range.
-Encoded encode(const core::Value& weight, Precision precision, const InputRange* range);
+/// Whether a weight [outputs, inputs, ...] has inputs enough for fewer bits to matter. A precision
+/// that leaves all such weights as they are is refused.
+inline bool is_sizeable(const core::Dims& shape) {
+  return shape.rank() >= 2 && shape.product() >= core::coded_group(4) * shape[0] && shape[0] > 0;
+}
+/// Fails, for `wanted` has changed nothing, with what it applies to.
+[[noreturn]] void refuse_idle(Precision wanted);
+/// The weight has any floating dtype. Static int8 needs the range.
+Encoded encode(const core::Value& given, Precision precision, const InputRange* range);
 /// Whether the parts fit each other, as those from a file may not.
 bool is_whole(const Encoded& encoded);
 /// The weight as f32. In a graph, the precision pass finds the codes behind it.

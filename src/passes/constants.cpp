@@ -22,26 +22,16 @@ core::Digest Constants::digest(NodeId id) {
   return digests_[id];
 }
 
-std::shared_ptr<const Value> Constants::value(NodeId id) {
+std::shared_ptr<const Value> Constants::value(NodeId id, bool to_pack) {
   if (graph_[id].op == core::Op::constant) return std::make_shared<Value>(graph_[id].constant);
   return core::shared<Value>(digest(id), [&] {
-    return std::make_shared<Value>(core::in_row_major(evaluate({&id, 1})[0]));
+    const Value made = evaluate({&id, 1}, to_pack)[0];
+    return std::make_shared<Value>(core::in_row_major(to_pack ? core::transient(made) : made));
   });
 }
 
-void Constants::release(NodeId id) {
-  for (std::vector left{id}; !left.empty();) {
-    const NodeId at = left.back();
-    left.pop_back();
-    if (released_[at]) continue;
-    released_[at] = true;
-    if (graph_[at].op == core::Op::constant) graph_[at].constant.buffer()->drop_pages();
-    left.insert(left.end(), graph_[at].inputs.begin(), graph_[at].inputs.end());
-  }
-}
-
 // No recursion, for a chain may be very long; and each value goes after its last use.
-std::vector<Value> Constants::evaluate(std::span<const NodeId> ids) {
+std::vector<Value> Constants::evaluate(std::span<const NodeId> ids, bool to_pack) {
   struct Needed {
     int uses = 0;
     Value value;
@@ -67,6 +57,7 @@ std::vector<Value> Constants::evaluate(std::span<const NodeId> ids) {
     for (const NodeId input : graph_[at].inputs) {
       Needed& source = needed[input];
       inputs.push_back(--source.uses == 0 ? std::move(source.value) : source.value);
+      if (to_pack && !core::is_view(graph_[at].op)) inputs.back() = core::transient(inputs.back());
     }
     const core::SiteScope site{graph_[at].site};
     need.value = ops::emit(graph_[at], inputs);

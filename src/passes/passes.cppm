@@ -44,19 +44,14 @@ class Constants {
 
   core::Digest digest(core::NodeId id);
   /// Row-major, unless the node is a constant of the graph. It is shared for as long as it is held.
-  std::shared_ptr<const Value> value(core::NodeId id);
+  /// If it is `to_pack`, the tensors that it is made from stay in their files.
+  std::shared_ptr<const Value> value(core::NodeId id, bool to_pack = false);
 
   /// Computes several at once, in any layout.
-  std::vector<Value> evaluate(std::span<const core::NodeId> ids);
-
-  /// Says that a kernel has its own copy of a node, so that the files behind it need not stay in
-  /// memory.
-  void release(core::NodeId id);
+  std::vector<Value> evaluate(std::span<const core::NodeId> ids, bool to_pack = false);
 
  private:
   const core::Graph& graph_;
-  std::vector<bool> released_ = std::vector<bool>(graph_.size());
-
   std::vector<core::Digest> digests_;
 };
 }  // namespace onednnl::passes

@@ -26,10 +26,19 @@ std::vector<Value> inputs_of(const Value& value) {
   return inputs;
 }
 
+/// The `decode` that a weight of another floating dtype was cast from, or else the weight.
+Value before_casts(const Value& weight) {
+  Value source = weight;
+  while (node_of(source).op == Op::cast && core::is_floating(source.dtype()))
+    source = inputs_of(source)[0];
+  return node_of(source).op == Op::decode && core::is_floating(weight.dtype()) ? source : weight;
+}
+
 /// The codes that a weight was decoded from, or else new ones, unless it is to stay as it is.
 std::optional<Encoded> encoding_of(const Value& weight, const ops::PrecisionOptions& options) {
-  const Node node = node_of(weight);
-  if (node.op == Op::decode) return ops::encoded_in(node, inputs_of(weight));
+  const Value decoded = before_casts(weight);
+  const Node node = node_of(decoded);
+  if (node.op == Op::decode) return ops::encoded_in(node, inputs_of(decoded));
   const Precision precision = ops::precision_for(node.shape, options.precision);
   if (precision == Precision::f32) return std::nullopt;
   if (precision != Precision::static_int8) return ops::encode(weight, precision, nullptr);
@@ -136,42 +145,76 @@ bool follows_conv(const core::Graph& graph, const Node& node, const std::vector<
   return follows;
 }
 
+/// Rows are looked up in their codes, so that the table is never decoded whole.
+std::optional<Value> rows_from_codes(const Node& node, std::span<const Value> inputs) {
+  const Value decoded = before_casts(inputs[0]);
+  Node table = node_of(decoded);
+  if (node.params.axis != 0 || table.op != Op::decode || table.inputs.size() > 1)
+    return std::nullopt;
+  table.shape = node.shape;
+  return ops::emit(table, {ops::take(inputs_of(decoded)[0], 0, inputs[1])});
+}
+
+/// The node and its inputs are f32. So is the result.
+std::optional<Value> on_codes(const Node& node, std::span<const Value> inputs,
+                              const Encoded& encoded, const core::Target& target) {
+  const bool product = node.op == Op::matmul;
+  if (encoded.precision == Precision::static_int8) return in_int8(node, inputs, encoded, target);
+  if (encoded.precision == Precision::bf16)
+    if (auto value = (product ? product_in_bf16 : conv_in_bf16)(node, inputs, encoded, target))
+      return value;
+  if (!product) return std::nullopt;
+
+  std::vector<Value> operands{inputs.begin(), inputs.end()};
+  operands[1] = encoded.codes;
+  return ops::emit({.op = Op::coded_matmul,
+                    .dtype = DType::f32,
+                    .shape = node.shape,
+                    .params = {.bits = ops::bits_of(encoded.precision)}},
+                   operands);
+}
+
+/// Whether the node multiplies by something that could be a weight, and a large one.
+bool has_sizeable_weight(const core::Graph& graph, const Node& node) {
+  if (node.op == Op::recurrent) return ops::is_sizeable(graph[node.inputs[3]].shape);
+  if (node.op == Op::conv || node.op == Op::conv_transpose)
+    return ops::is_sizeable(graph[node.inputs[1]].shape);
+  if (node.op != Op::matmul) return false;
+  const Node &left = graph[node.inputs[0]], &right = graph[node.inputs[1]];
+  return ops::is_sizeable({1, left.shape[-1]}) &&
+         (!left.variable || !right.variable || right.shape.rank() == 2);
+}
+
+/// The result has any floating dtype. `applies` is set if the weight has the precision asked for.
 std::optional<Value> lowered(const Node& node, std::span<const Value> inputs,
-                             const ops::PrecisionOptions& options, const core::Target& target) {
-  if (!node.variable || node.dtype != DType::f32) return std::nullopt;
-  if (node.op == Op::take && node.params.axis == 0) {
-    // Rows are looked up in their codes, so that the table is never decoded whole.
-    Node table = node_of(inputs[0]);
-    if (table.op != Op::decode || table.inputs.size() > 1) return std::nullopt;
-    table.shape = node.shape;
-    return ops::emit(table, {ops::take(inputs_of(inputs[0])[0], 0, inputs[1])});
-  }
+                             const ops::PrecisionOptions& options, const core::Target& target,
+                             bool& applies) {
+  if (!node.variable || !core::is_floating(node.dtype)) return std::nullopt;
+  if (node.op == Op::take) return rows_from_codes(node, inputs);
   const bool multiplies = node.op == Op::matmul || node.op == Op::conv ||
                           node.op == Op::conv_transpose || node.op == Op::conv_weight_gradient;
-  if (multiplies && options.precision == Precision::bf16 && node_of(inputs[1]).variable) {
-    // The weights are being trained. They stay f32, and each use rounds them anew.
-    return through_bf16(node, narrowed(inputs));
-  }
+  if (!multiplies) return std::nullopt;
   const bool product = node.op == Op::matmul && inputs[1].rank() == 2;
-  if ((!product && node.op != Op::conv) || node_of(inputs[1]).variable) return std::nullopt;
+  const bool fixed = !node_of(inputs[1]).variable;
+  if (options.precision == Precision::bf16 && (node.dtype == DType::bf16 || !fixed)) {
+    applies = true;
+    // The weights are being trained. They stay as they are, and each use rounds them anew.
+    if (node.dtype != DType::bf16) return through_bf16(node, narrowed(inputs));
+    return std::nullopt;
+  }
+  if ((!product && node.op != Op::conv) || !fixed) return std::nullopt;
   const Value weight = !product                                 ? inputs[1]
                        : node_of(inputs[1]).op == Op::transpose ? inputs_of(inputs[1])[0]
                                                                 : ops::swap_axes(inputs[1], 0, 1);
   const std::optional<Encoded> encoded = encoding_of(weight, options);
   if (!encoded) return std::nullopt;
-  if (encoded->precision == Precision::static_int8) return in_int8(node, inputs, *encoded, target);
-  if (encoded->precision == Precision::bf16)
-    if (auto value = (product ? product_in_bf16 : conv_in_bf16)(node, inputs, *encoded, target))
-      return value;
-  if (!product) return std::nullopt;
+  applies |= encoded->precision == ops::precision_for(weight.shape(), options.precision);
 
-  std::vector<Value> operands{inputs.begin(), inputs.end()};
-  operands[1] = encoded->codes;
-  return ops::emit({.op = Op::coded_matmul,
-                    .dtype = DType::f32,
-                    .shape = node.shape,
-                    .params = {.bits = ops::bits_of(encoded->precision)}},
-                   operands);
+  Node in_f32 = node;
+  in_f32.dtype = DType::f32;
+  std::vector<Value> operands;
+  for (const Value& input : inputs) operands.push_back(ops::cast(input, DType::f32));
+  return on_codes(in_f32, operands, *encoded, target);
 }
 }  // namespace
 
@@ -179,6 +222,7 @@ Program lower_precision(const Program& program, const ops::PrecisionOptions& opt
                         const core::Target& target) {
   const core::Graph& graph = *program.graph;
   bool wanted = options.precision != Precision::f32, changed = false;
+  bool applies = options.precision == Precision::f32, passes_over = false;
   for (NodeId id = 0; id < graph.size(); ++id) wanted |= graph[id].op == Op::decode;
   if (!wanted) return program;
   std::vector<bool> in_bf16(graph.size());
@@ -186,14 +230,18 @@ Program lower_precision(const Program& program, const ops::PrecisionOptions& opt
     const Node& node = graph[id];
     in_bf16[id] = follows_conv(graph, node, in_bf16);
     if (in_bf16[id]) return through_bf16(node, narrowed(inputs));
-    const std::optional<Value> value = lowered(node, inputs, options, target);
+    const std::optional<Value> value = lowered(node, inputs, options, target, applies);
     changed |= value.has_value();
-    in_bf16[id] = value && node.op == Op::conv && !graph[node.inputs[1]].variable &&
-                  source_in_bf16(*value).has_value();
-    return value ? *value : same(node, inputs);
+    passes_over |=
+        node.variable && core::is_floating(node.dtype) && has_sizeable_weight(graph, node);
+    in_bf16[id] = value && node.op == Op::conv && node.dtype == DType::f32 &&
+                  !graph[node.inputs[1]].variable && source_in_bf16(*value).has_value();
+    return value ? ops::cast(*value, node.dtype) : same(node, inputs);
   });
   core::check(changed || options.precision != Precision::static_int8, Errc::invalid_arguments,
               "the calibration has seen none of this function's weights");
+  if (passes_over && !applies && options.precision != Precision::static_int8)
+    ops::refuse_idle(options.precision);
   return next;
 }
 }  // namespace onednnl::passes

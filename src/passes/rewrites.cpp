@@ -76,6 +76,7 @@ Program simplify(const Program& program, bool is_final) {
     if (node.op == Op::detach ? is_final
                               : node.op == Op::reshape && node.shape == inputs[0].shape())
       return inputs[0];
+    if (node.is_collective()) return same(node, inputs);
     core::Digest digest = core::digest_of(node);
     for (const Value& input : inputs) digest.add(input.node());
     Value& value = known[digest];

@@ -80,6 +80,8 @@ std::string print(const Value& value) {
   std::string out = core::describe(value) + ' ';
   if (value.graph()) return out + "recorded";
   if (value.size() == 0) return out + "[]";
+  if (const core::Status unread = core::attempt({"print", value.where()}, [&] { value.bytes(); }))
+    return "error: " + unread->text();
   print_axis(value, 0, 0, value.size() <= 1000 ? 1000 : value.rank() <= 4 ? 3 : 1, out);
   return out;
 }

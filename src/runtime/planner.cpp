@@ -113,8 +113,8 @@ class Planner {
   }
 
   /// A constant's data. `whole` gets what must be held for it to stay shared.
-  Value data_of(const Placed& value, std::shared_ptr<const Value>& whole) {
-    whole = constants_.value(storages_[value.storage].index);
+  Value data_of(const Placed& value, std::shared_ptr<const Value>& whole, bool to_pack = false) {
+    whole = constants_.value(storages_[value.storage].index, to_pack);
     core::Layout layout = value.layout;
     layout.offset += whole->layout().offset;
     return {value.dtype, layout, whole->buffer()};
@@ -172,18 +172,15 @@ class Planner {
     std::vector<NodeId> sources;
     core::Task task = task_of(graph_, nodes, sources);
     std::vector<Placed> inputs;
-    std::vector<NodeId> packed;
     for (std::size_t i = 0; i < sources.size(); ++i) {
       const Placed& input = inputs.emplace_back(placed_[sources[i]]);
       core::Operand& operand = task.operands[i];
       operand.strides = input.layout.strides;
       if (!operand.constant) continue;
       operand.digest = digest_of(input);
-      operand.constant = [this, input, &packed] {
-        packed.push_back(storages_[input.storage].index);
-
+      operand.constant = [this, input] {
         std::shared_ptr<const Value> whole;
-        return data_of(input, whole);
+        return core::transient(data_of(input, whole, true));
       };
     }
     const Node& head = task.first();
@@ -192,7 +189,6 @@ class Planner {
               .dtype = task.result().dtype,
               .shape = task.result().shape,
               .blamed = head.site};
-    for (const NodeId id : packed) constants_.release(id);
     if (!step.kernel) {
       core::check(backend, Errc::unimplemented, "oneDNN has no kernel for {} on {}{}",
                   core::name_of(head.op), task[0].dtype, task[0].shape);

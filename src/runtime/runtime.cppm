@@ -53,7 +53,7 @@ class Encodings {
   Value add(ops::Encoded encoded, const core::Dims& shape);
   /// Null unless the value is a stand-in.
   const ops::Encoded* find(const Value& value) const;
-  /// Replaces the stand-ins of a model by f32 weights.
+  /// Replaces the stand-ins of a model by weights.
   void decode(Walk model, const core::Where& where) const;
 
  private:

@@ -1,7 +1,6 @@
 // The optimisers, as ordinary ops. Compiled, each new value is one fused pass in its old place.
 module;
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -9,8 +8,10 @@ module;
 #include <initializer_list>
 #include <memory>
 #include <numbers>
+#include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 module onednnl.train;
@@ -22,6 +23,7 @@ namespace onednnl::train {
 namespace {
 using namespace ops;
 using Kind = Rule::Kind;
+constexpr double max_lr = 1e38;
 
 void check_options(const Rule& rule, double lr, const StepOptions& options) {
   const auto at_least_0 = [](double number, const char* name) {
@@ -30,6 +32,7 @@ void check_options(const Rule& rule, double lr, const StepOptions& options) {
   };
   const Schedule& schedule = options.schedule;
   at_least_0(lr, "lr");
+  check(lr < max_lr, Errc::invalid_arguments, "lr is {}, which is too large", lr);
   at_least_0(rule.eps, "eps");
   at_least_0(rule.weight_decay, "weight_decay");
   at_least_0(options.clip_norm, "clip_norm");
@@ -56,15 +59,15 @@ Value checked(const Value& value) {
   return value;
 }
 
-Value share_at(const Schedule& schedule, const Value& steps) {
+Value share_at(const Schedule& schedule, const Value& steps, DType dtype) {
   const Value since = binary(Op::maximum, steps - schedule.warmup, 0);
   Value share =
-      binary(Op::minimum, cast(steps + 1, DType::f32) / std::max<Extent>(schedule.warmup, 1), 1);
+      binary(Op::minimum, cast(steps + 1, dtype) / std::max<Extent>(schedule.warmup, 1), 1);
   if (schedule.decay == Decay::none) return share;
   if (schedule.decay == Decay::step)
     return share * binary(Op::pow, schedule.factor,
-                          cast(binary(Op::floor_divide, since, schedule.steps), DType::f32));
-  const Value gone = binary(Op::minimum, cast(since, DType::f32) / schedule.steps, 1);
+                          cast(binary(Op::floor_divide, since, schedule.steps), dtype));
+  const Value gone = binary(Op::minimum, cast(since, dtype) / schedule.steps, 1);
   const Value left = schedule.decay == Decay::linear
                          ? 1 - gone
                          : unary(Op::cos, gone * std::numbers::pi) * 0.5 + 0.5;
@@ -73,30 +76,44 @@ Value share_at(const Schedule& schedule, const Value& steps) {
 
 /// The factor that clips the gradients. Computing it fails if one of them is not finite, and every
 /// update waits for it.
-Value clipping(std::span<const Value> gradients, std::vector<std::string> keys, double limit) {
+Value clipping(std::span<const Value> gradients, std::vector<std::string> keys, double limit,
+               DType dtype) {
   std::vector<Value> squares;
   for (const Value& gradient : gradients)
-    squares.push_back(reduce(Op::sum, square(gradient), {}, false));
-  const auto run = [keys = std::move(keys), limit](std::span<const void* const> inputs,
-                                                   std::span<const Dims>, void* out, const Dims&) {
+    squares.push_back(cast(reduce(Op::sum, square(gradient), {}, false), dtype));
+  const auto run = [keys = std::move(keys), limit, wide = dtype == DType::f64](
+                       std::span<const void* const> inputs, std::span<const Dims>, void* out,
+                       const Dims&) {
     double total = 0;
     for (std::size_t i = 0; i < keys.size(); ++i) {
-      total += static_cast<const float*>(inputs[0])[i];
+      total +=
+          wide ? static_cast<const double*>(inputs[0])[i] : static_cast<const float*>(inputs[0])[i];
       check(std::isfinite(total), Errc::not_finite,
             "the gradient of {} holds a NaN or an infinity, or is too large to square; nothing was "
             "changed",
             keys[i].empty() ? "the tensor" : keys[i]);
     }
-    *static_cast<float*>(out) =
-        static_cast<float>(limit > 0 ? std::fmin(limit / (std::sqrt(total) + 1e-6), 1) : 1);
+    const double factor = limit > 0 ? std::fmin(limit / (std::sqrt(total) + 1e-6), 1) : 1;
+    if (wide)
+      *static_cast<double*>(out) = factor;
+    else
+      *static_cast<float*>(out) = static_cast<float>(factor);
   };
   const Value all = stack(squares, 0);
   return custom(std::make_shared<core::CustomOp>(
                     core::CustomOp{"the gradient check", next_custom_serial(), run}),
-                DType::f32, {}, {&all, 1});
+                dtype, {}, {&all, 1});
 }
 
-/// Whether it is the zeros that `grad` gives a weight on which the loss does not depend.
+/// The slots that an optimiser updates.
+std::vector<std::size_t> trained_among(std::span<const io::Slot> slots) {
+  std::vector<std::size_t> trained;
+  for (std::size_t i = 0; i < slots.size(); ++i)
+    if (slots[i].source == i && io::is_trained(slots[i])) trained.push_back(i);
+  return trained;
+}
+}  // namespace
+
 bool is_blank(const Value& gradient) {
   Value zero = gradient;
   if (const auto& graph = gradient.graph()) {
@@ -108,29 +125,6 @@ bool is_blank(const Value& gradient) {
   return std::all_of(zero.bytes(), zero.bytes() + zero.buffer()->size(),
                      [](std::byte each) { return each == std::byte{}; });
 }
-
-void check_ties(std::span<const io::Slot> slots) {
-  for (const io::Slot& slot : slots) {
-    const Value &own = *slot.value, &source = *slots[slot.source].value;
-    if (!own.ok() || !source.ok() || own.is(source) ||
-        core::Recording::graph_for(std::array{own, source}))
-      continue;
-    check(own.shape() == source.shape() &&
-              *quantify(Op::min, binary(Op::equal, own, source), {}, false).bytes() != std::byte{},
-          Errc::invalid_arguments,
-          "{} is tied to {}, and holds other values: assign it that tensor", slot.key,
-          slots[slot.source].key);
-  }
-}
-
-/// The slots that an optimiser updates.
-std::vector<std::size_t> trained_among(std::span<const io::Slot> slots) {
-  std::vector<std::size_t> trained;
-  for (std::size_t i = 0; i < slots.size(); ++i)
-    if (slots[i].source == i && io::is_trained(slots[i])) trained.push_back(i);
-  return trained;
-}
-}  // namespace
 
 struct Optimizer::Scalars {
   Value lr;
@@ -144,18 +138,20 @@ Optimizer::Optimizer(const core::Site& site, Walk model, const Rule& rule, doubl
   steps_ = core::attempt(site, {}, [&] {
     check_options(rule, lr, options);
     const std::vector<io::Slot> slots = io::slots_of(model);
-    check_ties(slots);
+    io::check_ties(slots);
     for (const std::size_t i : trained_among(slots)) {
       const Value weight = checked(*slots[i].value);
       const core::DeviceScope device{weight.device()};
+      const DType dtype = core::working_type(weight.dtype());
+      if (dtype == DType::f64) widest_ = dtype;
       const auto zeros = [&](bool wanted) {
-        return wanted ? full(DType::f32, weight.shape(), 0) : Value{};
+        return wanted ? full(dtype, weight.shape(), 0) : Value{};
       };
-      entries_.push_back({slots[i].key, zeros(rule.first > 0 || rule.kind >= Kind::adam),
+      entries_.push_back({slots[i].key, dtype, zeros(rule.first > 0 || rule.kind >= Kind::adam),
                           zeros(rule.kind != Kind::sgd), zeros(options.accumulate > 1)});
     }
     check(!entries_.empty(), Errc::invalid_arguments, "the model has nothing to train");
-    lr_ = scalar(DType::f32, lr);
+    lr_ = scalar(widest_, lr);
     if (options.accumulate > 1) pending_ = scalar(DType::s64, 0);
     return alias(scalar(DType::s64, 0));
   });
@@ -164,11 +160,16 @@ Optimizer::Optimizer(const core::Site& site, Walk model, const Rule& rule, doubl
 Value Optimizer::scheduled_lr() const {
   check(!steps_.is_empty(), Errc::uninitialised,
         "the optimiser has no rule: make one, as with Optimizer::adamw");
-  const Value share = share_at(options_.schedule, checked(steps_));
+  const Value share = share_at(options_.schedule, checked(steps_), widest_);
   return checked(lr_) * share;
 }
 
-void Optimizer::set_lr(const Value& lr) { lr_ = lr; }
+void Optimizer::set_lr(const core::Site& site, double lr) {
+  lr_ = core::attempt(site, {}, [&] {
+    check(lr >= 0 && lr < max_lr, Errc::requirement_failed, "lr must be 0 or more");
+    return scalar(widest_, lr);
+  });
+}
 
 void Optimizer::update(Value& weight, Entry& entry, Value gradient, const Scalars& scalars) const {
   const auto assign = [&](Value& old, const Value& next) {
@@ -180,32 +181,33 @@ void Optimizer::update(Value& weight, Entry& entry, Value gradient, const Scalar
   const auto with_momentum = [&](const Value& next) {
     return rule_.first > 0 ? assign(entry.first, entry.first * rule_.first + next) : next;
   };
-  Value start = cast(weight, DType::f32), change;
+  const auto own = [&](const Value& scalar) { return cast(scalar, gradient.dtype()); };
+  Value start = cast(weight, gradient.dtype()), change;
   if (rule_.weight_decay > 0 && rule_.kind != Kind::adamw)
     gradient = gradient + start * rule_.weight_decay;
   switch (rule_.kind) {
     case Kind::sgd:
       change = with_momentum(gradient);
-      change = (rule_.nesterov ? gradient + change * rule_.first : change) * scalars.lr;
+      change = (rule_.nesterov ? gradient + change * rule_.first : change) * own(scalars.lr);
       break;
     case Kind::adagrad:
       change =
           gradient /
           (unary(Op::sqrt, assign(entry.second, entry.second + square(gradient))) + rule_.eps) *
-          scalars.lr;
+          own(scalars.lr);
       break;
     case Kind::rmsprop:
       change = with_momentum(gradient /
                              (unary(Op::sqrt, blend(entry.second, rule_.second, square(gradient))) +
                               rule_.eps)) *
-               scalars.lr;
+               own(scalars.lr);
       break;
     default:
       blend(entry.first, rule_.first, gradient);
       blend(entry.second, rule_.second, square(gradient));
-      change = entry.first / (unary(Op::sqrt, entry.second) * scalars.adam_scale + rule_.eps) *
-               scalars.adam_lr;
-      if (rule_.kind == Kind::adamw) start = start * scalars.shrink;
+      change = entry.first / (unary(Op::sqrt, entry.second) * own(scalars.adam_scale) + rule_.eps) *
+               own(scalars.adam_lr);
+      if (rule_.kind == Kind::adamw) start = start * own(scalars.shrink);
   }
   assign(weight, cast(start - change, weight.dtype()));
 }
@@ -253,12 +255,12 @@ void Optimizer::step(Walk model, Walk gradient) {
           "the optimiser was made for {} of shape {}, and the model has {} of shape {}", entry.key,
           state.shape(), slots[i].key, values[i].shape());
     keys.push_back(entry.key);
-    gradients.push_back(cast(*given[i].value, DType::f32));
+    gradients.push_back(cast(*given[i].value, core::working_type(values[i].dtype())));
     if (entry.pending.ok())
       gradients.back() = entry.pending + gradients.back() / options_.accumulate;
   }
   if (rule_.kind >= Kind::adam) {
-    const Value count = cast(steps_ + 1, DType::f32);
+    const Value count = cast(steps_ + 1, widest_);
     const auto warmth = [&](double beta) {
       return unary(Op::neg, unary(Op::expm1, count * std::log(beta)));
     };
@@ -268,10 +270,10 @@ void Optimizer::step(Walk model, Walk gradient) {
   }
   if (pending_.ok()) scalars.applies = binary(Op::greater_equal, pending_ + 1, options_.accumulate);
 
-  const Value factor = clipping(gradients, std::move(keys), options_.clip_norm);
+  const Value factor = clipping(gradients, std::move(keys), options_.clip_norm, widest_);
   for (std::size_t n = 0; n < trained.size(); ++n) {
     Entry& entry = next.entries_[n];
-    update(values[trained[n]], entry, gradients[n] * factor, scalars);
+    update(values[trained[n]], entry, gradients[n] * cast(factor, gradients[n].dtype()), scalars);
     if (pending_.ok()) entry.pending = where(scalars.applies, 0, gradients[n]);
   }
   next.steps_ = pending_.ok() ? steps_ + cast(scalars.applies, DType::s64) : steps_ + 1;
@@ -299,7 +301,7 @@ void Optimizer::walk(core::Walker& walker) {
   walker.setting(std::as_bytes(std::span{settings}));
   walk_own(walker, "steps", steps_, DType::s64, 0);
   if (!steps_.ok()) return;
-  walk_own(walker, "lr", lr_, DType::f32, 0);
+  walk_own(walker, "lr", lr_, widest_, 0);
   if (options_.accumulate > 1) walk_own(walker, "pending", pending_, DType::s64, 0);
   // PyTorch's names.
   const bool adam = rule_.kind >= Kind::adam;
@@ -310,8 +312,59 @@ void Optimizer::walk(core::Walker& walker) {
     for (const auto& [name, value] :
          {std::pair{first, &entry.first}, {second, &entry.second}, {"pending_sum", &entry.pending}})
       if (!value->is_empty())
-        walk_own(walker, entry.key.empty() ? name : name + ('.' + entry.key), *value, DType::f32,
+        walk_own(walker, entry.key.empty() ? name : name + ('.' + entry.key), *value, entry.dtype,
                  value->ok() ? value->rank() : 0);
   }
+  walk_options(walker);
+}
+
+// The caller's options hold for a resumed run. Refused are those under which the saved state would
+// mean something else, and those that the caller seems to have forgotten.
+void Optimizer::walk_options(core::Walker& walker) const {
+  const double decoupled = rule_.kind == Kind::adamw ? 1 : 0;
+  check(walker.option("decoupled_weight_decay", decoupled).value_or(decoupled) == decoupled,
+        Errc::key_mismatch, "the checkpoint was saved with another optimiser: {}, not {}",
+        decoupled != 0 ? "adam" : "adamw", decoupled != 0 ? "adamw" : "adam");
+
+  const auto accumulate = static_cast<double>(options_.accumulate);
+  if (const auto saved = walker.option("accumulate", accumulate); saved && pending_.ok()) {
+    s64 pending = 0;
+    runtime::copy_out(pending_, &pending, 1);
+    check(pending == 0 || (*saved == accumulate && pending > 0 && pending < options_.accumulate),
+          Errc::invalid_arguments,
+          "the checkpoint has {} gradients pending for another `accumulate` than {}: resume with "
+          "the one that it was saved with, and change it just after an update",
+          pending, options_.accumulate);
+  }
+
+  const auto compare = [&](std::string_view name, double own, bool is_default) {
+    const double saved = walker.option(name, own).value_or(own);
+    check(saved == own || !is_default, Errc::invalid_arguments,
+          "the checkpoint was saved with {} = {}, and the optimiser has its default of {}: set it "
+          "again, or load with {{.ignore = {{\"onednnl.setting.*{}*\"}}}}",
+          name, saved, own, name.substr(0, name.find('.')));
+  };
+  const auto option = [&](std::string_view name, double own, double standard) {
+    compare(name, own, own == standard);
+  };
+  const bool adam = rule_.kind >= Kind::adam;
+  if (rule_.kind != Kind::adagrad)
+    option(adam ? "beta1" : "momentum", rule_.first, adam ? AdamOptions{}.beta1 : 0);
+  if (adam) option("beta2", rule_.second, AdamOptions{}.beta2);
+  if (rule_.kind == Kind::rmsprop) option("alpha", rule_.second, RmspropOptions{}.alpha);
+  if (rule_.kind == Kind::sgd)
+    option("nesterov", static_cast<double>(rule_.nesterov), 0);
+  else
+    option("eps", rule_.eps,
+           rule_.kind == Kind::adagrad ? AdagradOptions{}.eps : AdamOptions{}.eps);
+  option("weight_decay", rule_.weight_decay, decoupled * AdamwOptions{}.weight_decay);
+  option("clip_norm", options_.clip_norm, 0);
+  // A schedule is given whole.
+  const auto& [warmup, decay, steps, factor] = options_.schedule;
+  const bool constant = warmup == 0 && decay == Decay::none;
+  compare("schedule.warmup", static_cast<double>(warmup), constant);
+  compare("schedule.decay", static_cast<double>(decay), constant);
+  compare("schedule.steps", static_cast<double>(steps), constant);
+  compare("schedule.factor", factor, constant);
 }
 }  // namespace onednnl::train

@@ -2,7 +2,9 @@
 module;
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 module onednnl.train;
@@ -82,5 +84,33 @@ void Sampler::shard(Extent rank, Extent ranks) {
   ranks_ = ranks;
 }
 
-void Sampler::walk(core::Walker& walker) { walk_own(walker, "position", position_, DType::s64, 1); }
+void Sampler::walk(core::Walker& walker) {
+  walk_own(walker, "position", position_, DType::s64, 1);
+  const auto saved_count = walker.option("count", static_cast<double>(count_)),
+             saved_batch = walker.option("batch", static_cast<double>(batch_));
+  if (!saved_count || !saved_batch ||
+      (*saved_count == static_cast<double>(count_) && *saved_batch == static_cast<double>(batch_)))
+    return;
+  const auto extent_of = [](double number) {
+    check(std::abs(number) <= static_cast<double>(core::max_elements), Errc::invalid_file,
+          "the checkpoint's sampler has a count or a batch of {}", number);
+    return static_cast<Extent>(number);
+  };
+  const Extent count = extent_of(*saved_count), batch = extent_of(*saved_batch);
+  if (count_ == 0) {
+    count_ = count;
+    batch_ = batch;
+    return shard(rank_, ranks_);
+  }
+  // The position counts samples, so another batch size goes on through the same order.
+  const auto [seed, epoch, used] = read(position_);
+  if (used == 0) return;
+  if (used > count - batch)
+    position_ = stored({seed, epoch + 1, 0});
+  else
+    check(count == count_, Errc::invalid_arguments,
+          "the checkpoint's sampler is within an epoch of {} samples, and this one has {}, in "
+          "another order: resume with those, and change them when an epoch has ended",
+          count, count_);
+}
 }  // namespace onednnl::train

@@ -61,6 +61,8 @@ struct Tape::State {
     const std::shared_ptr<core::Graph> recorded = std::exchange(graph, {});
     is_eager = false;
     recorded->close();
+    for (core::NodeId id = 0; id < program.graph->size(); ++id)
+      if ((*program.graph)[id].is_collective()) program.outputs.push_back(id);
     const std::vector<Value> results = passes::Constants{*program.graph}.evaluate(program.outputs);
     for (std::size_t i = 0; i < wanted.size(); ++i) *wanted[i] = results[i];
   }

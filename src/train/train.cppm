@@ -111,6 +111,10 @@ class Streams {
 };
 
 // optimizer.cpp
+/// Whether it is the zeros that `grad` gives a frozen weight, or one on which the loss does not
+/// depend.
+bool is_blank(const Value& gradient);
+
 struct Rule {
   enum class Kind : std::int64_t { sgd, adagrad, rmsprop, adam, adamw };
   Kind kind = Kind::sgd;
@@ -132,7 +136,8 @@ class Optimizer {
   void step(Walk model, Walk gradient);
   /// The rate of the next update.
   Value scheduled_lr() const;
-  void set_lr(const Value& lr);
+  /// A fault is kept, and is the error of every step.
+  void set_lr(const core::Site& site, double lr);
   const Value& steps() const { return steps_; }
   void walk(core::Walker& walker);
 
@@ -140,13 +145,16 @@ class Optimizer {
   /// What it keeps for one weight. The tensors that the rule has no use for are empty.
   struct Entry {
     std::string key;
+    core::DType dtype;
     Value first, second, pending;
   };
   struct Scalars;
+  void walk_options(core::Walker& walker) const;
   void update(Value& weight, Entry& entry, Value gradient, const Scalars& scalars) const;
 
   Rule rule_;
   StepOptions options_;
+  core::DType widest_ = core::DType::f32;  ///< Of the rate: f64 if any weight is.
   Value lr_, steps_, pending_;
   std::vector<Entry> entries_;
 };

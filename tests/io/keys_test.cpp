@@ -34,7 +34,8 @@ template <class Model>
 Names keys_of(const Model& model) {
   Names keys;
   const nlohmann::json header = header_of(model);
-  for (const auto& item : header.items()) keys.push_back(item.key());
+  for (const auto& item : header.items())
+    if (item.key() != "__metadata__") keys.push_back(item.key());
   return keys;
 }
 

@@ -1,11 +1,17 @@
 // The safetensors format, as its specification has it, and the kinds of path that `load` takes.
+#include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <csignal>
 #include <cstdlib>
+#include <format>
 #include <optional>
+#include <thread>
 
+#include "support/memory.hpp"
+//
 #include "io/files.hpp"
 
 using namespace checks;
@@ -259,7 +265,7 @@ TEST_CASE("save writes the bytes that the format prescribes") {
   CHECK(ok(read_metadata(folder / "m.safetensors")) == metadata);
 }
 
-TEST_CASE("save replaces the file that a model is mapped from, and keeps its permissions") {
+TEST_CASE("save replaces the file that a model was loaded from, and keeps its permissions") {
   const Folder folder;
   const Path path = folder.write("m", safetensors({one("x", 1), one("y", 2)}));
   permissions(path, std::filesystem::perms{0640});
@@ -300,4 +306,149 @@ TEST_CASE("a failed save leaves the old file and nothing else") {
     CHECK(read(path) == "old");
     CHECK(folder.names() == Names{name});
   }
+}
+
+namespace {
+using Matrix = Tensor<f32, 2>;
+constexpr Extent width = 1024;
+
+/// Its file is too large to be read whole.
+struct Large {
+  nn::Linear<f32> first, second;
+  Matrix unread;
+
+  static Large of(double value) {
+    const Matrix weight = Matrix::full({width, width}, value);
+    return {{weight}, {weight}, weight};
+  }
+  Matrix operator()(const Matrix& x) const { return first(x) + second(x); }
+};
+
+Large large_from(const Path& path) {
+  Large model;
+  ok(load(model, path));
+  return model;
+}
+
+bool is_all(const Matrix& x, float value) {
+  const std::vector<float> elements = ok(x.to_vector());
+  return std::count(elements.begin(), elements.end(), value) == x.size();
+}
+
+void overwrite(const Path& path, const Path& with) {
+  copy_file(with, path, std::filesystem::copy_options::overwrite_existing);
+}
+}  // namespace
+
+TEST_CASE("whatever is done to a large file, a model answers as before or names the file") {
+  const Folder folder;
+  const Path path = folder / "weights", ones = folder / "ones", twos = folder / "twos";
+  ok(save(Large::of(1), ones));
+  ok(save(Large::of(2), twos));
+  for (const std::string deed : {"cp", "cp -p", "truncate", "write through a mapping", "rm", "mv",
+                                 "mv over it", "save", "cp of the same"}) {
+    INFO(deed);
+    overwrite(path, ones);
+    // A page that is dirty already takes further writes without any change of a timestamp.
+    const std::size_t length = file_size(path);
+    const int descriptor = open(path.c_str(), O_RDWR);
+    auto* mapped = static_cast<char*>(mmap(nullptr, length, PROT_WRITE, MAP_SHARED, descriptor, 0));
+    close(descriptor);
+    mapped[length - 2] = '\x80';
+    const auto written = last_write_time(path);
+    const Large model = large_from(path);
+    const auto fast = compile(model);
+    CHECK(is_all(ok(fast(Matrix::ones({1, width}))), 2 * width));
+
+    if (deed == "cp" || deed == "cp -p") overwrite(path, twos);
+    if (deed == "cp -p") last_write_time(path, written);
+    if (deed == "truncate") resize_file(path, 100);
+    if (deed == "write through a mapping") mapped[length - 2] = 0;
+    const bool lost =
+        deed != "rm" && !deed.starts_with("mv") && deed != "save" && deed != "cp of the same";
+    if (deed == "rm") remove(path);
+    if (deed == "mv") rename(path, folder / "moved");
+    if (deed == "mv over it") overwrite(folder / "new", twos), rename(folder / "new", path);
+    if (deed == "save") ok(save(Large{model.second, model.first, Matrix::zeros({1, 1})}, path));
+    if (deed == "cp of the same") overwrite(path, ones);
+    munmap(mapped, length);
+
+    for (const Extent rows : {1, 3})
+      CHECK(is_all(ok(fast(Matrix::ones({rows, width}))), 2 * width));
+    if (!lost) {
+      CHECK(is_all(model.unread, 1));
+      continue;
+    }
+    check_error(model.unread.to_vector(), Errc::io_error, {path.native(), "changed"});
+    check_error(model.unread + 1, Errc::io_error, {path.native()});
+    check_error(save(model, folder / "copy"), Errc::io_error, {path.native()});
+    CHECK(std::format("{}", model.unread).find("changed") != std::string::npos);
+  }
+}
+
+TEST_CASE("what was read stays, in every format, and a small file is read whole") {
+  const Folder folder;
+  for (const Extent rows : {Extent{3}, 3 * width}) {
+    for (const char* name : {"x.safetensors", "x.npy", "x.npz"}) {
+      ok(save(Matrix::ones({rows, width}), folder / name));
+      Matrix x;
+      ok(load(x, folder / name));
+      if (rows > 3) CHECK(ok(max(x).item()) == 1);
+      resize_file(folder / name, 0);
+      CHECK(is_all(x, 1));
+    }
+  }
+}
+
+TEST_CASE("a packed weight is in memory once, also when threads race for it") {
+  const Folder folder;
+  ok(save(Large::of(1), folder / "weights"));
+  CountingResource memory;
+  const Engine engine = ok(Engine::create({.memory = &memory}));
+  const EngineScope scope{engine};
+  const Large model = large_from(folder / "weights");
+  CHECK(memory.bytes == 0);
+  const Matrix x = Matrix::ones({1, width});
+  const auto fast = compile(model);
+  CHECK(is_all(ok(fast(x)), 2 * width));
+  CHECK(memory.bytes < 2.2 * width * width * 4);
+
+  std::vector<Matrix> results(4);
+  const Large again = large_from(folder / "weights");
+  {
+    std::vector<std::jthread> threads;
+    for (std::size_t i = 0; i < results.size(); ++i)
+      threads.emplace_back(
+          [&, i] { results[i] = i % 2 ? again(x) : compile(again)(x).value_or(Matrix{}); });
+  }
+  for (const Matrix& result : results) CHECK(is_all(result, 2 * width));
+}
+
+TEST_CASE("a part of an unread tensor is packed from its own bytes, at any alignment") {
+  // Row i holds i, and the tensor starts at an odd place.
+  const Extent rows = 2100;
+  std::vector<float> elements;
+  for (Extent i = 0; i < rows; ++i) elements.insert(elements.end(), width, static_cast<float>(i));
+  const std::string data{reinterpret_cast<const char*>(elements.data()), elements.size() * 4};
+  std::string header = R"({"x":{"dtype":"F32","shape":[2100,1024],"data_offsets":[0,8601600]}})";
+  header.resize(101, ' ');
+  const auto all = loaded<Matrix>(safetensors(header, data));
+  const auto part = [&](const Matrix& x) { return linear(x, slice<0>(all, 45, 145)); };
+  CHECK(values(compile(part)(Matrix::ones({1, width}))) == values((arange<f32>(100) + 45) * width));
+}
+
+TEST_CASE("loaded files leave most descriptors to the program") {
+  const Folder folder;
+  ok(save(Matrix::ones({2100, width}), folder / "x.npy"));
+  rlimit usual{};
+  getrlimit(RLIMIT_NOFILE, &usual);
+  const auto in_use = std::distance(std::filesystem::directory_iterator{"/proc/self/fd"}, {});
+  const rlimit tight{static_cast<rlim_t>(in_use) + 8, usual.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &tight);
+  std::vector<Matrix> all(12);
+  const auto loads = [&](Matrix& x) { return load(x, folder / "x.npy").has_value(); };
+  const bool succeeded = std::all_of(all.begin(), all.end(), loads);
+  setrlimit(RLIMIT_NOFILE, &usual);
+  REQUIRE(succeeded);
+  CHECK(is_all(all.back(), 1));
 }

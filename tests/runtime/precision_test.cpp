@@ -259,3 +259,53 @@ TEST_CASE("static int8 refuses a missing, foreign or senseless calibration") {
   check_error(calibrate(model, std::vector{Images::ones({1, 4, 6, 6})}), Errc::invalid_shape,
               {"conv"});
 }
+
+namespace {
+/// The weights are the 16 levels of int4, but for one in each row that lies between two of them.
+template <class D>
+void check_fields_are_quantized() {
+  using Rows = Tensor<D, 2>;
+  const auto place = broadcast_to(arange<s64>(32), {3, 32});
+  const nn::Linear<D> layer{cast<D>(where(place == 20, 4.25, cast<f32>(place % 16)))};
+  const Rows x = cast<D>(slice<0>(place, 0, 1) == 20);
+  const std::vector<double> rounded(3, 4);
+  CHECK(values(layer(x)) == std::vector<double>(3, 4.25));
+  CHECK(values(compile(layer, {.precision = Precision::int4})(x)) == rounded);
+
+  const Folder folder;
+  ok(save(ok(quantize(layer, {Precision::int4})), folder / "small"));
+  Quantized<nn::Linear<D>> small;
+  ok(load(small, folder / "small"));
+  const auto fast = compile(small);
+  CHECK(values(small(x)) == rounded);
+  CHECK(values(fast(x)) == rounded);
+  CHECK(fast.explain().find("int4 matmul") != std::string::npos);
+
+  const auto calibrated = compile(layer, {.precision = Precision::static_int8,
+                                          .calibration = ok(calibrate(layer, std::vector{x}))});
+  check_near(values(calibrated(x)), values(layer(x)), 0.05);
+  CHECK(calibrated.explain().find(", int8]") != std::string::npos);
+}
+}  // namespace
+
+TEST_CASE("fields of every floating dtype are quantized") {
+  check_fields_are_quantized<bf16>();
+  check_fields_are_quantized<f16>();
+}
+
+TEST_CASE("a precision that would change nothing is refused") {
+  const nn::Conv2d<f32> convolution{Images::ones({2, 8, 3, 3})};
+  check_error(compile(convolution, {.precision = Precision::int8})(Images::ones({1, 8, 3, 3})),
+              Errc::invalid_arguments, {"int8 would change nothing"});
+  check_error(quantize(convolution, {Precision::int4}), Errc::invalid_arguments, {"int4 would"});
+  const Matrix x = Matrix::ones({32, 32});
+  const auto of_arguments = [](const Matrix& in, const Matrix& weight) {
+    return linear(in, weight);
+  };
+  check_error(compile(of_arguments, {.precision = Precision::int4})(x, x), Errc::invalid_arguments,
+              {"constant"});
+  const auto small = ok(quantize(nn::Linear<f32>{x}, {Precision::int8}));
+  check_error(compile(small, {.precision = Precision::int4})(x), Errc::invalid_arguments,
+              {"unquantized"});
+  CHECK(values(compile(small, {.precision = Precision::int8})(x)) == values(x * 32));
+}

@@ -12,7 +12,13 @@ test(
 )
 
 if openmpi_dep.found()
-  ranks = executable('ranks', 'ranks.cpp', dependencies: mpi_dep, override_options: test_options)
+  ranks = executable(
+    'ranks',
+    'ranks.cpp',
+    dependencies: [mpi_dep, openmpi_dep],
+    cpp_args: '-DOMPI_SKIP_MPICXX',
+    override_options: test_options,
+  )
   # Open MPI keeps memory until the process ends.
   test(
     'ranks',

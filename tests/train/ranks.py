@@ -51,6 +51,10 @@ for scene, cause in (("nan", "holds a NaN"), ("label", "out of range")):
     assert distance(weights, skipping) < 1e-5
     assert said.count(cause) == 2 and all(f"rank {r}, step 3" in said for r in (0, 1)), said
 
+for scene in ("means", "guest", "finalize"):
+    done = run(2, scene, "unused")
+    assert done.returncode == 0, done
+
 done = run(2, "leave", "unused")
 assert done.returncode != 0 and "rank 1 has left" in done.stderr, done
 done = run(2, "die", "unused")

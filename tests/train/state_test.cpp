@@ -232,3 +232,78 @@ TEST_CASE("memory is flat over 10,000 steps") {
   task.train(state, 10'000);
   CHECK(private_megabytes() < before + 0.25);
 }
+
+namespace {
+using Scalar = Tensor<f32, 0>;
+
+TrainState<Scalar> descent(const StepOptions& options, const Sampler& sampler = {}) {
+  const Scalar weight = scalar<f32>(0);
+  return {weight, Optimizer::sgd(weight, {.lr = 1}, options), sampler};
+}
+
+void descend(TrainState<Scalar>& state, int steps) {
+  for (int i = 0; i < steps; ++i) ok(state.optimizer.step(state.model, scalar<f32>(1)));
+}
+}  // namespace
+
+TEST_CASE("pending gradients are resumed only with their own accumulate") {
+  const Folder folder;
+  const Path path = folder / "run";
+  auto eight = descent({.accumulate = 8}), two = descent({.accumulate = 2});
+  for (const int pending : {1, 7}) {
+    auto saved = eight;
+    descend(saved, pending);
+    ok(save(saved, path));
+    check_error(load(two, path), Errc::invalid_arguments, {"pending", "accumulate"});
+  }
+  // Older files do not say, but seven are too many.
+  check_error(load(two, path, {.ignore = {"onednnl.setting.*"}}), Errc::invalid_arguments, {"7"});
+  ok(load(eight, path));
+  descend(eight, 1);
+  CHECK(ok(eight.model.item()) == -1);
+  ok(save(eight, path));
+  ok(load(two, path));
+  descend(two, 2);
+  CHECK(ok(two.model.item()) == -2);
+}
+
+TEST_CASE("a resumed optimiser keeps its own options, and is refused if it lacks the file's") {
+  const Folder folder;
+  const Path path = folder / "run";
+  ok(save(descent({.schedule = {.warmup = 2}, .clip_norm = 0.5}), path));
+  auto state = descent({.schedule = {.warmup = 4}});
+  check_error(load(state, path), Errc::invalid_arguments, {"clip_norm = 0.5", "onednnl.setting."});
+  ok(load(state, path, {.ignore = {"onednnl.setting.*clip_norm*"}}));
+  descend(state, 1);
+  CHECK(ok(state.model.item()) == -0.25);
+  state = descent({.clip_norm = 1});
+  check_error(load(state, path), Errc::invalid_arguments, {"schedule.warmup = 2"});
+
+  state.optimizer = Optimizer::adamw(state.model, {.beta1 = 0.5, .weight_decay = 0.1});
+  ok(save(state, path));
+  state.optimizer = Optimizer::adam(state.model, {.beta1 = 0.5, .weight_decay = 0.1});
+  check_error(load(state, path), Errc::key_mismatch, {"adamw, not adam"});
+  state.optimizer = Optimizer::adamw(state.model, {.weight_decay = 0.1});
+  check_error(load(state, path), Errc::invalid_arguments, {"beta1 = 0.5"});
+}
+
+TEST_CASE("a resumed sampler gives each sample once an epoch, or is refused") {
+  const Folder folder;
+  const Path path = folder / "run";
+  auto saved = descent({}, {10, 4, 3});
+  const Labels first = saved.sampler.next();
+  ok(save(saved, path));
+  auto grown = descent({}, {20, 4}), finer = descent({}, {10, 3}), blank = descent({});
+  check_error(load(grown, path), Errc::invalid_arguments, {"10 samples", "20"});
+  ok(load(finer, path));
+  std::vector<double> seen =
+      values(concat<0>(first, concat<0>(finer.sampler.next(), finer.sampler.next())));
+  std::sort(seen.begin(), seen.end());
+  CHECK(seen == values(arange<s64>(10)));
+  ok(load(blank, path));
+  CHECK(values(blank.sampler.next()) == values(saved.sampler.next()));
+
+  ok(save(saved, path));
+  ok(load(grown, path));
+  CHECK((grown.sampler.epoch() == 1 && grown.sampler.batches() == 5));
+}
