@@ -42,6 +42,7 @@ Value decompose(const Node& node, std::span<const Value> inputs) {
   switch (node.op) {  // clang-format off
     case Op::attention_gradient: return decompose_attention_gradient(node, inputs);
     case Op::batch_norm: return decompose_batch_norm(node, inputs);
+    case Op::conv: return decompose_conv(node, inputs);
     case Op::conv_transpose: return decompose_conv_transpose(node, inputs);
     case Op::conv_weight_gradient: return decompose_weight_gradient(node, inputs);
     case Op::group_norm: return decompose_group_norm(node, inputs);
@@ -50,6 +51,7 @@ Value decompose(const Node& node, std::span<const Value> inputs) {
     case Op::matmul: return decompose_matmul(node, inputs);
     case Op::mean: return decompose_mean(node, inputs);
     case Op::recurrent: return decompose_recurrent(node, inputs);
+    case Op::scatter_add: return decompose_scatter_add(node, inputs);
     case Op::softmax: case Op::log_softmax: return decompose_softmax(node, inputs);
     default: fail_without_kernel(node, inputs[0]);
   }  // clang-format on
@@ -57,6 +59,11 @@ Value decompose(const Node& node, std::span<const Value> inputs) {
 
 void fail_without_kernel(const Node& node, const Value& x) {
   fail(Errc::unimplemented, "no kernel runs {} on {}", core::name_of(node.op), x);
+}
+
+Value sum_of_halves(Extent count, core::FunctionRef<Value(Extent, Extent)> part) {
+  const Value first = part(0, count / 2);
+  return first + part(count / 2, count);
 }
 
 Value in_working_type(const Value& x) { return cast(x, core::working_type(x.dtype())); }

@@ -64,6 +64,14 @@ Value scatter(Op op, const Value& x, int axis, const Value& indices, const Value
               {x, as_indices(indices), cut_to(source, indices, -1)});
 }
 
+// Where very many elements meet, their totals are kept in f64.
+Value decompose_scatter_add(const Node& node, std::span<const Value> inputs) {
+  Node wide = node;
+  wide.dtype = DType::f64;
+  return cast(emit(wide, {cast(inputs[0], wide.dtype), inputs[1], cast(inputs[2], wide.dtype)}),
+              node.dtype);
+}
+
 Value update_slice(const Value& x, int axis, const Value& part, Term at) {
   axis = checked_axis(axis, x.rank());
   check_same_dtype(x, part);

@@ -265,8 +265,11 @@ Gradients shaping_gradients(const Backward& b);
 Gradients spatial_gradients(const Backward& b);
 
 [[noreturn]] void fail_without_kernel(const Node& node, const Value& x);
+/// `part(0, count / 2) + part(count / 2, count)`.
+Value sum_of_halves(Extent count, core::FunctionRef<Value(Extent, Extent)> part);
 Value decompose_attention_gradient(const Node& node, std::span<const Value> inputs);
 Value decompose_batch_norm(const Node& node, std::span<const Value> inputs);
+Value decompose_conv(const Node& node, std::span<const Value> inputs);
 Value decompose_conv_transpose(const Node& node, std::span<const Value> inputs);
 Value decompose_decode(const Node& node, std::span<const Value> inputs);
 Value decompose_group_norm(const Node& node, std::span<const Value> inputs);
@@ -275,6 +278,7 @@ Value decompose_layer_norm(const Node& node, std::span<const Value> inputs);
 Value decompose_matmul(const Node& node, std::span<const Value> inputs);
 Value decompose_mean(const Node& node, std::span<const Value> inputs);
 Value decompose_recurrent(const Node& node, std::span<const Value> inputs);
+Value decompose_scatter_add(const Node& node, std::span<const Value> inputs);
 Value decompose_softmax(const Node& node, std::span<const Value> inputs);
 Value decompose_weight_gradient(const Node& node, std::span<const Value> inputs);
 }  // namespace onednnl::ops

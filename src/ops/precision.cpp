@@ -40,8 +40,10 @@ Encoded encode_static(const Value& weight, const InputRange& range) {
   const Value filters = binary(Op::maximum, largest(grouped, {2, 3}), 1e-30);
   const Value balance = unary(Op::sqrt, floored(reach, 1.0 / 64)) /
                         unary(Op::sqrt, floored(largest(grouped / filters, {1, 3}), 1.0 / 64));
+  // The floor is for a layer that calibration saw only zeros of.
   const Value step =
-      balance * floored(largest(reach / balance, {}), 0) / (range.has_negatives ? 127 : 255);
+      binary(Op::maximum,
+             balance * largest(reach / balance, {}) / (range.has_negatives ? 127 : 255), 1e-30);
   // Seven bits: without VNNI, two products of u8 and full s8 overflow the 16 bits that sum them.
   const Value scaled = grouped * step;
   const Value scale = binary(Op::maximum, largest(scaled, {2, 3}) / 63, 1e-37);

@@ -103,10 +103,9 @@ Value attention(const Value& q, const Value& k, const Value& v, const Value* mas
 Value decompose_matmul(const Node& node, std::span<const Value> inputs) {
   const Extent depth = inputs[0].shape()[-1];
   if (depth < 1024) fail_without_kernel(node, inputs[0]);
-  const auto part = [&](Extent start, Extent end) {
+  const Value sum = sum_of_halves(depth, [&](Extent start, Extent end) {
     return emit(node, {slice(inputs[0], -1, start, end), slice(inputs[1], -2, start, end)});
-  };
-  const Value sum = part(0, depth / 2) + part(depth / 2, depth);
+  });
   return inputs.size() > 2 ? sum + inputs[2] : sum;
 }
 

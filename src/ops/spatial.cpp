@@ -60,6 +60,16 @@ Value emit_conv(const Node& node, const Value& x, const Value& weight, const Val
   return bias ? emit(node, {x, weight, *bias}) : emit(node, {x, weight});
 }
 
+/// The part of x under `count` windows, of which the first starts `shift` after the padding does.
+/// `window` gets the padding that is left.
+Value under_windows(const Value& x, int axis, core::Window& window, Extent shift, Extent count) {
+  const Extent start = shift - window.before,
+               end = start + (count - 1) * window.stride + window.reach();
+  window.before = std::max<Extent>(-start, 0);
+  window.after = std::max<Extent>(end - x.shape()[axis], 0);
+  return slice(x, axis, std::max<Extent>(start, 0), std::max<Extent>(end, 0));
+}
+
 /// A transposed convolution from `axis` on, as forward ones. Outputs that lie a stride apart are
 /// reached by the same taps, so each such phase is a convolution with a slice of the flipped
 /// weight.
@@ -77,11 +87,8 @@ Value interleaved(const Node& node, Node conv, const Value& x, const Value& flip
     const Value taps = slice(flipped, axis, first, size, period);
     core::Window& window =
         conv.params.windows[axis - 2] = {.size = taps.shape()[axis], .dilation = dilation / shared};
-    const Extent end = start + count - 1 + window.reach();
-    if (phase >= width || end <= 0 || start >= x.shape()[axis]) continue;
-    window.before = std::max<Extent>(-start, 0);
-    window.after = std::max<Extent>(end - x.shape()[axis], 0);
-    const Value read = slice(x, axis, start + window.before, end);
+    const Value read = under_windows(x, axis, window, start, count);
+    if (phase >= width || read.shape()[axis] == 0) continue;
     phases[phase] = unsqueeze(interleaved(node, conv, read, taps, axis + 1), axis + 1);
   }
 
@@ -240,30 +247,48 @@ Value decompose_conv_transpose(const Node& node, std::span<const Value> inputs) 
   return inputs.size() > 2 ? out + per_channel(inputs[2], out.rank()) : out;
 }
 
-// A batch or an image that is too large for one kernel to sum accurately is cut in halves.
-Value decompose_weight_gradient(const Node& node, std::span<const Value> inputs) {
-  const Value &x = inputs[0], &g = inputs[1];
-  if (g.size() <= g.shape()[1]) {
-    if (g.size() == 0) return filled_like(x, node.dtype, node.shape, 0);
-    fail_without_kernel(node, x);
-  }
-  int axis = 0;
-  while (axis == 1 || g.shape()[axis] == 1) ++axis;
+// A window that is too large for one kernel to sum accurately is cut in halves.
+Value decompose_conv(const Node& node, std::span<const Value> inputs) {
+  const Value &x = inputs[0], &weight = inputs[1];
+  if (weight.size() < 1024 * weight.shape()[0]) fail_without_kernel(node, x);
+  int axis = 1;
+  while (weight.shape()[axis] == 1) ++axis;
   const auto part = [&](Extent first, Extent last) {
     Node own = node;
-    Extent start = first, end = last;
-    if (axis > 0) {
+    Value read;
+    if (axis == 1) {
+      const Value grouped =
+          reshape(x, x.shape().with(1, weight.shape()[1]).inserted(1, node.params.groups));
+      read = flatten(slice(grouped, 2, first, last), 1, 2);
+    } else {
       core::Window& window = own.params.windows[axis - 2];
-      start = first * window.stride - window.before;
-      end = (last - 1) * window.stride - window.before + window.reach();
-      if (end <= 0 || start >= x.shape()[axis]) return filled_like(x, node.dtype, node.shape, 0);
-      window.before = std::max<Extent>(-start, 0);
-      window.after = std::max<Extent>(end - x.shape()[axis], 0);
+      window.size = last - first;
+      read = under_windows(x, axis, window, first * window.dilation, node.shape[axis]);
     }
-    return emit(own,
-                {slice(x, axis, std::max<Extent>(start, 0), end), slice(g, axis, first, last)});
+    return read.size() == 0 ? filled_like(x, node.dtype, node.shape, 0)
+                            : emit(own, {read, slice(weight, axis, first, last)});
   };
-  return part(0, g.shape()[axis] / 2) + part(g.shape()[axis] / 2, g.shape()[axis]);
+  Value sum = sum_of_halves(weight.shape()[axis], part);
+  if (inputs.size() > 3) sum = sum * per_channel(inputs[3], sum.rank());
+  return inputs.size() > 2 ? sum + per_channel(inputs[2], sum.rank()) : sum;
+}
+
+// So is a batch or an image.
+Value decompose_weight_gradient(const Node& node, std::span<const Value> inputs) {
+  const Value &x = inputs[0], &g = inputs[1];
+  if (g.size() == 0) return filled_like(x, node.dtype, node.shape, 0);
+  if (g.size() < 1024 * g.shape()[1]) fail_without_kernel(node, x);
+  int axis = 0;
+  while (axis == 1 || g.shape()[axis] == 1) ++axis;
+  return sum_of_halves(g.shape()[axis], [&](Extent first, Extent last) {
+    Node own = node;
+    core::Window& window = own.params.windows[std::max(axis - 2, 0)];
+    const Value read = axis == 0
+                           ? slice(x, 0, first, last)
+                           : under_windows(x, axis, window, first * window.stride, last - first);
+    return read.size() == 0 ? filled_like(x, node.dtype, node.shape, 0)
+                            : emit(own, {read, slice(g, axis, first, last)});
+  });
 }
 
 Value pool(Op op, const Value& x, const PoolOptions& options) {

@@ -47,9 +47,22 @@ std::vector<const core::Backend*> candidates(const core::Node& node, const core:
 
 /// Whether a kernel's running sums would drift. Such a node is decomposed into shorter ones.
 bool sums_too_much(const core::Task& task) {
-  const Op op = task.first().op;
-  if (op == Op::matmul) return core::is_floating(task[0].dtype) && task[0].shape[-1] > 1 << 15;
-  return op == Op::conv_weight_gradient && task[1].shape.without(1).product() > 1 << 16;
+  const core::Node& node = task.first();
+  if (!core::is_floating(node.dtype)) return false;
+  switch (node.op) {
+    case Op::matmul:
+      return task[0].shape[-1] > 1 << 15;
+    case Op::conv:
+    case Op::conv_transpose:
+      return task[1].shape.product() / node.shape[1] > 1 << 15;
+    case Op::conv_weight_gradient:
+      return task[1].shape.without(1).product() > 1 << 16;
+    case Op::scatter_add:
+      return node.dtype == core::DType::f32 &&
+             task[1].shape[node.params.axis] > 4096 + 4 * node.shape[node.params.axis];
+    default:
+      return false;
+  }
 }
 }  // namespace
 
