@@ -37,7 +37,10 @@ def download(name: str, folder: Path) -> None:
         raise FetchError("it has no safetensors weights")
     partial = folder.with_name(folder.name + ".partial")
     print(f"fetching {name} into {folder}", file=sys.stderr)
-    for file in [file for file in files if file.endswith(".json")] + weights:
+    settings = [file for file in files if file.endswith((".json", ".jinja"))]
+    # The modules of sentence-transformers lie in folders such as 2_Dense.
+    modules = [file for file in files if re.fullmatch(r"\d+_\w+/[^/]+\.safetensors", file)]
+    for file in settings + modules + weights:
         hf_hub_download(name, file, revision=info.sha, local_dir=partial)
     shutil.rmtree(partial / ".cache", ignore_errors=True)
     partial.rename(folder)
@@ -62,7 +65,7 @@ def fetch(name: str) -> Path:
         cause = " ".join(str(error).split()) or type(error).__name__
         raise FetchError(
             f"cannot fetch {name} from Hugging Face: {cause}\n"
-            f"Check the name and the network, or put its json and safetensors files in {folder}"
+            f"Check the name and the network, or put its files in {folder}"
         ) from error
     return folder
 
