@@ -44,6 +44,37 @@ Classifier prepare(const Model& model, const vision::Processor& processor,
   return compile(model, options);
 }
 
+enum class Scores { softmax, sigmoid, raw };
+
+/// As transformers' pipeline chooses.
+Scores scores_of(const Config& config, Extent classes) {
+  const Scores scores = config.choice<Scores>("problem_type",
+                                              {{"single_label_classification", Scores::softmax},
+                                               {"multi_label_classification", Scores::sigmoid},
+                                               {"regression", Scores::raw}},
+                                              "single_label_classification");
+  if (const Extent labels = std::ssize(config.members("id2label")); labels == 0)
+    config.match("num_labels", classes);
+  else if (labels != classes)
+    config.refuse(std::format("id2label has {} labels, and the weights have {}", labels, classes));
+  return scores == Scores::softmax && classes == 1 ? Scores::sigmoid : scores;
+}
+
+void print_best(const Tensor<f32, 2>& logits, Scores scores, const Config& config) {
+  const Tensor<f32, 2> all = scores == Scores::softmax ? softmax<-1>(logits) : logits;
+  // Large logits all have a sigmoid of 1, so they are ranked before it.
+  const auto best = topk(all, std::min<Extent>(5, logits.shape()[1]));
+  const std::vector<f32> values =
+      must((scores == Scores::sigmoid ? sigmoid(best.values) : best.values).to_vector());
+  const std::vector<s64> classes = must(best.indices.to_vector());
+  for (std::size_t i = 0; i < classes.size(); ++i) {
+    const std::string id = std::to_string(classes[i]);
+    std::cout << (scores == Scores::raw ? std::format("  {:7.6g}  ", values[i])
+                                        : std::format("  {:6.2f}%  ", 100 * values[i]))
+              << config.text("id2label/" + id, "class " + id) << '\n';
+  }
+}
+
 /// Returns whether every photo could be read.
 bool classify(const Arguments& arguments) {
   const std::filesystem::path folder = find_model(arguments.model);
@@ -53,11 +84,17 @@ bool classify(const Arguments& arguments) {
     config.refuse("the architecture \"" + type +
                   "\" is not supported: classify takes resnet and vit");
   const auto processor = vision::Processor::read(folder);
+  if (const std::vector<s64> sides = config.integers("image_size");
+      type == "vit" && !sides.empty() &&
+      (sides.front() != processor.height() || sides.back() != processor.width()))
+    config.reject("image_size", std::format("the image processor's {} by {}", processor.height(),
+                                            processor.width()));
   const Classifier model = type == "vit"
                                ? prepare(ViT::read(folder, config), processor, arguments)
                                : prepare(ResNet::read(folder, config), processor, arguments);
   // The first call compiles and packs the weights, which is not a photo's time.
-  (void)must(model(Images::zeros({1, 3, processor.height(), processor.width()})));
+  const auto blank = must(model(Images::zeros({1, 3, processor.height(), processor.width()})));
+  const Scores scores = scores_of(config, blank.shape()[1]);
   if (arguments.explain) std::cout << model.explain();
 
   bool all_read = true;
@@ -69,15 +106,8 @@ bool classify(const Arguments& arguments) {
       const std::chrono::duration<double, std::milli> time =
           std::chrono::steady_clock::now() - start;
 
-      const auto best = topk(softmax<-1>(logits), std::min<Extent>(5, logits.shape()[1]));
-      const std::vector<f32> probabilities = must(best.values.to_vector());
-      const std::vector<s64> classes = must(best.indices.to_vector());
       std::cout << path << '\n';
-      for (std::size_t i = 0; i < classes.size(); ++i) {
-        const std::string id = std::to_string(classes[i]);
-        std::cout << std::format("  {:6.2f}%  {}\n", 100 * probabilities[i],
-                                 config.text("id2label/" + id, "class " + id));
-      }
+      print_best(logits, scores, config);
       std::cout << std::format("  time: {:.1f} ms\n", time.count());
     } catch (const std::runtime_error& error) {
       std::cerr << "classify: " << error.what() << '\n';

@@ -14,6 +14,11 @@ void declare(CLI::App& app, const Option& option, T& value) {
   } else if constexpr (std::is_same_v<T, std::optional<std::string>>) {
     app.add_option_function<std::string>(
         option.name, [&value](const std::string& text) { value = text; }, option.help);
+  } else if constexpr (requires { value.has_value(); }) {
+    using Number = T::value_type;
+    app.add_option_function<Number>(
+           option.name, [&value](const Number& number) { value = number; }, option.help)
+        ->check(CLI::Range(static_cast<Number>(option.least), static_cast<Number>(option.most)));
   } else {
     CLI::Option* added = app.add_option(option.name, value, option.help);
     if (!option.name.starts_with("--")) added->required();

@@ -11,8 +11,8 @@ namespace examples {
 struct Option {
   /// "--name", or "NAME" for words that must be given.
   std::string name;
-  std::variant<bool*, std::int64_t*, std::uint64_t*, double*, std::string*,
-               std::optional<std::string>*, std::vector<std::string>*>
+  std::variant<bool*, std::int64_t*, std::uint64_t*, std::string*, std::optional<std::int64_t>*,
+               std::optional<double>*, std::optional<std::string>*, std::vector<std::string>*>
       value;
   std::string help = {};
   double least = 0, most = 1e18;          ///< For a number.

@@ -60,9 +60,11 @@ struct Data {
   Data(const Path& folder, const ResNet& body, const vision::Processor& processor) {
     const auto features = compile(body, &ResNet::features);
     for (const Path& kind : entries_of(folder)) {
-      if (!is_directory(kind) || kind.filename() == "__MACOSX" ||
-          exists(kind / "model.safetensors"))
+      if (kind.filename() == "__MACOSX") continue;
+      if (!is_directory(kind) || exists(kind / "model.safetensors")) {
+        std::cerr << "finetune: left out: " << kind.string() << " is not a folder of photos\n";
         continue;
+      }
       const std::set<Path> files = entries_of(kind);
       int count = 0;
       for (Extent done = 0; const Path& file : files) {
@@ -144,8 +146,9 @@ int finetune(const Arguments& arguments) {
   create_directory(partial);
   must(save(model, partial / "model.safetensors", {{{"format", "pt"}}}));
   config.write_with_labels(partial / "config.json", data.classes);
-  copy_file(source / "preprocessor_config.json", partial / "preprocessor_config.json",
-            std::filesystem::copy_options::overwrite_existing);
+  for (const char* name : {"preprocessor_config.json", "processor_config.json"})
+    if (exists(source / name))
+      copy_file(source / name, partial / name, std::filesystem::copy_options::overwrite_existing);
   rename(partial, output);
   std::cout << "wrote " << output.string() << ", for classify --model\n";
 

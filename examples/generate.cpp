@@ -4,15 +4,15 @@
 #include <cstdint>
 
 #include <format>
-#include <fstream>
 #include <iostream>
-#include <iterator>
 #include <random>
-#include <set>
 
 #include "command_line.hpp"
+#include "text/chat.hpp"
 #include "text/tokenizer.hpp"
+#include "text/unicode.hpp"
 //
+#include "models/decoding.hpp"
 #include "models/generation.hpp"
 
 namespace {
@@ -23,123 +23,129 @@ struct Arguments {
   std::optional<std::string> prompt;
   std::string model = "HuggingFaceTB/SmolLM2-135M-Instruct";
   std::string precision = "f32";
-  std::int64_t max_tokens = 128;
-  double temperature = 0;
-  double top_p = 1;
+  /// Each overrides the model's own setting.
+  std::optional<std::int64_t> max_tokens, top_k;
+  std::optional<double> temperature, top_p, repetition_penalty;
   std::uint64_t seed = std::random_device{}();
   bool chat = false;
 };
 
-/// What goes before a conversation, and around each of the user's messages.
-struct ChatFormat {
-  std::string opening, before, after, closing;
-  bool ends_at_newline = false;
-
-  static ChatFormat read(const std::filesystem::path& folder) {
-    std::ifstream file{folder / "chat_template.jinja"};
-    std::string pattern{std::istreambuf_iterator<char>{file}, {}};
-    if (const auto settings = folder / "tokenizer_config.json";
-        pattern.empty() && std::filesystem::exists(settings))
-      pattern = Config{settings}.text("chat_template", "");
-    // A model that was not tuned for chat continues a transcript.
-    if (pattern.empty()) return {"", "User: ", "\nAssistant:", "\n", true};
-    if (pattern.find("<|im_start|>") == std::string::npos)
-      throw std::runtime_error{
-          "--chat knows ChatML alone, and the model has another chat template"};
-    ChatFormat format{"", "<|im_start|>user\n", "<|im_end|>\n<|im_start|>assistant\n",
-                      "<|im_end|>\n"};
-    // The template's own system message, if it spells one out.
-    if (const auto start = pattern.find("<|im_start|>system\n"); start != std::string::npos) {
-      const std::string message = pattern.substr(start, pattern.find("<|im_end|>", start) - start);
-      if (message.find_first_of("'{") == std::string::npos)
-        format.opening = message + format.closing;
-    }
-    return format;
-  }
-};
+Decoding decoding_of(const Arguments& arguments, const std::filesystem::path& folder,
+                     const Config& config) {
+  Decoding decoding = Decoding::read(folder, config);
+  Sampling& sampling = decoding.sampling;
+  sampling.temperature = arguments.temperature.value_or(sampling.temperature);
+  sampling.top_k = arguments.top_k.value_or(sampling.top_k);
+  sampling.top_p = arguments.top_p.value_or(sampling.top_p);
+  decoding.repetition_penalty = arguments.repetition_penalty.value_or(decoding.repetition_penalty);
+  if (arguments.max_tokens) decoding.max_new_tokens = arguments.max_tokens;
+  if (sampling.temperature == 0 && (arguments.top_k || arguments.top_p))
+    std::cerr << "generate: --top-k and --top-p have no effect at temperature 0\n";
+  return decoding;
+}
 
 class Writer {
  public:
-  Writer(const Arguments& arguments, const std::filesystem::path& folder, const Config& config)
-      : arguments_(arguments),
-        generator_(Generator::read(folder, config, precisions.at(arguments.precision))),
-        tokenizer_(text::Tokenizer::read(folder / "tokenizer.json")),
-        rng_(arguments.seed) {
-    if (config.has("bos_token_id")) start_.push_back(config.integer("bos_token_id"));
-    add_stops(config);
-    if (std::filesystem::exists(folder / "generation_config.json"))
-      add_stops(Config{folder / "generation_config.json"});
-  }
+  Writer(const Arguments& arguments, const text::Settings& settings, const Config& config)
+      : decoding_(decoding_of(arguments, settings.folder, config)),
+        generator_(Generator::read(settings.folder, config, precisions.at(arguments.precision))),
+        tokenizer_(text::Tokenizer::read(settings)),
+        rng_(arguments.seed),
+        frames_(!arguments.chat) {}
 
-  /// Reads `input`, and streams what follows it.
-  void answer(const std::string& input, bool ends_at_newline) {
-    std::vector<s64> tokens = std::exchange(unread_, {});
-    for (const s64 id : tokenizer_.encode(input, generator_.length() == 0 && !arguments_.chat))
-      tokens.push_back(id);
-    if (tokens.empty()) tokens = start_;
+  /// Streams what follows `prompt`, and returns it. The model reads only what is new to it.
+  std::string answer(const std::string& prompt, bool ends_at_newline) {
+    std::vector<s64> tokens = tokenizer_.encode(prompt, frames_);
+    if (tokens.empty()) tokens = decoding_.start;
     if (tokens.empty())
       throw std::runtime_error{"the prompt is empty, and the model has no start token"};
+    const Extent most = most_new_tokens(std::ssize(tokens));
 
     const auto start = Clock::now();
-    Tensor<f32, 1> logits = generator_.feed(tokens);
+    const std::vector<s64> unread = generator_.rewind_to(tokens);
+    Tensor<f32, 1> logits = generator_.feed(unread);
     const auto read = Clock::now();
+    std::string output;
     std::int64_t written = 0, steps = 0;
-    while (written < arguments_.max_tokens) {
-      if (generator_.length() + std::ssize(unread_) == generator_.context()) {
+    for (; written < most; ++written) {
+      if (std::ssize(tokens) == generator_.context()) {
         std::cerr << "\ngenerate: the model's context of " << generator_.context()
                   << " tokens is full";
         break;
       }
-      if (!unread_.empty()) logits = generator_.feed(std::exchange(unread_, {})), ++steps;
-      const s64 id = sample(logits, arguments_.temperature, arguments_.top_p, rng_);
-      if (stops_.contains(id)) break;
-      const std::string piece = tokenizer_.decode(id);
+      if (written > 0) logits = generator_.feed({tokens.back()}), ++steps;
+      const s64 id = decoding_.next(logits, tokens, written, rng_);
+      if (decoding_.is_stop(id)) break;
+      const std::string piece = tokenizer_.is_special(id) ? "" : tokenizer_.decode(id);
       if (ends_at_newline && piece.starts_with('\n')) break;
-      if (!tokenizer_.is_special(id)) std::cout << piece << std::flush;
-      unread_ = {id};
-      ++written;
+      std::cout << piece << std::flush;
+      output += piece;
+      tokens.push_back(id);
     }
     const std::chrono::duration<double> reading = read - start, writing = Clock::now() - read;
     std::cout << '\n' << std::flush;
     std::cerr << std::format("[{} prompt tokens in {:.2f} s, compiling included; {} new tokens",
-                             tokens.size(), reading.count(), written)
+                             unread.size(), reading.count(), written)
               << (steps > 0 ? std::format(" at {:.1f} tokens/s]\n",
                                           static_cast<double>(steps) / writing.count())
                             : "]\n");
+    return output;
   }
 
  private:
-  void add_stops(const Config& config) {
-    const auto listed = [](int i) { return "eos_token_id/" + std::to_string(i); };
-    for (int i = 0; config.has(listed(i)); ++i) stops_.insert(config.integer(listed(i)));
-    if (config.has("eos_token_id") && !config.has(listed(0)))
-      stops_.insert(config.integer("eos_token_id"));
+  Extent most_new_tokens(Extent prompt) const {
+    if (decoding_.max_new_tokens || !decoding_.max_length)
+      return decoding_.max_new_tokens.value_or(128);
+    if (prompt >= *decoding_.max_length)
+      throw std::runtime_error{
+          std::format("the text has {} tokens, and the model's max_length is {}: give --max-tokens",
+                      prompt, *decoding_.max_length)};
+    return *decoding_.max_length - prompt;
   }
 
-  const Arguments& arguments_;
+  Decoding decoding_;
   Generator generator_;
   text::Tokenizer tokenizer_;
   Rng rng_;
-  std::set<s64> stops_;
-  std::vector<s64> start_;
-  std::vector<s64> unread_;  ///< The last token written, which the model has not seen yet.
+  bool frames_;  ///< A chat template writes its special tokens itself.
 };
+
+/// The next line of standard input that is not empty.
+std::optional<std::string> read_message() {
+  for (std::string line; std::cerr << "> ", std::getline(std::cin, line);) {
+    if (line.find('\0') != std::string::npos)
+      throw std::runtime_error{"the input has a zero byte, as UTF-16 does: give it as UTF-8"};
+    // Editors on Windows start a file with a byte order mark, and end its lines with two bytes.
+    if (line.starts_with("\uFEFF")) line.erase(0, 3);
+    line.erase(line.find_last_not_of('\r') + 1);
+    if (!line.empty()) return line;
+  }
+  return std::nullopt;
+}
 
 void generate(const Arguments& arguments) {
   const std::filesystem::path folder = find_model(arguments.model);
-  Writer writer{arguments, folder, Config{folder / "config.json"}};
-  if (!arguments.chat) return writer.answer(*arguments.prompt, false);
+  const Config config{folder / "config.json"};
+  const auto settings = text::Settings::read(folder);
+  const auto own_format = arguments.chat ? text::ChatFormat::read(settings) : std::nullopt;
+  Writer writer{arguments, settings, config};
+  if (!arguments.chat) {
+    writer.answer(*arguments.prompt, false);
+    return;
+  }
 
-  const ChatFormat format = ChatFormat::read(folder);
-  std::string lead = format.opening;
-  const auto reply = [&](const std::string& message) {
-    writer.answer(std::exchange(lead, format.closing) + format.before + message + format.after,
-                  format.ends_at_newline);
-  };
-  if (arguments.prompt) reply(*arguments.prompt);
-  for (std::string line; std::cerr << "> ", std::getline(std::cin, line);) {
-    if (line.ends_with('\r')) line.pop_back();
-    if (!line.empty()) reply(line);
+  if (!own_format)
+    std::cerr << "generate: the model has no chat template, so it continues a transcript\n";
+  const text::ChatFormat format =
+      own_format.value_or(text::ChatFormat{"", "User: ", "\nAssistant:", "\n"});
+  // All of it is tokenized for each answer, since tokens can reach across the seams.
+  std::string conversation = format.opening;
+  for (auto message = arguments.prompt ? arguments.prompt : read_message(); message;
+       message = read_message()) {
+    text::check_utf8(*message);
+    conversation += format.before_message + *message + format.before_answer;
+    const std::string answer = writer.answer(conversation, !own_format);
+    conversation += text::repaired_utf8(answer) + format.after_answer;
   }
   std::cerr << '\n';
 }
@@ -154,7 +160,9 @@ int main(int argc, char** argv) {
        {"--chat", &arguments.chat, "Answer each line of standard input"},
        {"--max-tokens", &arguments.max_tokens, "The most for each answer"},
        {"--temperature", &arguments.temperature, "0 takes the most probable token", 0, 1000},
+       {"--top-k", &arguments.top_k, "Draw from so many of the best tokens; 0 for all"},
        {"--top-p", &arguments.top_p, "Draw from the best tokens that have this share", 0, 1},
+       {"--repetition-penalty", &arguments.repetition_penalty, "1 for none", 0.001, 1000},
        {"--seed", &arguments.seed, "For the same text on every run"},
        examples::model_option(arguments.model),
        examples::precision_option(arguments.precision)}};

@@ -30,7 +30,7 @@ foreach name, support : {
   'finetune': [training_dep, vision_dep],
   'generate': text_dep,
   'train': training_dep,
-  'transcribe': dependency('sndfile', include_type: 'system'),
+  'transcribe': [dependency('sndfile', include_type: 'system'), text_dep],
 }
   example_programs += executable(
     name,

@@ -4,6 +4,7 @@
 #include <sndfile.hh>
 
 #include "command_line.hpp"
+#include "text/ctc.hpp"
 //
 #include "models/wav2vec2.hpp"
 
@@ -11,23 +12,39 @@ namespace {
 using namespace models;
 using Signal = Tensor<f32, 3>;
 
-constexpr int model_rate = 16000;
 constexpr int most_seconds = 120;  // Attention takes time with the square of the length.
 
+/// What the model expects of its samples.
+struct FeatureExtractor {
+  Extent rate = 0;
+  bool normalizes = true;  ///< To mean 0 and variance 1.
+
+  static FeatureExtractor read(const std::filesystem::path& folder) {
+    const Config config = preprocessor_config(folder, "feature_extractor");
+    const FeatureExtractor extractor{config.count("sampling_rate", 16000),
+                                     config.flag("do_normalize", true)};
+    config.expect(R"({"feature_extractor_type": "Wav2Vec2FeatureExtractor", "feature_size": 1})");
+    // One recording is never padded.
+    config.ignore("padding_side padding_value return_attention_mask _processor_class");
+    config.finish();
+    return extractor;
+  }
+};
+
 /// A windowed sinc first removes what the model's rate cannot hold.
-Signal resampled(const Signal& x, int rate) {
+Signal resampled(const Signal& x, Extent rate, Extent model_rate) {
   if (rate == model_rate) return x;
-  const double ratio = static_cast<double>(model_rate) / rate;
+  const double ratio = static_cast<double>(model_rate) / static_cast<double>(rate);
   const auto at = arange<f32>(-32, 33) * std::numbers::pi;
   const auto phase = at * std::min(ratio, 1.0);
   const auto taps = where(at == 0, 1, sin(phase) / phase) * (1 + cos(at / 33));
   const auto length = static_cast<Extent>(static_cast<double>(x.size()) * ratio);
-  return interpolate(conv(x, reshape(taps, {1, 1, -1}), {.padding = 32}), length,
+  return interpolate(conv(x, reshape(taps / sum(taps), {1, 1, -1}), {.padding = 32}), length,
                      {InterpolateMode::linear});
 }
 
-/// The mean of the channels, with mean 0 and variance 1.
-Tensor<f32, 2> read_samples(const std::string& path) {
+/// The mean of the channels.
+Tensor<f32, 2> read_samples(const std::string& path, const FeatureExtractor& extractor) {
   SndfileHandle file{path};
   if (file.error()) throw std::runtime_error{path + ": " + file.strError()};
   if (file.frames() > sf_count_t{most_seconds} * file.samplerate())
@@ -38,20 +55,11 @@ Tensor<f32, 2> read_samples(const std::string& path) {
     throw std::runtime_error{path + ": it is shorter than a tenth of a second"};
   values.resize(count * file.channels());
   const Signal mono = mean<3>(must(Tensor<f32, 4>::from(values, {1, 1, count, file.channels()})));
-  return layer_norm(squeeze<1>(resampled(mono, file.samplerate())), std::nullopt, std::nullopt,
-                    {.eps = 1e-7});
+  const Tensor<f32, 2> samples = squeeze<1>(resampled(mono, file.samplerate(), extractor.rate));
+  return extractor.normalizes ? layer_norm(samples, std::nullopt, std::nullopt, {.eps = 1e-7})
+                              : samples;
 }
 
-/// A letter lasts for several frames, and a blank parts two equal ones.
-std::string spelled(const std::vector<s64>& frames, const Config& vocabulary, s64 blank) {
-  std::map<s64, std::string> letters = vocabulary.keys_by_value();
-  std::string text;
-  s64 last = blank;
-  for (const s64 id : frames)
-    if (std::exchange(last, id) != id && id != blank)
-      text += letters[id] == "|" ? " " : letters[id];
-  return text;
-}
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -62,14 +70,13 @@ int main(int argc, char** argv) {
                                    examples::model_option(name),
                                    examples::precision_option(precision)}};
   return program.run(argc, argv, [&] {
-    const Tensor<f32, 2> samples = read_samples(recording);
     const std::filesystem::path folder = find_model(name);
-    const Config config{folder / "config.json"};
-    const auto model =
-        compile(Wav2Vec2::read(folder, config), {.precision = precisions.at(precision)});
+    const Tensor<f32, 2> samples = read_samples(recording, FeatureExtractor::read(folder));
+    const auto model = compile(Wav2Vec2::read(folder, Config{folder / "config.json"}),
+                               {.precision = precisions.at(precision)});
+    const text::CtcDecoder decoder{text::Settings::read(folder)};
     const std::vector<s64> frames = must(argmax<2>(must(model(samples))).to_vector());
-    std::cout << spelled(frames, Config{folder / "vocab.json"}, config.integer("pad_token_id", 0))
-              << '\n';
+    std::cout << decoder(frames) << '\n';
     return 0;
   });
 }

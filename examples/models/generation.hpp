@@ -1,4 +1,4 @@
-// Text generation with GPT-2 or a Llama: feeding tokens, and drawing the next.
+// Text generation with GPT-2 or a Llama: the tokens so far, and the logits of the next.
 #pragma once
 #include "models/gpt2.hpp"
 #include "models/llama.hpp"
@@ -17,23 +17,32 @@ class Generator {
                   "\" is not supported: generate takes gpt2 and llama");
   }
 
-  Extent length() const { return length_; }
+  Extent length() const { return std::ssize(read_); }
   Extent context() const { return context_; }
   std::size_t plans() const { return step_.cached_plans(); }
+
+  /// Forgets all from the first token that differs from `text`, and returns the rest of `text`.
+  /// That is at least its last token.
+  std::vector<s64> rewind_to(const std::vector<s64>& text) {
+    const auto [own, rest] =
+        std::mismatch(read_.begin(), read_.end(), text.begin(), text.end() - 1);
+    read_.erase(own, read_.end());
+    return {rest, text.end()};
+  }
 
   /// Reads more tokens, at least one, and returns the logits of the next.
   Tensor<f32, 1> feed(const std::vector<s64>& tokens) {
     const Extent count = std::ssize(tokens);
-    if (length_ + count > context_)
-      throw std::runtime_error{"the text has " + std::to_string(length_ + count) +
+    if (length() + count > context_)
+      throw std::runtime_error{"the text has " + std::to_string(length() + count) +
                                " tokens, and the model's context holds " +
                                std::to_string(context_)};
-    reserve(length_ + count);
+    reserve(length() + count);
     const auto ids = must(Tensor<s64, 2>::view(tokens, {1, count}));
     Tensor<f32, 2> logits;
     for (Extent at = 0; at < count; at += chunk)
-      logits = must(step_(slice<1>(ids, at, at + chunk), cache_, scalar<s64>(length_ + at)));
-    length_ += count;
+      logits = must(step_(slice<1>(ids, at, at + chunk), cache_, scalar<s64>(length() + at)));
+    read_.insert(read_.end(), tokens.begin(), tokens.end());
     return squeeze<0>(logits);
   }
 
@@ -61,20 +70,6 @@ class Generator {
   Compiled<Tensor<f32, 2>(Tensor<s64, 2>, Cache&, Position)> step_;
   Cache cache_;
   Extent context_;
-  Extent length_ = 0;
+  std::vector<s64> read_;
 };
-
-/// Draws from the fewest most probable tokens whose probabilities reach `top_p`. Temperature 0
-/// takes the most probable.
-inline s64 sample(const Tensor<f32, 1>& logits, double temperature, double top_p, Rng& rng) {
-  if (static_cast<float>(temperature) == 0) return must(argmax(logits).item());
-  const auto probabilities = softmax<0>((logits - max(logits)) / temperature);
-  // The best few nearly always suffice, and sorting a whole vocabulary takes as long as a token.
-  auto best = topk(probabilities, std::min<Extent>(256, logits.size()));
-  if (must(sum(best.values).item()) < top_p) best = sort(probabilities, {.descending = true});
-  const auto reached = cumsum<0>(best.values);
-  const Extent last = std::min(must(sum(reached < top_p).item()), reached.size() - 1);
-  const auto drawn = Tensor<f32, 0>::uniform(rng, {}) * select<0>(reached, last);
-  return must(select<0>(best.indices, std::min(must(sum(reached <= drawn).item()), last)).item());
-}
 }  // namespace models

@@ -1,6 +1,8 @@
 // The Llama family, under the keys of Hugging Face's LlamaForCausalLM.
 #pragma once
-#include "models/common.hpp"
+#include "models/activation.hpp"
+#include "models/pretrained.hpp"
+#include "models/rotary.hpp"
 
 namespace models {
 struct Llama {
@@ -8,9 +10,10 @@ struct Llama {
 
   struct Mlp {
     nn::Linear<f32> gate_proj, up_proj, down_proj;
+    Activation activation = Activation::silu;
 
     Sequence operator()(const Sequence& x) const {
-      return down_proj(silu(gate_proj(x)) * up_proj(x));
+      return down_proj(activate(activation, gate_proj(x)) * up_proj(x));
     }
   };
 
@@ -18,10 +21,12 @@ struct Llama {
     nn::RMSNorm<f32> input_layernorm, post_attention_layernorm;
     nn::MultiHeadAttention<f32> self_attn;
     Mlp mlp;
+    double scale = 1;  ///< Of the attention scores.
 
     Sequence operator()(const Sequence& input, nn::KeyValueCache<f32>& cache,
                         const Position& position) const {
-      const Sequence x = input + self_attn(input_layernorm(input), cache, position);
+      const Sequence x =
+          input + self_attn(input_layernorm(input), cache, position, {.scale = scale});
       return x + mlp(post_attention_layernorm(x));
     }
     void describe(Fields& fields) const { fields.rename(self_attn.out_proj, "o_proj"); }
@@ -65,27 +70,8 @@ struct Llama {
     return models::make_cache(body.layers.size(), {1, key_heads, capacity, depth});
   }
 
-  static Tensor<f32, 1> frequencies(const Config& config, Extent depth) {
-    const std::string rope = config.has("rope_parameters") ? "rope_parameters/" : "rope_scaling/";
-    const auto plain = rotary_frequencies(
-        depth, config.number(rope + "rope_theta", config.number("rope_theta", 10000)));
-    const std::string type = config.text(rope + "rope_type", config.text(rope + "type", "default"));
-    if (type == "default") return plain;
-    if (type != "linear" && type != "llama3")
-      config.refuse("the rotary type \"" + type + "\" is not supported");
-    const auto slowed = plain / config.number(rope + "factor");
-    if (type == "linear") return slowed;
-    // Llama 3 slows only the pairs that make few turns over the original context.
-    const auto turns =
-        plain * (config.number(rope + "original_max_position_embeddings") / (2 * std::numbers::pi));
-    const double low = config.number(rope + "low_freq_factor"),
-                 high = config.number(rope + "high_freq_factor");
-    return slowed + (plain - slowed) * clamp((turns - low) / (high - low), 0, 1);
-  }
-
   /// With its settings, and no weights.
   static Llama configured(const Config& config) {
-    config.expect("hidden_act", "silu");
     const Extent heads = config.count("num_attention_heads");
     Llama model;
     model.tied = config.flag("tie_word_embeddings", false);
@@ -96,14 +82,29 @@ struct Llama {
     Layer layer;
     layer.input_layernorm.eps = layer.post_attention_layernorm.eps = model.body.norm.eps;
     layer.self_attn.heads = heads;
-    layer.self_attn.rotary = must(frequencies(config, model.depth).checked());
+    const Rotary rotary = Rotary::read(config, model.depth);
+    layer.self_attn.rotary = must(rotary.frequencies.checked());
+    layer.scale = rotary.gain * rotary.gain / std::sqrt(model.depth);
+    layer.mlp.activation = read_activation(config, "hidden_act", "silu");
     model.body.layers.assign(config.count("num_hidden_layers"), layer);
     return model;
   }
 
   static Llama read(const std::filesystem::path& folder, const Config& config) {
     Llama model = configured(config);
-    must(load(model, folder, {.convert = true}));
+    model.tied = is_tied(folder, model.tied, {"model", "embed_tokens.weight"});
+    load_pretrained(model, folder, config);
+    const Layer& layer = model.body.layers[0];
+    config.match("vocab_size", model.lm_head.weight.shape()[0]);
+    config.match("hidden_size", model.lm_head.weight.shape()[1]);
+    config.match("intermediate_size", layer.mlp.up_proj.weight.shape()[0]);
+    config.match_flag("attention_bias", false,
+                      layer.self_attn.q_proj && layer.self_attn.q_proj->bias);
+    config.match_flag("mlp_bias", false, layer.mlp.up_proj.bias.has_value());
+    config.expect(R"({"rope_interleaved": false})");
+    // The first only splits the products into slices.
+    config.ignore("pretraining_tp is_llama_config is_decoder");
+    config.finish();
     return model;
   }
 };

@@ -1,11 +1,12 @@
-models_dep = declare_dependency(
+config_dep = declare_dependency(
   link_with: static_library(
-    'models',
+    'config',
     'config.cpp',
     include_directories: '..',
     dependencies: json_dep,
-    override_options: glue_options,
+    override_options: support_options,
   ),
   include_directories: '..',
-  dependencies: [json_dep, onednnl_dep],
+  dependencies: json_dep,
 )
+models_dep = declare_dependency(dependencies: [config_dep, onednnl_dep])

@@ -1,6 +1,6 @@
 // ResNet, under the keys of Hugging Face's ResNetForImageClassification.
 #pragma once
-#include "models/common.hpp"
+#include "models/pretrained.hpp"
 
 namespace models {
 struct ResNet {
@@ -54,23 +54,45 @@ struct ResNet {
 
   /// The checkpoint gives the depths and the widths, and the configuration where the strides go.
   static ResNet read(const std::filesystem::path& folder, const Config& config) {
-    config.expect("hidden_act", "relu");
+    config.expect(R"({"hidden_act": "relu", "is_decoder": false})");
+    const bool shrinks_first = config.flag("downsample_in_first_stage", false),
+               shrinks_early = config.flag("downsample_in_bottleneck", false);
     ResNet model;
-    must(load(model, folder, {.convert = true}));
+    load_pretrained(model, folder, config);
+    model.match(config);
+    // For use as a backbone.
+    config.ignore("out_features out_indices stage_names");
+    config.finish();
     model.stem.set_stride(2);
     for (Stage& stage : model.stages) {
-      const bool shrinks =
-          &stage != &model.stages.front() || config.flag("downsample_in_first_stage", false);
+      const bool shrinks = &stage != &model.stages.front() || shrinks_first;
       for (Block& block : stage.layers) {
         const int stride = shrinks && &block == &stage.layers.front() ? 2 : 1;
-        const std::size_t strided =
-            block.layer.size() == 3 && !config.flag("downsample_in_bottleneck", false) ? 1 : 0;
+        const std::size_t strided = block.layer.size() == 3 && !shrinks_early ? 1 : 0;
         for (std::size_t i = 0; i < block.layer.size(); ++i)
           block.layer[i].set_stride(i == strided ? stride : 1);
         if (block.shortcut) block.shortcut->set_stride(stride);
       }
     }
     return model;
+  }
+
+ private:
+  void match(const Config& config) const {
+    config.match("embedding_size", stem.convolution.weight.shape()[0]);
+    config.match("num_channels", stem.convolution.weight.shape()[1]);
+    if (config.has("depths") && config.members("depths").size() != stages.size())
+      config.reject("depths", std::to_string(stages.size()) + " stages, as in the weights");
+    for (std::size_t i = 0; i < stages.size(); ++i) {
+      config.match("depths/" + std::to_string(i), std::ssize(stages[i].layers));
+      for (const Block& block : stages[i].layers) {
+        const std::string type = block.layer.size() == 3 ? "bottleneck" : "basic";
+        if (block.layer.empty() || config.text("layer_type", type) != type)
+          config.reject("layer_type", type + ", as in the weights");
+        config.match("hidden_sizes/" + std::to_string(i),
+                     block.layer.back().convolution.weight.shape()[0]);
+      }
+    }
   }
 };
 }  // namespace models

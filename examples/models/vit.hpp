@@ -1,6 +1,7 @@
 // The vision transformer, under the keys of Hugging Face's ViTForImageClassification.
 #pragma once
-#include "models/common.hpp"
+#include "models/activation.hpp"
+#include "models/pretrained.hpp"
 
 namespace models {
 struct ViT {
@@ -22,10 +23,11 @@ struct ViT {
     nn::LayerNorm<f32> layernorm_before, layernorm_after;
     nn::MultiHeadAttention<f32> attention;
     nn::Linear<f32> up, down;
+    Activation activation = Activation::gelu;
 
     Sequence operator()(const Sequence& input) const {
       const Sequence x = input + attention(layernorm_before(input));
-      return x + down(gelu(up(layernorm_after(x))));
+      return x + down(activate(activation, up(layernorm_after(x))));
     }
     void describe(Fields& fields) const {
       fields.rename(attention.q_proj, "attention.query");
@@ -56,16 +58,27 @@ struct ViT {
   }
 
   static ViT read(const std::filesystem::path& folder, const Config& config) {
-    config.expect("hidden_act", "gelu");
     ViT model;
     model.embeddings.patches.options.stride = config.count("patch_size");
     model.norm.eps = config.number("layer_norm_eps", 1e-12);
     model.layers.resize(config.count("num_hidden_layers"));
     for (Layer& layer : model.layers) {
+      layer.activation = read_activation(config, "hidden_act", "gelu");
       layer.attention.heads = config.count("num_attention_heads");
       layer.layernorm_before.eps = layer.layernorm_after.eps = model.norm.eps;
     }
-    must(load(model, folder, {.convert = true, .ignore = {"*pooler.*"}}));
+    load_pretrained(model, folder, config, {"*pooler.*"});
+    const Shape<4> patches = model.embeddings.patches.weight.shape();
+    const Layer& layer = model.layers[0];
+    config.match("hidden_size", patches[0]);
+    config.match("num_channels", patches[1]);
+    config.match("patch_size", patches[2]);
+    config.match("intermediate_size", layer.up.weight.shape()[0]);
+    config.match_flag("qkv_bias", true, layer.attention.q_proj && layer.attention.q_proj->bias);
+    config.expect(R"({"is_decoder": false})");
+    // The image processor decides the size, and the others are for other heads.
+    config.ignore("image_size pooler_* encoder_stride");
+    config.finish();
     return model;
   }
 };

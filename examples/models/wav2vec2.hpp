@@ -1,6 +1,7 @@
 // wav2vec 2.0 as a speech recogniser, under the keys of Hugging Face's Wav2Vec2ForCTC.
 #pragma once
-#include "models/common.hpp"
+#include "models/activation.hpp"
+#include "models/pretrained.hpp"
 
 namespace models {
 struct Wav2Vec2 {
@@ -9,9 +10,10 @@ struct Wav2Vec2 {
   struct Filter {
     nn::Conv1d<f32> conv;
     std::optional<nn::GroupNorm<f32>> layer_norm;
+    Activation activation = Activation::gelu;
 
     Sequence operator()(const Sequence& x) const {
-      return gelu(layer_norm ? (*layer_norm)(conv(x)) : conv(x));
+      return activate(activation, layer_norm ? (*layer_norm)(conv(x)) : conv(x));
     }
   };
 
@@ -19,14 +21,16 @@ struct Wav2Vec2 {
     Tensor<f32, 3> weight_g, weight_v;  // A weight norm: the lengths and the directions.
     Tensor<f32, 1> bias;
     Extent groups = 1;
+    Activation activation = Activation::gelu;
 
     Sequence operator()(const Sequence& x) const {
       const auto weight = weight_v * (weight_g / l2_norm<0, 1>(weight_v, keep_dims));
       // Uneven padding keeps the length under an even window too.
       const Extent window = weight.shape()[2];
-      return swap_axes<1, 2>(
-          gelu(conv(swap_axes<1, 2>(x), weight, bias,
-                    {.padding = window / 2, .padding_end = (window - 1) / 2, .groups = groups})));
+      return swap_axes<1, 2>(activate(
+          activation,
+          conv(swap_axes<1, 2>(x), weight, bias,
+               {.padding = window / 2, .padding_end = (window - 1) / 2, .groups = groups})));
     }
   };
 
@@ -34,10 +38,11 @@ struct Wav2Vec2 {
     nn::MultiHeadAttention<f32> attention;
     nn::LayerNorm<f32> layer_norm, final_layer_norm;
     nn::Linear<f32> up, down;
+    Activation activation = Activation::gelu;
 
     Sequence operator()(const Sequence& input) const {
       const Sequence x = layer_norm(input + attention(input));
-      return final_layer_norm(x + down(gelu(up(x))));
+      return final_layer_norm(x + down(activate(activation, up(x))));
     }
     void describe(Fields& fields) const {
       fields.rename(up, "feed_forward.intermediate_dense");
@@ -51,8 +56,7 @@ struct Wav2Vec2 {
   Positions positions;
   std::vector<Layer> layers;
 
-  /// The logits [batch, frames, letters] of waveforms [batch, samples]. The published models expect
-  /// 16 kHz, with each row scaled to mean 0 and variance 1.
+  /// The logits [batch, frames, letters] of waveforms [batch, samples].
   Tensor<f32, 3> operator()(const Tensor<f32, 2>& samples) const {
     Sequence x = unsqueeze<1>(samples);
     for (const Filter& filter : filters) x = filter(x);
@@ -72,29 +76,45 @@ struct Wav2Vec2 {
   }
 
   static Wav2Vec2 read(const std::filesystem::path& folder, const Config& config) {
-    config.expect("model_type", "wav2vec2");
-    config.expect("feat_extract_norm", "group");
-    config.expect("feat_extract_activation", "gelu");
-    config.expect("hidden_act", "gelu");
-    for (const std::string variant : {"do_stable_layer_norm", "add_adapter"})
-      if (config.flag(variant, false)) config.refuse(variant + " is not supported");
+    config.expect(R"({"model_type": "wav2vec2", "feat_extract_norm": "group", "is_decoder": false,
+                      "do_stable_layer_norm": false, "add_adapter": false, "adapter_attn_dim": null})");
     Wav2Vec2 model;
-    model.filters.resize(config.count("num_feat_extract_layers"));
+    model.filters.resize(
+        config.count("num_feat_extract_layers", std::ssize(config.members("conv_dim"))));
     model.filters.front().layer_norm.emplace();
     model.layers.resize(config.count("num_hidden_layers"));
     // Only training masks frames with that embedding.
-    must(load(model, folder, {.convert = true, .ignore = {"*.masked_spec_embed"}}));
-    for (std::size_t i = 0; i < model.filters.size(); ++i)
-      model.filters[i].conv.options.stride = config.count("conv_stride/" + std::to_string(i));
+    load_pretrained(model, folder, config, {"*.masked_spec_embed"});
+    model.positions.activation = read_activation(config, "feat_extract_activation", "gelu");
+    for (int i = 0; Filter& filter : model.filters) {
+      const std::string index = std::to_string(i++);
+      filter.activation = model.positions.activation;
+      filter.conv.options.stride = config.count("conv_stride/" + index);
+      config.match("conv_dim/" + index, filter.conv.weight.shape()[0]);
+      config.match("conv_kernel/" + index, filter.conv.weight.shape()[2]);
+      config.match_flag("conv_bias", false, filter.conv.bias.has_value());
+    }
     // transformers gives this norm a group for each channel, and not the configuration's eps.
     model.filters.front().layer_norm->groups = config.count("conv_dim/0");
     model.positions.groups = config.count("num_conv_pos_embedding_groups");
     const double eps = config.number("layer_norm_eps", 1e-5);
     model.feature_norm.eps = model.encoder_norm.eps = eps;
     for (Layer& layer : model.layers) {
+      layer.activation = read_activation(config, "hidden_act", "gelu");
       layer.attention.heads = config.count("num_attention_heads");
       layer.layer_norm.eps = layer.final_layer_norm.eps = eps;
     }
+    config.match("vocab_size", model.lm_head.weight.shape()[0]);
+    config.match("hidden_size", model.lm_head.weight.shape()[1]);
+    config.match("intermediate_size", model.layers[0].up.weight.shape()[0]);
+    config.match("num_conv_pos_embeddings", model.positions.weight_v.shape()[2]);
+    // For training, for the adapter that is turned off, and for other heads.
+    config.ignore(
+        "apply_spec_augment mask_* no_mask_* ctc_* *codevector* num_negatives "
+        "freeze_feat_extract_train "
+        "contrastive_logits_temperature diversity_loss_weight *adapter_* output_hidden_size "
+        "use_weighted_layer_sum classifier_proj_size tdnn_* xvector_output_dim");
+    config.finish();
     return model;
   }
 };

@@ -16,6 +16,7 @@ struct WordPiece {
   std::int64_t unknown = 0;    ///< Stands for a whole word that cannot be cut.
   std::string prefix;          ///< Marks the pieces after a word's first.
   std::size_t max_length = 0;  ///< A word of more characters is unknown.
+  bool clean_up = false;       ///< Punctuation is decoded without a space before it.
 
   /// Appends the ids of `word` to `ids`.
   void encode(std::string_view word, const Vocabulary& vocabulary, Ids& ids) const;

@@ -60,6 +60,27 @@ std::string nfc(std::string_view input) {
   return out;
 }
 
+std::string lowercased(std::string_view input) {
+  std::string out;
+  for (const CodePoint code : to_code_points(input)) {
+    append_utf8(out, utf8proc_tolower(code));
+    // The dotted capital I alone lowers to two code points, and utf8proc gives the first.
+    if (code == 0x130) append_utf8(out, 0x307);
+  }
+  return out;
+}
+
+std::string clean_up_spaces(std::string decoded) {
+  for (const std::string_view spaced :
+       {" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"}) {
+    const std::string_view bare = spaced.substr(1, spaced.find_last_not_of(' '));
+    for (std::size_t at = 0; (at = decoded.find(spaced, at)) != std::string::npos;
+         at += bare.size())
+      decoded.replace(at, spaced.size(), bare);
+  }
+  return decoded;
+}
+
 std::string BertNormalizer::operator()(std::string_view input) const {
   std::vector<CodePoint> codes;
   for (const CodePoint code : to_code_points(input)) {
@@ -76,12 +97,8 @@ std::string BertNormalizer::operator()(std::string_view input) const {
                   [](CodePoint code) { return utf8proc_category(code) == UTF8PROC_CATEGORY_MN; });
   }
   std::string out;
-  for (const CodePoint code : codes) {
-    append_utf8(out, lowercase ? utf8proc_tolower(code) : code);
-    // The dotted capital I alone lowers to two code points, and utf8proc gives the first.
-    if (lowercase && code == 0x130) append_utf8(out, 0x307);
-  }
-  return out;
+  for (const CodePoint code : codes) append_utf8(out, code);
+  return lowercase ? lowercased(out) : out;
 }
 
 }  // namespace text

@@ -24,6 +24,7 @@ struct Pipeline {
   std::variant<WordPiece, Bpe> model;        ///< Turns a piece into ids.
   Ids prefix;                                ///< The special tokens before a text.
   Ids suffix;                                ///< The special tokens after it.
+  bool truncates_left = false;  ///< A text that is too long loses its start, and not its end.
 
   std::string file;                          ///< The file's name, for messages.
   Vocabulary vocabulary;                     ///< The model's tokens.

@@ -1,35 +1,20 @@
+#include <algorithm>
 #include <cstddef>
 #include <format>
-#include <fstream>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <utility>
 
 #include "pipeline.hpp"
+#include "settings.hpp"
 #include "tokenizer.hpp"
 
 namespace text {
 namespace {
 
+using models::Config;
 using nlohmann::json;
-
-/// The member `key`, or null: files of different ages leave a setting out or write null for it.
-const json& member(const json& object, const char* key) {
-  static const json null;
-  const auto found = object.find(key);
-  return found == object.end() ? null : *found;
-}
-
-template <class T>
-T setting(const json& object, const char* key, const T& fallback) {
-  const json& value = member(object, key);
-  try {
-    return value.is_null() ? fallback : value.get<T>();
-  } catch (const json::type_error&) {
-    throw std::runtime_error(
-        std::format("{} is {}; expected a {}", key, value.dump(), json(fallback).type_name()));
-  }
-}
 
 [[noreturn]] void refuse(std::string_view part, std::string_view name, std::string_view supported) {
   throw std::runtime_error(
@@ -37,46 +22,44 @@ T setting(const json& object, const char* key, const T& fallback) {
 }
 
 /// Calls `visit(type, step)` for `step` or, if it is a Sequence, for each step in its `list`.
-void for_each_step(const json& step, const char* list, const auto& visit) {
-  if (step.is_null()) return;
-  const std::string type = step.at("type");
+void for_each_step(const Config& step, const char* list, const auto& visit) {
+  if (!step.has()) return;
+  const std::string type = step.text("type");
   if (type == "Sequence") {
-    for (const json& inner : step.at(list)) for_each_step(inner, list, visit);
+    for (const Config& inner : step.members(list)) for_each_step(inner, list, visit);
+    // A sequence does not hand these on to its steps.
+    step.ignore("add_prefix_space use_regex");
   } else {
     visit(type, step);
   }
+  // Offsets into the text are not given out.
+  step.ignore("trim_offsets");
 }
 
 /// Older files do not name the model, so its members have to tell.
-std::string model_type(const json& model) {
-  if (model.contains("type")) return model["type"];
-  if (model.contains("merges")) return "BPE";
-  if (model.contains("max_input_chars_per_word")) return "WordPiece";
-  return model.at("vocab").is_array() ? "Unigram" : "WordLevel";
+std::string model_type(const Config& model) {
+  if (model.has("type")) return model.text("type");
+  if (model.has("merges")) return "BPE";
+  if (model.has("max_input_chars_per_word")) return "WordPiece";
+  return model.json("vocab").is_array() ? "Unigram" : "WordLevel";
 }
 
-WordPiece read_word_piece(const json& model, const Vocabulary& vocabulary) {
-  return {vocabulary.require(setting<std::string>(model, "unk_token", "[UNK]"), "unk_token"),
-          setting<std::string>(model, "continuing_subword_prefix", "##"),
-          setting<std::size_t>(model, "max_input_chars_per_word", 100)};
+WordPiece read_word_piece(const Config& model, const Vocabulary& vocabulary) {
+  return {vocabulary.require(model.text("unk_token", "[UNK]"), "unk_token"),
+          model.text("continuing_subword_prefix", "##"),
+          static_cast<std::size_t>(model.integer("max_input_chars_per_word", 100))};
 }
 
-Bpe read_bpe(const json& model, const Vocabulary& vocabulary) {
-  const auto forbid = [&model](const char* key, const auto& neutral) {
-    if (setting(model, key, neutral) != neutral) refuse("BPE option", key, "plain byte-level BPE");
-  };
-  forbid("byte_fallback", false);
-  forbid("dropout", 0.0);
-  forbid("continuing_subword_prefix", std::string());
-  forbid("end_of_word_suffix", std::string());
-
+Bpe read_bpe(const Config& model, const Vocabulary& vocabulary) {
+  model.expect(R"({"byte_fallback": false, "dropout": 0,
+                   "continuing_subword_prefix": "", "end_of_word_suffix": ""})");
   Bpe bpe;
-  if (const auto name = setting<std::string>(model, "unk_token", ""); !name.empty()) {
+  if (const std::string name = model.text("unk_token", ""); !name.empty()) {
     bpe.unknown = vocabulary.require(name, "unk_token");
   }
-  bpe.fuse_unknown = setting(model, "fuse_unk", false);
-  bpe.ignore_merges = setting(model, "ignore_merges", false);
-  for (const json& merge : model.at("merges").get_ref<const json::array_t&>()) {
+  bpe.fuse_unknown = model.flag("fuse_unk", false);
+  bpe.ignore_merges = model.flag("ignore_merges", false);
+  for (const json& merge : model.json("merges").get_ref<const json::array_t&>()) {
     if (merge.is_array() && merge.size() == 2) {
       bpe.add_merge(merge[0].get<std::string_view>(), merge[1].get<std::string_view>(), vocabulary);
       continue;
@@ -97,10 +80,10 @@ std::int64_t read_id(const json& id) {
   throw std::runtime_error(std::format("the id {} is not a whole number", id.dump()));
 }
 
-void read_model(const json& model, Pipeline& pipeline) {
+void read_model(const Config& model, Pipeline& pipeline) {
   const std::string type = model_type(model);
   if (type != "WordPiece" && type != "BPE") refuse("model", type, "WordPiece and byte-level BPE");
-  for (const auto& [token, id] : model.at("vocab").get_ref<const json::object_t&>()) {
+  for (const auto& [token, id] : model.json("vocab").get_ref<const json::object_t&>()) {
     pipeline.vocabulary.add(token, read_id(id));
   }
   if (type == "BPE") {
@@ -110,13 +93,15 @@ void read_model(const json& model, Pipeline& pipeline) {
   }
 }
 
-Normalizer read_normalizer(const std::string& type, const json& step) {
+Normalizer read_normalizer(const std::string& type, const Config& step, const Settings& settings) {
   if (type == "NFC") return nfc;
-  if (type != "BertNormalizer") refuse("normalizer", type, "BertNormalizer and NFC");
-  const bool lowercase = setting(step, "lowercase", true);
-  return BertNormalizer{setting(step, "clean_text", true),
-                        setting(step, "handle_chinese_chars", true),
-                        setting(step, "strip_accents", lowercase), lowercase};
+  if (type == "Lowercase") return lowercased;
+  if (type != "BertNormalizer") refuse("normalizer", type, "BertNormalizer, Lowercase and NFC");
+  const bool lowercase = settings.amend("do_lower_case", step.flag("lowercase", true));
+  return BertNormalizer{
+      step.flag("clean_text", true),
+      settings.amend("tokenize_chinese_chars", step.flag("handle_chinese_chars", true)),
+      settings.amend("strip_accents", step.flag("strip_accents", lowercase)), lowercase};
 }
 
 Delimiters read_delimiters(const std::string& behavior) {
@@ -128,24 +113,28 @@ Delimiters read_delimiters(const std::string& behavior) {
   throw std::runtime_error(std::format("the Split behavior {} is unknown", behavior));
 }
 
-PreTokenizer read_pre_tokenizer(const std::string& type, const json& step) {
+PreTokenizer read_pre_tokenizer(const std::string& type, const Config& step,
+                                const Settings& settings, bool alone) {
   if (type == "BertPreTokenizer") return bert_words();
-  if (type == "Digits") return digits(setting(step, "individual_digits", false));
+  if (type == "Digits") return digits(step.flag("individual_digits", false));
   if (type == "ByteLevel") {
-    return byte_level(setting(step, "add_prefix_space", true), setting(step, "use_regex", true));
+    const bool space = step.flag("add_prefix_space", true);
+    // Among other steps, it would put a space before each of their pieces.
+    if (!alone) settings.confirm("add_prefix_space", space);
+    return byte_level(settings.amend("add_prefix_space", space), step.flag("use_regex", true));
   }
   if (type != "Split")
     refuse("pre-tokenizer", type, "BertPreTokenizer, ByteLevel, Digits and Split");
-  const json& pattern = step.at("pattern");
-  const bool literal = pattern.contains("String");
-  return split(Regex(pattern.at(literal ? "String" : "Regex").get<std::string_view>(), literal),
-               read_delimiters(step.at("behavior")), setting(step, "invert", false));
+  const bool literal = step.has("pattern/String");
+  return split(Regex(step.text(literal ? "pattern/String" : "pattern/Regex"), literal),
+               read_delimiters(step.text("behavior")), step.flag("invert", false));
 }
 
-void read_pre_tokenizers(const json& steps, Pipeline& pipeline) {
+void read_pre_tokenizers(const Config& steps, const Settings& settings, Pipeline& pipeline) {
   bool bytes = false;
-  for_each_step(steps, "pretokenizers", [&](const std::string& type, const json& step) {
-    pipeline.pre_tokenizers.push_back(read_pre_tokenizer(type, step));
+  for_each_step(steps, "pretokenizers", [&](const std::string& type, const Config& step) {
+    pipeline.pre_tokenizers.push_back(
+        read_pre_tokenizer(type, step, settings, steps.text("type") == type));
     bytes = bytes || type == "ByteLevel";
   });
   if (bytes != std::holds_alternative<Bpe>(pipeline.model)) {
@@ -155,91 +144,144 @@ void read_pre_tokenizers(const json& steps, Pipeline& pipeline) {
 }
 
 /// The ids that a TemplateProcessing step puts before and after a single text.
-std::pair<Ids, Ids> read_template(const json& step) {
+std::pair<Ids, Ids> read_template(const Config& step) {
   std::pair<Ids, Ids> frame;
   int texts = 0;
-  for (const json& item : step.at("single")) {
-    if (item.contains("Sequence")) {
+  for (const Config& item : step.members("single")) {
+    item.expect(R"({"Sequence/id": "A", "Sequence/type_id": 0, "SpecialToken/type_id": 0})");
+    if (item.has("Sequence")) {
       ++texts;
       continue;
     }
-    const std::string name = item.at("SpecialToken").at("id");
-    for (const json& id : step.at("special_tokens").at(name).at("ids")) {
+    for (const json& id : step.json("special_tokens").at(item.text("SpecialToken/id")).at("ids")) {
       (texts == 0 ? frame.first : frame.second).push_back(read_id(id));
     }
   }
   if (texts != 1) throw std::runtime_error("the single template must hold the text exactly once");
+  step.ignore("pair special_tokens");
   return frame;
 }
 
-std::pair<Ids, Ids> read_frame(const std::string& type, const json& step) {
-  // As a post-processor, ByteLevel changes offsets alone.
+std::pair<Ids, Ids> read_frame(const std::string& type, const Config& step) {
+  // In a post-processor, these change offsets alone.
+  step.ignore("add_prefix_space use_regex");
   if (type == "ByteLevel") return {};
   if (type == "TemplateProcessing") return read_template(step);
   if (type != "BertProcessing" && type != "RobertaProcessing") {
     refuse("post-processor", type,
            "TemplateProcessing, BertProcessing, RobertaProcessing and ByteLevel");
   }
-  return {Ids{read_id(step.at("cls").at(1))}, Ids{read_id(step.at("sep").at(1))}};
+  return {Ids{read_id(step.json("cls").at(1))}, Ids{read_id(step.json("sep").at(1))}};
 }
 
-void read_added_token(const json& entry, Pipeline& pipeline) {
-  AddedToken token{entry.at("content"), read_id(entry.at("id")),
-                   setting(entry, "single_word", false), setting(entry, "lstrip", false),
-                   setting(entry, "rstrip", false)};
-  // Hugging Face lets the model's id win where the two disagree.
-  token.id = pipeline.vocabulary.find(token.content).value_or(token.id);
-  pipeline.added.add(token.content, token.id);
-  const bool special = setting(entry, "special", false);
-  if (special) pipeline.special.insert(token.id);
-  if (setting(entry, "normalized", !special)) {
-    token.content = pipeline.normalize(token.content);
-    pipeline.normalized_tokens.add(std::move(token));
-  } else {
-    pipeline.raw_tokens.add(std::move(token));
+/// Decoding follows from the kind of model, so the file must ask for no other.
+void read_decoder(const std::string& type, const Config& step, const Settings& settings,
+                  Pipeline& pipeline) {
+  auto* word_piece = std::get_if<WordPiece>(&pipeline.model);
+  const std::string own = word_piece != nullptr ? "WordPiece" : "ByteLevel";
+  if (type != own) refuse("decoder", type, own + " for this model");
+  if (word_piece == nullptr) return step.ignore("add_prefix_space use_regex");
+  if (step.text("prefix", "##") != word_piece->prefix) step.reject("prefix", word_piece->prefix);
+  word_piece->clean_up =
+      step.flag("cleanup", true) || settings.config.flag("clean_up_tokenization_spaces", false);
+}
+
+void read_added_tokens(const Config& root, const Settings& settings, Pipeline& pipeline) {
+  std::map<std::string, TokenEntry> entries;
+  const auto enter = [&](TokenEntry entry) {
+    const std::string content = entry.token.content;
+    const std::int64_t next = std::max(pipeline.vocabulary.end_id(), pipeline.added.end_id());
+    // Hugging Face lets the model's id win where the two disagree.
+    entry.token.id = pipeline.vocabulary.find(content).value_or(
+        pipeline.added.find(content).value_or(entry.token.id < 0 ? next : entry.token.id));
+    pipeline.added.add(content, entry.token.id);
+    entries.insert_or_assign(content, std::move(entry));
+  };
+  for (const Config& entry : root.members("added_tokens")) {
+    enter(TokenEntry::read(entry, entry.integer("id"), false));
+  }
+  for (const TokenEntry& entry : settings.added_tokens) {
+    if (settings.config.has("added_tokens_decoder") || !entries.contains(entry.token.content))
+      enter(entry);
+  }
+  for (const TokenEntry& entry : settings.special_tokens) {
+    if (!entries.contains(entry.token.content)) enter(entry);
+    entries.at(entry.token.content).special = true;
+  }
+  for (auto& [content, entry] : entries) {
+    if (entry.special) pipeline.special.insert(entry.token.id);
+    if (entry.normalized) entry.token.content = pipeline.normalize(content);
+    (entry.normalized ? pipeline.normalized_tokens : pipeline.raw_tokens).add(entry.token);
   }
 }
 
-void read_pipeline(const json& root, Pipeline& pipeline) {
-  if (!member(root, "model").is_object()) {
-    throw std::runtime_error("not a tokenizer.json file: it has no model");
+/// Versions of transformers differ on which file wins here, so the two must agree.
+void confirm_frame(const Settings& settings, const Pipeline& pipeline) {
+  settings.confirm("add_bos_token", !pipeline.prefix.empty());
+  settings.confirm("add_eos_token", !pipeline.suffix.empty());
+  const auto* model = std::get_if<WordPiece>(&pipeline.model);
+  if (model == nullptr) return;
+  const auto named = settings.named_tokens.find("unk_token");
+  if (named != settings.named_tokens.end() &&
+      pipeline.vocabulary.find(named->second) != model->unknown) {
+    settings.config.refuse(
+        std::format("unk_token is {}, and tokenizer.json has another", named->second));
   }
-  read_model(root["model"], pipeline);
-  for_each_step(member(root, "normalizer"), "normalizers",
-                [&](const std::string& type, const json& step) {
-                  pipeline.normalizers.push_back(read_normalizer(type, step));
-                });
-  read_pre_tokenizers(member(root, "pre_tokenizer"), pipeline);
-  for_each_step(member(root, "post_processor"), "processors",
-                [&](const std::string& type, const json& step) {
-                  const auto [before, after] = read_frame(type, step);
-                  pipeline.prefix.insert(pipeline.prefix.begin(), before.begin(), before.end());
-                  pipeline.suffix.insert(pipeline.suffix.end(), after.begin(), after.end());
-                });
-  for (const json& entry : member(root, "added_tokens")) read_added_token(entry, pipeline);
+}
+
+std::shared_ptr<Pipeline> read_pipeline(const std::filesystem::path& file, const Settings& settings,
+                                        bool lowercase) {
+  const Config root(file);
+  auto pipeline = std::make_shared<Pipeline>();
+  pipeline->file = file.string();
+  try {
+    if (!root.has("model")) root.refuse("not a tokenizer.json file: it has no model");
+    read_model(root.at("model"), *pipeline);
+    if (lowercase) pipeline->normalizers.emplace_back(lowercased);
+    for_each_step(root.at("normalizer"), "normalizers",
+                  [&](const std::string& type, const Config& step) {
+                    pipeline->normalizers.push_back(read_normalizer(type, step, settings));
+                  });
+    read_pre_tokenizers(root.at("pre_tokenizer"), settings, *pipeline);
+    for_each_step(root.at("post_processor"), "processors",
+                  [&](const std::string& type, const Config& step) {
+                    const auto [before, after] = read_frame(type, step);
+                    pipeline->prefix.insert(pipeline->prefix.begin(), before.begin(), before.end());
+                    pipeline->suffix.insert(pipeline->suffix.end(), after.begin(), after.end());
+                  });
+    for_each_step(root.at("decoder"), "decoders", [&](const std::string& type, const Config& step) {
+      read_decoder(type, step, settings, *pipeline);
+    });
+    read_added_tokens(root, settings, *pipeline);
+  } catch (const models::ConfigError&) {
+    throw;
+  } catch (const json::exception& error) {
+    root.refuse(std::string("not a well-formed tokenizer: ") + error.what());
+  } catch (const std::runtime_error& error) {
+    root.refuse(error.what());
+  }
+  confirm_frame(settings, *pipeline);
+  pipeline->truncates_left =
+      settings.config.choice<bool>("truncation_side", {{"left", true}, {"right", false}},
+                                   lowercased(root.text("truncation/direction", "Right")));
+  // These are left over from the last call before the file was saved. Each call sets them anew.
+  root.ignore("truncation padding");
+  root.expect(R"({"version": "1.0"})");
+  root.finish();
+  return pipeline;
 }
 
 }  // namespace
 
 Tokenizer Tokenizer::read(const std::filesystem::path& tokenizer_json) {
-  auto pipeline = std::make_shared<Pipeline>();
-  pipeline->file = tokenizer_json.string();
-  const auto failure = [&pipeline](std::string_view cause, std::string_view detail = {}) {
-    return std::runtime_error(std::format("{}: {}{}", pipeline->file, cause, detail));
-  };
-  if (std::filesystem::is_directory(tokenizer_json))
-    throw failure("is a directory, not a tokenizer.json file");
-  std::ifstream stream(tokenizer_json, std::ios::binary);
-  if (!stream) throw failure("cannot open the file");
-  try {
-    read_pipeline(json::parse(stream), *pipeline);
-  } catch (const json::parse_error& error) {
-    throw failure("not valid JSON: ", error.what());
-  } catch (const json::exception& error) {
-    throw failure("not a well-formed tokenizer: ", error.what());
-  } catch (const std::runtime_error& error) {
-    throw failure(error.what());
-  }
+  return Tokenizer(read_pipeline(tokenizer_json, {}, false));
+}
+
+Tokenizer Tokenizer::read(const Settings& settings, bool lowercase) {
+  auto pipeline = read_pipeline(settings.folder / "tokenizer.json", settings, lowercase);
+  // Where they were not read, they are for another kind of tokenizer.
+  settings.config.ignore("do_lower_case strip_accents tokenize_chinese_chars add_prefix_space");
+  settings.config.finish();
   return Tokenizer(std::move(pipeline));
 }
 

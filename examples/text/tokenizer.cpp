@@ -44,6 +44,18 @@ std::vector<std::int64_t> Tokenizer::encode(std::string_view input, bool add_spe
   return ids;
 }
 
+void Tokenizer::truncate(std::vector<std::int64_t>& ids, std::int64_t limit) const {
+  const std::int64_t excess = std::ssize(ids) - limit;
+  if (excess <= 0) return;
+  const auto first = ids.begin() + std::ssize(pipeline_->prefix);
+  const auto last = ids.end() - std::ssize(pipeline_->suffix);
+  if (last - first <= excess) {
+    throw std::runtime_error(std::format("a limit of {} tokens leaves no room for a text", limit));
+  }
+  const auto cut = pipeline_->truncates_left ? first : last - excess;
+  ids.erase(cut, cut + excess);
+}
+
 std::string Tokenizer::decode(std::int64_t id) const {
   const std::string* added = pipeline_->added.token(id);
   const std::string* token = added != nullptr ? added : pipeline_->vocabulary.token(id);

@@ -7,6 +7,24 @@
 
 namespace text {
 
+std::string repaired_utf8(std::string_view bytes) {
+  std::string out;
+  while (!bytes.empty()) {
+    auto [code, size] = first_character(bytes);
+    if (code < 0) {
+      const auto lead = static_cast<unsigned char>(bytes.front());
+      const bool cut_short = lead >= 0xE0 && lead <= 0xF4;
+      size = 1;
+      while (cut_short && size < (lead < 0xF0 ? 2U : 3U) && size < bytes.size() &&
+             !starts_character(bytes[size]))
+        ++size;
+    }
+    append_utf8(out, code < 0 ? 0xFFFD : code);
+    bytes.remove_prefix(size);
+  }
+  return out;
+}
+
 void check_utf8(std::string_view input) {
   for (std::size_t at = 0; at < input.size();) {
     const Character character = first_character(input.substr(at));

@@ -17,6 +17,9 @@ struct Character {
   std::size_t size;
 };
 
+/// `bytes` with U+FFFD for each stray byte and each character that is cut short.
+std::string repaired_utf8(std::string_view bytes);
+
 /// Throws std::runtime_error, with the offset, unless `input` is UTF-8. The rest of this header
 /// takes only text that would pass.
 void check_utf8(std::string_view input);

@@ -56,6 +56,9 @@ class Vocabulary {
     return id >= 0 && id < std::ssize(tokens_) ? tokens_[static_cast<std::size_t>(id)] : nullptr;
   }
 
+  /// One more than the highest id.
+  std::int64_t end_id() const { return std::ssize(tokens_); }
+
   /// The size of the longest token in bytes.
   std::size_t longest() const { return longest_; }
 

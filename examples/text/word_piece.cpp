@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "models.hpp"
+#include "normalizers.hpp"
 #include "unicode.hpp"
 
 namespace text {
@@ -32,7 +33,8 @@ void WordPiece::encode(std::string_view word, const Vocabulary& vocabulary, Ids&
 }
 
 std::string WordPiece::decode(const std::string& token) const {
-  return token.starts_with(prefix) ? token.substr(prefix.size()) : ' ' + token;
+  if (token.starts_with(prefix)) return token.substr(prefix.size());
+  return clean_up ? clean_up_spaces(' ' + token) : ' ' + token;
 }
 
 }  // namespace text

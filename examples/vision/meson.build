@@ -7,10 +7,10 @@ vision_lib = static_library(
     dependency('libturbojpeg', version: '>=3.0', include_type: 'system'),
     dependency('libpng', include_type: 'system'),
     dependency('libexif', include_type: 'system'),
-    json_dep,
+    config_dep,
   ],
   override_options: support_options,
 )
 
 # Users write #include "vision/image.hpp".
-vision_dep = declare_dependency(link_with: vision_lib, include_directories: '..')
+vision_dep = declare_dependency(link_with: vision_lib, dependencies: config_dep)

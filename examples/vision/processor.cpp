@@ -4,15 +4,16 @@
 #include <cmath>
 #include <cstddef>
 #include <format>
-#include <fstream>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <string>
-#include <string_view>
+
+#include "models/config.hpp"
 
 namespace vision {
 namespace {
 
+using models::Config;
 using nlohmann::json;
 
 enum class Kind { convnext, vit };
@@ -22,53 +23,16 @@ constexpr int max_side = 16384;
 // From this size on, ConvNext models were trained on stretched pictures, with no crop.
 constexpr int convnext_stretch_size = 384;
 
-/// A JSON settings file. A null counts as an absent setting, as Python's None does.
-class Settings {
- public:
-  explicit Settings(const std::filesystem::path& file) : name_(file.string()) {
-    std::ifstream stream(file, std::ios::binary);
-    if (!stream || std::filesystem::is_directory(file)) fail("cannot open the file");
-    try {
-      root_ = json::parse(stream);
-    } catch (const json::exception& error) {
-      fail(std::format("not valid JSON: {}", error.what()));
-    }
-    if (!root_.is_object()) fail("expected a JSON object");
-  }
-
-  [[noreturn]] void fail(std::string_view cause) const {
-    throw std::runtime_error(std::format("{}: {}", name_, cause));
-  }
-
-  [[noreturn]] void reject(const char* key, std::string_view expected) const {
-    fail(std::format("{} is {}; expected {}", key, get<json>(key, nullptr).dump(), expected));
-  }
-
-  template <class T>
-  T get(const char* key, const T& fallback) const {
-    const auto found = root_.find(key);
-    if (found == root_.end() || found->is_null()) return fallback;
-    try {
-      return found->get<T>();
-    } catch (const json::type_error&) {
-      reject(key, std::format("a {}", json(fallback).type_name()));
-    }
-  }
-
- private:
-  std::string name_;
-  json root_;
-};
-
-Kind read_kind(const Settings& settings, const std::filesystem::path& folder) {
+Kind read_kind(const Config& settings, const std::filesystem::path& folder) {
   const std::string name =
-      settings.get("image_processor_type", settings.get<std::string>("feature_extractor_type", ""));
+      settings.text("image_processor_type", settings.text("feature_extractor_type", ""));
   if (name.empty()) {
     if (!std::filesystem::exists(folder / "config.json")) {
-      settings.fail("no image_processor_type, and no config.json beside it to give the model_type");
+      settings.refuse(
+          "no image_processor_type, and no config.json beside it to give the model_type");
     }
-    const Settings model(folder / "config.json");
-    const auto type = model.get<std::string>("model_type", "");
+    const Config model(folder / "config.json");
+    const auto type = model.text("model_type", "");
     if (type == "vit") return Kind::vit;
     for (const char* user : {"resnet", "regnet", "convnext", "convnextv2", "cvt"}) {
       if (type == user) return Kind::convnext;
@@ -80,10 +44,10 @@ Kind read_kind(const Settings& settings, const std::filesystem::path& folder) {
   };
   if (belongs_to("ConvNext")) return Kind::convnext;
   if (belongs_to("ViT")) return Kind::vit;
-  settings.fail(std::format("{} is not supported, only the ConvNext and ViT processors", name));
+  settings.refuse(std::format("{} is not supported, only the ConvNext and ViT processors", name));
 }
 
-Size read_size(const Settings& settings, Kind kind) {
+Size read_size(const Config& settings, Kind kind) {
   const auto side = [&settings](const json& value) {
     const double length = value.is_number() ? value.get<double>() : 0;
     if (length < 1 || length > max_side || length != std::floor(length)) {
@@ -91,27 +55,36 @@ Size read_size(const Settings& settings, Kind kind) {
     }
     return static_cast<std::int64_t>(length);
   };
-  const json size = settings.get("size", json(kind == Kind::convnext ? 384 : 224));
-  if (size.is_primitive()) return {side(size), side(size)};
+  const json size =
+      settings.has("size") ? settings.json("size") : json(kind == Kind::convnext ? 384 : 224);
+  if (size.is_primitive()) {
+    // It says whether a lone number means both sides or the shorter one.
+    settings.expect(kind == Kind::vit ? R"({"default_to_square": true})"
+                                      : R"({"default_to_square": false})");
+    return {side(size), side(size)};
+  }
+  const auto given =
+      std::count_if(size.begin(), size.end(), [](const json& v) { return !v.is_null(); });
   if (kind == Kind::convnext) {
-    if (!size.contains("shortest_edge")) settings.reject("size", "a number or a shortest_edge");
+    if (!size.contains("shortest_edge") || given != 1)
+      settings.reject("size", "a number or a shortest_edge");
     return {side(size["shortest_edge"]), side(size["shortest_edge"])};
   }
   if (size.is_array() && size.size() == 2) return {side(size[1]), side(size[0])};
-  if (!size.contains("height") || !size.contains("width")) {
+  if (!size.contains("height") || !size.contains("width") || given != 2) {
     settings.reject("size", "a number, or a height and a width");
   }
   return {side(size["width"]), side(size["height"])};
 }
 
-Filter read_filter(const Settings& settings, Kind kind) {
-  const double number = settings.get("resample", kind == Kind::convnext ? 3.0 : 2.0);
+Filter read_filter(const Config& settings, Kind kind) {
+  const double number = settings.number("resample", kind == Kind::convnext ? 3.0 : 2.0);
   if (number != 2 && number != 3) settings.reject("resample", "2 (bilinear) or 3 (bicubic)");
   return number == 2 ? Filter::bilinear : Filter::bicubic;
 }
 
-std::array<float, 3> read_channels(const Settings& settings, const char* key) {
-  json values = settings.get(key, json(0.5));
+std::array<float, 3> read_channels(const Config& settings, const char* key) {
+  json values = settings.has(key) ? settings.json(key) : json(0.5);
   if (values.is_number()) values = json::array({values, values, values});
   if (!values.is_array() || values.size() != 3 ||
       !std::all_of(values.begin(), values.end(), [](const json& v) { return v.is_number(); })) {
@@ -124,27 +97,34 @@ std::array<float, 3> read_channels(const Settings& settings, const char* key) {
 
 Processor Processor::read(const std::filesystem::path& folder) {
   Processor result;
-  result.file_ = folder / "preprocessor_config.json";
-  const Settings settings(result.file_);
+  result.folder_ = folder;
+  const Config settings = models::preprocessor_config(folder, "image_processor");
+  if (!settings.has()) settings.refuse("cannot open the file");
   const Kind kind = read_kind(settings, folder);
-  for (const char* step : {"do_center_crop", "do_pad"}) {
-    if (settings.get(step, false)) settings.fail(std::format("{} is not supported", step));
-  }
+  settings.expect(R"({"do_center_crop": false, "do_pad": false, "data_format": "channels_first"})");
 
   result.size_ = read_size(settings, kind);
-  result.resize_ = settings.get("do_resize", true);
+  result.resize_ = settings.flag("do_resize", true);
   if (result.resize_) result.filter_ = read_filter(settings, kind);
   if (result.resize_ && kind == Kind::convnext && result.width() < convnext_stretch_size) {
-    const double share = settings.get("crop_pct", 0.875);
+    const double share = settings.number("crop_pct", 0.875);
     if (share < 0.01 || share > 1) settings.reject("crop_pct", "a number from 0.01 to 1");
     result.short_side_ = static_cast<std::int64_t>(result.width() / share);
   }
-  if (settings.get("do_rescale", true)) result.rescale_ = settings.get("rescale_factor", 1.0 / 255);
-  if (settings.get("do_normalize", true)) {
+  if (settings.flag("do_rescale", true))
+    result.rescale_ = settings.number("rescale_factor", 1.0 / 255);
+  if (settings.flag("do_normalize", true)) {
     result.mean_ = read_channels(settings, "image_mean");
     result.deviation_ = read_channels(settings, "image_std");
     if (std::ranges::min(result.deviation_) <= 0) settings.reject("image_std", "positive numbers");
   }
+  // The details of steps that are turned off, and how Python holds its pictures.
+  settings.ignore(
+      "resample crop_pct crop_size pad_size default_to_square rescale_factor image_mean image_std");
+  settings.ignore(
+      "do_convert_rgb device disable_grouping return_tensors _processor_class "
+      "_valid_processor_keys");
+  settings.finish();
   return result;
 }
 
@@ -163,7 +143,7 @@ std::vector<float> Processor::operator()(const Image& image) const {
   if (!resize_ && (image.width != width() || image.height != height())) {
     throw std::runtime_error(
         std::format("{}: do_resize is false, so the image must be {} x {} pixels, not {} x {}",
-                    file_.string(), width(), height(), image.width, image.height));
+                    folder_.string(), width(), height(), image.width, image.height));
   }
   const Image crop = resize_and_crop(image, scaled_size(image), size_, filter_);
   const std::size_t pixels = crop.rgb.size() / 3;

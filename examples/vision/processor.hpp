@@ -13,9 +13,9 @@ namespace vision {
 /// Turns pictures into a model's input, as its Hugging Face image processor does.
 class Processor {
  public:
-  /// Reads preprocessor_config.json in a model's folder, and config.json if the first names no
+  /// Reads the image processor's settings in a model's folder, and config.json if they name no
   /// processor. Supports the ConvNext processor (which ResNet uses) and the ViT one, and throws
-  /// std::runtime_error, with the file's name and the cause, for anything else.
+  /// std::runtime_error, with the file's name and the cause, for any other kind or setting.
   static Processor read(const std::filesystem::path& folder);
 
   /// The height of the model's input.
@@ -33,7 +33,7 @@ class Processor {
 
   Size scaled_size(const Image& image) const;
 
-  std::filesystem::path file_;
+  std::filesystem::path folder_;
   Size size_;
   bool resize_ = true;
   /// The length of the shorter side before the crop. Without it, pictures are stretched to size_.

@@ -21,6 +21,15 @@ test(
 )
 
 test(
+  'example_settings',
+  python,
+  args: [files('settings.py'), meson.project_build_root() / 'examples'],
+  depends: example_programs,
+  suite: slow_if_sanitized,
+  timeout: 300,
+)
+
+test(
   'example_transcribe',
   python,
   args: [files('transcribe.py'), example_programs[-1]],

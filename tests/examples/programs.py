@@ -2,8 +2,10 @@
 
 import gzip
 import json
+import math
 import os
 import random
+import shutil
 import struct
 import subprocess
 import sys
@@ -59,8 +61,9 @@ with tempfile.TemporaryDirectory() as name:
     damaged.write_bytes(damaged.read_bytes()[:-100])
     assert "cut short" in run(*command, "4", status=1).stderr
 
-if not all((MODELS / name).is_dir() for name in NEEDED):
-    print("skipped: the models are not in $ONEDNNL_MODELS; ./dev test fetches them")
+if absent := ", ".join(name for name in NEEDED if not (MODELS / name).is_dir()):
+    assert not os.environ.get("ONEDNNL_REQUIRE_MODELS"), f"not in $ONEDNNL_MODELS: {absent}"
+    print(f"skipped: not in $ONEDNNL_MODELS, where ./dev test fetches them: {absent}")
     sys.exit(77)
 
 # transformers gives this photo 49.78% for Egyptian cat, and then 24.86% for tabby.
@@ -72,7 +75,11 @@ assert "absent.jpg" in done.stderr
 vectors = json.loads(run(embed, "--json", "[a, b]", "", "--", "--c").stdout)
 assert [len(vector) for vector in vectors] == [384] * 3
 assert all(abs(sum(x * x for x in vector) - 1) < 1e-4 for vector in vectors)
-assert "602 tokens" in run(embed, "word " * 600, status=1).stderr
+# Its max_seq_length of 256 holds 254 words, between [CLS] and [SEP].
+done = run(embed, "--json", "word " * 254 + "cat " * 346, "word " * 254, "word " * 253 + "cat")
+cut, fitting, other = json.loads(done.stdout)
+assert math.dist(cut, fitting) < 1e-5 < math.dist(cut, other)
+assert "text 1 has 602 tokens" in done.stderr and "text 2" not in done.stderr
 assert "gpt2" in run(embed, "text", "--model", GPT2, status=1).stderr
 
 
@@ -109,8 +116,19 @@ with tempfile.TemporaryDirectory() as name:
     for i in range(10):
         write_stripes(photos / kinds[i % 2] / f"{i}.png", i % 2)
     (photos / "upright/notes.txt").write_text("no photo")
-    done = run(finetune, photos, "--output", tuned, "--epochs", "6")
+    write_stripes(photos / "loose.png", True)
+    # The new classifier picks one class, whatever the old one did.
+    source = Path(name, "source")
+    shutil.copytree(MODELS.resolve() / NEEDED[0], source, copy_function=os.symlink)
+    config = json.loads((source / "config.json").read_text())
+    (source / "config.json").unlink()
+    (source / "config.json").write_text(json.dumps(config | {"depths": [3, 4, 6, 2]}))
+    assert "depths/3 is 2; expected 3" in run(classify, PHOTO, "--model", source, status=1).stderr
+    (source / "config.json").write_text(json.dumps(config | {"problem_type": "regression"}))
+    done = run(finetune, photos, "--model", source, "--output", tuned, "--epochs", "6")
+    assert "loose.png" in done.stderr
     assert done.stdout.endswith("held-out accuracy: 1.0000\n") and "notes.txt" in done.stderr, done
     write_stripes(Path(name, "new.png"), False)
-    assert kinds[0] in run(classify, "--model", tuned, Path(name, "new.png")).stdout.splitlines()[1]
+    lines = run(classify, "--model", tuned, Path(name, "new.png")).stdout.splitlines()
+    assert lines[1].endswith("%  " + kinds[0]), lines
     assert "there already" in run(finetune, photos, "--output", tuned, status=1).stderr

@@ -5,7 +5,6 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
 #include <filesystem>
 #include <format>
 #include <fstream>
@@ -14,6 +13,10 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "support/published.hpp"
+#include "text/settings.hpp"
+#include "text/unicode.hpp"
 
 namespace {
 
@@ -34,11 +37,7 @@ const json& expected() {
 }
 
 Tokenizer published(const char* name) {
-  const char* models = std::getenv("ONEDNNL_MODELS");
-  if (models == nullptr) SKIP("ONEDNNL_MODELS is not set; it names the folder that holds " << name);
-  const fs::path file = fs::path(models) / name / "tokenizer.json";
-  if (!fs::exists(file)) SKIP(file.string() << " is absent; download " << name << " there");
-  return Tokenizer::read(file);
+  return Tokenizer::read(text::Settings::read(checks::published(name)));
 }
 
 Tokenizer from_text(std::string_view content) {
@@ -159,6 +158,10 @@ TEST_CASE("text that is not UTF-8 is refused with the offset") {
                     ContainsSubstring("not valid UTF-8") && ContainsSubstring("at offset 3"));
 }
 
+TEST_CASE("broken UTF-8 is repaired as Python's decoder does") {
+  CHECK(text::repaired_utf8("é\xF0\x9F\x98 \x80\x80\xC3") == "é\uFFFD \uFFFD\uFFFD\uFFFD");
+}
+
 TEST_CASE("other kinds of tokenizer and broken ones are refused by name") {
   const auto check = [](const char* patch, const char* cause) {
     CHECK_THROWS_WITH(tiny_bpe(patch),
@@ -176,8 +179,14 @@ TEST_CASE("other kinds of tokenizer and broken ones are refused by name") {
   check(R"({"post_processor": {"type": "TemplateProcessing", "single": []}})", "exactly once");
   check(R"({"pre_tokenizer": {"type": "Split", "pattern": {"Regex": "["}, "behavior": "Removed"}})",
         "the pattern [ is not valid");
+  check(R"({"decoder": {"type": "Metaspace"}})", "the decoder Metaspace");
+  check(R"({"model": {"novel": 1}, "pre_tokenizer": {"newer": true}})",
+        "not supported: model/novel (1), pre_tokenizer/newer (true)");
+  check(
+      R"({"post_processor": {"type": "TemplateProcessing", "single": [{"Sequence": {"id": "A", "type_id": 1}}]}})",
+      "type_id is 1");
   check(R"({"model": null})", "it has no model");
-  check(R"({"model": {"vocab": null}})", "'vocab' not found");
+  check(R"({"model": {"vocab": null}})", "model/vocab is missing");
   check(R"({"model": {"merges": ["a b"]}})", R"("b" in merges is not in the vocabulary)");
   check(R"({"model": {"merges": ["aa"]}})", "not two tokens");
   check(R"({"model": {"vocab": {"b": -1}}})", R"(the id -1 of "b")");

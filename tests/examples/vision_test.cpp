@@ -182,6 +182,9 @@ TEST_CASE("Processor names the setting that it cannot follow") {
   check(R"({"image_processor_type": "ViTHybridImageProcessor"})", "vit", "ViTHybrid");
   check(R"({"do_center_crop": true})", "vit", "do_center_crop");
   check(R"({"do_resize": "yes"})", "vit", R"(do_resize is "yes"; expected a boolean)");
+  check(R"({"do_flip_channel_order": true})", "vit", "not supported: do_flip_channel_order (true)");
+  check(R"({"size": 8, "default_to_square": false})", "vit", "default_to_square is false");
+  check(R"({"size": {"shortest_edge": 8, "longest_edge": 9}})", "resnet", "longest_edge");
   check(R"({"resample": 1})", "vit", "resample is 1");
   check(R"({"size": 0})", "vit", "size is 0");
   check(R"({"size": 22.4})", "vit", "size is 22.4");

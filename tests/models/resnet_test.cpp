@@ -10,12 +10,13 @@
 #include <thread>
 
 #include "support/memory.hpp"
+#include "support/published.hpp"
 #include "vision/image.hpp"
 #include "vision/processor.hpp"
 //
 #include "models/resnet.hpp"
 #include "support/checks.hpp"
-#include "support/published.hpp"
+#include "support/distance.hpp"
 
 namespace {
 using namespace checks;

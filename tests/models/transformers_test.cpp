@@ -9,15 +9,17 @@
 
 #include "support/folder.hpp"
 #include "support/memory.hpp"
+#include "support/published.hpp"
 #include "vision/image.hpp"
 #include "vision/processor.hpp"
 //
+#include "models/decoding.hpp"
 #include "models/embedding.hpp"
 #include "models/generation.hpp"
 #include "models/vit.hpp"
 #include "models/wav2vec2.hpp"
 #include "support/checks.hpp"
-#include "support/published.hpp"
+#include "support/distance.hpp"
 
 namespace {
 using namespace checks;
@@ -97,9 +99,9 @@ TEST_CASE("GPT-2 and a Llama give transformers' 64 greedy tokens, from two plans
                                    {"HuggingFaceTB/SmolLM2-135M-Instruct", all.llama}}) {
     Generator model = generator(name);
     Rng rng;
-    std::vector<s64> tokens{models::sample(model.feed(ok(text.prompt.to_vector())), 0, 1, rng)};
+    std::vector<s64> tokens{models::sample(model.feed(ok(text.prompt.to_vector())), {}, rng)};
     while (tokens.size() < 64)
-      tokens.push_back(models::sample(model.feed({tokens.back()}), 0, 1, rng));
+      tokens.push_back(models::sample(model.feed({tokens.back()}), {}, rng));
     CHECK(tokens == ok(text.greedy.to_vector()));
     CHECK(model.plans() == 2);
     CHECK_THROWS_WITH(model.feed({-1}), ContainsSubstring("index -1 is out of range"));
@@ -116,7 +118,7 @@ TEST_CASE("an unsupported architecture is refused by name, and Llama 3's frequen
   const Config config = config_of(
       folder, R"({"rope_theta": 500000, "rope_scaling": {"rope_type": "llama3", "factor": 32,
       "low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 8192}})");
-  check_near(values(models::Llama::frequencies(config, 64) / expected().llama3),
+  check_near(values(models::Rotary::read(config, 64).frequencies / expected().llama3),
              std::vector<double>(32, 1));
 }
 
@@ -125,9 +127,26 @@ TEST_CASE("sampling follows the temperature and the nucleus") {
   Rng rng{1};
   std::vector<double> shares(4);
   // At temperature 2 the odds are 1 : 3 : 0.1 : 2, and the best two reach 0.8.
-  for (int i = 0; i < 2000; ++i) shares[models::sample(logits, 2, 0.8, rng)] += 1.0 / 2000;
+  for (int i = 0; i < 2000; ++i)
+    shares[models::sample(logits, {.temperature = 2, .top_p = 0.8}, rng)] += 1.0 / 2000;
   check_near(shares, {0, 0.6, 0, 0.4}, 0.025);
   CHECK(shares[0] + shares[2] == 0);
+}
+
+TEST_CASE("sampling follows top_k and min_p, and top_p counts what top_k has left") {
+  const auto logits = log(make<f32, 1>({2, 4, 1, 3}, {4}));
+  const auto drawn = [&](models::Sampling sampling) {
+    sampling.temperature = 1;
+    Rng rng{1};
+    std::vector<bool> seen(4);
+    for (int i = 0; i < 100; ++i) seen[models::sample(logits, sampling, rng)] = true;
+    return seen;
+  };
+  CHECK(drawn({}) == std::vector{true, true, true, true});
+  CHECK(drawn({.top_k = 3}) == std::vector{true, true, false, true});
+  CHECK(drawn({.min_p = 0.6}) == std::vector{false, true, false, true});
+  // 4 is less than half of 10, and more than half of 7.
+  CHECK(drawn({.top_k = 2, .top_p = 0.5}) == std::vector{false, true, false, false});
 }
 
 TEST_CASE("MultiHeadAttention is PyTorch's, also a few tokens at a time through a cache") {

@@ -1,21 +1,24 @@
-// For tests of published models. Include it after support/checks.hpp and a header of the models.
+// For tests of published models.
 #pragma once
+#include <catch2/catch_test_macros.hpp>
+#include <cstdlib>
+#include <filesystem>
+#include <stdexcept>
+#include <string>
+
+#include "models/config.hpp"
 
 namespace checks {
-/// The folder of a Hugging Face model. Skips the test if it has not been fetched.
+/// The folder of a Hugging Face model. If it has not been fetched, the test is skipped, or fails
+/// under ONEDNNL_REQUIRE_MODELS.
 inline std::filesystem::path published(const std::string& name) {
   try {
     return models::find_model(name);
   } catch (const std::runtime_error&) {
+    const char* required = std::getenv("ONEDNNL_REQUIRE_MODELS");
+    if (required && *required) FAIL(name << " is required, and is not in $ONEDNNL_MODELS");
     SKIP(name << " is not in $ONEDNNL_MODELS: ./dev test fetches it");
   }
   return {};
-}
-
-/// The largest difference between two tensors of one shape.
-template <any_tensor A, any_tensor B>
-double distance(const A& a, const B& b) {
-  REQUIRE((a.shape() == b.shape()));
-  return ok(max(abs(a - b)).item());
 }
 }  // namespace checks
