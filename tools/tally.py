@@ -48,6 +48,8 @@ def count_build(build: Path) -> Counter[str]:
             r"SKIPPED:\nexplicitly with message:\n((?:  .*\n)+)", test["stdout"]
         ):
             print("  skipped:", " ".join(reason.split()))
+        for line in re.findall(r"^skipped: .*", test["stdout"], re.MULTILINE):
+            print(" ", line)
         total += counts
     return total
 
