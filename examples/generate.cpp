@@ -110,15 +110,17 @@ class Writer {
   bool frames_;  ///< A chat template writes its special tokens itself.
 };
 
-/// The next line of standard input that is not empty.
+/// The next line of standard input that is not blank. A carriage return ends a line too.
 std::optional<std::string> read_message() {
-  for (std::string line; std::cerr << "> ", std::getline(std::cin, line);) {
+  while (std::cin) {
+    std::cerr << "> ";
+    std::string line;
+    for (char c = 0; std::cin.get(c) && c != '\n' && c != '\r';) line += c;
     if (line.find('\0') != std::string::npos)
       throw std::runtime_error{"the input has a zero byte, as UTF-16 does: give it as UTF-8"};
-    // Editors on Windows start a file with a byte order mark, and end its lines with two bytes.
+    // Editors on Windows start a file with a byte order mark.
     if (line.starts_with("\uFEFF")) line.erase(0, 3);
-    line.erase(line.find_last_not_of('\r') + 1);
-    if (!line.empty()) return line;
+    if (line.find_first_not_of(" \t") != std::string::npos) return line;
   }
   return std::nullopt;
 }

@@ -85,5 +85,5 @@ assert run(cases.FOLLOWED["repetition_penalty"], "--repetition-penalty", "1")[1]
 assert run(cases.transcribe(cases.TOKENIZER, word_delimiter_token="A"))[1] == "C I\n"
 
 talk, message = cases.FOLLOWED["ChatML"], cases.MESSAGES[1]
-assert run(talk, stdin=f"{message}\r\n\r\n".encode("utf-8-sig"))[1] == EXPECTED["ChatML"] + "\n"
+assert run(talk, stdin=f"{message}\r \r\n\r\n".encode("utf-8-sig"))[1] == EXPECTED["ChatML"] + "\n"
 assert "UTF-16" in run(talk, stdin=message.encode("utf-16-le"))[2]
