@@ -49,13 +49,13 @@ cmake_projects = {
   },
   'libhwy': {
     'title': 'Highway',
-    'oldest': '1.2',
+    'oldest': '1.3',
     'target': 'hwy',
     'options': {'HWY_ENABLE_CONTRIB': false, 'HWY_ENABLE_EXAMPLES': false, 'HWY_ENABLE_TESTS': false},
   },
   'libzip': {
     'title': 'libzip',
-    'oldest': '1.7',
+    'oldest': '1.10',
     'target': 'zip',
     'options': {
       'BUILD_DOC': false,
@@ -85,6 +85,17 @@ foreach name, project : cmake_projects
         name,
       ),
     )
+  elif dep.found() and name == 'dnnl'
+    runtime = cxx.get_define(
+      'DNNL_CPU_RUNTIME',
+      prefix: '#include <oneapi/dnnl/dnnl_config.h>',
+      dependencies: dep,
+    )
+    if runtime != '2u'  # DNNL_RUNTIME_OMP
+      error(
+        'onednnl needs a oneDNN that was built with ONEDNN_CPU_RUNTIME=OMP. Install that, or pass --force-fallback-for=dnnl',
+      )
+    endif
   elif not dep.found()
     installable = false
     cmake = import('cmake')
@@ -105,6 +116,7 @@ zip_dep = found['libzip']
 
 json_dep = dependency('nlohmann_json', version: '>=3.11', include_type: 'system')
 openmp_dep = dependency('openmp')
+dl_dep = dependency('dl')
 # range-v3's CMake package makes Meson warn about flags for MSVC, so its headers are tried first.
 ranges_dep = declare_dependency()
 if 'range-v3' in forced or not cxx.has_header('range/v3/version.hpp')

@@ -1,4 +1,4 @@
-"""A compiler or a oneDNN that is too old is named by `meson setup`. The compiler is in CXX."""
+"""`meson setup` names an old compiler, and a oneDNN that is old or lacks OpenMP. It reads CXX."""
 
 import os
 import subprocess
@@ -35,3 +35,13 @@ with tempfile.TemporaryDirectory() as name:
     (package / "dnnl-config-version.cmake").write_text("set(PACKAGE_VERSION 2.6.3)\n")
     said = refusal(folder / "b", CMAKE_PREFIX_PATH=name)
     assert "needs oneDNN 3.13 or newer, and found 2.6.3" in said, said
+
+    (package / "dnnl-config-version.cmake").write_text("set(PACKAGE_VERSION 3.13.0)\n")
+    headers = folder / "include"
+    (headers / "oneapi/dnnl").mkdir(parents=True)
+    (headers / "oneapi/dnnl/dnnl_config.h").write_text("#define DNNL_CPU_RUNTIME 4u\n")
+    with (package / "dnnl-config.cmake").open("a") as config:
+        config.write("set_target_properties(DNNL::dnnl PROPERTIES\n")
+        config.write(f"  INTERFACE_INCLUDE_DIRECTORIES {headers})\n")
+    said = refusal(folder / "c", CMAKE_PREFIX_PATH=name)
+    assert "built with ONEDNN_CPU_RUNTIME=OMP" in said, said
