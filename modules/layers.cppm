@@ -185,7 +185,9 @@ struct Dropout {
   template <floating D, int R, Extent... E>
   auto operator()(const Tensor<D, R, E...>& x, const Context& context,
                   Where where = Where::current()) const {
-    if (!context.is_training()) return x;
+    // An op, so that the result does not borrow a view's memory.
+    if (!context.is_training())
+      return detail::call<Tensor<D, R, E...>>("dropout", where, ops::cast, x, core::dtype_of<D>);
     Rng rng = context.rng_for(*this, where);
     return dropout(x, p, rng, where);
   }

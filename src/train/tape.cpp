@@ -109,6 +109,9 @@ void Tape::finish(Walk result) {
       wanted.push_back(&value);
     }
   }
+  // A buffer or a further output may be a view that was passed in.
+  for (Value* value : wanted)
+    if (value->buffer() && value->buffer()->is_borrowed()) *value = core::owned_copy(*value);
   if (state.is_eager) state.evaluate(wanted);
   for (const io::Slot& slot : state.slots) *slot.value = *state.slots[slot.source].value;
 }
