@@ -7,7 +7,10 @@ module;
 #include <source_location>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
+
+#include "core/copies.hpp"
 module onednnl.core;
 
 namespace onednnl::core {
@@ -16,6 +19,14 @@ thread_local bool detaching = false;
 
 bool is_users(const Where& where) {
   return where.line() != 0 && std::strstr(where.file_name(), "/include/c++/") == nullptr;
+}
+
+/// The ops that are documented to give views. The result of any other owns its memory.
+bool may_borrow(std::string_view op) {
+  constexpr std::string_view views[] = {"reshape", "flatten",   "transpose",    "swap_axes",
+                                        "squeeze", "unsqueeze", "broadcast_to", "slice",
+                                        "select",  "split",     "chunk"};
+  return std::find(std::begin(views), std::end(views), op) != std::end(views);
 }
 }  // namespace
 
@@ -43,6 +54,8 @@ Extent footprint(const Dims& shape, const Dims& strides) {
 }
 
 Value::Value(const Value& other) : data_(other.data_) {
+  if (copy_observer && ok() && buffer()) [[unlikely]]
+    copy_observer->copied(&other);
   if (detaching && ok() && buffer() && buffer()->is_borrowed()) [[unlikely]]
     *this = owned_copy(other);
 }
@@ -152,7 +165,9 @@ Value attempt(const Site& site, std::span<const Value* const> operands,
   Status status = attempt(users_site(site, operands), [&] {
     for (const Value* operand : operands)
       if (operand && operand->is_empty()) raise(operand->error());
-    result = make();
+    Value made = make();
+    const bool borrows = made.ok() && made.buffer() && made.buffer()->is_borrowed();
+    result = borrows && !may_borrow(site.name) ? owned_copy(made) : std::move(made);
   });
   // If even the error cannot be stored, the result stays empty, which is an error too.
   if (status) attempt(site, [&] { result = Value{std::move(*status)}; });
