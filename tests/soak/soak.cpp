@@ -1,5 +1,5 @@
 // Four threads save, load, compile, run, train and drop models. It fails on an error, on a compiled
-// result that is not the eager one, or if memory grows. Usage: soak SECONDS
+// result that is not the eager one, or with `memory`, if that grows. Usage: soak SECONDS [memory]
 #include <unistd.h>
 
 #include <algorithm>
@@ -121,8 +121,10 @@ int main(int argc, char** argv) {
     }
   }
   remove_all(folder);
-  // oneDNN's cache of primitives is bounded, and takes some minutes to fill.
-  const bool judged = checks::memory_is_measurable && length.count() >= 600;
-  if (!judged) std::cout << "The check of memory is skipped: it needs 600 s, without sanitizers.\n";
-  return judged && median(megabytes[3]) > 1.05 * median(megabytes[1]);
+  if (argc < 3) return 0;
+  if (!checks::memory_is_measurable) {
+    std::cout << "The check of memory is skipped: sanitizers hold freed memory back.\n";
+    return 77;
+  }
+  if (median(megabytes[3]) > 1.05 * median(megabytes[1])) give_up("memory has grown");
 }
