@@ -98,7 +98,7 @@ template <versioned_dlpack Managed, class D, int R, Extent... E>
 Result<DLPack<Managed>> to_dlpack(Tensor<D, R, E...> tensor, Where where = Where::current()) {
   return detail::attempt("to_dlpack", where, [&] {
     core::Value value = runtime::readable(std::exchange(detail::Access::value(tensor), {}));
-    const bool copied = value.buffer()->is_borrowed();
+    const bool copied = exchange::may_dangle(value);
     if (copied) value = core::owned_copy(value);
     auto exported = std::make_unique<detail::Exported<Managed>>();
     Managed& managed = exported->managed;

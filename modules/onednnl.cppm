@@ -1,6 +1,8 @@
 // Typed tensors, ops, layers and compiled functions on oneDNN.
 module;
+#include <array>
 #include <new>
+#include <tuple>
 #include <typeinfo>
 export module onednnl;
 export import :calibration;
@@ -40,9 +42,13 @@ export import :training;
 export import :transformer;
 
 #ifndef __clang__
-// Under g++, our templates see typeid and placement new only if the importer does.
+// Under g++, our templates see typeid and placement new only if the importer does, and a structured
+// binding of a shape or of a result needs the tuple protocol there.
 export using ::operator new;
 export namespace std {
+using std::get;
+using std::tuple_element;
+using std::tuple_size;
 using std::type_info;
-}
+}  // namespace std
 #endif

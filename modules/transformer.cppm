@@ -1,10 +1,13 @@
 // The parts of a transformer: heads, rotary positions, a key-value cache and the attention layer.
 module;
+#include <initializer_list>
 #include <optional>
-#include <tuple>
+#include <span>
+#include <utility>
 export module onednnl:transformer;
 import onednnl.core;
 import onednnl.ops;
+import onednnl.runtime;
 import :call;
 import :concepts;
 import :error;
@@ -15,6 +18,71 @@ import :products;
 import :shape;
 import :shaping;
 import :tensor;
+
+namespace onednnl::detail {
+/// Queries, keys and values. Under g++, a tuple would need <tuple> in the importer.
+template <class D>
+struct Projections {
+  Tensor<D, 4> q, k, v;
+};
+
+Value merged_heads(const Value& x) { return ops::flatten(ops::swap_axes(x, -3, -2), -2, -1); }
+
+/// The rows of a cache's keys or values that a call is about to overwrite.
+class Overwritten {
+ public:
+  /// Null unless `part` is data that fits into the data of `whole` at `position`.
+  static std::optional<Overwritten> at(Value& whole, const Value& part, const Value& position) {
+    for (const Value* value : {static_cast<const Value*>(&whole), &part, &position})
+      if (!value->ok() || core::Recording::graph_for({value, 1})) return std::nullopt;
+    s64 start = 0;
+    runtime::copy_out(position, &start, 1);
+    const Extent rows = part.shape()[2];
+    if (whole.shape().with(2, rows) != part.shape() || start < 0 || start > whole.shape()[2] - rows)
+      return std::nullopt;
+    runtime::writable(whole);
+    return Overwritten{whole, core::owned_copy(ops::slice(whole, 2, start, start + rows)), start};
+  }
+
+  void write(const Value& part) const {
+    const Extent offset = start_ * whole_->strides()[2] * core::size_of(part.dtype());
+    core::executor().copy_to(part, whole_->raw_bytes() + offset, whole_->strides());
+  }
+  void restore() const { write(before_); }
+
+ private:
+  Overwritten(const Value& whole, Value before, Extent start)
+      : whole_(&whole), before_(std::move(before)), start_(start) {}
+  const Value* whole_;
+  Value before_;
+  Extent start_;
+};
+
+/// Stores `k` and `v` in a cache, and gives what `attend` makes of its keys and values. On a
+/// failure the cache is as it was.
+Value attend_to_cache(Value& keys, Value& values, const Value& k, const Value& v,
+                      const Value& position,
+                      core::FunctionRef<Value(const Value&, const Value&)> attend) {
+  // Being values, `k` and `v` keep what they hold now, even if they are the cache's own tensors.
+  const Value parts[] = {k, v};
+  const auto old_keys = Overwritten::at(keys, parts[0], position);
+  const auto old_values = old_keys ? Overwritten::at(values, parts[1], position) : std::nullopt;
+  if (!old_values) {
+    const Value all_keys = ops::update_slice(keys, 2, k, position),
+                all_values = ops::update_slice(values, 2, v, position);
+    Value result = attend(all_keys, all_values);
+    if (result.ok()) keys = all_keys, values = all_values;
+    return result;
+  }
+  Value result = core::attempt(core::current_site(), {}, [&] {
+    old_keys->write(parts[0]);
+    old_values->write(parts[1]);
+    return attend(keys, values);
+  });
+  if (!result.ok()) old_keys->restore(), old_values->restore();
+  return result;
+}
+}  // namespace onednnl::detail
 
 export namespace onednnl {
 /// [..., length, heads * depth] as [..., heads, length, depth].
@@ -28,7 +96,8 @@ auto split_heads(const Tensor<D, R, E...>& x, Extent heads, Where where = Where:
 template <class D, int R, Extent... E>
   requires rank_in_range<R, 3>
 auto merge_heads(const Tensor<D, R, E...>& x, Where where = Where::current()) {
-  return flatten<-2>(swap_axes<-3, -2>(x, where), where);
+  using Out = decltype(flatten<-2>(swap_axes<-3, -2>(x)));
+  return detail::call<Out>("merge_heads", where, detail::merged_heads, x);
 }
 
 /// The usual frequencies for `rotary`: `base` to the power `-2 i / depth`, for `depth / 2` values
@@ -69,15 +138,25 @@ struct KeyValueCache {
   Tensor<D, 4> attend(const Tensor<D, 4>& q, const Tensor<D, 4>& k, const Tensor<D, 4>& v,
                       const Tensor<s64, 0>& position, AttentionOptions options = {},
                       Where where = Where::current()) {
+    using detail::Access;
+    using Heads = Tensor<D, 4>;
+    const bool limited = options.key_length.has_value();
     options.causal = true;
     options.key_length =
         detail::binary<Tensor<s64, 0>>(core::Op::add, position, k.shape()[2], where);
-    KeyValueCache next = *this;
-    const Tensor<D, 4> result =
-        attention(q, update_slice<2>(next.keys, k, position, where),
-                  update_slice<2>(next.values, v, position, where), options, where);
-    if (result.checked()) *this = next;
-    return result;
+    // Its own handle, so that a `q` which is one of the cache's tensors is not written.
+    const auto with = [&, queries = q](const core::Value& all_keys, const core::Value& all_values) {
+      const Heads result = attention(queries, Access::make<Heads>(all_keys),
+                                     Access::make<Heads>(all_values), options, where);
+      return Access::value(result);
+    };
+    const auto store = [&](const auto&... /*operands*/) {
+      core::check(!limited, Errc::invalid_arguments,
+                  "`key_length` cannot be set: it follows from the position");
+      return detail::attend_to_cache(Access::value(keys), Access::value(values), Access::value(k),
+                                     Access::value(v), Access::value(position), with);
+    };
+    return detail::call<Heads>("attend", where, store, q, keys, k, position, values, v);
   }
 };
 
@@ -136,10 +215,8 @@ struct MultiHeadAttention {
 
  private:
   template <class At>
-  std::tuple<Tensor<D, 4>, Tensor<D, 4>, Tensor<D, 4>> project(const Sequence& x,
-                                                               const Sequence& memory,
-                                                               const At& position,
-                                                               const Where& where) const {
+  detail::Projections<D> project(const Sequence& x, const Sequence& memory, const At& position,
+                                 const Where& where) const {
     const bool joined = in_proj && &x == &memory;
     const Sequence all = joined ? (*in_proj)(x, where) : x;
     const auto part = [&](const std::optional<Linear<D>>& own, const Sequence& input,

@@ -20,7 +20,7 @@ layers = {
     'imports': ['onednnl.core'],
   },
   # Under clang, a file compiled with -fopenmp cannot import a module that was not.
-  'parallel': {'sources': files('core/parallel.cpp'), 'deps': [openmp_dep]},
+  'parallel': {'sources': files('core/parallel.cpp', 'core/process.cpp'), 'deps': [openmp_dep]},
   'io': {
     'sources': files(
       'io/checkpoint.cpp',
@@ -121,6 +121,7 @@ layers = {
       'backend/onednn/implementation.cpp',
       'backend/onednn/lowering.cpp',
       'backend/onednn/partition.cpp',
+      'backend/onednn/prepacked.cpp',
       'backend/onednn/primitives.cpp',
     ),
     'imports': ['onednnl.backend.onednn'],
@@ -129,6 +130,8 @@ layers = {
   'runtime': {
     'sources': files(
       'runtime/access.cpp',
+      'runtime/cache.cpp',
+      'runtime/captures.cpp',
       'runtime/eager.cpp',
       'runtime/encodings.cpp',
       'runtime/finite_guard.cpp',
@@ -179,7 +182,7 @@ foreach name, layer : layers
 endforeach
 
 link_deps = []
-foreach dep : [dnnl_dep, hwy_dep, openmp_dep, zip_dep]
+foreach dep : [dl_dep, dnnl_dep, hwy_dep, openmp_dep, zip_dep]
   link_deps += dep.partial_dependency(link_args: true, links: true)
 endforeach
 # For each public module, the objects that do not depend on the standard.

@@ -59,6 +59,7 @@ if with_onnx
   subdir('onnx')
 endif
 subdir('runtime')
+subdir('process')
 subdir('reference')
 subdir('harness')
 subdir('ops')

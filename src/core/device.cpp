@@ -9,10 +9,12 @@ module;
 #include <memory>
 #include <memory_resource>
 #include <mutex>
+#include <new>
 #include <span>
 #include <utility>
 
 #include "core/parallel.hpp"
+#include "core/process.hpp"
 module onednnl.core;
 
 namespace onednnl::core {
@@ -68,7 +70,12 @@ std::uint64_t next_serial() {
   return last.fetch_add(1, std::memory_order_relaxed) + 1;
 }
 
-thread_local Device scoped_device;
+// Never destroyed: the destructors of other thread-local objects may still use it.
+Device& scoped_device() {
+  alignas(Device) thread_local std::byte room[sizeof(Device)];
+  thread_local auto* const device = new (room) Device;
+  return *device;
+}
 }  // namespace
 
 Device make_device(EngineOptions options) {
@@ -82,10 +89,9 @@ Device make_device(EngineOptions options) {
         options.free ? "allocate" : "free");
   check(!options.memory || !options.allocate, Errc::invalid_arguments,
         "give a memory resource or callbacks, not both");
-  if (options.threads == 0) {
-    options.threads = exchange_threads(1);
-    exchange_threads(options.threads);
-  }
+  const int standard = std::min(current_threads(), max_threads);
+  attach_to_process();
+  if (options.threads == 0) options.threads = standard;
   if (options.memory) {
     options.allocate = std::bind_front(&std::pmr::memory_resource::allocate, options.memory);
     options.free = std::bind_front(&std::pmr::memory_resource::deallocate, options.memory);
@@ -97,16 +103,22 @@ Device make_device(EngineOptions options) {
 }
 
 const Device& current_device() {
-  // Never destroyed: other threads and static destructors may still make tensors at exit.
-  static const Device& standard = *new Device{make_device({})};
-  return scoped_device ? scoped_device : standard;
+  if (const Device& scoped = scoped_device()) return scoped;
+  // Never destroyed: other threads and static destructors may still make tensors at exit. It has no
+  // guard, which a child of `fork` could inherit held.
+  static std::atomic<const Device*> standard = nullptr;
+  if (!standard) {
+    const Device *none = nullptr, *made = new Device{make_device({})};
+    if (!standard.compare_exchange_strong(none, made)) delete made;
+  }
+  return *standard;
 }
 
 DeviceScope::DeviceScope(Device device) noexcept
-    : outer_(std::exchange(scoped_device, std::move(device))) {}
-DeviceScope::~DeviceScope() { scoped_device = std::move(outer_); }
+    : outer_(std::exchange(scoped_device(), std::move(device))) {}
+DeviceScope::~DeviceScope() { scoped_device() = std::move(outer_); }
 
-int usable_threads(int wanted) { return in_parallel_region() ? 1 : wanted; }
+int usable_threads(int wanted) { return allowed_threads(wanted); }
 
 ThreadScope::ThreadScope(int threads) : outer_(exchange_threads(threads)) {}
 ThreadScope::~ThreadScope() { exchange_threads(outer_); }

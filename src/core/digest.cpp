@@ -6,6 +6,8 @@ module;
 #include <memory>
 #include <mutex>
 #include <unordered_map>
+
+#include "core/process.hpp"
 module onednnl.core;
 
 namespace onednnl::core {
@@ -17,8 +19,9 @@ std::uint64_t mixed(std::uint64_t x) {
   return x ^ (x >> 31);
 }
 
+constinit Mutex mutex;
+
 struct Table {
-  std::mutex mutex;
   std::unordered_map<Digest, std::weak_ptr<void>, Digest::Hash> objects;
   std::size_t sweep_at = 0;
 };
@@ -40,14 +43,14 @@ Digest& Digest::add_bytes(const void* bytes, std::size_t size) {
 }
 
 std::shared_ptr<void> find_shared(const Digest& digest) {
-  const std::scoped_lock lock{table().mutex};
+  const std::scoped_lock lock{mutex};
   const auto found = table().objects.find(digest);
   return found == table().objects.end() ? nullptr : found->second.lock();
 }
 
 std::shared_ptr<void> offer_shared(const Digest& digest, std::shared_ptr<void> object) {
-  auto& [mutex, objects, sweep_at] = table();
   const std::scoped_lock lock{mutex};
+  auto& [objects, sweep_at] = table();
   if (objects.size() >= sweep_at) {
     std::erase_if(objects, [](const auto& entry) { return entry.second.expired(); });
     sweep_at = 2 * objects.size() + 64;

@@ -1,6 +1,7 @@
 module;
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <exception>
 #include <format>
 #include <mutex>
@@ -12,6 +13,8 @@ module;
 #include <string>
 #include <system_error>
 #include <utility>
+
+#include "core/process.hpp"
 module onednnl.core;
 
 namespace onednnl {
@@ -56,7 +59,7 @@ Error at_site(Errc code, std::string_view message) {
 }  // namespace
 
 std::error_code make_error_code(Errc code) noexcept {
-  static const Category category;
+  static const Category& category = *new Category;  // Codes may outlive statics.
   return {static_cast<int>(code), category};
 }
 
@@ -67,9 +70,17 @@ std::string Error::text() const {
 
 namespace onednnl::core {
 const char* lasting_name(std::string name) {
-  static std::mutex mutex;
-  static auto& names = *new std::set<std::string>;
+  constexpr std::size_t budget = 8 << 20, overhead = 96;
+  static constinit Mutex mutex;
   const std::scoped_lock lock{mutex};
+  static auto& names = *new std::set<std::string>;
+  static std::size_t bytes = 0;
+  // A server may load new models without end. Past the budget, a name is cut to its first word,
+  // which is the kind of op.
+  if (bytes + name.size() > budget && !names.contains(name)) name = name.substr(0, name.find(' '));
+  if (const auto found = names.find(name); found != names.end()) return found->c_str();
+  if (bytes + name.size() > 2 * budget) return "op";
+  bytes += name.size() + overhead;
   return names.insert(std::move(name)).first->c_str();
 }
 

@@ -4,12 +4,46 @@
 #include <cstdint>
 
 namespace onednnl::core {
-/// How many threads a parallel region would get if this thread opened one now.
+/// How many threads our loops would get if this thread started one now.
 int available_threads();
+/// How many of `wanted` threads OpenMP's limits and ours leave to this thread now.
+int allowed_threads(int wanted);
 /// Whether this thread is inside someone's parallel region.
 bool in_parallel_region();
+/// This thread's count in OpenMP.
+int current_threads();
 /// Sets this thread's count, and returns the one before.
 int exchange_threads(int threads);
+/// Ends this thread's idle team if a child of `fork` would wait for it.
+void release_threads_for_fork();
+
+/// While one lives, this thread uses at most so many threads.
+class ThreadLimit {
+ public:
+  explicit ThreadLimit(int threads);
+  ~ThreadLimit();
+  ThreadLimit(const ThreadLimit&) = delete;
+  ThreadLimit& operator=(const ThreadLimit&) = delete;
+
+ private:
+  int outer_;
+};
+
+/// While one lives, this thread's parallel regions get exactly so many threads: with fewer than
+/// they were made for, oneDNN's kernels hang or leave work undone. Throws `StaleKernel` if OpenMP
+/// does not give that many, and `allowed_threads` then says how many it does.
+class WholeTeam {
+ public:
+  explicit WholeTeam(int threads);
+  ~WholeTeam() { restore(); }
+  WholeTeam(const WholeTeam&) = delete;
+  WholeTeam& operator=(const WholeTeam&) = delete;
+
+ private:
+  void restore() const;
+  int outer_threads_;
+  bool outer_dynamic_;
+};
 
 /// While one lives, this thread runs all of our loops itself without asking OpenMP, and takes
 /// denormal numbers for 0: some processors need a hundred times as long for them.
@@ -22,7 +56,7 @@ class RealtimeScope {
 
  private:
   std::uint64_t outer_control_;
-  bool outer_alone_;
+  ThreadLimit alone_{1};
 };
 
 using RangeFunction = void (*)(const void* self, std::int64_t begin, std::int64_t end, int thread);

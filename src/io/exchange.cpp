@@ -13,6 +13,16 @@ import onednnl.runtime;
 namespace onednnl::exchange {
 using core::check;
 
+namespace {
+/// Keeps another library's memory alive. The buffer still counts as borrowed, for that library may
+/// write to it again, and neither a result nor a constant may change then.
+struct Keeper {
+  std::shared_ptr<core::Buffer> buffer;
+  std::shared_ptr<const void> owner;
+  void operator()(core::Buffer* /*buffer*/) { *this = {}; }
+};
+}  // namespace
+
 Dims dims_from(std::span<const Extent> list, int rank) {
   check(std::ssize(list) == rank, Errc::invalid_shape, "the rank is {}, and the type's is {}",
         list.size(), rank);
@@ -29,8 +39,13 @@ Value adopt(DType dtype, const Dims& extents, const Dims& shape, Dims strides, c
     if (shape[axis] == 1 || shape.contains(0)) strides[axis] = core::row_major(shape)[axis];
   check(offset <= PTRDIFF_MAX / 2, Errc::invalid_layout, "the offset {} is too large", offset);
   const auto* first = base ? static_cast<const std::byte*>(base) + offset : nullptr;
-  return Value::wrap(dtype, shape, strides, first, core::footprint(shape, strides),
-                     std::move(owner));
+  Value view = Value::wrap(dtype, shape, strides, first, core::footprint(shape, strides));
+  if (!owner || !view.buffer()->is_borrowed()) return view;
+  return {dtype, view.layout(), {view.buffer().get(), Keeper{view.buffer(), std::move(owner)}}};
+}
+
+bool may_dangle(const Value& value) {
+  return value.buffer()->is_borrowed() && std::get_deleter<Keeper>(value.buffer()) == nullptr;
 }
 
 Value with_distinct_elements(const Value& value) {

@@ -14,10 +14,12 @@ using core::Value;
 /// Extents or strides as another library lists them. Fails unless there are `rank` of them.
 Dims dims_from(std::span<const Extent> list, int rank);
 
-/// Another library's elements, borrowed unless `owner` keeps them alive. The shape must agree with
+/// Another library's elements, borrowed, and kept alive by any `owner`. The shape must agree with
 /// `extents`, and the offset is in bytes.
 Value adopt(DType dtype, const Dims& extents, const Dims& shape, Dims strides, const void* base,
             std::uint64_t offset, std::shared_ptr<const void> owner);
+/// Whether nothing of ours keeps the value's memory alive.
+bool may_dangle(const Value& value);
 
 /// The value with its data at hand, copied unless each stride is at least the next smaller one
 /// times its extent. That is the test by which oneDNN and mdspan rule out shared addresses.

@@ -49,6 +49,7 @@ Value readable(const Value& value) {
       !(*value.graph())[value.node()].variable, Errc::invalid_graph,
       "the data of {} depends on the input of a graph, and is not known while that is recorded",
       value);
+  const core::Recording eager{nullptr};
   return *passes::Constants{*value.graph()}.value(value.node());
 }
 

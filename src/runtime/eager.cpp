@@ -8,6 +8,8 @@ module;
 #include <unordered_map>
 #include <utility>
 #include <vector>
+
+#include "core/process.hpp"
 module onednnl.runtime;
 import onednnl.backend.native;
 import onednnl.runtime.plan;
@@ -32,7 +34,8 @@ Task task_for(const Node& node, std::span<const Value> inputs) {
 }
 
 /// oneDNN's kernels are slow to make, so recent ones are kept. When the newer of the two
-/// generations is full, the older is dropped.
+/// generations is full, the older is dropped. A kernel holds code and no data, so their count
+/// bounds their bytes.
 class KernelCache {
  public:
   KernelPtr get(const Task& task, const Target& target) {
@@ -47,13 +50,14 @@ class KernelCache {
     }
     // Without constants a kernel allocates nothing, so it need not keep a device alive.
     if (!kernel) kernel = prepare(task, {.device = nullptr, .threads = target.threads});
+    decltype(older_) dropped;  // After the lock, for destroying a kernel may wait.
     const std::scoped_lock lock{mutex_};
-    if (newer_.size() == 256) older_ = std::exchange(newer_, {});
+    if (newer_.size() >= 256) dropped = std::exchange(older_, std::exchange(newer_, {}));
     return newer_[key] = kernel;
   }
 
  private:
-  std::mutex mutex_;
+  core::Mutex mutex_;
   std::unordered_map<core::Digest, KernelPtr, core::Digest::Hash> newer_, older_;
 };
 
@@ -78,6 +82,23 @@ class Eager final : public core::Executor {
     }
 
     if (std::optional<Value> result = native::run_small(node, inputs)) return result;
+    return core::with_fresh_kernels([&] { return launch(node, inputs, device); });
+  }
+
+  Value copy(const Value& value, const Dims& strides) const override {
+    Value result = Value::allocate(value.dtype(), value.shape(), strides, value.device());
+    copy_to(value, result.raw_bytes(), strides);
+    return result;
+  }
+
+  void copy_to(const Value& value, void* to, const Dims& strides) const override {
+    const core::ThreadScope threads{core::usable_threads(value.device()->threads)};
+    native::copy(value.dtype(), value.shape(), value.raw_bytes(), value.strides(), to, strides);
+  }
+
+ private:
+  std::optional<Value> launch(const Node& node, std::span<const Value> inputs,
+                              const core::Device& device) const {
     const Target target{device, core::usable_threads(device->threads)};
     const Task task = task_for(node, inputs);
     const auto backends = backends_for(task, target);
@@ -107,18 +128,6 @@ class Eager final : public core::Executor {
     return Value{node.dtype, {node.shape, kernel->writes}, memory};
   }
 
-  Value copy(const Value& value, const Dims& strides) const override {
-    Value result = Value::allocate(value.dtype(), value.shape(), strides, value.device());
-    copy_to(value, result.raw_bytes(), strides);
-    return result;
-  }
-
-  void copy_to(const Value& value, void* to, const Dims& strides) const override {
-    const core::ThreadScope threads{core::usable_threads(value.device()->threads)};
-    native::copy(value.dtype(), value.shape(), value.raw_bytes(), value.strides(), to, strides);
-  }
-
- private:
   mutable KernelCache kernels_;
 };
 }  // namespace

@@ -1,16 +1,16 @@
-// Compiled functions: the plan cache, and a call from arguments to committed state.
+// Compiled functions: recording one, and a call from arguments to committed state.
 module;
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
-#include <unordered_map>
 #include <utility>
 #include <vector>
+
+#include "core/parallel.hpp"
+#include "core/process.hpp"
 module onednnl.runtime;
 import onednnl.backend.native;
 import onednnl.passes;
@@ -57,9 +57,11 @@ class Recorder final : public Tracer {
       *value = program.graph->input(value->dtype(), value->shape());
       program.inputs.push_back(value->node());
     }
+    watch_.emplace();
   }
 
   void end(Walk arguments, Walk result) override {
+    captures = watch_->stop();
     const Leaves results{result}, after{arguments};
     for (Value* value : results.checked().values)
       program.outputs.push_back(program.graph->adopt(std::exchange(*value, {})).node());
@@ -81,21 +83,12 @@ class Recorder final : public Tracer {
   core::Program program;
   std::vector<int> state;
   std::vector<Expectation> expectations;
+  std::vector<CaptureWatch::Capture> captures;
 
  private:
   Recorder* outer_ = std::exchange(innermost, this);
   Digest structure_;
-};
-
-struct Compilation {
-  Plan plan;
-  std::shared_ptr<const void> result;
-};
-
-struct Entry {
-  std::mutex compiling;
-  std::shared_ptr<const Compilation> compilation;
-  std::uint64_t last_used = 0;
+  std::optional<CaptureWatch> watch_;
 };
 
 void check_options(const FunctionOptions& options) {
@@ -108,6 +101,24 @@ void check_options(const FunctionOptions& options) {
   check(accumulation >= AccumulationMode::strict && accumulation <= AccumulationMode::f16 &&
             fpmath >= FpmathMode::strict && fpmath <= FpmathMode::any,
         Errc::invalid_arguments, "a mode in the attributes is none of its enumerators");
+  check(options.target.route == Route::fastest || options.target.route == Route::graph,
+        Errc::invalid_arguments, "the route is none of its enumerators");
+}
+
+/// Everything from a simplified recording to its plan.
+Plan plan_for(core::Program program, std::span<const Dims> strides, std::span<const int> state,
+              FunctionOptions options) {
+  const core::Target& target = options.target;
+  // Only oneDNN computes in int8, and folds a batch norm into every kind of convolution.
+  if (core::is_ending() && options.precision.precision == Precision::static_int8)
+    options.precision = {};
+  if (!options.check_finite && !core::is_ending()) program = passes::fold_batch_norms(program);
+  const core::Program lowered = passes::lower_precision(program, options.precision, target);
+  // Products that share an input each added a cast of it. Merge those casts.
+  if (lowered.graph != program.graph) program = passes::simplify(lowered, true);
+  if (!options.check_finite) program = passes::merge_products(program);
+  program = passes::expand(program, target);
+  return make_plan(program, strides, state, target, options.check_finite);
 }
 }  // namespace
 
@@ -125,57 +136,31 @@ void expect_use(std::span<const Value> values, const char* complaint) {
 
 struct Function::Shared {
   core::Status failure;
-  std::mutex mutex;
-  std::unordered_map<Digest, std::shared_ptr<Entry>, Digest::Hash> entries;
-  std::uint64_t clock = 0;
-  std::shared_ptr<const Compilation> latest;
-  /// Plans of all shapes share the arenas, of which there are as many as calls have overlapped.
-  std::vector<std::unique_ptr<core::Buffer>> idle_arenas;
+  PlanCache plans;
+  CaptureHistory captures;
 
-  /// Threads that want one new plan wait for the first of them. No other call does.
-  std::shared_ptr<const Compilation> find(const Digest& key, std::size_t capacity,
-                                          core::FunctionRef<Compilation()> compile) {
-    std::shared_ptr<Entry> entry, evicted;
-    std::unique_lock lock{mutex};
-    entry = entries[key];
-    if (!entry) entry = entries[key] = std::make_shared<Entry>();
-    entry->last_used = ++clock;
-    lock.unlock();
-
-    const std::scoped_lock compiling{entry->compiling};
-    try {
-      if (!entry->compilation) entry->compilation = std::make_shared<Compilation>(compile());
-    } catch (...) {
-      lock.lock();
-      entries.erase(key);
-      throw;
+  Compilation compile(const Call& call, const std::vector<Dims>& strides,
+                      const FunctionOptions& options) {
+    const core::DeviceScope device{options.target.device};
+    Recorder recorder{options.target.device};
+    Compilation made;
+    {
+      const core::Recording recording{recorder.program.graph.get()};
+      made.result = call.trace(recorder);
     }
-    // Only now, so that the new plan has found the weights that the old one packed.
-    lock.lock();
-    while (entries.size() > capacity) {
-      const auto oldest = std::min_element(
-          entries.begin(), entries.end(),
-          [](const auto& a, const auto& b) { return a.second->last_used < b.second->last_used; });
-      evicted = std::move(oldest->second);
-      entries.erase(oldest);
+    recorder.check_effects();
+    made.model_bytes = captures.add(recorder.captures);
+    const core::Program program = passes::simplify(recorder.program, true);
+    made.plan = plan_for(program, strides, recorder.state, options);
+    if (call.runner && !made.plan.has_realtime_kernels()) {
+      made.plan.remake = [program, strides, state = recorder.state, options](int threads) {
+        const core::DeviceScope scope{options.target.device};
+        FunctionOptions fewer = options;
+        fewer.target.threads = threads;
+        return plan_for(program, strides, state, fewer);
+      };
     }
-    return latest = entry->compilation;
-  }
-
-  std::unique_ptr<core::Buffer> lease(const core::Device& device, Extent size) {
-    std::unique_ptr<core::Buffer> arena;
-    if (const std::scoped_lock lock{mutex}; !idle_arenas.empty()) {
-      arena = std::move(idle_arenas.back());
-      idle_arenas.pop_back();
-    }
-    if (arena && arena->size() >= size) return arena;
-    arena.reset();
-    return std::make_unique<core::Buffer>(device, size);
-  }
-
-  void give_back(std::unique_ptr<core::Buffer> arena) {
-    const std::scoped_lock lock{mutex};
-    idle_arenas.push_back(std::move(arena));
+    return made;
   }
 
   void run(const Compilation& compilation, const Call& call, std::span<Value* const> given,
@@ -201,16 +186,18 @@ struct Function::Shared {
       }
     }
 
-    std::unique_ptr<core::Buffer> arena = lease(device, plan.arena_size);
+    std::unique_ptr<core::Buffer> arena = plans.lease(device, plan.arena_size);
     std::vector<std::byte*> bases{arena->bytes()};
     for (const Value& argument : arguments)
       bases.push_back(const_cast<std::byte*>(argument.bytes()));
     for (const Value& result : results) bases.push_back(result.raw_bytes());
     std::vector<double> times(call.profile ? plan.steps.size() : 0);
-    if (call.profile)
+    if (call.profile) {
+      call.profile->clear();
       for (const Step& step : plan.steps)
         call.profile->push_back({core::text("{}{}", step.dtype, step.shape), step.ops(),
                                  step.kernel->name(), step.after});
+    }
     plan.run(bases, times);
     for (std::size_t s = 0; s < times.size(); ++s) (*call.profile)[s].milliseconds = times[s];
     for (const StateOutput& state : plan.state) {
@@ -221,7 +208,7 @@ struct Function::Shared {
       value.buffer()->touch();
       *given[state.argument] = std::move(value);
     }
-    give_back(std::move(arena));
+    plans.give_back(std::move(arena));
   }
 };
 
@@ -231,7 +218,7 @@ Function::Function(FunctionOptions options, core::Where where, core::FunctionRef
 }
 
 core::Status Function::call(const Call& call, bool run) const noexcept {
-  return core::attempt({"compiled function", where_}, [&] {
+  const auto once = [&] {
     if (shared_->failure) core::raise(*shared_->failure);
     check_options(options_);
     const Leaves leaves{call.arguments};
@@ -247,8 +234,10 @@ core::Status Function::call(const Call& call, bool run) const noexcept {
     target.threads = core::usable_threads(call.runner ? runner_threads_ : target.threads);
     target.wants_realtime = call.runner != nullptr;
     const core::ThreadScope threads{target.threads};
+    // Copies and folded constants are eager ops, which would take their own engine's count.
+    const core::ThreadLimit limit{target.threads};
     Digest key = leaves.structure;
-    key.add(call.signature, target.threads, target.wants_realtime);
+    key.add(call.signature, target.threads, target.wants_realtime, core::is_ending());
     std::vector<Dims> strides;
     for (Value& argument : arguments) {
       if (call.runner ? !argument.layout().is_row_major() : !argument.layout().is_dense())
@@ -256,29 +245,16 @@ core::Status Function::call(const Call& call, bool run) const noexcept {
       strides.push_back(core::dense_like(argument.shape(), argument.strides()));
       key.add(argument.dtype(), argument.shape(), strides.back());
     }
-    const auto compilation = shared_->find(key, options_.cache_capacity, [&] {
-      const core::DeviceScope device{target.device};
-      Recorder recorder{target.device};
-      std::shared_ptr<const void> result;
-      {
-        const core::Recording recording{recorder.program.graph.get()};
-        result = call.trace(recorder);
-      }
-      recorder.check_effects();
-      core::Program program = passes::simplify(recorder.program, true);
-      if (!options_.check_finite) program = passes::fold_batch_norms(program);
-      const core::Program lowered = passes::lower_precision(program, options_.precision, target);
-      // Ops on one input each round it, and need do so only once.
-      if (lowered.graph != program.graph) program = passes::simplify(lowered, true);
-      if (!options_.check_finite) program = passes::merge_products(program);
-      program = passes::expand(program, target);
-      return Compilation{make_plan(program, strides, recorder.state, target, options_.check_finite),
-                         result};
+    const auto compilation = shared_->plans.find(key, options_.cache_capacity, [&] {
+      FunctionOptions options = options_;
+      options.target = target;
+      return shared_->compile(call, strides, options);
     });
     if (call.runner)
       *call.runner = make_runner({compilation, &compilation->plan}, arguments, target.device);
     if (run) shared_->run(*compilation, call, leaves.values, std::move(arguments), target.device);
-  });
+  };
+  return core::attempt({"compiled function", where_}, [&] { core::with_fresh_kernels(once); });
 }
 
 Function Function::with_threads(int threads) const {
@@ -288,14 +264,9 @@ Function Function::with_threads(int threads) const {
 }
 
 std::string Function::explain() const {
-  std::unique_lock lock{shared_->mutex};
-  const std::shared_ptr<const Compilation> latest = shared_->latest;
-  lock.unlock();
+  const std::shared_ptr<const Compilation> latest = shared_->plans.latest();
   return latest ? latest->plan.explain() : "no plan yet: call the function, or warm it\n";
 }
 
-std::size_t Function::cached_plans() const {
-  const std::scoped_lock lock{shared_->mutex};
-  return shared_->entries.size();
-}
+std::size_t Function::cached_plans() const { return shared_->plans.size(); }
 }  // namespace onednnl::runtime

@@ -47,6 +47,11 @@ void Plan::run(std::span<std::byte* const> bases, std::span<double> milliseconds
   }
 }
 
+bool Plan::has_realtime_kernels() const {
+  return std::all_of(steps.begin(), steps.end(),
+                     [](const Step& step) { return step.kernel->is_realtime; });
+}
+
 std::string Step::ops() const {
   std::vector<std::string> named;
   std::string out = computes ? "" : "a new layout at ";

@@ -99,9 +99,14 @@ class Planner {
     }
   }
 
+  void hold(const core::Digest& digest, const std::shared_ptr<const Value>& constant) {
+    plan_.held.push_back(constant);
+    plan_.constants.emplace_back(digest, constant->buffer()->size());
+  }
+
   void check_folded(NodeId id) {
     const std::shared_ptr<const Value> folded = constants_.value(id);
-    plan_.held.push_back(folded);
+    hold(constants_.digest(id), folded);
     const Value& value = *folded;
     core::check(!core::is_floating(value.dtype()) ||
                     native::all_finite(value.dtype(), value.bytes(), value.size()),
@@ -125,15 +130,17 @@ class Planner {
     if (value.layout.shape.contains(0)) return {.constant = &nothing};
     std::shared_ptr<const Value> held;
     Value data;
+    core::Digest digest = constants_.digest(storages_[value.storage].index);
     if (core::same_layout(value.layout.shape, value.layout.strides, strides)) {
       data = data_of(value, held);
     } else {
-      held = core::shared<Value>(digest_of(value).add(strides), [&] {
+      digest.add(value.layout, strides);
+      held = core::shared<Value>(digest, [&] {
         return std::make_shared<Value>(core::executor().copy(data_of(value, held), strides));
       });
       data = *held;
     }
-    plan_.held.push_back(held);
+    hold(digest, held);
     return {.constant = may_be_misaligned ? data.raw_bytes() : data.bytes()};
   }
 
@@ -145,6 +152,9 @@ class Planner {
       Placed& input = inputs[i];
       if (wanted && is_constant(input))
         step.inputs[i] = constant_address(input, *wanted, kernel.reads_misaligned);
+      if (!wanted && is_constant(input))
+        plan_.constants.emplace_back(digest_of(input),
+                                     input.layout.shape.product() * core::size_of(input.dtype));
       if (!wanted || is_constant(input))
         input.storage = -1;
       else if (!core::same_layout(input.layout.shape, input.layout.strides, *wanted))

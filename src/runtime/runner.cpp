@@ -12,6 +12,7 @@ module;
 #include <vector>
 
 #include "core/parallel.hpp"
+#include "core/process.hpp"
 module onednnl.runtime;
 import onednnl.runtime.plan;
 
@@ -30,7 +31,6 @@ class PlanRunner final : public Runner {
     bases_.assign(ports_.size() + 1, arena_.bytes());
     // Its pages are touched now, and not in the first run.
     std::memset(arena_.bytes(), 0, arena_.size());
-    for (const Step& step : plan_->steps) realtime_ &= step.kernel->is_realtime;
   }
 
   void begin() override { bound_ = 0; }
@@ -68,14 +68,8 @@ class PlanRunner final : public Runner {
       for (std::size_t j = 0; ports_[i].is_written && j < ports_.size(); ++j)
         check(i == j || !overlap(i, j), Errc::invalid_arguments,
               "buffer {} is written, and overlaps buffer {}", i, j);
-    std::optional<core::ThreadScope> threads;
-    std::optional<core::RealtimeScope> alone;
-    if (!realtime_) threads.emplace(core::usable_threads(plan_->threads));
-    if (plan_->threads == 1) alone.emplace();
-    plan_->run(bases_);
-    for (const StateOutput& state : plan_->state)
-      if (const Extent bytes = ports_[state.argument].bytes; !state.in_place && bytes > 0)
-        std::memcpy(bases_[1 + state.argument], arena_.bytes() + state.offset, bytes);
+    if (realtime_) return execute(*plan_, arena_);
+    core::with_fresh_kernels([this] { run_with_current_threads(); });
   }
 
   bool is_realtime() const override { return realtime_; }
@@ -88,6 +82,36 @@ class PlanRunner final : public Runner {
     bool is_written = false;
     Extent count = shape.product(), bytes = count * core::size_of(dtype);
   };
+
+  /// Stands in for a plan whose oneDNN kernels cannot run where the runner is called.
+  struct Substitute {
+    Substitute(Plan made, bool ending, const core::Device& device)
+        : plan(std::move(made)), arena(device, plan.arena_size), is_ending(ending) {}
+    Plan plan;
+    core::Buffer arena;
+    bool is_ending;
+  };
+
+  void run_with_current_threads() {
+    const int threads = core::usable_threads(plan_->threads);
+    const core::ThreadScope scope{threads};
+    const core::ThreadLimit limit{threads};
+    const bool ending = core::is_ending();
+    if (!plan_->remake || (threads == plan_->threads && !ending)) return execute(*plan_, arena_);
+    if (!substitute_ || substitute_->plan.threads != threads || substitute_->is_ending != ending)
+      substitute_ = std::make_unique<Substitute>(plan_->remake(threads), ending, arena_.device());
+    execute(substitute_->plan, substitute_->arena);
+  }
+
+  void execute(const Plan& plan, const core::Buffer& arena) {
+    std::optional<core::RealtimeScope> alone;
+    if (plan_->threads == 1) alone.emplace();
+    bases_[0] = arena.bytes();
+    plan.run(bases_);
+    for (const StateOutput& state : plan.state)
+      if (const Extent bytes = ports_[state.argument].bytes; !state.in_place && bytes > 0)
+        std::memcpy(bases_[1 + state.argument], arena.bytes() + state.offset, bytes);
+  }
 
   const Port& next_port() const {
     check(bound_ < ports_.size(), Errc::invalid_arguments, "the plan takes only {} buffers",
@@ -107,7 +131,8 @@ class PlanRunner final : public Runner {
   std::vector<Port> ports_;
   std::vector<std::byte*> bases_;
   std::size_t bound_ = 0;
-  bool realtime_ = plan_->threads == 1;
+  bool realtime_ = plan_->threads == 1 && plan_->has_realtime_kernels();
+  std::unique_ptr<Substitute> substitute_;
 };
 }  // namespace
 

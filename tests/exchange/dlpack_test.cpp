@@ -62,6 +62,17 @@ TEST_CASE("to_dlpack describes the tensor's own memory and keeps it alive") {
   CHECK(static_cast<const f32*>(seen.data)[5] == 5);
 }
 
+TEST_CASE("results and constants do not change when the producer reuses its memory") {
+  Producer producer;
+  const Matrix x = ok(producer.offer());
+  CHECK(ok(to_dlpack<Managed>(x))->dl_tensor.data == producer.data.data());
+  const Matrix same = cast<f32>(x);
+  const auto fast = compile([x](const Matrix& y) { return x + y; });
+  producer.data.fill(0);
+  CHECK(values(same) == Numbers{0, 1, 2, 3, 4, 5});
+  CHECK(values(fast(Matrix::ones({1, 1}))) == Numbers{1, 2, 3, 4, 5, 6});
+}
+
 TEST_CASE("to_dlpack lets a sole holder write, and copies borrowed memory") {
   Matrix x = Matrix::ones({2, 2});
   CHECK(ok(to_dlpack<Managed>(x))->flags == DLPACK_FLAG_BITMASK_READ_ONLY);

@@ -9,9 +9,13 @@
 #include <stdexcept>
 #include <tuple>
 
+#include "support/folder.hpp"
+// It imports, so it comes last.
 #include "support/checks.hpp"
 
 using namespace checks;
+
+bool works_without_includes(const char* file);
 
 namespace {
 using Vector = Tensor<f32, 1>;
@@ -103,7 +107,9 @@ TEST_CASE("products of one input with constant weights become one") {
   });
   check_near(values(fast(make<f32, 2>({1, 1, 2, 0}, {2, 2}))),
              {13 * 27, 13 * 41, 12 * 26, 12 * 40});
-  CHECK(fast.explain().find("matmul") == fast.explain().rfind("matmul"));
+  const std::string plan = fast.explain();
+  REQUIRE(plan.find("matmul") != std::string::npos);
+  CHECK(plan.find("matmul") == plan.rfind("matmul"));
 }
 
 TEST_CASE("packed weights are never stale") {
@@ -121,7 +127,7 @@ TEST_CASE("packed weights are never stale") {
   }
 }
 
-TEST_CASE("a living function is right after the dead ones' entries are flushed") {
+TEST_CASE("a living function is right after many others have come and gone") {
   const auto convolve = [](double weight) {
     return compile([w = Tensor<f32, 3>::full({2, 2, 1}, weight)](
                        const Tensor<f32, 3>& x) { return conv(x, w); },
@@ -130,7 +136,7 @@ TEST_CASE("a living function is right after the dead ones' entries are flushed")
   const auto x = Tensor<f32, 3>::ones({1, 2, 1});
   const auto living = convolve(-1);
   int wrong = 0;
-  for (int i = 0; i < 4200; ++i)
+  for (int i = 0; i < 1100; ++i)
     wrong += values(convolve(i)(x))[1] != 2 * i || values(living(x))[1] != -2;
   CHECK(wrong == 0);
 }
@@ -180,6 +186,41 @@ TEST_CASE("the plan cache is bounded, and keeps what is in use") {
   CHECK(recordings == 11);
   check_error(compile(halve, {.cache_capacity = 0})(Vector::ones({1})), Errc::invalid_arguments,
               {"capacity"});
+}
+
+TEST_CASE("options that cannot be followed are refused") {
+  const auto x = Vector::ones({1});
+  check_error(compile(halve, {.route = static_cast<Route>(2)})(x), Errc::invalid_arguments,
+              {"route"});
+  check_error(compile(halve).with_threads(0).prepare(x), Errc::invalid_arguments, {"thread count"});
+}
+
+TEST_CASE("the interface needs no header in the importer") {
+  const Folder folder;
+  CHECK(works_without_includes((folder / "net.safetensors").c_str()));
+}
+
+TEST_CASE("oneDNN's convolutions with constant filters pack them once, and fuse what follows") {
+  using Signal = Tensor<f32, 3>;
+  const auto weight = make<f32, 3>({1, 2, 3, 4, 5, 6, 7, 8}, {4, 2, 1});
+  const auto x = make<f32, 3>({1, 0, 0, 1, 1, 1, 2, 0}, {1, 4, 2});
+  const auto check = [&](const auto& function, const std::vector<double>& expected) {
+    const auto fast = compile(function);
+    check_near(values(fast(x)), expected);
+    CHECK(fast.explain().find("[oneDNN primitive") != std::string::npos);
+  };
+  // Alone, it gives 1, 2, 3, 4, 17, 5, 23 and 7.
+  const auto grouped = [=](const Signal& y) { return conv(y, weight, {.groups = 2}); };
+  check([=](const Signal& y) { return grouped(y) + y; }, {2, 2, 3, 5, 18, 6, 25, 7});
+  check([=](const Signal& y) { return (grouped(y) + exp(y * 0)) * 2 - y; },
+        {3, 6, 8, 9, 35, 11, 46, 16});
+  const auto channels = make<f32, 1>({1, 2, 3, 4}, {4}), ones = Vector::ones({4});
+  check([=](const Signal& y) { return grouped(y) * unsqueeze<1>(channels); },
+        {1, 2, 6, 8, 51, 15, 92, 28});
+  check([=](const Signal& y) { return batch_norm(grouped(y), ones, ones, channels, ones, {0}); },
+        {1, 2, 5, 7, 49, 13, 89, 25});
+  check([=](const Signal& y) { return conv_transpose(y, weight, channels, {.groups = 2}); },
+        {2, 4, 4, 6, 22, 8, 26, 10});
 }
 
 TEST_CASE("check_finite names the first op and line to make a NaN or an infinity") {

@@ -11,7 +11,7 @@ using namespace checks;
 namespace {
 using Images = Tensor<f32, 4>;
 
-/// Has each kind of packed weight: oneDNN Graph's, a primitive's and our own.
+/// Has each kind of derived weight: a folded one, a primitive's and our own.
 struct Mixed {
   nn::Conv2d<f32> convolution;
   nn::BatchNorm2d<f32> norm;
@@ -136,9 +136,16 @@ TEST_CASE("whichever allocation fails, the call reports it and the next one work
 TEST_CASE("repeated eager calls of a oneDNN kernel hold no more memory") {
   if (!memory_is_measurable) SKIP("AddressSanitizer holds freed memory back");
   const auto x = Tensor<f32, 3>::ones({2, 2, 1});
-  (void)conv(x, x);
+  // With filters that are no constants, a plan takes the kernel that an eager call does.
+  const auto planned = compile([](const Tensor<f32, 3>& y) { return conv(y, y); });
+  ok(planned.warm(x));
+  REQUIRE(planned.explain().find("[oneDNN") != std::string::npos);
+  REQUIRE(values(conv(x, x)) == std::vector<double>(4, 2));
   const double before = private_megabytes();
-  for (int i = 0; i < 100'000; ++i) (void)conv(x, x);
+  REQUIRE(before > 1);
+  int done = 0;
+  for (int i = 0; i < 100'000; ++i) done += conv(x, x).checked().has_value();
+  CHECK(done == 100'000);
   CHECK(private_megabytes() < before + 1);
 }
 

@@ -6,6 +6,8 @@ test(
     'compile_test.cpp',
     'engine_test.cpp',
     'heap.cpp',
+    'memory_test.cpp',
+    'no_includes.cpp',
     'precision_test.cpp',
     'runner_test.cpp',
     'state_test.cpp',

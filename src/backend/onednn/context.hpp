@@ -1,44 +1,40 @@
-// oneDNN's engine and streams, and ownership of what its constant cache holds. This is a header
-// because oneDNN's types may appear in no module interface.
+// oneDNN's engine, and the conditions under which it may be called. This is a header because
+// oneDNN's types may appear in no module interface.
+//
+// oneDNN's process-wide settings belong to the host program: none is changed, and none is relied
+// on.
 #pragma once
-#include <cstddef>
 #include <functional>
-#include <memory>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <oneapi/dnnl/dnnl_graph.hpp>
+#include <optional>
+
+#include "core/op.hpp"
+#include "core/parallel.hpp"
+#include "core/process.hpp"
 
 namespace onednnl::onednn {
 /// The one CPU engine: a partition runs only on the engine object that it was compiled for.
 const dnnl::engine& engine();
-/// This thread's stream.
-dnnl::stream& stream();
 
-/// Destroys a compiled partition. oneDNN crashes if that happens while a thread that has run it
-/// is ending, so this waits for such threads.
-void retire(dnnl::graph::compiled_partition& compiled);
-
-/// Memory, and what keeps it.
-struct Block {
-  void* address = nullptr;
-  std::shared_ptr<void> keeper;
-};
-
-/// Owns the weights that oneDNN packs for one partition.
-///
-/// oneDNN keeps packed weights in a process-wide cache from which no entry can be removed. But the
-/// cache gets its memory through our allocator, and an entry is found only through its partition.
-/// So the memory is freed with this object, which outlives the partition, and the empty entries are
-/// flushed once there are many. After a flush, living partitions pack their weights again.
-class PackedWeights {
+/// Every kernel is made and run while one of these lives. It throws `core::StaleKernel` if oneDNN
+/// has ended, or if OpenMP will not give so many threads.
+class Session {
  public:
-  PackedWeights() = default;
-  ~PackedWeights();
-  PackedWeights(const PackedWeights&) = delete;
-  PackedWeights& operator=(const PackedWeights&) = delete;
+  Session(core::Op op, int threads);
+  ~Session();
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
 
-  /// Runs `execute`. If oneDNN is about to pack, `allocate` is asked for the memory first, and may
-  /// use the moment to produce the weights. What it throws is thrown from here afterwards.
-  void run(const std::function<void()>& execute,
-           const std::function<Block(std::size_t)>& allocate) const;
+ private:
+  core::CriticalSection section_;
+  std::optional<core::WholeTeam> team_;
+  core::Op op_;
 };
+
+/// Runs `work`, which may destroy compiled partitions. oneDNN crashes if that happens while a
+/// thread that has run one is ending, so this waits for such threads.
+void destroying_partitions(const std::function<void()>& work);
+/// Runs `work`, which executes a compiled partition.
+void executing_partition(const std::function<void()>& work);
 }  // namespace onednnl::onednn

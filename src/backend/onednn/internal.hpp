@@ -45,8 +45,25 @@ inline dnnl::memory::dims of_windows(const Node& node, Extent core::Window::* me
 // primitives.cpp
 /// Throws our `Error` for one of oneDNN's.
 [[noreturn]] void rethrow(const dnnl::error& error);
+/// Copies elements from one layout to another.
+void reorder(const dnnl::memory::desc& from, const void* source, const dnnl::memory::desc& to,
+             void* target);
 dnnl::fpmath_mode fpmath_of(const Attributes& attributes);
 dnnl::primitive_attr primitive_attributes(const Attributes& attributes);
+
+// prepacked.cpp
+/// Whether a task starts with an f32 convolution whose fourth input is a factor for each filter.
+inline bool has_folded_scale(const Task& task) {
+  const Node& head = task.first();
+  return head.op == Op::conv && head.inputs.size() == 4 && task[1].dtype == DType::f32;
+}
+/// The constant weights of a task, row-major on the target's device, times any such factors.
+core::Value copy_of_weights(const Task& task, const Target& target);
+/// Whether a task starts with a convolution by constant filters or a product with a constant
+/// matrix.
+bool can_prepack(const Task& task);
+/// A primitive for such a task, with weights that are packed once. Null if a node cannot be fused.
+std::shared_ptr<const core::Kernel> prepacked_kernel(const Task& task, const Target& target);
 
 // lowering.cpp
 /// Adds the ops of a task to a graph. `values` has a logical tensor for each operand and node.

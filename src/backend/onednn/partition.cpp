@@ -1,12 +1,9 @@
 // A task as a compiled partition of oneDNN Graph.
 module;
 #include <algorithm>
-#include <atomic>
 #include <cstddef>
-#include <cstring>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -14,14 +11,12 @@ module;
 #include <vector>
 
 #include "backend/onednn/context.hpp"
-#include "core/parallel.hpp"
 module onednnl.backend.onednn;
 #include "backend/onednn/internal.hpp"
 
 namespace onednnl::onednn {
 namespace {
 using dnnl::graph::logical_tensor;
-using Property = logical_tensor::property_type;
 
 logical_tensor::data_type graph_type(DType dtype) {
   return static_cast<logical_tensor::data_type>(type_of(dtype));
@@ -30,90 +25,21 @@ logical_tensor::data_type graph_type(DType dtype) {
 /// Graph is not dependable at rank 0.
 Dims with_an_axis(const Dims& dims) { return dims.rank() == 0 ? Dims{1} : dims; }
 
-bool has_constant_weights(const Task& task) {
-  const Op op = task.first().op;
-  return (op == Op::conv || op == Op::conv_transpose || op == Op::matmul) && task[1].constant &&
-         !is_conv_gradient(task.first());
+/// The one partition that oneDNN makes of a task, if it does. `ids` gets those of the operands, and
+/// then of the nodes. No tensor is called constant: oneDNN would keep it in the host's cache.
+std::optional<dnnl::graph::partition> partition_of(const Task& task, const Attributes& attributes,
+                                                   std::vector<std::size_t>& ids) {
+  std::vector<logical_tensor> values;
+  for (NodeId id = 0; id < std::ssize(task.operands) + std::ssize(task.nodes); ++id)
+    values.emplace_back(ids.emplace_back(fresh_id()), graph_type(task.dtype(id)),
+                        with_an_axis(task.shape(id)).rank(), logical_tensor::layout_type::undef);
+  dnnl::graph::graph graph{dnnl::engine::kind::cpu};
+  lower(task, values, attributes, graph);
+  graph.finalize();
+  const std::vector<dnnl::graph::partition> found = graph.get_partitions();
+  if (found.size() != 1 || !found[0].is_supported()) return std::nullopt;
+  return found[0];
 }
-
-/// A partition whose shapes are left open. The plans for all shapes compile this one object, which
-/// is what makes oneDNN share their packed weights.
-struct Family {
-  PackedWeights packed;
-  std::vector<std::size_t> ids;  ///< Of the operands, then of the nodes.
-  std::optional<dnnl::graph::partition> partition;
-  std::mutex compiling;
-  std::atomic<bool> has_packed = false;
-
-  Family(const Task& task, const Attributes& attributes) {
-    std::vector<logical_tensor> values;
-    for (NodeId id = 0; id < std::ssize(task.operands) + std::ssize(task.nodes); ++id) {
-      ids.push_back(fresh_id());
-      constexpr auto open = logical_tensor::layout_type::undef;
-      if (id == 1 && has_constant_weights(task))
-        values.emplace_back(ids.back(), graph_type(task.dtype(id)), dims_of(task.shape(id)), open,
-                            Property::constant);
-      else
-        values.emplace_back(ids.back(), graph_type(task.dtype(id)),
-                            with_an_axis(task.shape(id)).rank(), open);
-    }
-    dnnl::graph::graph graph{dnnl::engine::kind::cpu};
-    lower(task, values, attributes, graph);
-    graph.finalize();
-    const std::vector<dnnl::graph::partition> found = graph.get_partitions();
-    if (found.size() == 1 && found[0].is_supported()) partition = found[0];
-  }
-};
-
-std::shared_ptr<Family> family_of(const Task& task, const Target& target) {
-  const auto make = [&] { return std::make_shared<Family>(task, target.attributes); };
-  if (!has_constant_weights(task)) return make();
-  core::Digest digest;
-  digest.add("partition", target.device.get(), target.attributes.fpmath_mode,
-             target.attributes.accumulation_mode, task[1].digest);
-  if (task.first().inputs.size() == 4) digest.add(task[3].digest);
-  for (const core::Operand& operand : task.operands) digest.add(operand.dtype, operand.shape.count);
-  for (const Node& node : task.nodes)
-    digest.add(node.op, node.params)
-        .add_bytes(node.inputs.data(), node.inputs.size() * sizeof(NodeId));
-  return core::shared<Family>(digest, make);
-}
-
-/// The constant weights of a convolution, with the scale of a folded batch norm. oneDNN reads them
-/// only to pack them, so they are written to scratch memory just then, and no folded copy is kept.
-class StagedWeights {
- public:
-  explicit StagedWeights(const Task& task) : weights_(task[1].constant()) {
-    weights_ = core::in_row_major(weights_);
-    if (task.first().inputs.size() == 4) scale_ = core::owned_copy(task[3].constant());
-    // With a gap after each filter no kernel can use the weights as they are, so all pack them.
-    strides_ = core::row_major(weights_.shape());
-    strides_[0] += 16;
-  }
-
-  const Dims& strides() const { return strides_; }
-  Extent bytes() const { return weights_.shape()[0] * strides_[0] * 4; }
-  /// One filter has no gap that counts, and oneDNN may read it on every run.
-  bool is_one_filter() const { return weights_.shape()[0] == 1; }
-
-  void write(std::byte* to) const {
-    const Extent length = weights_.size() / weights_.shape()[0];
-    const auto* scale = scale_.ok() ? reinterpret_cast<const float*>(scale_.bytes()) : nullptr;
-    core::parallel_for(weights_.shape()[0], length, [&](Extent begin, Extent end, int) {
-      for (Extent filter = begin; filter < end; ++filter) {
-        float* out = reinterpret_cast<float*>(to) + filter * strides_[0];
-        std::memcpy(out, weights_.raw_bytes() + filter * length * 4, length * 4);
-        if (!scale) continue;
-        const float factor = scale[filter];
-        for (Extent i = 0; i < length; ++i) out[i] *= factor;
-      }
-    });
-  }
-
- private:
-  core::Value weights_, scale_;
-  Dims strides_;
-};
 
 /// Convolutions and their kin are fastest channels last. Other strides than these and row-major
 /// land on `ref` kernels, but for a transposed matrix.
@@ -147,92 +73,81 @@ Dims strides_to_write(const Task& task) {
 
 class Partition final : public core::Kernel {
  public:
-  Partition(const Task& task, const Target& target, std::shared_ptr<Family> family)
-      : Kernel(task), family_(std::move(family)), target_(target), task_(task) {
+  Partition(const Task& task, const Target& target, const dnnl::graph::partition& partition,
+            const std::vector<std::size_t>& ids)
+      : Kernel(task), target_(target), task_(task) {
     const Node& head = task.first();
-    if (head.op == Op::conv && task[1].dtype == DType::f32 && task[1].constant)
-      staged_.emplace(task);
     writes = strides_to_write(task);
-    for (NodeId id = 0; id < std::ssize(task.operands); ++id) {
-      strides_.push_back(staged_ && id == 1 ? staged_->strides()
-                                            : strides_to_read(task, id, writes));
-      reads[id] = strides_.back();
-      if (staged_ && (id == 1 || (id == 3 && head.inputs.size() == 4))) reads[id].reset();
+    for (NodeId id = 0; id < std::ssize(task.operands); ++id)
+      reads[id] = strides_.emplace_back(strides_to_read(task, id, writes));
+    if (has_folded_scale(task)) {
+      const auto digest =
+          core::Digest{}.add("scaled", task[1].digest, task[3].digest, target.device.get());
+      scaled_ = core::shared<core::Value>(
+          digest, [&] { return std::make_shared<core::Value>(copy_of_weights(task, target)); });
+      reads[1] = reads[3] = std::nullopt;
     }
 
-    const auto tensor_of = [&](NodeId id, const Dims& strides, bool constant) {
-      return logical_tensor{family_->ids[id], graph_type(task.dtype(id)),
-                            dims_of(with_an_axis(task.shape(id))), dims_of(with_an_axis(strides)),
-                            constant ? Property::constant : Property::variable};
+    const auto tensor_of = [&](NodeId id, const Dims& strides) {
+      return logical_tensor{ids[id], graph_type(task.dtype(id)),
+                            dims_of(with_an_axis(task.shape(id))), dims_of(with_an_axis(strides))};
     };
     const auto operand_of = [&](std::size_t id) {
-      return static_cast<NodeId>(std::find(family_->ids.begin(), family_->ids.end(), id) -
-                                 family_->ids.begin());
+      return static_cast<NodeId>(std::find(ids.begin(), ids.end(), id) - ids.begin());
     };
-    const std::scoped_lock lock{family_->compiling};
     std::vector<logical_tensor> declared;
-    for (const logical_tensor& port : family_->partition->get_input_ports()) {
+    for (const logical_tensor& port : partition.get_input_ports()) {
       const NodeId id = operand_of(port.get_id());
-      const bool constant = id == 1 && has_constant_weights(task);
-      declared.push_back(tensor_of(id, strides_[id], constant));
-      // The cache's key takes in the address of each tensor that a run calls constant, and the
-      // address of staged weights changes with the arena.
-      ports_.emplace_back(id, tensor_of(id, strides_[id], constant && !staged_));
+      ports_.emplace_back(id, declared.emplace_back(tensor_of(id, strides_[id])));
     }
-    output_ = tensor_of(static_cast<NodeId>(family_->ids.size()) - 1, writes, false);
-    compiled_ = family_->partition->compile(declared, {output_}, engine());
+    output_ = tensor_of(static_cast<NodeId>(ids.size()) - 1, writes);
+    // This one may take another's place in oneDNN's cache of compiled partitions.
+    destroying_partitions([&] { compiled_ = partition.compile(declared, {output_}, engine()); });
     scratchpad_ = compiled_.get_scratchpad_logical_tensor();
-    stage_at_ = core::round_up(static_cast<Extent>(scratchpad_.get_mem_size()), core::alignment);
-    scratch_size = stage_at_ + (staged_ ? staged_->bytes() : 0);
+    scratch_size = static_cast<Extent>(scratchpad_.get_mem_size());
     for (const auto& [input, output] : compiled_.get_inplace_ports()) {
       const NodeId id = operand_of(input);
       if (id >= std::ssize(head.inputs) && task[id].shape == task.result().shape) overwrites = {id};
     }
   }
 
-  ~Partition() override { retire(compiled_); }
+  ~Partition() override {
+    destroying_partitions([this] { compiled_ = {}; });
+  }
 
   void run(const core::Launch& launch) const override try {
-    std::byte* stage = launch.scratch + stage_at_;
+    const Session session{task_.first().op, target_.threads};
     std::vector<dnnl::graph::tensor> inputs;
     inputs.reserve(ports_.size());
     for (const auto& [id, port] : ports_)
-      inputs.emplace_back(port, engine(),
-                          staged_ && id == 1 ? stage : const_cast<void*>(launch.inputs[id]));
+      inputs.emplace_back(
+          port, engine(),
+          scaled_ && id == 1 ? scaled_->raw_bytes() : const_cast<void*>(launch.inputs[id]));
     const auto execute = [&] {
-      compiled_.execute(stream(), inputs, {{output_, engine(), launch.output}},
+      dnnl::stream stream{engine()};
+      compiled_.execute(stream, inputs, {{output_, engine(), launch.output}},
                         {scratchpad_, engine(), launch.scratch});
-      stream().wait();
+      stream.wait();
     };
-
-    const bool stage_now = staged_ && (staged_->is_one_filter() || !family_->has_packed);
-    if (stage_now) staged_->write(stage);
-    const auto allocate = [&](std::size_t size) {
-      if (staged_ && !stage_now) staged_->write(stage);
-      const auto buffer = std::make_shared<core::Buffer>(target_.device, size);
-      family_->has_packed = true;
-      return Block{buffer->bytes(), buffer};
-    };
-    family_->packed.run(std::cref(execute), std::cref(allocate));
+    executing_partition(std::cref(execute));
   } catch (const dnnl::error& error) {
     rethrow(error);
   }
 
   std::string name() const override try {
-    const core::ThreadScope threads{target_.threads};
-    return "oneDNN partition, " + implementation(task_, strides_, target_) +
-           (is_int8(task_) ? ", int8" : "");
+    const Session session{task_.first().op, core::usable_threads(target_.threads)};
+    return "oneDNN partition, " + implementation(task_, strides_, target_);
   } catch (const dnnl::error&) {
+    return "oneDNN partition";
+  } catch (const core::StaleKernel&) {
     return "oneDNN partition";
   }
 
  private:
-  std::shared_ptr<Family> family_;
   Target target_;
-  Task task_;  ///< For `name` alone, which calls none of its constants.
+  Task task_;  ///< Its constants may no longer be called.
   std::vector<Dims> strides_;
-  std::optional<StagedWeights> staged_;
-  Extent stage_at_ = 0;
+  std::shared_ptr<const core::Value> scaled_;  ///< The weights, if a batch norm is folded in.
   std::vector<std::pair<NodeId, logical_tensor>> ports_;
   logical_tensor output_, scratchpad_;
   dnnl::graph::compiled_partition compiled_;
@@ -241,7 +156,7 @@ class Partition final : public core::Kernel {
 class GraphBackend final : public core::Backend {
  public:
   bool supports(const Task& task, const Target& /*target*/) const override {
-    return is_proven(task);
+    return !core::is_ending() && is_proven(task);
   }
 
   bool fuses(const Task& task, const Target& target) const override {
@@ -256,10 +171,13 @@ class GraphBackend final : public core::Backend {
 
   std::shared_ptr<const core::Kernel> prepare(const Task& task, const Target& target) const override
       try {
-    engine();
-    std::shared_ptr<Family> family = family_of(task, target);
-    return family->partition ? std::make_shared<Partition>(task, target, std::move(family))
-                             : nullptr;
+    const Session session{task.first().op, target.threads};
+    // A partition packs its weights on every run, and one in int8 has constants of its own.
+    if (is_int8(task) || (target.route == Route::fastest && can_prepack(task)))
+      return prepacked_kernel(task, target);
+    std::vector<std::size_t> ids;
+    const auto partition = partition_of(task, target.attributes, ids);
+    return partition ? std::make_shared<Partition>(task, target, *partition, ids) : nullptr;
   } catch (const dnnl::error& error) {
     // Some partitions say that they are supported and then fail to compile. The caller tries less.
     if (error.status == dnnl_out_of_memory || !target.guard_fusions) rethrow(error);

@@ -27,7 +27,7 @@ memory::desc floats(const memory::dims& dims, Format format) {
 class Recurrent final : public core::Kernel {
  public:
   Recurrent(const Task& task, const Target& target)
-      : Kernel(task), cell_(task.first().params.cell) {
+      : Kernel(task), cell_(task.first().params.cell), threads_(target.threads) {
     const Extent steps = task[0].shape[0], batch = task[0].shape[1], inputs = task[0].shape[2];
     const Extent hidden = task[1].shape[1], gates = task[2].shape[0] / hidden;
     step_size_ = batch * hidden;
@@ -59,6 +59,7 @@ class Recurrent final : public core::Kernel {
           engine(), inference, direction, x, state, floats({steps, batch, 1}, Format::tnc),
           w_ih,     w_hh,      bias,      y, state, attributes};
     primitive_ = dnnl::primitive{description_};
+    name_ = std::string{"oneDNN primitive, "} + description_.impl_info_str();
 
     for (std::size_t i = 0; i < task.operands.size(); ++i)
       reads[i] = core::row_major(task[i].shape);
@@ -88,6 +89,7 @@ class Recurrent final : public core::Kernel {
   }
 
   void run(const core::Launch& launch) const override try {
+    const Session session{Op::recurrent, threads_};
     std::unordered_map<int, memory> arguments;
     const auto bind = [&](int name, const void* address) {
       arguments.emplace(name, memory{argument(name), engine(), const_cast<void*>(address)});
@@ -111,15 +113,14 @@ class Recurrent final : public core::Kernel {
       bind(DNNL_ARG_SRC_ITER_C, launch.inputs[5]);
       bind(DNNL_ARG_DST_ITER_C, out + (steps_ + 1) * step_size_);
     }
-    primitive_.execute(stream(), arguments);
-    stream().wait();
+    dnnl::stream stream{engine()};
+    primitive_.execute(stream, arguments);
+    stream.wait();
   } catch (const dnnl::error& error) {
     rethrow(error);
   }
 
-  std::string name() const override {
-    return std::string{"oneDNN primitive, "} + description_.impl_info_str();
-  }
+  std::string name() const override { return name_; }
 
  private:
   struct Weights {
@@ -127,11 +128,7 @@ class Recurrent final : public core::Kernel {
     std::shared_ptr<core::Buffer> buffer;  ///< Null unless they are constant.
     Extent scratch_at = 0;
 
-    void pack(const void* from, void* to) const {
-      memory source{plain, engine(), const_cast<void*>(from)}, target{packed, engine(), to};
-      dnnl::reorder{source, target}.execute(stream(), source, target);
-      stream().wait();
-    }
+    void pack(const void* from, void* to) const { reorder(plain, from, packed, to); }
   };
 
   memory::desc argument(int name) const {
@@ -139,6 +136,8 @@ class Recurrent final : public core::Kernel {
   }
 
   Cell cell_;
+  int threads_;
+  std::string name_;
   Extent steps_, step_size_;
   dnnl::primitive_desc description_;
   dnnl::primitive primitive_;
@@ -149,12 +148,14 @@ class PrimitiveBackend final : public core::Backend {
  public:
   bool supports(const Task& task, const Target& /*target*/) const override {
     // Its sizes are 32-bit.
-    return task.first().dtype == DType::f32 && task.first().shape.product() < Extent{1} << 28 &&
+    return !core::is_ending() && task.first().dtype == DType::f32 &&
+           task.first().shape.product() < Extent{1} << 28 &&
            task[0].shape.product() < Extent{1} << 30;
   }
 
   std::shared_ptr<const core::Kernel> prepare(const Task& task, const Target& target) const override
       try {
+    const Session session{Op::recurrent, target.threads};
     return std::make_shared<Recurrent>(task, target);
   } catch (const dnnl::error& error) {
     rethrow(error);
@@ -180,6 +181,13 @@ Errc code_of(dnnl_status_t status) {
 
 void rethrow(const dnnl::error& error) {
   core::fail(code_of(error.status), "oneDNN: {}", error.what());
+}
+
+void reorder(const memory::desc& from, const void* source, const memory::desc& to, void* target) {
+  memory in{from, engine(), const_cast<void*>(source)}, out{to, engine(), target};
+  dnnl::stream stream{engine()};
+  dnnl::reorder{in, out}.execute(stream, in, out);
+  stream.wait();
 }
 
 dnnl::fpmath_mode fpmath_of(const Attributes& attributes) {

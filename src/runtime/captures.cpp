@@ -1,0 +1,109 @@
+// A function is recorded again for each new shape. If a tensor that it captured by reference had
+// changed meanwhile, its plans would give two different answers, so that is refused.
+module;
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+#include "core/copies.hpp"
+#include "core/process.hpp"
+module onednnl.runtime.plan;
+
+namespace onednnl::runtime {
+namespace {
+using core::Digest;
+using core::Value;
+
+/// Buffers that are made or written from now on have greater serials.
+std::uint64_t serial_now() { return core::Buffer{nullptr, nullptr, 0, {}}.serial(); }
+
+Digest contents_of(const Value& value) {
+  Digest digest = core::digest_of(value);
+  // Its owner changes borrowed memory without our knowing.
+  const core::Buffer& buffer = *value.buffer();
+  return buffer.is_borrowed() ? digest.add_bytes(buffer.bytes(), buffer.size()) : digest;
+}
+}  // namespace
+
+/// The first handle of an older buffer to be copied is one that outlives the recording, for every
+/// temporary handle has been copied from such a one.
+struct CaptureWatch::State final : core::CopyObserver {
+  core::CopyObserver* outer = std::exchange(core::copy_observer, this);
+  std::uint64_t start = serial_now();
+  std::unordered_set<std::uint64_t> seen;
+  std::vector<Capture> captures;
+
+  ~State() { core::copy_observer = outer; }
+
+  void copied(const void* source) override {
+    const auto& value = *static_cast<const Value*>(source);
+    const std::uint64_t serial = value.buffer()->serial();
+    if (serial > start || !seen.insert(serial).second) return;
+    // What is not recorded is the library's own work, such as finding a folded constant.
+    if (core::Recording::graph_for({})) captures.push_back({source, value});
+  }
+};
+
+CaptureWatch::CaptureWatch() : state_(std::make_unique<State>()) {}
+CaptureWatch::~CaptureWatch() = default;
+
+std::vector<CaptureWatch::Capture> CaptureWatch::stop() {
+  return std::move(std::exchange(state_, nullptr)->captures);
+}
+
+struct CaptureHistory::State {
+  struct Known {
+    Digest contents, type;
+    Extent bytes;
+  };
+  core::Mutex mutex;
+  std::unordered_map<const void*, Known> holders;
+  std::uint64_t first_recording = 0;
+  Extent bytes = 0;
+};
+
+CaptureHistory::CaptureHistory() : state_(std::make_unique<State>()) {}
+CaptureHistory::~CaptureHistory() = default;
+
+Extent CaptureHistory::add(std::span<const CaptureWatch::Capture> captures) {
+  std::unordered_map<const void*, State::Known> now;
+  for (const auto& [holder, value] : captures)
+    now.insert(
+        {holder,
+         {contents_of(value), Digest{}.add(value.dtype(), value.shape()), value.buffer()->size()}});
+
+  const std::scoped_lock lock{state_->mutex};
+  auto& holders = state_->holders;
+  std::uint64_t& first_recording = state_->first_recording;
+  if (first_recording == 0) first_recording = serial_now();
+  // Assigning a whole list or pointer brings new holders: a newer tensor stands in for its like.
+  const auto replaces_another = [&](const State::Known& newer) {
+    return std::any_of(holders.begin(), holders.end(), [&](const auto& old) {
+      return old.second.type == newer.type && old.second.contents != newer.contents &&
+             std::none_of(now.begin(), now.end(), [&](const auto& present) {
+               return present.second.contents == old.second.contents;
+             });
+    });
+  };
+  for (const auto& [holder, value] : captures) {
+    const auto known = holders.find(holder);
+    const bool changed = known != holders.end() ? known->second.contents != now.at(holder).contents
+                                                : value.buffer()->serial() > first_recording &&
+                                                      replaces_another(now.at(holder));
+    core::check(!changed, Errc::invalid_graph,
+                "the tensor {} that it captured by reference has changed since it was first "
+                "recorded: compile it again, or pass that tensor as an argument",
+                value);
+  }
+  for (const auto& known : now)
+    if (holders.insert(known).second) state_->bytes += known.second.bytes;
+  return state_->bytes;
+}
+}  // namespace onednnl::runtime
