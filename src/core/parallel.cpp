@@ -16,8 +16,8 @@ extern "C" [[gnu::weak]] int kmp_get_blocktime();
 namespace onednnl::core {
 namespace {
 thread_local int limit = std::numeric_limits<int>::max();
-// A runtime may have limits that no call reports, such as KMP_DEVICE_THREAD_LIMIT. These are the largest
-// team that this thread has had, and the team that it got when it asked for more.
+// A runtime may have limits that no call reports, such as KMP_DEVICE_THREAD_LIMIT. These are the
+// largest team that this thread has had, and the team that it got when it asked for more.
 thread_local int proven = 1, granted = std::numeric_limits<int>::max();
 
 #ifdef __x86_64__

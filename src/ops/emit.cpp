@@ -7,6 +7,8 @@ module;
 #include <span>
 #include <string_view>
 #include <vector>
+
+#include "core/process.hpp"
 module onednnl.ops;
 
 namespace onednnl::ops {
@@ -26,6 +28,13 @@ Value widened(const Node& node, std::span<const Value> inputs) {
   if (node.dtype == narrow) wide_node.dtype = wide;
   return cast(emit(wide_node, cast_inputs), node.dtype);
 }
+
+Value in_f64(Node node, std::span<const Value> inputs) {
+  std::vector<Value> wide;
+  for (const Value& input : inputs) wide.push_back(cast(input, DType::f64));
+  node.dtype = DType::f64;
+  return cast(emit(node, wide), DType::f32);
+}
 }  // namespace
 
 Value emit(const Node& node, std::span<const Value> inputs) {
@@ -39,6 +48,10 @@ Value decompose(const Node& node, std::span<const Value> inputs) {
   if (node.op == Op::decode) return decompose_decode(node, inputs);
   if (const DType dtype = inputs[0].dtype(); dtype != core::working_type(dtype))
     return widened(node, inputs);
+  // Once oneDNN has ended, only the plain kernels run every convolution.
+  if ((node.op == Op::conv || node.op == Op::conv_weight_gradient) && node.dtype == DType::f32 &&
+      core::is_ending())
+    return in_f64(node, inputs);
   switch (node.op) {  // clang-format off
     case Op::attention_gradient: return decompose_attention_gradient(node, inputs);
     case Op::batch_norm: return decompose_batch_norm(node, inputs);

@@ -106,19 +106,31 @@ void check_options(const FunctionOptions& options) {
 }
 
 /// Everything from a simplified recording to its plan.
-Plan plan_for(core::Program program, std::span<const Dims> strides, std::span<const int> state,
-              FunctionOptions options) {
+Plan lower(core::Program program, std::span<const Dims> strides, std::span<const int> state,
+           FunctionOptions options, bool ending) {
   const core::Target& target = options.target;
   // Only oneDNN computes in int8, and folds a batch norm into every kind of convolution.
-  if (core::is_ending() && options.precision.precision == Precision::static_int8)
-    options.precision = {};
-  if (!options.check_finite && !core::is_ending()) program = passes::fold_batch_norms(program);
+  if (ending && options.precision.precision == Precision::static_int8) options.precision = {};
+  if (!options.check_finite && !ending) program = passes::fold_batch_norms(program);
   const core::Program lowered = passes::lower_precision(program, options.precision, target);
   // Products that share an input each added a cast of it. Merge those casts.
   if (lowered.graph != program.graph) program = passes::simplify(lowered, true);
   if (!options.check_finite) program = passes::merge_products(program);
   program = passes::expand(program, target);
   return make_plan(program, strides, state, target, options.check_finite);
+}
+
+/// If `exit` begins meanwhile, the passes disagree on which kernels there are, and it starts again.
+Plan plan_for(const core::Program& program, std::span<const Dims> strides,
+              std::span<const int> state, const FunctionOptions& options) {
+  const bool ending = core::is_ending();
+  try {
+    Plan plan = lower(program, strides, state, options, ending);
+    if (ending == core::is_ending()) return plan;
+  } catch (const Error&) {
+    if (ending == core::is_ending()) throw;
+  }
+  throw core::StaleKernel{};
 }
 }  // namespace
 

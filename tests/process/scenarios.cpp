@@ -62,7 +62,8 @@ struct Work {
     const EngineScope scope{engine};
     return Images::ones({4, 8, 12, 12});
   }();
-  nn::Conv2d<f32> layer{.weight = Images::ones({16, 8, 3, 3})};
+  nn::Conv2d<f32> layer{.weight = Images::ones({16, 8, 3, 3}),
+                        .bias = Tensor<f32, 1>::full({16}, 8)};
   Compiled<Images(Images)> primitive = compile(grouped, {.engine = engine});
   Compiled<Images(Images)> partition = compile(grouped, {.engine = engine, .route = Route::graph});
   Compiled<Images(Images)> int8 =
@@ -79,7 +80,7 @@ struct Work {
     const EngineScope scope{engine};
     all_are(ok(primitive(x)), 36);
     all_are(ok(partition(x)), 36);
-    all_are(ok(int8(x)), 72, 0.02);
+    all_are(ok(int8(x)), 80, 0.02);
     all_are(grouped(x), 36);
     all_are(weight_gradient(x, filters), 4 * 11 * 11);
     all_are(conv(Volumes::ones({1, 2, 4, 4, 4}), Volumes::ones({3, 2, 2, 2, 2})), 16);
