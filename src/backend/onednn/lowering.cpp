@@ -125,26 +125,6 @@ void set_attributes(dnnl::graph::op& op, const Node& node, const Attributes& att
         op.set_attr(Attr::axes, dims_of(params.axes)).set_attr(Attr::keep_dims, true);
   }
 }
-
-/// oneDNN computes in int8 when both operands come through a Dequantize.
-void dequantize(const Task& task, std::vector<logical_tensor>& inputs, dnnl::graph::graph& graph) {
-  const core::Value factors = core::owned_copy(task[3].constant());
-  const auto* first = reinterpret_cast<const float*>(factors.bytes());
-  for (std::size_t i = 0; i < 2; ++i) {
-    const logical_tensor real{fresh_id(), logical_tensor::data_type::f32, inputs[i].get_dims(),
-                              logical_tensor::layout_type::undef};
-    dnnl::graph::op op{fresh_id(), Kind::Dequantize, {inputs[i]}, {real}};
-    const std::vector<float> scales =
-        i == 0 ? std::vector{1.0F} : std::vector(first, first + factors.size());
-    op.set_attr(Attr::qtype, std::string{i == 0 ? "per_tensor" : "per_channel"});
-    op.set_attr(Attr::axis, Extent{task.first().op == Op::conv ? 0 : 1})
-        .set_attr(Attr::scales, scales);
-    op.set_attr(Attr::zps,
-                dnnl::memory::dims(scales.size(), i == 0 ? task.first().params.zero_point : 0));
-    graph.add_op(op);
-    inputs[i] = real;
-  }
-}
 }  // namespace
 
 std::size_t fresh_id() {
@@ -160,7 +140,6 @@ void lower(const Task& task, const std::vector<logical_tensor>& values,
     const logical_tensor& output = values[task.operands.size() + n];
     std::vector<logical_tensor> inputs;
     for (const NodeId input : node.inputs) inputs.push_back(values[input]);
-    if (n == 0 && is_int8(task)) dequantize(task, inputs, graph);
     // By now the weights have their factors.
     if (node.op == Op::conv || node.op == Op::matmul)
       inputs.resize(std::min<std::size_t>(inputs.size(), 3));
