@@ -153,6 +153,7 @@ Buffer::~Buffer() {
 }
 
 std::byte* Buffer::read_in() const {
+  const CriticalSection section;
   const std::scoped_lock lock{reading_};
   if (!reader_) return bytes_;
   Buffer filled{device_, size_};
@@ -163,6 +164,7 @@ std::byte* Buffer::read_in() const {
 }
 
 std::shared_ptr<Buffer> Buffer::peek(std::int64_t offset, std::int64_t size) const {
+  const CriticalSection section;
   std::unique_lock lock{reading_};
   const Reader reader = reader_;
   lock.unlock();
