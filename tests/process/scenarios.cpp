@@ -110,13 +110,15 @@ struct Work {
   }
 };
 
+void work_with_new_plans() { const Work work; }
+
 Images ones_without_threads() {
   static const std::vector<float> ones(std::size_t{4} * 8 * 64 * 64, 1);
   return ok(Images::view(ones, {4, 8, 64, 64}));
 }
 
 void few_threads() {
-  Work{};
+  work_with_new_plans();
   const EngineScope scope{ok(Engine::create({.threads = 8}))};
   const Images x = Images::ones({8, 32, 28, 28});
   all_are(weight_gradient(x, Images::ones({64, 32, 5, 5})), 8 * 24 * 24);
@@ -203,7 +205,7 @@ struct Late {
   Work* work = nullptr;
   ~Late() {
     (*work)();
-    Work{};
+    work_with_new_plans();
     delete work;
   }
 };
@@ -275,7 +277,7 @@ void onednn_settings(Settings first, Settings then) {
   for (const Settings& settings : {then, first}) {
     settings.apply();
     work();
-    Work{};
+    work_with_new_plans();
     // bf16 would round this to 1.
     all_are(ok(work.partition(work.x * 1.001)), 36.036);
     expect(Settings::current() == settings);
@@ -298,12 +300,12 @@ void floating_point_mode() {
   ok(ok(compile([=](const Images& y) { return inner(y); }).prepare(x))(x, out));
   in_openmp_team(2, [&](int) { expect(denormals_count()); });
   std::fesetround(FE_TOWARDZERO);
-  Work{};
+  work_with_new_plans();
   expect(std::fegetround() == FE_TOWARDZERO && denormals_count());
 }
 }  // namespace
 
-extern "C" void work_in_plugin() { Work{}; }
+extern "C" void work_in_plugin() { work_with_new_plans(); }
 
 int main(int argc, char** argv) {
   const Settings on{100, 7, 5, dnnl_fpmath_mode_bf16}, off;
