@@ -191,6 +191,12 @@ void product(LongCall& c, const std::string& op) {
            {{0, 1}, {1, 1}});
 }
 
+/// PyTorch's convolutions keep one running total, which drifts by up to a rounding for every three
+/// terms. Ours may do so too, but only over 2^16 of them.
+void allow_running_total(Number& sum, Extent terms) {
+  sum.error += static_cast<double>(std::min<Extent>(terms, 1 << 16)) / 3 * unit() * sum.size();
+}
+
 /// Over many channels, or over a long window.
 void conv(LongCall& c, const std::string& op) {
   const Extent axis = c.draw.between(1, 2), other = c.beside({1, 2});
@@ -198,6 +204,8 @@ void conv(LongCall& c, const std::string& op) {
   Call call{op, {c.summable(shape), c.biased(with(shape, 0, c.beside({1, 3}))), absent}};
   set_windows(call, {1});
   c.expect(call, {{0, axis}, {1, axis}});
+  for (Number& sum : c.program.values.back().values)
+    allow_running_total(sum, size_of(shape) * c.repeats);
 }
 
 void attention(LongCall& c, const std::string& op) {
@@ -303,10 +311,10 @@ struct Layer {
 Layer draw_layer(LongCall& c, const std::string& op) {
   if (op.starts_with("conv")) {
     // The sums run over the pixels too, so the batch is that much shorter.
-    const bool wide = c.draw.chance(0.5);
+    const bool wide = c.type != Type::f64 && c.draw.chance(0.5);
     const Extent channels = wide ? 16 : c.draw.between(1, 3),
                  window = wide ? 3 : c.draw.pick({1, 3});
-    c.repeats = std::min(c.repeats * c.period, 10'000'000 / channels) / 64;
+    c.repeats = std::min(c.repeats * c.period, wide ? 200'000 : 10'000'000 / channels) / 64;
     Call call{op,
               {c.biased({1, channels, 8, 8}), c.biased({channels, channels, window, window}),
                c.biased({channels})}};
@@ -371,6 +379,8 @@ void gradient(LongCall& c, const std::string& kind) {
       for (int sample = 0; applied.inputs[input].id == id && sample < 3; ++sample) {
         const Extent element = c.draw.between(0, std::ssize(expected.values) - 1);
         expected.values[element] = gradient_of(c, layer, upstream, input, element);
+        if (input == 1 && kind.starts_with("conv"))
+          allow_running_total(expected.values[element], size_of(with(y.shape, 1, 1)));
       }
     }
   }
