@@ -1,10 +1,6 @@
 // Between the elements of a file and those of a tensor.
 module;
 #include <algorithm>
-#include <bit>
-#include <cmath>
-#include <cstdint>
-#include <cstring>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -13,36 +9,12 @@ import onednnl.ops;
 
 namespace onednnl::io {
 namespace {
-Value allocate_like(const Value& dense, DType dtype) {
-  return Value::allocate(dtype, dense.shape(), dense.strides(), dense.device());
-}
-
-// An inexact result gets an odd last bit, so that rounding it again is as good as rounding once.
-float rounded_to_odd(double wide) {
-  const auto nearest = static_cast<float>(wide);
-  if (nearest == wide || !std::isfinite(nearest)) return nearest;
-  const std::uint32_t away = std::abs(nearest) > std::abs(wide) ? 1 : 0;
-  return std::bit_cast<float>((std::bit_cast<std::uint32_t>(nearest) - away) | 1U);
-}
-
-Value from_float64(const Value& bits, bool rounded_again) {
-  Value narrow = allocate_like(bits, DType::f32);
-  const std::byte* from = bits.raw_bytes();
-  auto* to = reinterpret_cast<float*>(narrow.raw_bytes());
-  for (Extent i = 0, count = bits.size(); i < count; ++i) {
-    double wide = 0;
-    std::memcpy(&wide, from + i * sizeof wide, sizeof wide);
-    to[i] = rounded_again ? rounded_to_odd(wide) : static_cast<float>(wide);
-  }
-  return narrow;
-}
-
 // A C++ bool that is neither 0 nor 1 is undefined behaviour.
 Value with_proper_booleans(const Value& value) {
   const std::string_view bytes = bytes_of(value);
   if (std::all_of(bytes.begin(), bytes.end(), [](unsigned char byte) { return byte <= 1; }))
     return value;
-  Value proper = allocate_like(value, DType::boolean);
+  Value proper = Value::allocate(DType::boolean, value.shape(), value.strides(), value.device());
   std::transform(bytes.begin(), bytes.end(), reinterpret_cast<bool*>(proper.raw_bytes()),
                  [](char byte) { return byte != 0; });
   return proper;
@@ -77,9 +49,7 @@ Value decode(const Stored& stored, DType dtype) {
   if (dtype == DType::boolean) return with_proper_booleans(value);
   if (value.dtype() != dtype) {
     const core::Recording eager{nullptr};
-    const Value read = core::transient(value);
-    return ops::cast(read.dtype() == DType::f64 ? from_float64(read, dtype != DType::f32) : read,
-                     dtype);
+    return ops::cast(core::transient(value), dtype);
   }
   seal(stored);
   return value;

@@ -291,6 +291,7 @@ void check_fields_are_quantized() {
 TEST_CASE("fields of every floating dtype are quantized") {
   check_fields_are_quantized<bf16>();
   check_fields_are_quantized<f16>();
+  check_fields_are_quantized<f64>();
 }
 
 TEST_CASE("a precision that would change nothing is refused") {

@@ -64,6 +64,7 @@ void means(const mpi::World& world) {
   expect(both(INT64_MAX, INT64_MAX - 2) == INT64_MAX - 1);
   expect(both(INT64_MIN, INT64_MIN) == INT64_MIN);
   expect(both(u8{255}, u8{253}) == 254);
+  expect(both(1.0, 1 + 0x1p-50) == 1 + 0x1p-51);
   expect(both(true, true) == true);
   expect(says(both(s32{3}, s32{2}), "no whole number"));
   expect(says(both(true, false), "no whole number"));

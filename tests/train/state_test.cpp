@@ -307,3 +307,25 @@ TEST_CASE("a resumed sampler gives each sample once an epoch, or is refused") {
   ok(load(grown, path));
   CHECK((grown.sampler.epoch() == 1 && grown.sampler.batches() == 5));
 }
+
+TEST_CASE("f64 weights are trained and resumed in f64, beside f32 ones") {
+  struct Mixed {
+    Tensor<f64, 0> wide;
+    Scalar narrow;
+  };
+  const Mixed start{scalar<f64>(1), scalar<f32>(1)};
+  TrainState<Mixed> state{start, Optimizer::adam(start, {.lr = 0.1, .eps = 0})}, resumed = state;
+  const auto advance = [](TrainState<Mixed>& s) {
+    const auto loss = [](const Mixed& m) { return m.wide * 1e-30 + cast<f64>(m.narrow); };
+    return s.optimizer.step(s.model, grad(loss)(s.model));
+  };
+  const Folder folder;
+  ok(advance(state));
+  ok(save(state, folder / "run"));
+  ok(load(resumed, folder / "run"));
+  resumed.optimizer.set_lr(0.3);
+  ok(compile(advance)(resumed));
+  // Under a constant gradient Adam moves by the rate. The square of this one is 0 in f32.
+  check_near(values(resumed.model.wide), {0.6}, 1e-14);
+  check_near(values(resumed.model.narrow), {0.6});
+}
