@@ -124,6 +124,9 @@ Gradients matmul_gradients(const Backward& b) {
 }
 
 namespace {
+/// Whether a fifth input tells where the mask is added to the product, and where it replaces that.
+bool has_fills(std::span<const Value> x) { return x.size() > 4 && x[4].dtype() == DType::boolean; }
+
 /// The gradients of attention as ordinary ops. They hold all the scores at once.
 Gradients spelled_out(const core::Params& params, std::span<const Value> x, const Value& upstream) {
   constexpr double never = -std::numeric_limits<double>::infinity();
@@ -141,6 +144,7 @@ Gradients spelled_out(const core::Params& params, std::span<const Value> x, cons
   const bool masked = params.has(core::Flag::masked), limited = params.has(core::Flag::limited);
   const Value q = grouped(x[0] * params.alpha);
   Value scores = apart(matmul(q, turned(k))), g = upstream;
+  if (has_fills(x)) scores = where(x[4], scores, 0);
   if (masked) scores = x[3].dtype() == DType::boolean ? where(x[3], scores, never) : scores + x[3];
   if (limited || params.has(core::Flag::causal)) {
     Value seen = limited ? x.back() : value_of(keys, DType::s64, g);
@@ -156,8 +160,8 @@ Gradients spelled_out(const core::Params& params, std::span<const Value> x, cons
   const Value weights = softmax(Op::softmax, scores, -1);
   const Value to_weights = apart(matmul(grouped(g), turned(v)));
   const Value to_scores = (to_weights - reduce(Op::sum, to_weights * weights, {3}, true)) * weights;
-  Gradients all{apart(matmul(grouped(to_scores), k) * params.alpha),
-                matmul(turned(grouped(to_scores)), q),
+  const Value to_products = grouped(has_fills(x) ? where(x[4], to_scores, 0) : to_scores);
+  Gradients all{apart(matmul(to_products, k) * params.alpha), matmul(turned(to_products), q),
                 matmul(turned(grouped(weights)), grouped(g))};
   if (masked) all.push_back(to_scores);
   return all;
@@ -169,6 +173,7 @@ Gradients spelled_out(const core::Params& params, std::span<const Value> x, cons
 Gradients attention_gradients(const Backward& b) {
   const auto& [node, x, y, g] = b;
   if (x[1].size() == 0) return {};
+  if (has_fills(x)) return spelled_out(node.params, x, g);
   std::vector<Value> inputs{x.begin(), x.end()};
   inputs.push_back(g);
   const Value joined = emit({.op = Op::attention_gradient,

@@ -32,6 +32,7 @@ struct Attention {
   core::Params params;
   bool masked;
   simd::Attention most;
+  bool fills;  ///< The ONNX importer adds a fifth input: `simd::Attention::counted`.
 
   explicit Attention(const Task& task)
       : params(task.first().params),
@@ -53,7 +54,11 @@ struct Attention {
              .k = heads_of(task[1]),
              .v = heads_of(task[2]),
              .mask = masked ? heads_of(task[3]) : simd::Heads<const void>{},
-             .out = {}} {}
+             .out = {},
+             .blind = static_cast<float>(params.beta)} {
+    fills = task.operands.size() > 4 && task[4].dtype == DType::boolean;
+    if (fills) most.counted = heads_of(task[4]);
+  }
 
   simd::Attention bind(const Launch& launch) const {
     simd::Attention problem = most;
@@ -62,6 +67,7 @@ struct Attention {
     problem.k.data = launch.inputs[1];
     problem.v.data = launch.inputs[2];
     if (masked) problem.mask.data = launch.inputs[3];
+    if (fills) problem.counted.data = launch.inputs[4];
     return problem;
   }
 };

@@ -87,6 +87,14 @@ float weigh(const Attention& p, float* row, Index batch, Index head, Index query
   };
   if (!p.mask.data) {
     put_scores([&](Vec x, Index, Index) HWY_ATTR { return x * scale; });
+  } else if (p.counted.data) {
+    const auto* mask = p.mask.at<const float>(batch, head) + query * p.mask.row_stride;
+    const auto* counted =
+        p.counted.at<const std::uint8_t>(batch, head) + query * p.counted.row_stride;
+    put_scores([&](Vec x, Index i, Index left) HWY_ATTR {
+      const Vec added = load(mask + i, left);
+      return hn::IfThenElse(is_false(counted + i, left), added, hn::MulAdd(x, scale, added));
+    });
   } else if (p.mask_selects) {
     const auto* mask = p.mask.at<const std::uint8_t>(batch, head) + query * p.mask.row_stride;
     put_scores([&](Vec x, Index i, Index left) HWY_ATTR {
@@ -111,7 +119,7 @@ float weigh(const Attention& p, float* row, Index batch, Index head, Index query
     sum += hn::ReduceSum(tag, sums);
   }
   for (; i < width; i += lanes) hn::StoreU(splat(0), tag, row + i);
-  return sum == 0 ? 0 : 1 / static_cast<float>(sum);
+  return sum == 0 ? p.blind : 1 / static_cast<float>(sum);
 }
 
 HWY_INLINE bool has_nan(const float* row, Index length) {

@@ -79,6 +79,9 @@ struct Attention {
   Heads<const float> q;
   Heads<const void> k, v, mask;
   Heads<float> out;
+  /// Booleans beside a mask of floats, or null. Where one is false, the mask is the whole score.
+  Heads<const void> counted = {};
+  float blind = 0;  ///< What a query gives whose scores are all -infinity: 0 or NaN.
 };
 
 /// The floats of scratch memory that each thread needs.
