@@ -146,7 +146,7 @@ endif
 
 libonnx_dep = dependency(
   'ONNX',
-  version: '>=1.21',
+  version: '>=1.22',
   method: 'cmake',
   modules: ['ONNX::onnx', 'ONNX::onnx_proto', 'protobuf::libprotobuf'],
   include_type: 'system',

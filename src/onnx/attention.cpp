@@ -2,6 +2,7 @@
 module;
 #include <cmath>
 #include <initializer_list>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -9,24 +10,24 @@ module onednnl.onnx.importer;
 
 namespace onednnl::importer {
 namespace {
-/// Beside this in f32, an ordinary score is rounded away: adding it is the same as putting it
-/// there.
-constexpr double overwhelming = -1e9;
-
-/// PyTorch zeroes the rows that see no key, as our op does.
-Made without_nan_guard(const Made& weights) {
-  if (weights.op() != Op::where || !weights[1].is_number(0)) return weights;
-  const Made test = weights[0], kept = weights[2];
-  return test.op() == Op::not_equal && test[0].is(kept) && test[1].is(kept) ? kept : weights;
+/// Whether it is `where(isnan(w), 0, w)`, by which PyTorch zeroes the rows that see no key.
+bool is_nan_guard(const Made& x) {
+  return x.op() == Op::where && x[1].is_number(0) && x[0].is_nan_of(x[2]);
 }
 
-/// `product * scale + mask`.
+/// `where(counted, product * scale, 0) + added`, to which any run of factors, sums and choices
+/// comes. A choice is no sum, for it also hides a product that is NaN or huge.
 struct Scores {
   Made product;
   double scale = 1;
-  Value mask = {};
+  Value added = {};
+  Value counted = {};
 
-  void add(const Value& term) { mask = mask.ok() ? mask + term : term; }
+  void add(const Value& term) { added = added.ok() ? added + term : term; }
+  void choose(const Value& kept, const Value& fill) {
+    added = ops::where(kept, added.ok() ? added : ops::scalar(DType::f32, 0), fill);
+    counted = counted.ok() ? ops::binary(Op::bitwise_and, counted, kept) : kept;
+  }
 };
 
 std::optional<Scores> scores_in(const Made& y, int depth = 4) {
@@ -38,19 +39,41 @@ std::optional<Scores> scores_in(const Made& y, int depth = 4) {
       scores = scores_in(x[side], depth - 1);
       if (scores) scores->add(x[1 - side].value());
     } else if (x.op() == Op::where && x[1 + side].shape() == x.shape()) {
-      const std::optional<double> fill = known_number(x[2 - side].value());
-      if (fill && *fill <= overwhelming) scores = scores_in(x[1 + side], depth - 1);
-      const Value zero = ops::scalar(DType::f32, 0);
+      scores = scores_in(x[1 + side], depth - 1);
       if (scores)
-        scores->add(side == 0 ? ops::where(x[0].value(), zero, *fill)
-                              : ops::where(x[0].value(), *fill, zero));
+        scores->choose(side == 0 ? x[0].value() : ops::unary(Op::bitwise_not, x[0].value()),
+                       x[2 - side].value());
     }
   }
   if (scores && factor != 1) {
     scores->scale *= factor;
-    if (scores->mask.ok()) scores->mask = scores->mask * factor;
+    if (scores->added.ok()) scores->added = scores->added * factor;
   }
   return scores;
+}
+
+/// Attention with what only its node can say: the fifth input, `counted`, and the NaN that a plain
+/// softmax makes of a row whose scores are all -infinity.
+Value attend(const Value& q, const Value& k, const Value& v, const Scores& scores, double scale) {
+  const auto node_with = [&](const Value& mask) {
+    const Made y = ops::attention(q, k, v, mask.ok() ? &mask : nullptr, nullptr, false, &scale);
+    return y.op() == Op::reshape ? y[0] : y;
+  };
+  const Made made = node_with(scores.added);
+  core::Node node = made.node();
+  node.params.beta = std::numeric_limits<double>::quiet_NaN();
+  Values inputs;
+  for (int i = 0; i < std::ssize(node.inputs); ++i) inputs.push_back(made[i].value());
+  if (scores.counted.ok()) inputs.push_back(node_with(scores.counted)[3].value());
+  return ops::reshape(ops::emit(node, inputs), q.shape().with(-1, v.shape()[-1]));
+}
+
+/// What the guard makes of attention: a row of NaN weights becomes zeros times the values. That is
+/// 0, but NaN in a column of values that is not finite.
+Value with_guard(const Value& y, const Value& values) {
+  Value zeros = ops::reduce(Op::sum, values * 0, {-2}, true);
+  if (y.rank() == 4) zeros = for_each_query_head(zeros, y.shape()[1]);
+  return ops::where(ops::is_nan(y), zeros, y);
 }
 
 /// The keys, from their transpose. torch.export joins the batch and the heads to make that.
@@ -81,9 +104,10 @@ Value shared_heads(const Made& x) {
 }  // namespace
 
 std::optional<Value> as_attention(const Made& product) {
-  const Made weights = without_nan_guard(product[0]);
+  const bool guarded = is_nan_guard(product[0]) && product[0].shape() == product[0][2].shape();
+  const Made weights = guarded ? product[0][2] : product[0];
   const int rank = product.shape().rank();
-  if (product.node().inputs.size() != 2 || weights.op() != Op::softmax ||
+  if (product.node().inputs.size() != 2 || !weights.is_variable() || weights.op() != Op::softmax ||
       weights.node().params.axis != rank - 1)
     return {};
   const core::SiteScope site{{"attention", core::current_site().where}};
@@ -102,7 +126,7 @@ std::optional<Value> as_attention(const Made& product) {
     values = product[1].value();
   }
   const double scale = scores->scale * q.factor * turned.factor * k.factor;
-  return ops::attention(q.rest.value(), keys, values, scores->mask.ok() ? &scores->mask : nullptr,
-                        nullptr, false, &scale);
+  Value y = attend(q.rest.value(), keys, values, *scores, scale);
+  return guarded ? with_guard(y, values) : y;
 }
 }  // namespace onednnl::importer

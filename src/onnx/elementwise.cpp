@@ -1,5 +1,6 @@
 // Importers of the ops on each element.
 module;
+#include <cmath>
 #include <initializer_list>
 #include <limits>
 #include <optional>
@@ -50,17 +51,56 @@ Value modulo(In n) {
   return n.flag("fmod") ? where(rounds_up(n[0], n[1]), rest - n[1], rest) : rest;
 }
 
+Value is_odd(const Value& x) { return binary(Op::equal, binary(Op::bitwise_and, x, 1), 1); }
+
+/// Whole powers of an integer are exact. Any other is real, and rounded towards zero.
+Value integer_power(const Value& base, const Value& exponent) {
+  Value exact = binary(Op::pow, cast(base, DType::s64), cast(exponent, DType::s64));
+  if (!core::is_floating(exponent.dtype())) return exact;
+  const Value real = binary(Op::pow, as_real(base), cast(exponent, DType::f64));
+  return where(binary(Op::equal, unary(Op::trunc, exponent), exponent), exact,
+               cast(real, DType::s64));
+}
+
 Value power(In n) {
-  const DType dtype = n[0].dtype();
-  const bool real = core::is_floating(dtype) || core::is_floating(n[1].dtype());
-  const DType wide = real ? DType::f32 : DType::s64;
-  const Value base = cast(n[0], wide);
-  if (n[1].size() == 1 && n[1].rank() <= base.rank() && !n[1].graph()) {
-    const double exponent = real_in(n[1]);
-    if (exponent == 2) return cast(base * base, dtype);
-    if (exponent == 3) return cast(base * base * base, dtype);
+  const Value &base = n[0], &exponent = n[1];
+  const DType dtype = base.dtype();
+  if (!core::is_floating(dtype)) return cast(integer_power(base, exponent), dtype);
+  bool fits = core::is_floating(exponent.dtype()) &&
+              core::size_of(exponent.dtype()) <= core::size_of(dtype);
+  if (exponent.size() == 1 && exponent.rank() <= base.rank() && !exponent.graph()) {
+    const double number = real_in(exponent);
+    if (number == 2) return base * base;
+    if (number == 3) return base * base * base;
+    fits |= std::abs(number) < 0x1p24 && static_cast<float>(number) == number;
   }
-  return cast(binary(Op::pow, base, cast(n[1], wide)), dtype);
+  if (fits) return binary(Op::pow, base, cast(exponent, dtype));
+  Value y = cast(binary(Op::pow, cast(base, DType::f64), cast(exponent, DType::f64)), dtype);
+  if (exponent.dtype() != DType::s64) return y;
+  // Beyond 2^53, an odd exponent has become an even one.
+  return where(binary(Op::bitwise_and, is_negative(base), is_odd(exponent)),
+               unary(Op::neg, unary(Op::abs, y)), y);
+}
+
+Value celu(In n) {
+  const double alpha = n.real("alpha", 1);
+  return where(binary(Op::greater, n[0], 0), n[0], unary(Op::expm1, n[0] / alpha) * alpha);
+}
+
+/// The standard's function for it would round both attributes to the type of an integer input.
+Value shrink(In n) {
+  const double limit = n.real("lambd", 0.5), bias = n.real("bias", 0);
+  const Value real = as_real(n[0]);
+  const bool whole = !core::is_floating(n[0].dtype()) && bias == std::trunc(bias);
+  const Value x = whole ? cast(n[0], DType::s64) : real;
+  return cast(where(binary(Op::less, real, -limit), x + bias,
+                    where(binary(Op::greater, real, limit), x - bias, 0)),
+              n[0].dtype());
+}
+
+Value sign(In n) {
+  Value y = unary(Op::sign, n[0]);
+  return core::is_floating(y.dtype()) ? where(ops::is_nan(n[0]), n[0], y) : y;
 }
 
 Value clip(In n) {
@@ -115,10 +155,9 @@ constexpr Importer importers[] = {
     {"BitwiseOr", fold<Op::bitwise_or>},
     {"BitwiseXor", fold<Op::bitwise_xor>},
     {"Cast", [](In n) { return cast(n[0], checked_dtype(n.integer("to", 0))); }},
-    {"CastLike", [](In n) { return cast(n[0], n[1].dtype()); }},
+    {"CastLike", [](In n) { return cast(n[0], n.declared_type(1)); }},
     {"Ceil", map<Op::ceil>},
-    {"Celu",
-     [](In n) { return unary(Op::elu, n[0] / n.real("alpha", 1), 1) * n.real("alpha", 1); }},
+    {"Celu", celu},
     {"Clip", clip},
     {"Cos", map<Op::cos>},
     {"Cosh", map<Op::cosh>},
@@ -126,7 +165,7 @@ constexpr Importer importers[] = {
     {"Dropout", dropout, reads<2>},
     {"Elu", [](In n) { return unary(Op::elu, n[0], n.real("alpha", 1)); }},
     {"Equal", fold<Op::equal>},
-    {"Erf", [](In n) { return cast(unary(Op::erf, cast(n[0], DType::f32)), n[0].dtype()); }},
+    {"Erf", [](In n) { return cast(unary(Op::erf, as_real(n[0])), n[0].dtype()); }},
     {"Exp", map<Op::exp>},
     {"Floor", map<Op::floor>},
     {"Gelu",
@@ -137,12 +176,12 @@ constexpr Importer importers[] = {
     {"Greater", fold<Op::greater>},
     {"GreaterOrEqual", fold<Op::greater_equal>},
     {"HardSigmoid",
-     [](In n) { return unary(Op::hardsigmoid, n[0], n.real("alpha", 0.2), n.real("beta", 0.5)); }},
+     [](In n) { return unary(Op::hardsigmoid, n[0], n.real("alpha", 0.2F), n.real("beta", 0.5)); }},
     {"HardSwish", map<Op::hardswish>},
     {"Identity", [](In n) { return n[0]; }},
     {"IsInf", is_infinite},
     {"IsNaN", [](In n) { return ops::is_nan(n[0]); }},
-    {"LeakyRelu", [](In n) { return unary(Op::leaky_relu, n[0], n.real("alpha", 0.01)); }},
+    {"LeakyRelu", [](In n) { return unary(Op::leaky_relu, n[0], n.real("alpha", 0.01F)); }},
     {"Less", fold<Op::less>},
     {"LessOrEqual", fold<Op::less_equal>},
     {"Log", map<Op::log>},
@@ -160,8 +199,9 @@ constexpr Importer importers[] = {
     {"Reciprocal", map<Op::reciprocal>},
     {"Relu", map<Op::relu>},
     {"Round", map<Op::round>},
+    {"Shrink", shrink},
     {"Sigmoid", map<Op::sigmoid>},
-    {"Sign", map<Op::sign>},
+    {"Sign", sign},
     {"Sin", map<Op::sin>},
     {"Sinh", map<Op::sinh>},
     {"Softplus", [](In n) { return unary(Op::softplus, n[0], 1); }},

@@ -55,6 +55,8 @@ struct Node {
   Slot guard = absent;  ///< In a branch of an If: the node is skipped unless this is true.
   std::vector<Slot> inputs = {};
   std::vector<Slot> outputs = {};
+  /// For each output, the input whose element type the standard gives it, or -1.
+  std::vector<int> typed_like = {};
   std::map<std::string, Attribute, std::less<>> attributes = {};
 };
 
@@ -127,10 +129,12 @@ using ops::operator-;
 using ops::operator*;
 using ops::operator/;
 
-/// A node with its operands: all that an importer sees. See operands.cpp.
+/// A node with its operands: all that an importer sees. Operands that the model declares as f16 or
+/// bf16 come as f32. See operands.cpp.
 class Use {
  public:
-  Use(const Node& node, std::span<const Value> operands) : node_(node), operands_(operands) {}
+  Use(const Node& node, std::span<const Value> operands, std::span<const DType> types)
+      : node_(node), operands_(operands), types_(types) {}
 
   int version() const { return node_.version; }
   int outputs() const { return static_cast<int>(node_.outputs.size()); }
@@ -141,6 +145,8 @@ class Use {
   const Value* optional(int operand) const;
   const Value& operator[](int operand) const;
   const Value& ranked(int operand, int least, int most = max_rank) const;
+  /// The element type that an operand has in the model.
+  DType declared_type(int operand) const { return types_[operand]; }
 
   /// Null if it is absent.
   const Attribute* attribute(std::string_view name) const;
@@ -160,6 +166,7 @@ class Use {
  private:
   const Node& node_;
   std::span<const Value> operands_;
+  std::span<const DType> types_;
 };
 using In = const Use&;
 
@@ -208,7 +215,7 @@ Value read_external(const Path& model, const std::string& location, const std::s
                     const std::string& length, DType dtype, const Dims& shape);
 
 // operands.cpp
-/// Our dtype for a code of `TensorProto.DataType`. float64 is computed as f32.
+/// Our dtype for a code of `TensorProto.DataType`.
 std::optional<DType> dtype_for(Extent code);
 /// Fails if there is none.
 DType checked_dtype(Extent code);
@@ -222,6 +229,11 @@ double real_in(const Value& value);
 std::optional<double> known_number(const Value& value);
 Value tensor_of(std::span<const Extent> numbers, const Dims& shape);
 Value tensor_of(std::span<const float> numbers, const Dims& shape);
+Value tensor_of(std::span<const double> numbers, const Dims& shape);
+/// The `max` or the `min` of a constant that is not empty.
+double extreme(Op op, const Value& constant);
+/// For what only real numbers can give: floats stay as they are, and integers become f64.
+Value as_real(const Value& x);
 /// One number, repeated without memory for each element.
 Value filled(DType dtype, const Dims& shape, ops::Term number);
 /// 0, 1, ... along one axis of a tensor of this rank.
@@ -234,8 +246,12 @@ Value as_matrix(const Value& x, int axis);
 // spatial.cpp
 /// Of one to three numbers.
 Spatial spatial_of(const Extents& each);
-/// With the options of a node of Conv or of its quantised forms.
-Value convolve(In n, const Value& x, const Value& weight, const Value* bias);
+/// From a node of Conv or of its quantised forms.
+ConvOptions conv_options(In n, const Value& weight);
+
+// transformer.cpp
+/// [batch, heads, ...], with each of the heads of `x` repeated.
+Value for_each_query_head(const Value& x, Extent heads);
 
 // recorded.cpp
 /// A value seen as the node that made it. One that holds data is a constant.
@@ -252,12 +268,15 @@ class Made {
   Made operator[](int input) const { return Value{value_.graph(), node().inputs[input]}; }
   bool is(const Made& other) const;
   bool is_number(double number) const;
+  /// Whether it tells where `other` is NaN.
+  bool is_nan_of(const Made& other) const;
 
  private:
   Value value_;
 };
 
-/// `factor * rest`, where `rest` is no such product itself.
+/// `factor * rest`, where `rest` is no such product itself. Only moderate factors count, for moving
+/// a huge or a tiny one changes what overflows.
 struct Scaled {
   double factor;
   Made rest;

@@ -108,6 +108,8 @@ Value tensor_scatter(In n) {
 
 Value one_hot(In n) {
   const Extent depth = integer_in(n[1]);
+  check(depth > 0 && n[2].size() == 2, Errc::invalid_arguments,
+        "it needs a positive depth and two values, and has {} and {}", depth, n[2]);
   const int axis = checked_axis(n.integer("axis", -1), n[0].rank() + 1);
   const Value given = ops::unsqueeze(ops::cast(n[0], DType::s64), axis);
   const Value indices = n.version() < 11 ? given : from_start(given, depth);

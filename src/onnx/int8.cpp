@@ -9,7 +9,6 @@ module;
 #include <span>
 #include <vector>
 module onednnl.onnx.importer;
-import onednnl.runtime;
 
 namespace onednnl::importer {
 namespace {
@@ -32,8 +31,17 @@ std::optional<Dequantized> dequantized(const Made& x) {
 struct Steps {
   double step = 0;
   double zero_point = 0;
-  Value unrounded = {};  ///< What was quantised, if that is known.
 };
+
+/// Whether it is rounded, with a whole number in place of NaN, as `as_rounding` writes it.
+bool is_whole(const Made& x) {
+  if (x.op() != Op::where || !x[0].is_nan_of(x[2]) || x[2].op() != Op::round) return false;
+  const double for_nan = known_number(x[1].value()).value_or(0.5);
+  return for_nan == std::floor(for_nan);
+}
+
+/// Products of two such scales, and of a sum of s32, neither overflow nor vanish in f32.
+bool is_ordinary(double scale) { return scale > 1e-14 && scale < 1e14; }
 
 std::optional<Steps> steps_of(const Made& x) {
   if (x.op() != Op::multiply) return {};
@@ -41,19 +49,15 @@ std::optional<Steps> steps_of(const Made& x) {
   if (const std::optional<Dequantized> parts = dequantized(x)) {
     steps.zero_point = known_number(parts->zero_point.value()).value_or(0.5) +
                        (parts->codes.value().dtype() == DType::s8 ? 128 : 0);
-  } else if (x[0].op() == Op::clamp && x[0][0].op() == Op::round) {
+  } else if (x[0].op() == Op::clamp && is_whole(x[0][0])) {
     const core::Params bounds = x[0].node().params;
     if (bounds.beta - bounds.alpha != 255) return {};
     steps.zero_point = -bounds.alpha;
-    const Made levels = x[0][0][0];
-    if (levels.op() == Op::divide && levels[1].is_number(steps.step) &&
-        levels[0].shape() == x.shape())
-      steps.unrounded = levels[0].value();
   } else {
     return {};
   }
-  const bool valid = steps.step > 1e-30 && steps.step < 1e30 && steps.zero_point >= 0 &&
-                     steps.zero_point <= 255 && steps.zero_point == std::floor(steps.zero_point);
+  const bool valid = is_ordinary(steps.step) && steps.zero_point >= 0 && steps.zero_point <= 255 &&
+                     steps.zero_point == std::floor(steps.zero_point);
   return valid ? std::optional{steps} : std::nullopt;
 }
 
@@ -65,13 +69,6 @@ bool sums_in_32_bits() {
 #else
   return true;
 #endif
-}
-
-/// Of a constant.
-double extreme(Op op, const Value& x) {
-  const Value data = runtime::readable(x);
-  const core::Recording eager{nullptr};
-  return real_in(ops::reduce(op, ops::cast(data, DType::f32), {}, false));
 }
 
 /// The codes as s8 around zero, if they are symmetric and this CPU multiplies them exactly.
@@ -96,7 +93,9 @@ std::optional<Value> as_rounding(const Made& y) {
       *zero != std::floor(*zero))
     return {};
   const double least = (parts->codes.value().dtype() == DType::s8 ? -128 : 0) - *zero;
-  return ops::clamp(levels.value(), least, least + 255) * parts->scale.value();
+  // The cast gives the code 0 for NaN.
+  const Value whole = ops::where(ops::is_nan(levels.value()), -*zero, levels.value());
+  return ops::clamp(whole, least, least + 255) * parts->scale.value();
 }
 
 std::optional<Value> as_int8(const Made& y) {
@@ -113,7 +112,12 @@ std::optional<Value> as_int8(const Made& y) {
   const int outputs_axis = product && !turned ? 1 : 0;
   const Dims& stored = weight->codes.shape();
   const Dims per_output = Dims::filled(stored.rank(), 1).with(outputs_axis, stored[outputs_axis]);
-  if (!core::rules::broadcast_to(weight->scale.shape(), per_output)) return {};
+  constexpr Extent most_terms = 1 << 16;  // Any more could overflow a sum of s32.
+  if (!core::rules::broadcast_to(weight->scale.shape(), per_output) ||
+      stored.product() > most_terms * stored[outputs_axis] ||
+      !is_ordinary(extreme(Op::min, weight->scale.value())) ||
+      !is_ordinary(extreme(Op::max, weight->scale.value())))
+    return {};
   const std::optional<Value> symmetric = symmetric_codes(*weight);
   if (!symmetric) return {};
 
@@ -129,9 +133,7 @@ std::optional<Value> as_int8(const Made& y) {
                    .step = filled(DType::f32, {y[0].shape()[product ? -1 : 1]}, steps->step),
                    .offset = filled(DType::f32, {outputs}, 0),
                    .zero_point = static_cast<Extent>(steps->zero_point)});
-  // The precision pass quantises the input, so that need not be done before it too.
-  const Value x = steps->unrounded.ok() && source.is(y[0]) ? steps->unrounded : y[0].value();
-  Values inputs{x, product ? ops::swap_axes(decoded, 0, 1) : decoded};
+  Values inputs{y[0].value(), product ? ops::swap_axes(decoded, 0, 1) : decoded};
   const core::Node node = y.node();
   if (node.inputs.size() > 2) inputs.push_back(y[2].value());
   return ops::emit(node, inputs);

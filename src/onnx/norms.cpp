@@ -12,7 +12,6 @@ using ops::cast;
 using ops::reshape;
 
 double epsilon(In n) { return n.real("epsilon", 1e-5F); }
-Value like_input(In n, int operand) { return cast(n[operand], n[0].dtype()); }
 
 /// Before opset 13, the axis and all that follow it count as one.
 template <Op op>
@@ -29,34 +28,69 @@ Value over_rows(In n) {
 }
 
 Value batch_norm(In n) {
-  check(!n.flag("training_mode"), Errc::unimplemented, "the training mode is not supported");
-  const Value weight = like_input(n, 1), bias = like_input(n, 2);
-  return ops::batch_norm(n[0], like_input(n, 3), like_input(n, 4), &weight, &bias, epsilon(n));
+  // Before opset 14, only the outputs tell the mode.
+  check(!n.flag("training_mode") && n.outputs() == 1, Errc::unimplemented,
+        "the training mode is not supported");
+  DType dtype = n[0].dtype();
+  for (int i = 1; i < 5; ++i)
+    if (n[i].dtype() == DType::f64) dtype = DType::f64;
+  const auto operand = [&](int i) { return cast(n[i], dtype); };
+  const Value weight = operand(1), bias = operand(2);
+  return cast(ops::batch_norm(operand(0), operand(3), operand(4), &weight, &bias, epsilon(n)),
+              n[0].dtype());
+}
+
+/// The input in the type of its statistics: its own, or `stash_type` if that is wider.
+Value stashed(In n) {
+  return checked_dtype(n.integer("stash_type", 1)) == DType::f64 ? cast(n[0], DType::f64) : n[0];
+}
+
+Value group_norm(In n) {
+  const Value x = stashed(n);
+  const Extent groups = n.integer("num_groups", 0), channels = n.ranked(0, 2).shape()[1];
+  const auto per_channel = [&](int operand) {
+    Value given = cast(n.ranked(operand, 1, 1), x.dtype());
+    // Before opset 21, there is one for each group.
+    if (n.version() >= 21 || given.size() != groups || groups <= 0) return given;
+    return ops::flatten(ops::broadcast_to(ops::unsqueeze(given, 1), {groups, channels / groups}), 0,
+                        1);
+  };
+  const Value weight = per_channel(1), bias = per_channel(2);
+  return cast(ops::group_norm(x, groups, &weight, &bias, epsilon(n)), n[0].dtype());
+}
+
+/// The standard's function for it subtracts two large squares, and has constants of f32 alone.
+Value standardize(In n) {
+  const Dims axes = n.attribute("axes") ? dims_of(n.integers("axes")) : Dims{0, 2, 3};
+  const Value centred = n[0] - ops::reduce(Op::mean, n[0], axes, true);
+  const Value variance = ops::reduce(Op::mean, ops::square(centred), axes, true);
+  return centred / (ops::unary(Op::sqrt, variance) + 1e-9);
 }
 
 /// A weight or a bias that covers the normalised axes goes inside the op, as `recognised` finds.
 Value scaled(In n, const Value& normal) {
+  for (int i = 1; i <= 2 && n.optional(i); ++i)
+    check(bool(core::rules::broadcast_to(n[i].shape(), n[0].shape())), Errc::invalid_shape,
+          "the scale or bias {} does not broadcast to {}", n[i], n[0]);
   const Value y = recognised(cast(reshape(normal, n[0].shape()), n[1].dtype()) * n[1]);
-  check(y.shape() == n[0].shape(), Errc::invalid_shape, "the scale {} does not broadcast to {}",
-        n[1], n[0]);
   return n.optional(2) ? y + n[2] : y;
 }
 
 Values layer_norm(In n) {
   const int axis = n.axis(-1);
-  const Value rows = cast(ops::flatten(n[0], axis, -1), DType::f32);
+  const Value rows = ops::flatten(stashed(n), axis, -1);
   Values results{scaled(n, ops::layer_norm(rows, nullptr, nullptr, epsilon(n)))};
   if (!n.wants(1) && !n.wants(2)) return results;
   const Dims kept = n[0].shape().slice(0, axis) + Dims::filled(n[0].rank() - axis, 1);
-  const DType stashed = checked_dtype(n.integer("stash_type", 1));
+  const DType dtype = checked_dtype(n.integer("stash_type", 1));
   for (const Value& each : {ops::reduce(Op::mean, rows, {-1}, true),
                             ops::unary(Op::rsqrt, ops::variance(rows, {-1}, true, 0) + epsilon(n))})
-    results.push_back(cast(reshape(each, kept), stashed));
+    results.push_back(cast(reshape(each, kept), dtype));
   return results;
 }
 
 Value rms_norm(In n) {
-  const Value rows = cast(ops::flatten(n[0], n.axis(-1), -1), DType::f32);
+  const Value rows = ops::flatten(stashed(n), n.axis(-1), -1);
   return scaled(n, ops::rms_norm(rows, nullptr, epsilon(n)));
 }
 
@@ -78,16 +112,13 @@ Value local_response(In n) {
                                  .padding = {(size - 1) / 2, 0},
                                  .padding_end = Spatial{size / 2, 0}});
   return n[0] / ops::binary(Op::pow,
-                            reshape(means, shape) * n.real("alpha", 1e-4) + n.real("bias", 1),
+                            reshape(means, shape) * n.real("alpha", 1e-4F) + n.real("bias", 1),
                             n.real("beta", 0.75));
 }
 
 constexpr Importer importers[] = {
     {"BatchNormalization", batch_norm},
-    {"GroupNormalization",
-     [](In n) {
-       return ops::group_norm(n[0], n.integer("num_groups", 0), &n[1], &n[2], epsilon(n));
-     }},
+    {"GroupNormalization", group_norm},
     {"Hardmax", over_rows<Op::argmax>},
     {"InstanceNormalization",
      [](In n) {
@@ -97,6 +128,7 @@ constexpr Importer importers[] = {
     {"LayerNormalization", layer_norm},
     {"LogSoftmax", over_rows<Op::log_softmax>},
     {"LpNormalization", lp_normalize},
+    {"MeanVarianceNormalization", standardize},
     {"RMSNormalization", rms_norm},
     {"Softmax", over_rows<Op::softmax>},
 };

@@ -103,13 +103,14 @@ Extents Use::sizes(std::string_view name, int count, Extent least) const {
 
 std::optional<DType> dtype_for(Extent code) {
   switch (code) {  // clang-format off
-    case 1: case 11: return DType::f32;
+    case 1: return DType::f32;
     case 2: return DType::u8;
     case 3: return DType::s8;
     case 6: return DType::s32;
     case 7: return DType::s64;
     case 9: return DType::boolean;
     case 10: return DType::f16;
+    case 11: return DType::f64;
     case 16: return DType::bf16;
     default: return std::nullopt;
   }  // clang-format on
@@ -133,9 +134,17 @@ Extents integers_in(const Value& value) { return elements_of<s64>(value); }
 Extent integer_in(const Value& value) { return integers_in(single(value))[0]; }
 double real_in(const Value& value) { return reals_in(single(value))[0]; }
 
-std::vector<double> reals_in(const Value& value) {
-  const std::vector<float> elements = elements_of<float>(value);
-  return {elements.begin(), elements.end()};
+std::vector<double> reals_in(const Value& value) { return elements_of<f64>(value); }
+
+double extreme(Op op, const Value& constant) {
+  const Value data = runtime::readable(constant);
+  const core::Recording eager{nullptr};
+  const bool is_byte = core::size_of(data.dtype()) == 1;
+  return real_in(ops::reduce(op, is_byte ? ops::cast(data, DType::f32) : data, {}, false));
+}
+
+Value as_real(const Value& x) {
+  return core::is_floating(x.dtype()) ? x : ops::cast(x, DType::f64);
 }
 
 std::optional<double> known_number(const Value& value) {
@@ -150,6 +159,9 @@ Value tensor_of(std::span<const Extent> numbers, const Dims& shape) {
   return copied(numbers, shape);
 }
 Value tensor_of(std::span<const float> numbers, const Dims& shape) {
+  return copied(numbers, shape);
+}
+Value tensor_of(std::span<const double> numbers, const Dims& shape) {
   return copied(numbers, shape);
 }
 

@@ -15,8 +15,8 @@ namespace onednnl::importer {
 namespace {
 using Found = std::optional<Value>;
 
-/// Exporters round their constants, some to five digits.
-bool near(double a, double b) { return std::abs(a - b) <= 2e-5 * std::abs(b); }
+/// Within the rounding of a few f32 constants.
+bool near(double a, double b) { return std::abs(a - b) <= 4e-7 * std::abs(b); }
 
 /// For `explain`, and for messages.
 core::Site named(const char* name) { return {name, core::current_site().where}; }
@@ -26,11 +26,13 @@ using Cubic = std::array<double, 4>;
 
 std::optional<Cubic> cubic_in(const Made& x, const Made& y, int depth = 6) {
   if (y.is(x)) return Cubic{0, 1};
-  if (const auto number = known_number(y.value())) return Cubic{*number};
+  // Terms that cancel, or that are multiplied by 0, would make NaN of a large x.
+  if (const auto number = known_number(y.value()))
+    return *number >= 0x1p-8 && *number <= 0x1p8 ? std::optional{Cubic{*number}} : std::nullopt;
   if (depth == 0 || (y.op() != Op::add && y.op() != Op::multiply && y.op() != Op::divide))
     return {};
   const auto a = cubic_in(x, y[0], depth - 1), b = a ? cubic_in(x, y[1], depth - 1) : a;
-  if (!b || (y.op() == Op::divide && (y[1].is_variable() || (*b)[0] == 0))) return {};
+  if (!b || (y.op() == Op::divide && y[1].is_variable())) return {};
   Cubic out{};
   for (int i = 0; i < 4; ++i) {
     if (y.op() == Op::add) out[i] = (*a)[i] + (*b)[i];
@@ -149,7 +151,6 @@ Found with_vector(const Made& y) {
 
 Value recognised(const Value& y) {
   const Made made = y;
-  // In a narrower type, the spelled-out ops round at each step.
   if (!made.is_variable() || y.dtype() != DType::f32 || y.size() == 0) return y;
   const Op op = made.op();
   Found found;

@@ -1,6 +1,7 @@
 // Importers of matrix products.
 module;
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <initializer_list>
 #include <span>
@@ -15,15 +16,20 @@ Value gemm(In n) {
   const auto matrix = [&](int operand, const char* turned) {
     return n.flag(turned) ? ops::swap_axes(n.ranked(operand, 2, 2), 0, 1) : n.ranked(operand, 2, 2);
   };
-  const auto scaled = [&](const Value& x, const char* factor) {
-    return n.real(factor, 1) == 1 ? x : x * n.real(factor, 1);
+  const double alpha = n.real("alpha", 1), beta = n.optional(2) ? n.real("beta", 1) : 0;
+  // Integers stay integers, unless a factor is a fraction.
+  const bool whole = alpha == std::trunc(alpha) && beta == std::trunc(beta);
+  const auto scaled = [&](const Value& x, double factor) {
+    const Value wide = whole ? x : as_real(x);
+    return factor == 1 ? wide : wide * factor;
   };
-  const Value product = recognised(ops::matmul(matrix(0, "transA"), matrix(1, "transB")));
-  Value y = scaled(product, "alpha");
-  if (!n.optional(2) || n.real("beta", 1) == 0) return y;
-  check(bool(core::rules::broadcast_to(n[2].shape(), y.shape())), Errc::invalid_shape,
-        "{} does not broadcast to {}", n[2], y);
-  return y + scaled(n[2], "beta");
+  Value y = scaled(recognised(ops::matmul(matrix(0, "transA"), matrix(1, "transB"))), alpha);
+  if (beta != 0) {
+    check(bool(core::rules::broadcast_to(n[2].shape(), y.shape())), Errc::invalid_shape,
+          "{} does not broadcast to {}", n[2], y);
+    y = y + scaled(n[2], beta);
+  }
+  return ops::cast(y, n[0].dtype());
 }
 
 /// A tensor with a letter for each axis. Those of an ellipsis have the codes 1, 2, ... from its
@@ -56,13 +62,27 @@ std::string spelled(std::string term, int hidden) {
   const std::size_t dots = term.find("...");
   if (dots != std::string::npos) term.erase(dots, 3);
   for (const char letter : term)
-    check((letter | 0x20) >= 'a' && (letter | 0x20) <= 'z' &&
-              std::count(term.begin(), term.end(), letter) == 1,
-          Errc::unimplemented, "the term \"{}\" is not supported: it must have distinct letters",
-          printable(term));
+    check((letter | 0x20) >= 'a' && (letter | 0x20) <= 'z', Errc::invalid_arguments,
+          "the term \"{}\" has more than letters", printable(term));
   for (int i = 1; dots != std::string::npos && i <= hidden; ++i)
     term.insert(dots, 1, static_cast<char>(i));
   return term;
+}
+
+/// Axes that share a letter become one, their diagonal.
+Lettered with_distinct_letters(Lettered x) {
+  for (int axis = x.value.rank() - 1; axis > 0; --axis) {
+    const auto first = static_cast<int>(x.letters.find(x.letters[axis]));
+    if (first == axis) continue;
+    const Dims shape = x.value.shape();
+    check(shape[first] == shape[axis], Errc::invalid_shape, "axes {} and {} of {} have no diagonal",
+          first, axis, x.value);
+    const Value at =
+        ops::broadcast_to(positions(shape[axis], first, shape.rank()), shape.with(axis, 1));
+    x.value = ops::squeeze(ops::gather(x.value, axis, at), axis);
+    x.letters.erase(axis, 1);
+  }
+  return x;
 }
 
 /// One product. `later` has the letters that must outlast it.
@@ -105,6 +125,7 @@ Value einsum(In n) {
     check(std::ssize(terms.back().letters) == x.rank(), Errc::invalid_shape,
           "the term \"{}\" does not fit {}", term, x);
     all += terms.back().letters;
+    terms.back() = with_distinct_letters(terms.back());
     most_hidden = std::max(most_hidden, hidden);
   }
   check(terms.size() == n.operands().size(), Errc::invalid_arguments,
@@ -113,8 +134,10 @@ Value einsum(In n) {
   for (char letter = 'A'; arrow == std::string::npos && letter <= 'z'; ++letter)
     if (std::count(all.begin(), all.end(), letter) == 1) result += letter;
   result = spelled(result, most_hidden);
-  check(result.find_first_not_of(all) == std::string::npos, Errc::invalid_arguments,
-        "the result has a letter that no term has");
+  for (const char letter : result)
+    check(all.find(letter) != std::string::npos &&
+              std::count(result.begin(), result.end(), letter) == 1,
+          Errc::invalid_arguments, "the result has a letter twice, or one that no term has");
 
   Lettered total = terms[0];
   for (std::size_t i = 1; i < terms.size(); ++i) {

@@ -2,11 +2,9 @@
 module;
 #include <onnx/defs/function.h>
 #include <onnx/defs/schema.h>
-#include <onnx/inliner/inliner.h>
 #include <onnx/onnx_pb.h>
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -15,6 +13,7 @@ module;
 #include <optional>
 #include <span>
 #include <string>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -35,32 +34,68 @@ Extent opset_of(const Proto& proto) {
   return 0;
 }
 
-/// libonnx's inliner would not end on a function that calls itself, or on a tower of calls.
-class CallCounter {
- public:
-  explicit CallCounter(const ::onnx::ModelProto& proto) {
-    for (const auto& function : proto.functions())
-      functions_.emplace(function.domain() + ":" + function.name(), &function);
-    visit(proto.graph(), 0);
-  }
+using FunctionId = std::tuple<std::string, std::string, std::string>;
+using Arguments = std::map<std::string, const ::onnx::AttributeProto*>;
 
- private:
-  template <class Body>
-  void visit(const Body& body, int depth) {
-    check(depth < 64, Errc::invalid_file, "its functions call each other in a cycle");
-    for (const auto& node : body.node()) {
-      check(++nodes_ < 1'000'000, Errc::invalid_file, "it has more than a million nodes");
-      for (auto [it, end] = functions_.equal_range(node.domain() + ":" + node.op_type()); it != end;
-           ++it)
-        visit(*it->second, depth + 1);
-      for (const auto& attribute : node.attribute())
-        if (attribute.has_g()) visit(attribute.g(), depth + 1);
+FunctionId function_id(const std::string& domain, const std::string& name,
+                       const std::string& overload) {
+  return {is_standard(domain) ? "" : domain, name, overload};
+}
+
+/// Puts the attributes of a call where a function's body refers to them. One that has no value is
+/// dropped, so that the default of its own op applies.
+template <class Body>
+void bind_attributes(Body& body, const Arguments& arguments) {
+  for (::onnx::NodeProto& node : *body.mutable_node()) {
+    for (int i = node.attribute_size() - 1; i >= 0; --i) {
+      ::onnx::AttributeProto& attribute = *node.mutable_attribute(i);
+      if (attribute.ref_attr_name().empty()) {
+        if (attribute.has_g()) bind_attributes(*attribute.mutable_g(), arguments);
+      } else if (const auto given = arguments.find(attribute.ref_attr_name());
+                 given != arguments.end()) {
+        const std::string name = attribute.name();
+        attribute = *given->second;
+        attribute.set_name(name);
+      } else {
+        node.mutable_attribute()->DeleteSubrange(i, 1);
+      }
     }
   }
+}
 
-  std::multimap<std::string, const ::onnx::FunctionProto*> functions_;
-  int nodes_ = 0;
-};
+/// For `Node::typed_like`.
+std::vector<int> type_sources(const ::onnx::NodeProto& proto, const ::onnx::OpSchema& schema) {
+  const auto& inputs = schema.inputs();
+  const auto given = inputs.begin() + std::min<Extent>(std::ssize(inputs), proto.input_size());
+  std::vector<int> sources;
+  for (int i = 0; i < proto.output_size(); ++i) {
+    const auto& output = schema.outputs().at(std::min<std::size_t>(i, schema.outputs().size() - 1));
+    const auto found = std::find_if(inputs.begin(), given, [&](const auto& input) {
+      return input.GetTypeStr() == output.GetTypeStr();
+    });
+    sources.push_back(found == given ? -1 : static_cast<int>(found - inputs.begin()));
+  }
+  return sources;
+}
+
+/// Checks a node against its op. Attention of opset 25, with its windows, is newer than libonnx.
+void verify(const ::onnx::NodeProto& proto, const ::onnx::OpSchema& schema, int opset) {
+  if (proto.op_type() != "Attention" || opset < 25) return schema.Verify(proto);
+  ::onnx::NodeProto older = proto;
+  older.clear_attribute();
+  for (const auto& each : proto.attribute())
+    if (each.type() != each.INT ||
+        (each.name() != "left_window_size" && each.name() != "right_window_size"))
+      *older.add_attribute() = each;
+  schema.Verify(older);
+}
+
+int checked_opset(Extent opset) {
+  const int newest = ::onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
+  check(opset >= 0 && opset <= newest, Errc::unimplemented,
+        "it has opset {}, and the newest known is {}", opset, newest);
+  return static_cast<int>(opset);
+}
 
 template <class Field>
 Value from_field(const Field& field, DType dtype, const Dims& shape) {
@@ -82,21 +117,18 @@ Value from_field(const Field& field, DType dtype, const Dims& shape) {
 class Reader {
  public:
   Reader(const Path& path, ::onnx::ModelProto& proto) : path_(path) {
-    const Extent opset = opset_of(proto);
     check(proto.has_graph() && proto.opset_import_size() > 0, Errc::invalid_file,
           "it has no {}, so it is truncated or no ONNX model",
           proto.has_graph() ? "opset" : "graph");
-    const int newest =
-        ::onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
-    check(opset >= 0 && opset <= newest, Errc::unimplemented,
-          "it has opset {}, and the newest known is {}", opset, newest);
-    model.opset = static_cast<int>(opset);
+    model.opset = checked_opset(opset_of(proto));
     if (!proto.producer_name().empty())
       model.producer = printable(proto.producer_name() + " " + proto.producer_version());
-    if (proto.functions_size() > 0) {
-      const CallCounter bounded{proto};
-      ::onnx::inliner::InlineLocalFunctions(proto, false);
-    }
+    for (const auto& function : proto.functions())
+      check(functions_
+                .emplace(function_id(function.domain(), function.name(), function.overload()),
+                         &function)
+                .second,
+            Errc::invalid_file, "the function \"{}\" is defined twice", printable(function.name()));
 
     ::onnx::GraphProto& graph = *proto.mutable_graph();
     if (graph.sparse_initializer_size() > 0) ++model.unsupported["sparse tensors"];
@@ -152,7 +184,7 @@ class Reader {
     const auto& type = info.type().tensor_type();
     if (info.type().value_case() != 0 && !info.type().has_tensor_type())
       ++model.unsupported["inputs or outputs that are not tensors"];
-    else if (type.elem_type() != TensorProto::DOUBLE && dtype_for(type.elem_type()))
+    else if (dtype_for(type.elem_type()))
       port.dtype = dtype_for(type.elem_type());
     else if (type.elem_type() != TensorProto::UNDEFINED)
       note_type(type.elem_type());
@@ -191,19 +223,14 @@ class Reader {
   Value elements(TensorProto& proto, DType dtype) const {
     const Dims shape = dims_of(Extents{proto.dims().begin(), proto.dims().end()});
     core::check_shape(shape);
-    const bool wide = proto.data_type() == TensorProto::DOUBLE;
     if (!proto.has_raw_data() && proto.data_location() != TensorProto::EXTERNAL) {
-      if (wide) return from_field(proto.double_data(), dtype, shape);
+      if (dtype == DType::f64) return from_field(proto.double_data(), dtype, shape);
       if (dtype == DType::f32) return from_field(proto.float_data(), dtype, shape);
       return dtype == DType::s64 ? from_field(proto.int64_data(), dtype, shape)
                                  : from_field(proto.int32_data(), dtype, shape);
     }
     if (dtype == DType::boolean) return ops::cast(bytes(proto, DType::u8, shape), dtype);
-    if (!wide) return bytes(proto, dtype, shape);
-    std::vector<float> narrow;
-    for (const Extent bits : integers_in(bytes(proto, DType::s64, shape)))
-      narrow.push_back(static_cast<float>(std::bit_cast<double>(bits)));
-    return tensor_of(narrow, shape);
+    return bytes(proto, dtype, shape);
   }
 
   Value tensor(TensorProto& proto) {
@@ -259,6 +286,39 @@ class Reader {
     return true;
   }
 
+  /// Adds the body of one of the model's functions, whose names are its own. libonnx's inliner
+  /// would lose the defaults of its attributes.
+  void add_call(const ::onnx::NodeProto& call, ::onnx::FunctionProto body, int opset) {
+    const std::string name = printable(body.name());
+    check(++call_depth_ < 64, Errc::invalid_file, "its functions call each other in a cycle");
+    called_nodes_ += body.node_size() + 1;
+    check(called_nodes_ < 1'000'000, Errc::invalid_file, "it has more than a million nodes");
+    check(call.input_size() <= body.input_size() && call.output_size() <= body.output_size(),
+          Errc::invalid_file, "a call of {} has more inputs or outputs than the function", name);
+    Arguments arguments;
+    for (const auto& preset : body.attribute_proto()) arguments[preset.name()] = &preset;
+    for (const auto& given : call.attribute()) arguments[given.name()] = &given;
+    bind_attributes(body, arguments);
+
+    std::map<std::string, Slot> scope;
+    for (int i = 0; i < body.input_size(); ++i)
+      scope[body.input(i)] = i < call.input_size() ? slot(call.input(i)) : absent;
+    std::vector<Slot> results;
+    for (const std::string& output : call.output()) results.push_back(slot(output));
+    slots_.swap(scope);
+    const int own_opset = opset_of(body) == 0 ? opset : checked_opset(opset_of(body));
+    for (auto& node : *body.mutable_node()) add(node, own_opset);
+    for (int i = 0; i < call.output_size(); ++i)
+      add_link("Identity", core::lasting_name(name), slot(body.output(i)), results[i]);
+    slots_.swap(scope);
+    --call_depth_;
+  }
+
+  /// A node of one input and one output that the file does not have.
+  void add_link(const char* op, const char* label, Slot input, Slot output) {
+    model.nodes.push_back({op, label, 1, importer_for(op), guard_, {input}, {output}, {0}});
+  }
+
   /// Adds the nodes of a branch, whose names are its own, and returns its outputs.
   std::vector<Slot> add_branch(::onnx::GraphProto& branch, Slot guard, int opset) {
     std::map<std::string, Slot> hidden;
@@ -286,19 +346,23 @@ class Reader {
     choice.inputs = {new_slot("then"), new_slot("else")};
     for (const int side : {0, 1}) {
       const Slot guard = choice.inputs[side];
-      const char* op = side == 0 ? "Identity" : "Not";
-      model.nodes.push_back({op, choice.label, 1, importer_for(op), guard_, {condition}, {guard}});
+      add_link(side == 0 ? "Identity" : "Not", choice.label, condition, guard);
       for (auto& each : *proto.mutable_attribute()) {
         if (each.name() != (side == 0 ? "then_branch" : "else_branch")) continue;
         const std::vector<Slot> outputs = add_branch(*each.mutable_g(), guard, opset);
-        check(outputs.size() == choice.outputs.size(), Errc::invalid_file,
-              "{} and its branches differ in their outputs", choice.label);
+        check(outputs.size() == choice.outputs.size() &&
+                  std::count(outputs.begin(), outputs.end(), absent) == 0,
+              Errc::invalid_file, "{} and its branches differ in their outputs", choice.label);
         choice.inputs.insert(choice.inputs.end(), outputs.begin(), outputs.end());
       }
     }
   }
 
   void add(::onnx::NodeProto& proto, int opset) {
+    if (const auto own =
+            functions_.find(function_id(proto.domain(), proto.op_type(), proto.overload()));
+        own != functions_.end())
+      return add_call(proto, *own->second, opset);
     const bool standard = is_standard(proto.domain());
     Node node{.op = printable(standard ? proto.op_type() : proto.domain() + "." + proto.op_type())};
     node.label = core::lasting_name(proto.name().empty() ? node.op
@@ -310,17 +374,22 @@ class Reader {
     if (schema && opset < oldest_opset && schema != schema_at(oldest_opset)) {
       node.op += text(" before opset {}", oldest_opset);
     } else if (schema) {
-      schema->Verify(proto);
+      verify(proto, *schema, opset);
       if (node.op == "Constant") {
         check(proto.attribute_size() == 1, Errc::invalid_file, "{} needs one value", node.label);
         return define(proto.output(0), constant(*proto.mutable_attribute(0)));
       }
       node.version = schema->since_version();
+      node.typed_like = type_sources(proto, *schema);
       node.importer = importer_for(node.op);
       if (!node.importer && add_body(proto, *schema)) return;
     }
     for (const std::string& name : proto.input()) node.inputs.push_back(slot(name));
     for (const std::string& name : proto.output()) node.outputs.push_back(slot(name));
+    // The number of outputs tells a batch norm's mode, and those without a name do not count.
+    while (node.op == "BatchNormalization" && node.outputs.size() > 1 &&
+           node.outputs.back() == absent)
+      node.outputs.pop_back();
     if (node.importer)
       for (auto& each : *proto.mutable_attribute()) node.attributes[each.name()] = attribute(each);
     node.guard = guard_;
@@ -332,6 +401,9 @@ class Reader {
   std::map<std::string, Slot> slots_;
   Slot guard_ = absent;
   int bodies_ = 0;
+  std::map<FunctionId, const ::onnx::FunctionProto*> functions_;
+  int call_depth_ = 0;
+  Extent called_nodes_ = 0;
 };
 }  // namespace
 

@@ -33,6 +33,8 @@ class Direction {
         input_weight_(select(n.ranked(1, 3, 3), 0, index)),
         hidden_weight_(select(n.ranked(2, 3, 3), 0, index)) {
     const Extent hidden = hidden_weight_.shape()[1];
+    check(n.integer("hidden_size", hidden) == hidden, Errc::invalid_shape,
+          "hidden_size is {}, and its weight {}", n.integer("hidden_size", 0), n[2]);
     const Value biases = n.optional(3) ? select(n.ranked(3, 2, 2), 0, index)
                                        : filled(x_.dtype(), {hidden * 2 * gates_}, 0);
     input_bias_ = chunk(biases, 0, 2, 0);
@@ -49,7 +51,9 @@ class Direction {
     if (kind != Kind::simple) usual_[0] = Op::sigmoid;
     activations_ = usual_;
     const Attribute* named = n.attribute("activations");
-    for (std::size_t i = 0; named && i < count && index * count + i < named->texts.size(); ++i) {
+    check(!named || named->texts.size() >= (index + 1) * count, Errc::invalid_arguments,
+          "it needs {} activations for each direction", count);
+    for (std::size_t i = 0; named && i < count; ++i) {
       const std::string& name = named->texts[index * count + i];
       check(name == "Sigmoid" || name == "Tanh" || name == "Relu", Errc::unimplemented,
             "the activation \"{}\" is not supported", printable(name));
@@ -145,7 +149,10 @@ template <Kind kind>
 Values layer(In n) {
   const std::string_view way = n.choice("direction", {"forward", "reverse", "bidirectional"});
   Values all, h, c;
-  for (int i = 0; i < (way == "bidirectional" ? 2 : 1); ++i) {
+  const int directions = way == "bidirectional" ? 2 : 1;
+  check(n.ranked(1, 3, 3).shape()[0] == directions, Errc::invalid_shape,
+        "the weight {} does not fit the direction \"{}\"", n[1], way);
+  for (int i = 0; i < directions; ++i) {
     const States states = Direction{n, kind, i, way == "reverse" || i == 1}.run();
     all.push_back(states.all);
     h.push_back(states.h);

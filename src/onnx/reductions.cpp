@@ -38,19 +38,31 @@ Value reduced(In n, Op op, const Value& x) {
   return ops::reduce(op, x, axes, keeps_axes(n));
 }
 
-Value in_f32(In n) { return cast(n[0], DType::f32); }
-/// Narrow floats are widened, and integers stay exact.
-Value widened(In n) { return core::is_floating(n[0].dtype()) ? in_f32(n) : n[0]; }
 Value as_given(In n, const Value& result) { return cast(result, n[0].dtype()); }
 
 template <Op op>
 Value reduce(In n) {
-  return as_given(n, reduced(n, op, op == Op::mean ? in_f32(n) : n[0]));
+  return as_given(n, reduced(n, op, n[0]));
+}
+
+/// Of integers it is exact, and rounded towards zero. Their quotients and remainders are summed
+/// apart, for their own sum could overflow.
+Value mean(In n) {
+  if (core::is_floating(n[0].dtype()) || reduces_nothing(n)) return reduce<Op::mean>(n);
+  const Value x = cast(n[0], DType::s64), total = reduced(n, Op::sum, x);
+  if (x.size() == 0) return as_given(n, total);
+  const Extent count = x.size() / total.size();
+  const Value rest = reduced(n, Op::sum, binary(Op::remainder, x, count));
+  const Value floor = reduced(n, Op::sum, binary(Op::floor_divide, x, count)) +
+                      binary(Op::floor_divide, rest, count);
+  const Value rounds_up = binary(Op::bitwise_and, binary(Op::less, floor, 0),
+                                 binary(Op::not_equal, binary(Op::remainder, rest, count), 0));
+  return as_given(n, floor + cast(rounds_up, DType::s64));
 }
 
 Value log_sum_exp(In n) {
   if (reduces_nothing(n)) return n[0];
-  return as_given(n, ops::logsumexp(in_f32(n), axes_of(n), keeps_axes(n)));
+  return as_given(n, ops::logsumexp(as_real(n[0]), axes_of(n), keeps_axes(n)));
 }
 
 template <Op op>
@@ -67,20 +79,35 @@ Values top_k(In n) {
   return {ops::gather(n[0], n.axis(-1), indices), indices};
 }
 
+/// `x` moved along an axis, with `fill` in the places that this leaves.
+Value shifted(const Value& x, int axis, Extent by, double fill) {
+  return ops::pad(x, {axis}, by, -by, {.value = fill});
+}
+
+/// Each round doubles the run that a product covers.
+Value doubling_products(Value x, int axis) {
+  for (Extent by = 1; by < x.shape()[axis]; by *= 2) x = x * shifted(x, axis, by, 1);
+  return x;
+}
+
+Value running_products(const Value& x, int axis) {
+  if (!core::is_floating(x.dtype())) return doubling_products(x, axis);
+  // A run in the middle may overflow though the product so far is 0.
+  const auto so_far = [&](const Value& hits) { return ops::cumsum(hits, axis); };
+  const Value vanished =
+      binary(Op::bitwise_and, binary(Op::greater, so_far(binary(Op::equal, x, 0)), 0),
+             binary(Op::equal, so_far(unary(Op::bitwise_not, ops::is_finite(x))), 0));
+  return ops::where(vanished, 0, doubling_products(cast(x, DType::f64), axis));
+}
+
 template <Op op>
 Value scan(In n) {
   const int axis = checked_axis(integer_in(n[1]), n[0].rank());
   const auto turned = [&](const Value& x) { return n.flag("reverse") ? ops::flip(x, {axis}) : x; };
-  const auto shifted = [&](const Value& x, Extent by) {
-    return ops::pad(x, {axis}, by, -by, {.value = op == Op::add ? 0 : 1});
-  };
-  Value x = turned(widened(n));
-  if (x.size() == 0) return n[0];
-  if (n.flag("exclusive")) x = shifted(x, 1);
-  if (op == Op::add) x = ops::cumsum(x, axis);
-  // Each round doubles the run that a product covers.
-  for (Extent by = 1; op == Op::multiply && by < x.shape()[axis]; by *= 2) x = x * shifted(x, by);
-  return as_given(n, turned(x));
+  if (n[0].size() == 0) return n[0];
+  Value x = turned(n[0]);
+  if (n.flag("exclusive")) x = shifted(x, axis, 1, op == Op::add ? 0 : 1);
+  return as_given(n, turned(op == Op::add ? ops::cumsum(x, axis) : running_products(x, axis)));
 }
 
 Value likelihood_loss(In n, const Value& logs) {
@@ -114,18 +141,21 @@ constexpr Importer importers[] = {
     {"ReduceL1", [](In n) { return as_given(n, reduced(n, Op::sum, unary(Op::abs, n[0]))); },
      reads<1>},
     {"ReduceL2",
-     [](In n) { return as_given(n, unary(Op::sqrt, reduced(n, Op::sum, ops::square(in_f32(n))))); },
+     [](In n) {
+       return as_given(n, unary(Op::sqrt, reduced(n, Op::sum, ops::square(as_real(n[0])))));
+     },
      reads<1>},
     {"ReduceLogSum",
-     [](In n) { return as_given(n, unary(Op::log, reduced(n, Op::sum, in_f32(n)))); }, reads<1>},
+     [](In n) { return as_given(n, unary(Op::log, reduced(n, Op::sum, as_real(n[0])))); },
+     reads<1>},
     {"ReduceLogSumExp", log_sum_exp, reads<1>},
     {"ReduceMax", reduce<Op::max>, reads<1>},
-    {"ReduceMean", reduce<Op::mean>, reads<1>},
+    {"ReduceMean", mean, reads<1>},
     {"ReduceMin", reduce<Op::min>, reads<1>},
     {"ReduceProd", reduce<Op::prod>, reads<1>},
     {"ReduceSum", reduce<Op::sum>, reads<1>},
-    {"ReduceSumSquare",
-     [](In n) { return as_given(n, reduced(n, Op::sum, ops::square(widened(n)))); }, reads<1>},
+    {"ReduceSumSquare", [](In n) { return as_given(n, reduced(n, Op::sum, ops::square(n[0]))); },
+     reads<1>},
     {"SoftmaxCrossEntropyLoss", cross_entropy},
     {"TopK", top_k, reads<1>},
 };

@@ -11,16 +11,26 @@ module onednnl.onnx.importer;
 
 namespace onednnl::importer {
 namespace {
-/// Positions are computed in f32, as ONNX Runtime and PyTorch do, so that ties fall the same way.
+/// A scale of 1.2 is not quite that in f32. Rounding what follows from it to f32 makes sizes and
+/// ties fall as their author meant, and as in ONNX Runtime. Far along an axis, f32 is too coarse.
+double snapped(double number) {
+  const double rounded = std::abs(number) < 0x1p24 ? static_cast<float>(number) : number;
+  return std::abs(rounded - number) < 1e-3 ? rounded : number;
+}
+
 struct Axis {
   Extent from = 0;
   Extent to = 0;
-  float scale = 1;
-  float start = 0;  ///< Of the region of interest, as a share of the axis.
-  float end = 1;
+  /// The scale as a fraction, so that positions between two sizes are exact.
+  double numerator = 1;
+  double denominator = 1;
+  double start = 0;  ///< Of the region of interest, as a share of the axis.
+  double end = 1;
 
-  float exact() const { return scale * static_cast<float>(from); }
-  bool is_exact() const { return std::abs(exact() - static_cast<float>(to)) < 1e-3F; }
+  double scale() const { return numerator / denominator; }
+  /// The length of the result before it is rounded.
+  double exact() const { return numerator * static_cast<double>(from) / denominator; }
+  bool is_exact() const { return std::abs(exact() - static_cast<double>(to)) < 1e-5 * scale(); }
 };
 
 class Resizer {
@@ -32,7 +42,8 @@ class Resizer {
                                   : n.choice("coordinate_transformation_mode",
                                              {"half_pixel", "half_pixel_symmetric",
                                               "pytorch_half_pixel", "align_corners", "asymmetric",
-                                              "tf_half_pixel_for_nn", "tf_crop_and_resize"})) {
+                                              "tf_half_pixel_for_nn", "tf_crop_and_resize"})),
+        by_sizes_(n.optional(3) && n[3].size() > 0) {
     for (const Extent extent : n[0].shape()) axes_.push_back({extent, extent});
     check(n[0].size() > 0, Errc::invalid_shape, "{} is empty", n[0]);
     Extents named = n.integers("axes");
@@ -40,15 +51,15 @@ class Resizer {
       while (named.size() < axes_.size()) named.push_back(std::ssize(named));
     std::vector<Axis*> chosen;
     for (const Extent axis : named) chosen.push_back(&axes_[checked_axis(axis, n[0].rank())]);
-    if (n.optional(3) && n[3].size() > 0)
+    if (by_sizes_)
       take_sizes(chosen);
     else
       take_scales(chosen);
     if (mapping_ != "tf_crop_and_resize") return;
     const std::vector<double> region = reals_in(counted(1, 2 * chosen.size()));
     for (std::size_t i = 0; i < chosen.size(); ++i) {
-      chosen[i]->start = static_cast<float>(region[i]);
-      chosen[i]->end = static_cast<float>(region[chosen.size() + i]);
+      chosen[i]->start = region[i];
+      chosen[i]->end = region[chosen.size() + i];
     }
   }
 
@@ -60,11 +71,15 @@ class Resizer {
           n_[0], spatial_of(sizes),
           {.mode = InterpolateMode::linear, .align_corners = mapping_ == "align_corners"});
     }
-    Value x = mode_ == "nearest" ? n_[0] : ops::cast(n_[0], DType::f32);
+    const DType dtype = n_[0].dtype();
+    Value x = mode_ == "nearest"          ? n_[0]
+              : core::size_of(dtype) == 1 ? ops::cast(n_[0], DType::f32)
+                                          : as_real(n_[0]);
     for (int i = 0; i < x.rank(); ++i)
       if (changes(axes_[i])) x = mode_ == "nearest" ? nearest(x, i) : weighted(x, i);
+    if (x.dtype() != dtype) x = ops::cast(ops::unary(Op::round, x), dtype);
     for (int i = 0; i < x.rank() && mapping_ == "tf_crop_and_resize"; ++i) x = extrapolated(x, i);
-    return ops::cast(x, n_[0].dtype());
+    return x;
   }
 
  private:
@@ -75,7 +90,7 @@ class Resizer {
   }
 
   static Extent checked_size(double size) {
-    check(size >= 1 && size <= 1 << 24, Errc::invalid_shape, "the size {} is not from 1 to 2^24",
+    check(size >= 1 && size <= 1 << 28, Errc::invalid_shape, "the size {} is not from 1 to 2^28",
           size);
     return static_cast<Extent>(size);
   }
@@ -84,40 +99,48 @@ class Resizer {
     const std::vector<double> scales = reals_in(counted(n_.version() < 11 ? 1 : 2, chosen.size()));
     for (std::size_t i = 0; i < chosen.size(); ++i) {
       Axis& axis = *chosen[i];
-      axis.scale = static_cast<float>(scales[i]);
-      axis.to = checked_size(std::floor(axis.exact()));
+      axis.numerator = scales[i];
+      const double length = snapped(axis.exact());
+      axis.to = checked_size(std::floor(length));
       // The standard's own cases align to the length before rounding, and all exporters to that
       // after.
-      check(mapping_ != "align_corners" || axis.scale >= 1 || axis.is_exact(), Errc::unimplemented,
-            "align_corners is ambiguous for a scale that shrinks {} to {}", axis.from,
-            double{axis.exact()});
+      check(mapping_ != "align_corners" || scales[i] >= 1 || length - std::floor(length) < 1e-3,
+            Errc::unimplemented, "align_corners is ambiguous for a scale that shrinks {} to {}",
+            axis.from, length);
     }
   }
 
   void take_sizes(const std::vector<Axis*>& chosen) {
+    check(!n_.optional(2) || n_[2].size() == 0, Errc::invalid_arguments,
+          "it has both scales and sizes");
     const Extents sizes = integers_in(counted(3, chosen.size()));
-    std::vector<float> scales;
     for (std::size_t i = 0; i < chosen.size(); ++i) {
-      chosen[i]->to = checked_size(static_cast<double>(sizes[i]));
-      scales.push_back(chosen[i]->scale =
-                           static_cast<float>(sizes[i]) / static_cast<float>(chosen[i]->from));
+      Axis& axis = *chosen[i];
+      axis.numerator = static_cast<double>(sizes[i]);
+      axis.denominator = static_cast<double>(axis.from);
+      axis.to = checked_size(axis.numerator);
     }
     const std::string_view policy =
         n_.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
     if (policy == "stretch") return;
-    const auto [least, most] = std::minmax_element(scales.begin(), scales.end());
+    const auto [least, most] =
+        std::minmax_element(chosen.begin(), chosen.end(),
+                            [](const Axis* a, const Axis* b) { return a->scale() < b->scale(); });
+    const Axis leader = policy == "not_larger" ? **least : **most;
     for (Axis* axis : chosen) {
-      axis->scale = policy == "not_larger" ? *least : *most;
+      axis->numerator = leader.numerator;
+      axis->denominator = leader.denominator;
       axis->to = checked_size(std::round(axis->exact()));
     }
   }
 
   bool changes(const Axis& axis) const {
-    return axis.scale != 1 || axis.start != 0 || axis.end != 1;
+    return axis.scale() != 1 || axis.start != 0 || axis.end != 1;
   }
 
   bool is_interpolation() const {
     const auto fits = [&](const Axis& axis) {
+      if (axis.to > 1 << 24) return false;
       return mapping_ == "align_corners" ||
              (axis.is_exact() &&
               (mapping_ == "half_pixel" || (mapping_ == "pytorch_half_pixel" && axis.to > 1)));
@@ -128,19 +151,22 @@ class Resizer {
   }
 
   /// Where an element of the result lies in the input.
-  float source(const Axis& axis, Extent index) const {
-    const auto at = static_cast<float>(index), to = static_cast<float>(axis.to);
-    const auto last = static_cast<float>(axis.from - 1);
-    if (mapping_ == "asymmetric") return at / axis.scale;
-    if (mapping_ == "tf_half_pixel_for_nn") return (at + 0.5F) / axis.scale;
+  double source(const Axis& axis, Extent index) const {
+    const auto at = static_cast<double>(index), to = static_cast<double>(axis.to);
+    const auto last = static_cast<double>(axis.from - 1);
+    const auto unscaled = [&](double position) {
+      const double quotient = position * axis.denominator / axis.numerator;
+      return mode_ == "nearest" && !by_sizes_ ? snapped(quotient) : quotient;
+    };
+    if (mapping_ == "asymmetric") return unscaled(at);
+    if (mapping_ == "tf_half_pixel_for_nn") return unscaled(at + 0.5);
     if (mapping_ == "tf_crop_and_resize")
-      return to > 1 ? axis.start * last + at * (axis.end - axis.start) * last / (to - 1)
+      return to > 1 ? (axis.start * (to - 1 - at) + axis.end * at) * last / (to - 1)
                     : (axis.start + axis.end) * last / 2;
     if (mapping_ == "align_corners") return to > 1 ? at * last / (to - 1) : 0;
     if (mapping_ == "pytorch_half_pixel" && to == 1) return 0;
-    const float shift =
-        mapping_ == "half_pixel_symmetric" ? (last + 1) / 2 * (1 - to / axis.exact()) : 0;
-    return shift + (at + 0.5F) / axis.scale - 0.5F;
+    if (mapping_ == "half_pixel_symmetric") return last / 2 + unscaled(at + 0.5 - to / 2);
+    return unscaled(at + 0.5) - 0.5;
   }
 
   /// A position as an index, which may lie a little outside the axis. NaN is taken for 0.
@@ -158,7 +184,7 @@ class Resizer {
     const std::string_view rounding =
         n_.version() >= 11 ? n_.choice("nearest_mode",
                                        {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})
-        : axis.scale < 1   ? "ceil"
+        : axis.scale() < 1 ? "ceil"
                            : "floor";
     Extents indices;
     for (Extent index = 0; index < axis.to; ++index) {
@@ -182,12 +208,12 @@ class Resizer {
 
   Value weighted(const Value& x, int i) const {
     const Axis& axis = axes_[i];
-    const double squeeze = n_.flag("antialias") ? std::min(axis.scale, 1.0F) : 1;
+    const double squeeze = n_.flag("antialias") ? std::min(axis.scale(), 1.0) : 1;
     const double a = n_.real("cubic_coeff_a", -0.75);
     const bool excludes = n_.flag("exclude_outside");
     const Extent radius = checked_size(std::ceil((mode_ == "linear" ? 1 : 2) / squeeze));
     Extents indices;
-    std::vector<float> weights;
+    std::vector<double> weights;
     for (Extent index = 0; index < axis.to; ++index) {
       const double at = source(axis, index);
       const Extent first = whole(axis, std::floor(at)) - radius + 1;
@@ -198,28 +224,33 @@ class Resizer {
         total +=
             weights.emplace_back(counts ? filter((static_cast<double>(tap) - at) * squeeze, a) : 0);
       }
-      for (float& weight : std::span{weights}.last(2 * radius))
-        weight = total == 0 ? 0 : static_cast<float>(weight / total);
+      for (double& weight : std::span{weights}.last(2 * radius))
+        weight = total == 0 ? 0 : weight / total;
     }
     const Value taps = ops::take(x, i, tensor_of(indices, {axis.to, 2 * radius}));
     const Dims shape = Dims{axis.to, 2 * radius} + Dims::filled(x.rank() - i - 1, 1);
-    return ops::reduce(Op::sum, taps * tensor_of(weights, shape), {i + 1}, false);
+    const Value shares = ops::cast(tensor_of(weights, shape), x.dtype());
+    // A tap outside the filter must not bring its NaN or its infinity in.
+    const Value terms = ops::where(ops::binary(Op::equal, shares, 0), 0, taps * shares);
+    return ops::reduce(Op::sum, terms, {i + 1}, false);
   }
 
   Value extrapolated(const Value& x, int i) const {
     const Axis& axis = axes_[i];
     Extents outside;
     for (Extent index = 0; index < axis.to; ++index) {
-      const float at = source(axis, index);
-      outside.push_back(at < 0 || at > static_cast<float>(axis.from - 1) ? 1 : 0);
+      const double at = source(axis, index);
+      outside.push_back(at < 0 || at > static_cast<double>(axis.from - 1) ? 1 : 0);
     }
+    const Value fill = ops::scalar(DType::f32, n_.real("extrapolation_value", 0));
     return ops::where(ops::cast(along(tensor_of(outside, {axis.to}), i, x.rank()), DType::boolean),
-                      n_.real("extrapolation_value", 0), x);
+                      ops::cast(fill, x.dtype()), x);
   }
 
   In n_;
   std::string_view mode_;
   std::string_view mapping_;
+  bool by_sizes_;
   std::vector<Axis> axes_;
 };
 

@@ -87,6 +87,8 @@ Value concat(In n) {
 Values split(In n) {
   const int axis = n.axis(0);
   Extents sizes = n.integers("split", 1);
+  check(n.integer("num_outputs", n.outputs()) == n.outputs(), Errc::invalid_arguments,
+        "num_outputs is {}, and it has {} outputs", n.integer("num_outputs", 0), n.outputs());
   if (sizes.empty()) {
     const Extent length = n[0].shape()[axis], each = core::ceil_div(length, n.outputs());
     for (int i = 0; i < n.outputs(); ++i)
@@ -121,24 +123,51 @@ Value slice(In n) {
   return x;
 }
 
+/// `number` is a tensor, for no double holds every s64.
+Value padded_with(const Value& x, int axis, Extent before, Extent after, const Value& number) {
+  for (const Extent count : {before, after})
+    check(count >= -core::max_elements && count <= core::max_elements, Errc::invalid_arguments,
+          "cannot pad axis {} of {} by {}", axis, x, count);
+  const auto margin = [&](Extent count) {
+    return ops::broadcast_to(number, x.shape().with(axis, std::max<Extent>(count, 0)));
+  };
+  return ops::pad(ops::concat({margin(before), x, margin(after)}, axis), {axis},
+                  std::min<Extent>(before, 0), std::min<Extent>(after, 0), {});
+}
+
+/// As in NumPy, reflections and wraps may go round the axis more than once.
+Value padded_from_itself(const Value& x, int axis, Extent before, Extent after, PadMode mode) {
+  const Extent length = x.shape()[axis];
+  if (mode == PadMode::replicate || length == 0 || std::min(before, after) < 0 ||
+      std::max(before, after) < length)
+    return ops::pad(x, {axis}, before, after, {.mode = mode});
+  core::check_shape({std::max(before, after)});
+  const Extent period = mode == PadMode::circular ? length : std::max<Extent>(2 * length - 2, 1);
+  const Value at = ops::binary(Op::remainder, positions(before + length + after) - before, period);
+  return ops::take(x, axis,
+                   mode == PadMode::circular ? at : ops::binary(Op::minimum, at, period - at));
+}
+
 Value pad(In n) {
   const Extents pads = n.integers("pads", 1);
   const Dims axes = axes_or_first(n, 3, n.optional(3) ? n[3].size() : n[0].rank());
   check(std::ssize(pads) == 2 * axes.count, Errc::invalid_arguments, "it has {} pads for {} axes",
         pads.size(), axes.rank());
   const std::string_view mode = n.choice("mode", {"constant", "reflect", "edge", "wrap"});
-  PadOptions options{.mode = mode == "constant"  ? PadMode::constant
-                             : mode == "reflect" ? PadMode::reflect
-                             : mode == "edge"    ? PadMode::replicate
-                                                 : PadMode::circular,
-                     .value = n.real("value", 0)};
-  if (n.optional(2) && n[2].size() > 0)
-    options.value =
-        core::is_floating(n[2].dtype()) ? real_in(n[2]) : static_cast<double>(integer_in(n[2]));
+  const PadMode kind = mode == "reflect" ? PadMode::reflect
+                       : mode == "edge"  ? PadMode::replicate
+                                         : PadMode::circular;
+  const Value number = n.optional(2) && n[2].size() > 0
+                           ? ops::cast(reshape(n[2], {}), n[0].dtype())
+                           : ops::scalar(n[0].dtype(), n.real("value", 0));
   Value x = n[0];
-  for (int i = 0; i < axes.rank(); ++i)
-    if (const Extent after = pads[i + axes.rank()]; pads[i] != 0 || after != 0)
-      x = ops::pad(x, {axes[i]}, pads[i], after, options);
+  for (int i = 0; i < axes.rank(); ++i) {
+    const auto axis = static_cast<int>(axes[i]);
+    const Extent before = pads[i], after = pads[i + axes.rank()];
+    if (before == 0 && after == 0) continue;
+    x = mode == "constant" ? padded_with(x, axis, before, after, number)
+                           : padded_from_itself(x, axis, before, after, kind);
+  }
   return x;
 }
 
@@ -189,15 +218,9 @@ Value range(In n) {
 Value eye_like(In n) {
   const Dims& shape = n.ranked(0, 2, 2).shape();
   const Value above = positions(shape[1], 1, 2) - positions(shape[0], 0, 2);
-  return ops::cast(ops::binary(Op::equal, above, n.integer("k", 0)),
-                   n.attribute("dtype") ? checked_dtype(n.integer("dtype", 0)) : n[0].dtype());
-}
-
-/// TorchScript writes `squeeze` as a choice by an extent. proto.cpp has laid out the operands.
-Values chosen_branch(In n) {
-  const auto outputs =
-      n.operands().subspan(integer_in(n[0]) != 0 ? 2 : 2 + n.outputs(), n.outputs());
-  return {outputs.begin(), outputs.end()};
+  return ops::cast(
+      ops::binary(Op::equal, above, n.integer("k", 0)),
+      n.attribute("dtype") ? checked_dtype(n.integer("dtype", 0)) : n.declared_type(0));
 }
 
 constexpr Importer importers[] = {
@@ -211,8 +234,7 @@ constexpr Importer importers[] = {
      [](In n) {
        return as_matrix(n[0], n.integer("axis", 1) == n[0].rank() ? n[0].rank() : n.axis(1));
      }},
-    {"If", chosen_branch, reads<0, 1>},
-    {"Pad", pad, reads<1, 2, 3>},
+    {"Pad", pad, reads<1, 3>},
     {"Range", range, reads<0, 1, 2>},
     {"Reshape", reshaped, reads<1>},
     {"Shape", shape},

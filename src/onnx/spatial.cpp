@@ -30,8 +30,12 @@ std::string_view padding_mode(In n) {
 }
 
 void share_padding(In n, Window& window, Extent total) {
-  window.before = padding_mode(n) == "SAME_UPPER" ? total / 2 : total - total / 2;
-  window.after = total - window.before;
+  const Extent before = padding_mode(n) == "SAME_UPPER" ? total / 2 : total - total / 2;
+  const bool agree = window.before + window.after == 0 || n.attribute("output_shape") ||
+                     (window.before == before && window.after == total - before);
+  check(agree, Errc::invalid_arguments, "its pads contradict its auto_pad");
+  window.before = before;
+  window.after = total - before;
 }
 
 /// As the attributes give them. Their sizes are those of the weight, if there is one.
@@ -43,6 +47,8 @@ Windows stated_windows(In n, const Value* weight) {
   for (int i = 0; i < count; ++i) {
     const bool fits = !weight || (weight->rank() == count + 2 && weight->shape()[i + 2] <= 1 << 24);
     if (!fits) fail(Errc::invalid_shape, "the weight {} does not fit {}", *weight, n[0]);
+    check(!weight || !n.attribute("kernel_shape") || sizes[i] == weight->shape()[i + 2],
+          Errc::invalid_shape, "kernel_shape {} is not that of the weight", dims_of(sizes));
     windows.push_back({weight ? weight->shape()[i + 2] : sizes[i], strides[i], gaps[i], pads[i],
                        pads[count + i]});
   }
@@ -68,6 +74,8 @@ Value conv_transpose(In n) {
   if (std::ssize(wanted) == count + 2) wanted.erase(wanted.begin(), wanted.begin() + 2);
   check(wanted.empty() || std::ssize(wanted) == count, Errc::invalid_arguments,
         "the output shape does not fit {}", n[0]);
+  for (Window& window : windows)
+    if (padding_mode(n) == "VALID") share_padding(n, window, 0);
   for (int i = 0; i < count && (!wanted.empty() || padding_mode(n).starts_with("SAME")); ++i) {
     Window& window = windows[i];
     core::check_shape({n[0].shape()[i + 2], window.stride});
@@ -114,6 +122,9 @@ PoolOptions unpadded(const Windows& windows) {
           .dilation = spatial(windows, &Window::dilation)};
 }
 
+/// A pool takes floats or bytes, and f32 holds a byte.
+Value real_input(In n) { return cast(n[0], core::working_type(n[0].dtype())); }
+
 Value pool(In n, Op op) {
   const Windows windows = windows_of(n);
   PoolOptions options = unpadded(windows);
@@ -128,8 +139,8 @@ Value pool(In n, Op op) {
     return ops::pool(op, n[0], options);
   }
   const double nothing = op == Op::max_pool ? lowest : 0;
-  Value y = ops::pool(op, covered(n, cast(n[0], DType::f32), nothing, nothing), options);
-  const Value ones = filled(DType::f32, n[0].shape().with(0, 1).with(1, 1), 1);
+  Value y = ops::pool(op, covered(n, real_input(n), nothing, nothing), options);
+  const Value ones = filled(y.dtype(), n[0].shape().with(0, 1).with(1, 1), 1);
   if (op == Op::avg_pool)
     y = y / ops::pool(op, covered(n, ones, counts_padding ? 1 : 0, 0), options);
   return cast(y, n[0].dtype());
@@ -158,10 +169,15 @@ Values max_pool(In n) {
   if (n.flag("storage_order")) std::reverse(order.at + 2, order.at + shape.rank());
   const Value numbers =
       ops::transpose(reshape(positions(n[0].size()), shape.permuted(order)), order);
-  const Value best = ops::arg_extreme(
-      Op::argmax, unfolded(n, covered(n, cast(n[0], DType::f32), lowest, lowest)), {-1}, true);
-  return {pool(n, Op::max_pool),
-          ops::squeeze(ops::gather(unfolded(n, covered(n, numbers, 0, 0)), -1, best), -1)};
+  const Value taps = unfolded(n, covered(n, real_input(n), lowest, lowest));
+  const Value indices = unfolded(n, covered(n, numbers, -1, -1));
+  const auto picked = [&](const Value& from, const Value& ranks) {
+    return ops::squeeze(ops::gather(from, -1, ops::arg_extreme(Op::argmax, ranks, {-1}, true)), -1);
+  };
+  // Padding ties with elements of -infinity, and then the first of those is meant.
+  const Value best = picked(indices, taps);
+  const Value first = picked(indices, ops::binary(Op::minimum, indices, 0));
+  return {pool(n, Op::max_pool), ops::where(ops::binary(Op::less, best, 0), first, best)};
 }
 
 Value max_unpool(In n) {
@@ -182,11 +198,12 @@ Value max_unpool(In n) {
 }
 
 Value powers(In n) {
-  return ops::binary(Op::pow, ops::unary(Op::abs, cast(n[0], DType::f32)), n.integer("p", 2));
+  check(n.integer("p", 2) > 0, Errc::invalid_arguments, "p is {}, not positive", n.integer("p", 2));
+  return ops::binary(Op::pow, ops::unary(Op::abs, n[0]), n.integer("p", 2));
 }
 
 Value root(In n, const Value& sum) {
-  return cast(ops::binary(Op::pow, sum, 1 / static_cast<double>(n.integer("p", 2))), n[0].dtype());
+  return ops::binary(Op::pow, sum, 1 / static_cast<double>(n.integer("p", 2)));
 }
 
 Value lp_pool(In n) {
@@ -203,7 +220,7 @@ Value global_pool(In n) {
 
 constexpr Importer importers[] = {
     {"AveragePool", [](In n) { return pool(n, Op::avg_pool); }},
-    {"Conv", [](In n) { return convolve(n, n[0], n[1], n.optional(2)); }},
+    {"Conv", [](In n) { return ops::conv(n[0], n[1], n.optional(2), conv_options(n, n[1])); }},
     {"ConvTranspose", conv_transpose},
     {"GlobalAveragePool", global_pool<Op::mean>},
     {"GlobalLpPool",
@@ -223,14 +240,13 @@ Spatial spatial_of(const Extents& each) {
                             : Spatial{each[0], each[1], each[2]};
 }
 
-Value convolve(In n, const Value& x, const Value& weight, const Value* bias) {
+ConvOptions conv_options(In n, const Value& weight) {
   const Windows windows = windows_of(n, &weight);
-  return ops::conv(x, weight, bias,
-                   {.stride = spatial(windows, &Window::stride),
-                    .padding = spatial(windows, &Window::before),
-                    .padding_end = spatial(windows, &Window::after),
-                    .dilation = spatial(windows, &Window::dilation),
-                    .groups = n.integer("group", 1)});
+  return {.stride = spatial(windows, &Window::stride),
+          .padding = spatial(windows, &Window::before),
+          .padding_end = spatial(windows, &Window::after),
+          .dilation = spatial(windows, &Window::dilation),
+          .groups = n.integer("group", 1)};
 }
 
 std::span<const Importer> spatial_importers() { return importers; }

@@ -17,7 +17,12 @@ constexpr double never = -std::numeric_limits<double>::infinity();
 /// [batch, heads, length, depth], from that or from [batch, length, heads * depth].
 Value in_heads(In n, int operand, const char* count) {
   const Value& x = n.ranked(operand, 3, 4);
-  if (x.rank() == 4) return x;
+  if (x.rank() == 4) {
+    const Extent stated = n.integer(count, 0);
+    check(stated == 0 || stated == x.shape()[1], Errc::invalid_shape, "{} is {}, and the input {}",
+          count, stated, x);
+    return x;
+  }
   check(n.attribute(count) != nullptr, Errc::invalid_arguments, "{} needs the attribute {}", x,
         count);
   return ops::split_heads(x, n.integer(count, 0));
@@ -27,64 +32,94 @@ Value as_first_input(In n, const Value& heads) {
   return n[0].rank() == 4 ? heads : ops::flatten(ops::swap_axes(heads, 1, 2), 2, 3);
 }
 
-/// What is added to the scores, or an empty value. Query i sees the keys up to `past + i`.
-Value bias_of(In n, Extent queries, Extent keys, Extent past, bool causal) {
-  const DType dtype = n[0].dtype();
-  Value bias;
-  const auto add = [&](const Value& term) { bias = bias.ok() ? bias + term : term; };
-  const auto allow = [&](const Value& seen) {
-    add(ops::where(seen, ops::scalar(dtype, 0), never));
-  };
-  if (n.optional(3)) {
-    const Value& mask = n.ranked(3, 1, 4);
-    if (mask.dtype() == DType::boolean)
-      allow(mask);
-    else
-      add(ops::cast(mask, dtype));
-    if (n.version() >= 24 && mask.shape()[-1] < keys)
-      bias = ops::pad(bias, {-1}, 0, keys - mask.shape()[-1], {.value = never});
+/// Which keys each query sees, and what is added to its scores. Either may be empty.
+struct Mask {
+  Value seen = {};
+  Value added = {};
+
+  void allow(const Value& these) {
+    seen = seen.ok() ? binary(Op::bitwise_and, seen, these) : these;
   }
-  if (causal) allow(binary(Op::less_equal, positions(keys), positions(queries, 0, 2) + past));
-  if (n.optional(6)) allow(binary(Op::less, positions(keys), along(n[6], 0, 4)));
-  return bias;
+  Value hiding(const Value& scores) const {
+    return seen.ok() ? ops::where(seen, scores, never) : scores;
+  }
+  /// Zeros in the rows that see no key, whatever their scores were.
+  Value without_blind_rows(const Value& rows) const {
+    if (!seen.ok() && !added.ok()) return rows;
+    const Value open = added.ok() ? binary(Op::not_equal, hiding(added), never) : seen;
+    return ops::where(ops::quantify(Op::max, open, {-1}, true), rows, 0);
+  }
+};
+
+Mask mask_of(In n, const Value& q, Extent keys, bool causal) {
+  Mask mask;
+  const Extent queries = q.shape()[2];
+  if (n.optional(3)) {
+    const bool boolean = n[3].dtype() == DType::boolean;
+    Value given = boolean ? n.ranked(3, 1, 4) : ops::cast(n.ranked(3, 1, 4), q.dtype());
+    if (const Extent width = given.shape()[-1]; width < keys && (n.version() >= 24 || width > 1))
+      given = ops::pad(given, {-1}, 0, keys - width, {.value = boolean ? 0 : never});
+    check(bool(core::rules::broadcast_to(given.shape(), q.shape().with(3, keys))),
+          Errc::invalid_shape, "the mask {} does not fit {} and {} keys", n[3], q, keys);
+    (boolean ? mask.seen : mask.added) = given;
+  }
+  // The queries are the last of the keys that are not padding, or follow those of the past.
+  Value at = positions(queries, 0, 2) + (n.optional(4) ? n[4].shape()[2] : 0);
+  if (n.optional(6)) {
+    check(!n.optional(4), Errc::invalid_arguments, "it has both past_key and nonpad_kv_seqlen");
+    mask.allow(binary(Op::less, positions(keys), along(n[6], 0, 4)));
+    at = at + (along(n[6], 0, 4) - queries);
+  }
+  const Extent left = n.integer("left_window_size", -1), right = n.integer("right_window_size", -1);
+  check(left >= -1 && right >= -1, Errc::invalid_arguments, "the size of a window is below -1");
+  if (left >= 0) mask.allow(binary(Op::less_equal, at - positions(keys), left));
+  if (causal || right >= 0)
+    mask.allow(binary(Op::less_equal, positions(keys) - at, causal ? 0 : right));
+  return mask;
 }
 
-Value for_each_query_head(const Value& x, Extent heads) {
-  const Dims& shape = x.shape();
-  check(shape[1] > 0 && heads % shape[1] == 0, Errc::invalid_shape,
-        "the {} query heads are not a multiple of those of {}", heads, x);
-  return ops::flatten(ops::broadcast_to(ops::unsqueeze(x, 2), shape.inserted(2, heads / shape[1])),
-                      1, 2);
+Value fused_attention(In n, const Value& q, const Value& k, const Value& v, double scale) {
+  // Our causal mask aligns the last query with the last key.
+  const Extent keys = k.shape()[2], past = n.optional(4) ? n[4].shape()[2] : 0;
+  const bool adds = n.optional(3) && n[3].dtype() != DType::boolean;
+  const bool aligned =
+      n.flag("is_causal") && past + q.shape()[2] == keys && !adds && !n.optional(6);
+  const Mask mask = mask_of(n, q, keys, n.flag("is_causal") && !aligned);
+  const Value whole = adds ? mask.hiding(mask.added) : mask.seen;
+  const Value y = ops::attention(q, k, v, whole.ok() ? &whole : nullptr, nullptr, aligned, &scale);
+  return adds ? mask.without_blind_rows(y) : y;
 }
 
 Values attention(In n) {
   const Value q = in_heads(n, 0, "q_num_heads");
   Value k = in_heads(n, 1, "kv_num_heads"), v = in_heads(n, 2, "kv_num_heads");
-  const Extent fresh = k.shape()[2], queries = q.shape()[2], heads = q.shape()[1];
-  if (n.optional(4)) k = ops::concat({n.ranked(4, 4, 4), k}, 2);
-  if (n.optional(5)) v = ops::concat({n.ranked(5, 4, 4), v}, 2);
-  const Extent keys = k.shape()[2];
+  check(!n.optional(4) == !n.optional(5), Errc::invalid_arguments,
+        "it needs both past_key and past_value, or neither");
+  if (n.optional(4)) {
+    k = ops::concat({n.ranked(4, 4, 4), k}, 2);
+    v = ops::concat({n.ranked(5, 4, 4), v}, 2);
+  }
   const double scale = n.real("scale", 1 / std::sqrt(static_cast<double>(q.shape()[3])));
   const double cap = n.real("softcap", 0);
+  DType precision = q.dtype();
+  if (const Extent stated = n.integer("softmax_precision", 0);
+      stated != 0 && checked_dtype(stated) != n.declared_type(0))
+    precision = checked_dtype(stated);
+  if (cap == 0 && !n.wants(3) && precision == q.dtype() && v.dtype() == q.dtype())
+    return {as_first_input(n, fused_attention(n, q, k, v, scale)), k, v};
 
-  // The narrow floats are rounded at each step, as the standard does.
-  if (cap == 0 && !n.wants(3) && q.dtype() == DType::f32) {
-    // Our causal mask aligns the last query with the last key.
-    const bool aligned = n.flag("is_causal") && fresh == queries;
-    const Value bias = bias_of(n, queries, keys, keys - fresh, n.flag("is_causal") && !aligned);
-    const Value y = ops::attention(q, k, v, bias.ok() ? &bias : nullptr, nullptr, aligned, &scale);
-    return {as_first_input(n, y), k, v};
-  }
-  const Value bias = bias_of(n, queries, keys, keys - fresh, n.flag("is_causal"));
-  const Value root = ops::scalar(q.dtype(), std::sqrt(scale));
-  Values stages{ops::matmul(q * root, ops::swap_axes(for_each_query_head(k * root, heads), 2, 3))};
-  stages.push_back(bias.ok() ? stages[0] + bias : stages[0]);
-  stages.push_back(cap == 0 ? stages[1] : ops::unary(Op::tanh, stages[1] / cap) * cap);
-  stages.push_back(ops::softmax(Op::softmax, stages[2], -1));
-  const Extent shown = n.integer("qk_matmul_output_mode", 0);
+  const Extent heads = q.shape()[1], shown = n.integer("qk_matmul_output_mode", 0);
   check(shown >= 0 && shown < 4, Errc::invalid_arguments, "the output mode {} is not 0 to 3",
         shown);
-  const Value y = ops::matmul(ops::cast(stages[3], v.dtype()), for_each_query_head(v, heads));
+  const Mask mask = mask_of(n, q, k.shape()[2], n.flag("is_causal"));
+  Values stages{ops::matmul(q * scale, ops::swap_axes(for_each_query_head(k, heads), 2, 3))};
+  stages.push_back(cap == 0 ? stages[0] : ops::unary(Op::tanh, stages[0] / cap) * cap);
+  stages.push_back(mask.hiding(mask.added.ok() ? stages[1] + mask.added : stages[1]));
+  const Value weights = ops::softmax(Op::softmax, ops::cast(stages[2], precision), -1);
+  stages.push_back(mask.without_blind_rows(ops::cast(weights, q.dtype())));
+  const DType wide = v.dtype() == DType::f64 ? DType::f64 : q.dtype();
+  const Value y =
+      ops::matmul(ops::cast(stages[3], wide), for_each_query_head(ops::cast(v, wide), heads));
   return {as_first_input(n, ops::cast(y, q.dtype())), k, v, stages[shown]};
 }
 
@@ -113,6 +148,14 @@ constexpr Importer importers[] = {
     {"RotaryEmbedding", rotary},
 };
 }  // namespace
+
+Value for_each_query_head(const Value& x, Extent heads) {
+  const Dims& shape = x.shape();
+  check(shape[1] > 0 && heads % shape[1] == 0, Errc::invalid_shape,
+        "the {} query heads are not a multiple of those of {}", heads, x);
+  return ops::flatten(ops::broadcast_to(ops::unsqueeze(x, 2), shape.inserted(2, heads / shape[1])),
+                      1, 2);
+}
 
 std::span<const Importer> transformer_importers() { return importers; }
 }  // namespace onednnl::importer
