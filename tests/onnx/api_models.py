@@ -19,6 +19,15 @@ MODELS = {
             best = ArgMax <axis = 1, keepdims = 0> (picked)
         }"""
     ),
+    "masked": model(
+        """(float[1, 1] q) => (float[1, 1] y) {
+            p = MatMul(q, k)  s = Where(seen, p, fill)  w = Softmax(s)  y = MatMul(w, v)
+        }""",
+        k=np.float32([[1, 2, 3]]),
+        seen=[True, False, False],
+        fill=np.float32(0),
+        v=np.float32([[3], [0], [0]]),
+    ),
     "reshape": model("(float[6] x, int64[2] shape) => (float[?, ?] y) { y = Reshape(x, shape) }"),
     "unknown": model("(float[2, 2] x) => (float y) { z = my.Twist(x)  y = Det(z) }"),
 }

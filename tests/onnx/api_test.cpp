@@ -44,6 +44,28 @@ TEST_CASE("Several outputs are a tuple, and an op's fault has its name and the l
   CHECK(failed.error().where.line() == line);
 }
 
+TEST_CASE("No gradient flows through a score that a choice has replaced") {
+  const auto masked = ok(onnx::load<Matrix(Matrix)>("masked.onnx"));
+  const Matrix q = Matrix::zeros({1, 1});
+  check_near(values(masked(q)), {1});
+  CHECK(masked.explain().find("attention") != std::string::npos);
+  // The first weight, 1/3, times its value less the result, times its key.
+  check_near(values(grad([&](const Matrix& x) { return sum(ok(masked(x))); })(q)), {2.0 / 3});
+}
+
+TEST_CASE("A model keeps nothing of its file, and a result nothing of an input") {
+  std::filesystem::copy_file("reshape.onnx", "passing.onnx",
+                             std::filesystem::copy_options::overwrite_existing);
+  const onnx::Model model = ok(onnx::load("passing.onnx"));
+  std::filesystem::resize_file("passing.onnx", 0);
+  std::vector<float> buffer{1, 2, 3, 4, 5, 6};
+  onnx::Tensors given;
+  given.set("x", ok(Tensor<f32, 1>::view(buffer, {6}))).set("shape", make<s64, 1>({2, 3}, {2}));
+  const Matrix y = ok(ok(model(given)).get<Matrix>("y"));
+  buffer.assign(6, 0);
+  check_near(values(y), {1, 2, 3, 4, 5, 6});
+}
+
 TEST_CASE("A wrong signature is shown beside the file's") {
   check_error(onnx::load<Matrix(Indices)>("affine.onnx"), Errc::key_mismatch,
               {"asked for: Tensor<f32, 2>(Tensor<s64, 1>)",

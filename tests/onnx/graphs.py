@@ -51,7 +51,12 @@ class Patterns(unittest.TestCase):
         for gate, name in ((exact, "= gelu ["), (cubed, "= gelu_tanh [")):
             for end in ("m = Mul(x, g)  y = Mul(m, half)", "m = Mul(half, g)  y = Mul(x, m)"):
                 self.assert_one(steps(gate + end, x, **numbers), name)
-            for other in ({"one": 2.0}, {"half": 0.6}, {"root": 1.4, "a": 0.05}):
+            for other in (
+                {"one": 2.0},
+                {"half": 0.500005},
+                {"half": 0.6},
+                {"root": 1.4, "a": 0.05},
+            ):
                 self.assertNotIn("gelu", str(steps(gate + end, x, **numbers | other)))
 
     def test_gates(self):
@@ -83,16 +88,17 @@ class Patterns(unittest.TestCase):
             "p = MatMul(q, t)  d = Div(p, c)  s = Add(d, mask) ",
             "a = Mul(q, c)  b = Mul(t, c)  p = MatMul(a, b)  s = Add(mask, p) ",
             "p = MatMul(q, t)  d = Where(seen, p, low)  s = Mul(d, c) ",
+            "p = MatMul(q, t)  d = Where(seen, p, c)  s = Add(d, mask) ",
         ]
         plain = "w = Softmax(s)  y = MatMul(w, v)"
         guarded = "w = Softmax(s)  n = IsNaN(w)  g = Where(n, zero, w)  y = MatMul(g, v)"
         for body in scores:
             for end in (plain, guarded):
-                self.assert_one(steps(turn + body + end, x, **numbers), "attention")
+                found = steps(turn + body + end, x, **numbers)
+                self.assertEqual(str(found).count("[native attention]"), 1, found)
+                self.assertNotIn("[2,4,5,5]", str(found))  # No step holds the scores.
         other_axis = turn + scores[0] + plain.replace("Softmax", "Softmax <axis = 2>")
         self.assertNotIn("attention", str(steps(other_axis, x, **numbers)))
-        mild = steps(turn + scores[2] + plain, x, **numbers | {"low": -2.0})
-        self.assertNotIn("attention", str(mild))
 
     def test_shared_heads(self):
         x = {"q": normal(2, 4, 5, 8), "k": normal(2, 2, 1, 5, 8), "v": normal(2, 2, 1, 5, 8)}

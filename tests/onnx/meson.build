@@ -1,5 +1,12 @@
 onnx_runner = executable('onnx_runner', 'runner.cpp', dependencies: commands_dep, override_options: test_options)
-foreach name, program : {'node_suite': onnx_runner, 'graphs': onnx_runner, 'program': onednnl_program}
+scripts = {
+  'node_suite': onnx_runner,
+  'graphs': onnx_runner,
+  'exactness': onnx_runner,
+  'differential': onnx_runner,
+  'program': onednnl_program,
+}
+foreach name, program : scripts
   test(
     'onnx_' + name,
     python,
@@ -11,7 +18,7 @@ endforeach
 
 api_models = custom_target(
   input: 'api_models.py',
-  output: ['affine.onnx', 'pair.onnx', 'reshape.onnx', 'unknown.onnx'],
+  output: ['affine.onnx', 'masked.onnx', 'pair.onnx', 'reshape.onnx', 'unknown.onnx'],
   command: [python, '@INPUT@', '@OUTDIR@'],
   depend_files: 'support.py',
   build_by_default: false,

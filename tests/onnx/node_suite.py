@@ -5,15 +5,33 @@ Each must give the expected outputs, or be in refused.txt and be refused with th
 
 import re
 import sys
+import warnings
 from pathlib import Path
 
+import numpy as np
 import onnx
+import onnxruntime
+from onnx.backend.test.case.node import collect_testcases
 from support import Refused, Runner, check_close
 
-CASES = Path(onnx.__file__).parent / "backend/test/data/node"
+NEWEST = 27  # Of the opsets that libonnx knows.
+# The cases round to f16 or bf16 after each step, and we do so once: two units in the last place.
+TOLERANCES = {"float16": 2**-9, "bfloat16": 2**-6}
+# It counts as padding what ceil mode adds beyond the pads. PyTorch and ONNX Runtime do not.
+DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 TYPES = {
     getattr(onnx.TensorProto, name)
-    for name in ("FLOAT", "BFLOAT16", "FLOAT16", "INT8", "UINT8", "INT32", "INT64", "BOOL")
+    for name in (
+        "FLOAT",
+        "DOUBLE",
+        "BFLOAT16",
+        "FLOAT16",
+        "INT8",
+        "UINT8",
+        "INT32",
+        "INT64",
+        "BOOL",
+    )
 }
 
 
@@ -29,9 +47,26 @@ def in_scope(name, graph):
     )
 
 
-def tensors(case, role, ports):
-    files = [case / f"test_data_set_0/{role}_{i}.pb" for i in range(len(ports))]
-    arrays = [onnx.numpy_helper.to_array(onnx.load_tensor(file)) for file in files]
+def at_a_known_opset(model):
+    """Whether the model is valid there. Most ops of a later opset have only gained types."""
+    (opset,) = [entry for entry in model.opset_import if not entry.domain]
+    if opset.version <= NEWEST:
+        return True
+    opset.version = NEWEST
+    if any(node.op_type == "HammingWindow" for node in model.graph.node):
+        return False  # Its coefficients have changed.
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return False
+    return True
+
+
+def tensors(values, ports):
+    arrays = [
+        onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
+        for x in values
+    ]
     return {port.name: array for port, array in zip(ports, arrays, strict=True)}
 
 
@@ -40,14 +75,19 @@ def main():
     listed = {line for line in lines if not line.startswith("#")}
     runner = Runner(sys.argv[1])
     passed, refused, faults = 0, set(), []
-    for case in sorted(CASES.iterdir()):
-        graph = onnx.load(case / "model.onnx").graph
-        if not in_scope(case.name, graph):
+    warnings.simplefilter("ignore")  # The cases overflow on purpose.
+    for case in collect_testcases():
+        graph = case.model.graph
+        if not in_scope(case.name, graph) or not at_a_known_opset(case.model):
             continue
+        inputs, results = case.data_sets[0]
+        if case.name == DISPUTED:
+            session = onnxruntime.InferenceSession(case.model.SerializeToString())
+            results = session.run(None, tensors(inputs, graph.input))
         try:
-            outputs = runner.run(case / "model.onnx", tensors(case, "input", graph.input))
-            for name, expected in tensors(case, "output", graph.output).items():
-                check_close(outputs[name], expected)
+            outputs = runner.run(case.model, tensors(inputs, graph.input))
+            for name, expected in tensors(results, graph.output).items():
+                check_close(outputs[name], expected, TOLERANCES.get(expected.dtype.name, 1e-3))
             passed += 1
         except Refused as refusal:
             refused.add(case.name)
