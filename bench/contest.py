@@ -29,7 +29,7 @@ os.environ["CI"] = "true"
 def write_inputs(arrays: Sequence[np.ndarray], suffix: str = "") -> Path:
     WORK.mkdir(parents=True, exist_ok=True)
     path = WORK / f"inputs.safetensors{suffix}"
-    path.unlink(missing_ok=True)  # A running worker has the old one mapped.
+    path.unlink(missing_ok=True)  # A running worker may still read the old one.
     save_file({str(i): array for i, array in enumerate(arrays)}, path)
     return path
 

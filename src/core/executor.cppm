@@ -116,7 +116,6 @@ class Kernel {
   bool can_undo = false;
   bool can_fail = true;
   bool is_realtime = false;  ///< On one thread, a run allocates nothing and takes no lock.
-  bool reads_misaligned = false;
 
  protected:
   /// Starts out reading the operands as they are, and writing row-major.

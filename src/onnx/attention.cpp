@@ -52,22 +52,6 @@ std::optional<Scores> scores_in(const Made& y, int depth = 4) {
   return scores;
 }
 
-/// Attention with what only its node can say: the fifth input, `counted`, and the NaN that a plain
-/// softmax makes of a row whose scores are all -infinity.
-Value attend(const Value& q, const Value& k, const Value& v, const Scores& scores, double scale) {
-  const auto node_with = [&](const Value& mask) {
-    const Made y = ops::attention(q, k, v, mask.ok() ? &mask : nullptr, nullptr, false, &scale);
-    return y.op() == Op::reshape ? y[0] : y;
-  };
-  const Made made = node_with(scores.added);
-  core::Node node = made.node();
-  node.params.beta = std::numeric_limits<double>::quiet_NaN();
-  Values inputs;
-  for (int i = 0; i < std::ssize(node.inputs); ++i) inputs.push_back(made[i].value());
-  if (scores.counted.ok()) inputs.push_back(node_with(scores.counted)[3].value());
-  return ops::reshape(ops::emit(node, inputs), q.shape().with(-1, v.shape()[-1]));
-}
-
 /// What the guard makes of attention: a row of NaN weights becomes zeros times the values. That is
 /// 0, but NaN in a column of values that is not finite.
 Value with_guard(const Value& y, const Value& values) {
@@ -126,7 +110,11 @@ std::optional<Value> as_attention(const Made& product) {
     values = product[1].value();
   }
   const double scale = scores->scale * q.factor * turned.factor * k.factor;
-  Value y = attend(q.rest.value(), keys, values, *scores, scale);
+  // A plain softmax makes NaN of a row whose scores are all -infinity.
+  Value y = ops::attention_with_fills(q.rest.value(), keys, values,
+                                      scores->added.ok() ? &scores->added : nullptr,
+                                      scores->counted.ok() ? &scores->counted : nullptr, false,
+                                      scale, std::numeric_limits<double>::quiet_NaN());
   return guarded ? with_guard(y, values) : y;
 }
 }  // namespace onednnl::importer

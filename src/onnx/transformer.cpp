@@ -86,7 +86,9 @@ Value fused_attention(In n, const Value& q, const Value& k, const Value& v, doub
       n.flag("is_causal") && past + q.shape()[2] == keys && !adds && !n.optional(6);
   const Mask mask = mask_of(n, q, keys, n.flag("is_causal") && !aligned);
   const Value whole = adds ? mask.hiding(mask.added) : mask.seen;
-  const Value y = ops::attention(q, k, v, whole.ok() ? &whole : nullptr, nullptr, aligned, &scale);
+  const Value y =
+      ops::attention_with_fills(q, k, v, whole.ok() ? &whole : nullptr,
+                                !adds && whole.ok() ? &whole : nullptr, aligned, scale, 0);
   return adds ? mask.without_blind_rows(y) : y;
 }
 

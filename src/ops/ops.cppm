@@ -172,6 +172,10 @@ Value linear(const Value& x, const Value& weight, const Value* bias);
 /// The scale defaults to 1 / sqrt(depth).
 Value attention(const Value& q, const Value& k, const Value& v, const Value* mask,
                 const Value* key_length, bool causal, const double* scale);
+/// Attention as ONNX files spell it out. Where the booleans `counted` are false, `added` is the
+/// whole score. A query whose scores are all -infinity gives `blind`.
+Value attention_with_fills(const Value& q, const Value& k, const Value& v, const Value* added,
+                           const Value* counted, bool causal, double scale, double blind);
 
 // losses.cpp
 Value cross_entropy(const Value& logits, const Value& labels, const CrossEntropyOptions& options,

@@ -10,6 +10,8 @@ module onednnl.ops;
 
 namespace onednnl::ops {
 namespace {
+constexpr double never = -std::numeric_limits<double>::infinity();
+
 // The node takes a stack of rows by one matrix, with an optional bias, or two stacks of matrices of
 // one rank.
 Value product(const Value& a, const Value& b, const Value* bias, const Dims& shape) {
@@ -35,6 +37,19 @@ Value four_axes(const Value& x) {
   if (x.rank() > 4) return flatten(x, 0, -4);
   return reshape(x, Dims::filled(4 - x.rank(), 1) + x.shape());
 }
+
+void check_mask(const Value& mask, const Value& q, const Value& k) {
+  const Dims scores = q.shape().with(-1, k.shape()[-2]);
+  check(bool(rules::broadcast_to(mask.shape(), scores)), Errc::invalid_shape,
+        "the mask {} does not broadcast to the scores {}", mask, scores);
+}
+
+/// A mask with four axes. Only the axes that are joined, and the keys, are spelled out.
+Value over_scores(const Value& mask, const Value& q, const Value& k) {
+  Dims shape = Dims::filled(q.rank() - mask.rank(), 1) + mask.shape();
+  for (int axis = 0; q.rank() > 4 && axis < q.rank() - 3; ++axis) shape[axis] = q.shape()[axis];
+  return four_axes(broadcast_to(mask, shape.with(-1, k.shape()[-2])));
+}
 }  // namespace
 
 Value matmul(const Value& a, const Value& b) {
@@ -58,8 +73,10 @@ Value linear(const Value& x, const Value& weight, const Value* bias) {
   return product(x, matrix, bias, out.shape);
 }
 
-Value attention(const Value& q, const Value& k, const Value& v, const Value* mask,
-                const Value* key_length, bool causal, const double* scale) {
+namespace {
+/// `last` is the node's last input, if it has one beyond the mask.
+Value attend(core::Params params, const Value& q, const Value& k, const Value& v, const Value* mask,
+             const Value* last) {
   check_floating(q);
   check_rank(q, 2, max_rank, "the queries");
   for (const Value* other : {&k, &v}) {
@@ -71,32 +88,43 @@ Value attention(const Value& q, const Value& k, const Value& v, const Value* mas
   check(q.shape()[-1] > 0, Errc::invalid_shape, "the queries {} have no depth", q);
   core::check_shape(out.shape);
 
-  Node node{.op = Op::attention, .dtype = q.dtype()};
-  node.params.alpha = scale ? *scale : 1 / std::sqrt(static_cast<double>(q.shape()[-1]));
-  if (causal) node.params.flags |= core::Flag::causal;
   std::vector<Value> inputs{four_axes(q), four_axes(k), four_axes(v)};
-  node.shape = inputs[0].shape().with(-1, v.shape()[-1]);
   if (mask) {
-    const Dims scores = q.shape().with(-1, k.shape()[-2]);
-    check(bool(rules::broadcast_to(mask->shape(), scores)), Errc::invalid_shape,
-          "the mask {} does not broadcast to the scores {}", *mask, scores);
     check(!core::is_integer(mask->dtype()), Errc::invalid_data_type,
           "the mask {} is neither boolean nor floating", *mask);
-    const Value given =
-        mask->dtype() == DType::boolean ? *mask : cast(*mask, core::working_type(q.dtype()));
-    // Only the axes that are joined, and the keys, are spelled out.
-    Dims shape = Dims::filled(q.rank() - mask->rank(), 1) + mask->shape();
-    for (int axis = 0; q.rank() > 4 && axis < q.rank() - 3; ++axis) shape[axis] = scores[axis];
-    inputs.push_back(four_axes(broadcast_to(given, shape.with(-1, scores[-1]))));
-    node.params.flags |= core::Flag::masked;
+    const DType dtype = core::working_type(q.dtype());
+    check_mask(*mask, q, k);
+    inputs.push_back(over_scores(mask->dtype() == DType::boolean
+                                     ? where(*mask, value_of(0, dtype, q), never)
+                                     : cast(*mask, dtype),
+                                 q, k));
+    params.flags |= core::Flag::masked;
   }
+  if (last) inputs.push_back(params.has(core::Flag::limited) ? *last : over_scores(*last, q, k));
+  const Dims shape = inputs[0].shape().with(-1, v.shape()[-1]);
+  return reshape(
+      emit({.op = Op::attention, .dtype = q.dtype(), .shape = shape, .params = params}, inputs),
+      out.shape);
+}
+}  // namespace
+
+Value attention(const Value& q, const Value& k, const Value& v, const Value* mask,
+                const Value* key_length, bool causal, const double* scale) {
+  check_rank(q, 2, max_rank, "the queries");
+  core::Params params{.alpha = scale ? *scale : 1 / std::sqrt(static_cast<double>(q.shape()[-1]))};
+  if (causal) params.flags |= core::Flag::causal;
   if (key_length) {
     check(key_length->dtype() == DType::s64 && key_length->rank() == 0, Errc::invalid_arguments,
           "the key length {} is not one s64", *key_length);
-    inputs.push_back(*key_length);
-    node.params.flags |= core::Flag::limited;
+    params.flags |= core::Flag::limited;
   }
-  return reshape(emit(node, inputs), out.shape);
+  return attend(params, q, k, v, mask, key_length);
+}
+
+Value attention_with_fills(const Value& q, const Value& k, const Value& v, const Value* added,
+                           const Value* counted, bool causal, double scale, double blind) {
+  return attend({.alpha = scale, .beta = blind, .flags = causal ? core::Flag::causal : Extent{0}},
+                q, k, v, added, counted);
 }
 
 // A depth that is too long for one kernel to sum accurately is cut in halves.
@@ -129,7 +157,6 @@ bool has_fills(std::span<const Value> x) { return x.size() > 4 && x[4].dtype() =
 
 /// The gradients of attention as ordinary ops. They hold all the scores at once.
 Gradients spelled_out(const core::Params& params, std::span<const Value> x, const Value& upstream) {
-  constexpr double never = -std::numeric_limits<double>::infinity();
   const Value &k = x[1], &v = x[2];
   const Extent queries = upstream.shape()[2], keys = k.shape()[2];
   // The heads that share their keys are one long run of queries.
@@ -145,7 +172,7 @@ Gradients spelled_out(const core::Params& params, std::span<const Value> x, cons
   const Value q = grouped(x[0] * params.alpha);
   Value scores = apart(matmul(q, turned(k))), g = upstream;
   if (has_fills(x)) scores = where(x[4], scores, 0);
-  if (masked) scores = x[3].dtype() == DType::boolean ? where(x[3], scores, never) : scores + x[3];
+  if (masked) scores = scores + x[3];
   if (limited || params.has(core::Flag::causal)) {
     Value seen = limited ? x.back() : value_of(keys, DType::s64, g);
     if (params.has(core::Flag::causal))
@@ -187,8 +214,7 @@ Gradients attention_gradients(const Backward& b) {
     all.push_back(swap_axes(reshape(own, input.shape().permuted({0, 2, 1, 3})), 1, 2));
     start += input.size();
   }
-  if (node.params.has(core::Flag::masked) && x[3].dtype() != DType::boolean)
-    all.push_back(spelled_out(node.params, x, g)[3]);
+  if (node.params.has(core::Flag::masked)) all.push_back(spelled_out(node.params, x, g)[3]);
   return all;
 }
 

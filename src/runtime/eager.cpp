@@ -120,7 +120,7 @@ class Eager final : public core::Executor {
       const Value& input = core::same_layout(inputs[i].shape(), inputs[i].strides(), wanted)
                                ? inputs[i]
                                : copies.emplace_back(copy(inputs[i], wanted));
-      addresses.push_back(kernel->reads_misaligned ? input.raw_bytes() : input.bytes());
+      addresses.push_back(input.bytes());
     }
     std::optional<core::Buffer> scratch;
     if (kernel->scratch_size > 0) scratch.emplace(device, kernel->scratch_size);

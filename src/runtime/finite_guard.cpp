@@ -34,10 +34,36 @@ bool passes_nan(const Node& node) {
   }  // clang-format on
 }
 
+/// No sum has more than 2^31 terms, so if the product of the operands' magnitudes is below this,
+/// nothing in a chain overflows.
+constexpr double safe_product = 0x1p60;
+
 /// At least 1, and NaN if there is one.
 double magnitude(DType dtype, const void* elements, Extent count) {
-  return core::is_floating(dtype) ? native::largest_magnitude(dtype, elements, count) + 1.0 : 256;
+  return native::largest_magnitude(dtype, elements, count) + 1.0;
 }
+
+bool is_unknown(const core::Operand& operand) {
+  return core::is_floating(operand.dtype) && !operand.constant;
+}
+
+/// Those of the constants and of the bytes.
+struct KnownMagnitudes {
+  double product = 1;
+  std::vector<std::shared_ptr<double>> held;  ///< So that other plans find them.
+
+  explicit KnownMagnitudes(const Task& task) {
+    for (const core::Operand& operand : task.operands) {
+      if (!core::is_floating(operand.dtype)) product *= 256;
+      if (!core::is_floating(operand.dtype) || !operand.constant) continue;
+      held.push_back(core::shared<double>(core::Digest{operand.digest}.add("magnitude"), [&] {
+        const Value data = core::in_row_major(operand.constant());
+        return std::make_shared<double>(magnitude(data.dtype(), data.bytes(), data.size()));
+      }));
+      product *= *held.back();
+    }
+  }
+};
 
 /// A convolution or a product with a factor for each output, which may be of integers, in floats.
 Value with_factors(Node node, std::span<const Value> inputs) {
@@ -52,36 +78,27 @@ Value with_factors(Node node, std::span<const Value> inputs) {
 
 class Guarded final : public core::Kernel {
  public:
-  Guarded(KernelPtr fast, const Task& task, core::Device device)
+  Guarded(KernelPtr fast, const Task& task, core::Device device, KnownMagnitudes known)
       : Kernel(task),
         fast_(std::move(fast)),
         task_(task),
         device_(std::move(device)),
+        known_(std::move(known)),
         constants_(task.operands.size()) {
     reads = fast_->reads;
     writes = fast_->writes;
     scratch_size = fast_->scratch_size;
     overwrites = fast_->overwrites;
-    for (std::size_t i = 0; i < reads.size(); ++i) {
-      if (!task[i].constant) continue;
+    for (std::size_t i = 0; i < reads.size(); ++i)
       if (!reads[i]) constants_[i] = task[i].constant();
-      const auto measure = [&] {
-        const Value data = core::in_row_major(task[i].constant());
-        return std::make_shared<double>(magnitude(data.dtype(), data.bytes(), data.size()));
-      };
-      magnitudes_.push_back(
-          core::shared<double>(core::Digest{task[i].digest}.add("magnitude"), measure));
-      constant_bound_ *= *magnitudes_.back();
-    }
   }
 
   void run(const core::Launch& launch) const override {
-    double bound = constant_bound_;
+    double bound = known_.product;
     for (std::size_t i = 0; i < reads.size(); ++i)
-      if (!task_[i].constant)
+      if (is_unknown(task_[i]))
         bound *= magnitude(task_[i].dtype, launch.inputs[i], task_[i].shape.product());
-    // No sum has more than 2^31 terms, so below this, nothing in the chain overflows.
-    bound < 0x1p60 ? fast_->run(launch) : run_each(launch);
+    bound < safe_product ? fast_->run(launch) : run_each(launch);
   }
 
   std::string name() const override { return fast_->name(); }
@@ -109,9 +126,8 @@ class Guarded final : public core::Kernel {
   KernelPtr fast_;
   Task task_;  ///< Its constants are never called.
   core::Device device_;
-  std::vector<Value> constants_;                     ///< Those that a run is not given.
-  std::vector<std::shared_ptr<double>> magnitudes_;  ///< Held, so that other plans find them.
-  double constant_bound_ = 1;
+  KnownMagnitudes known_;
+  std::vector<Value> constants_;  ///< Those that a run is not given.
 };
 
 class GuardedBackend final : public core::Backend {
@@ -130,7 +146,11 @@ class GuardedBackend final : public core::Backend {
     if (!fast || !target.guard_fusions ||
         std::all_of(task.nodes.begin(), task.nodes.end(), passes_nan))
       return fast;
-    return std::make_shared<Guarded>(std::move(fast), task, target.device);
+    KnownMagnitudes known{task};
+    if (known.product < safe_product &&
+        std::none_of(task.operands.begin(), task.operands.end(), is_unknown))
+      return fast;
+    return std::make_shared<Guarded>(std::move(fast), task, target.device, std::move(known));
   }
 
  private:

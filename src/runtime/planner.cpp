@@ -125,7 +125,7 @@ class Planner {
     return {value.dtype, layout, whole->buffer()};
   }
 
-  Address constant_address(const Placed& value, const Dims& strides, bool may_be_misaligned) {
+  Address constant_address(const Placed& value, const Dims& strides) {
     alignas(core::alignment) static constexpr std::byte nothing{};
     if (value.layout.shape.contains(0)) return {.constant = &nothing};
     std::shared_ptr<const Value> held;
@@ -141,7 +141,7 @@ class Planner {
       data = *held;
     }
     hold(digest, held);
-    return {.constant = may_be_misaligned ? data.raw_bytes() : data.bytes()};
+    return {.constant = data.bytes()};
   }
 
   Placed add_step(Step step, std::vector<Placed> inputs) {
@@ -150,8 +150,7 @@ class Planner {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const std::optional<Dims>& wanted = kernel.reads[i];
       Placed& input = inputs[i];
-      if (wanted && is_constant(input))
-        step.inputs[i] = constant_address(input, *wanted, kernel.reads_misaligned);
+      if (wanted && is_constant(input)) step.inputs[i] = constant_address(input, *wanted);
       if (!wanted && is_constant(input))
         plan_.constants.emplace_back(digest_of(input),
                                      input.layout.shape.product() * core::size_of(input.dtype));

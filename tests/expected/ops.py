@@ -115,13 +115,12 @@ def take(x, indices, axis):
 
 
 def attention(q, k, v, mask, key_length, causal, scale=None):
-    hides = mask is not None and mask.dtype == torch.bool
-    if hides:
+    if mask is not None and mask.dtype == torch.bool:
         mask = torch.where(mask, 0.0, -math.inf)
     added = torch.zeros(*q.shape[:-1], k.shape[-2]) + (0 if mask is None else mask)
     keys = k.shape[-2] if key_length is None else int(key_length)
     k, v, added = k[..., :keys, :], v[..., :keys, :], added[..., :keys]
-    if (causal or hides or keys == 0) and not q.isfinite().all():
+    if (causal or keys == 0) and not q.isfinite().all():
         raise NotImplementedError("an added mask lets NaN through from keys that are not seen")
     if causal:
         seen = torch.ones(q.shape[-2], keys, dtype=torch.bool).tril(keys - q.shape[-2])

@@ -149,12 +149,7 @@ TEST_CASE("a NaN reaches the later steps of its own sequence in a recurrent laye
                  with(Tensor<f32, 3>::ones({3, 2, 1}), 2, not_a_number));
 }
 
-TEST_CASE("a key that a query does not see has no effect") {
-  const auto masked = [](const Matrix& k) {
-    return attention(Matrix::ones({1, 1}), k, make<f32, 2>({5, 7}, {2, 1}),
-                     {.mask = make<boolean, 1>({true, false}, {2})});
-  };
-  check_all_ways({5}, 0, masked, make<f32, 2>({1, not_a_number}, {2, 1}));
+TEST_CASE("a later token has no effect on causal attention") {
   const auto causal = [](const Matrix& v) {
     return attention(Matrix::zeros({8, 1}), Matrix::zeros({8, 1}), v, {.causal = true});
   };

@@ -125,9 +125,9 @@ Array attention(const Call& call) {
       scores[j] = dot(&q[query], 1, &k[with(key, -2, j)], 1, depth).total(Order::blocked) * scale;
       if (mask.present()) {
         const Number given = mask[with(query, -1, j)];
-        // A key that a boolean mask hides counts for nothing, even if its score is NaN.
-        if (mask.type != Type::boolean) scores[j] = scores[j] + given;
-        if (mask.type == Type::boolean && given.value == 0) scores[j] = -infinity;
+        scores[j] = scores[j] + (mask.type != Type::boolean ? given
+                                 : given.value != 0         ? 0
+                                                            : -infinity);
       }
       top = larger(top, scores[j]);
     }

@@ -32,7 +32,7 @@ struct Attention {
   core::Params params;
   bool masked;
   simd::Attention most;
-  bool fills;  ///< The ONNX importer adds a fifth input: `simd::Attention::counted`.
+  bool fills;  ///< The fifth input is `simd::Attention::counted`.
 
   explicit Attention(const Task& task)
       : params(task.first().params),
@@ -49,7 +49,6 @@ struct Attention {
              .key_type = task[1].dtype == DType::bf16  ? simd::KeyType::bf16
                          : task[1].dtype == DType::f16 ? simd::KeyType::f16
                                                        : simd::KeyType::f32,
-             .mask_selects = masked && task[3].dtype == DType::boolean,
              .q = heads_of<const float>(task[0]),
              .k = heads_of(task[1]),
              .v = heads_of(task[2]),

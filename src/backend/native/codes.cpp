@@ -40,7 +40,6 @@ KernelPtr codes_kernel(const Task& task) {
       }
     });
   });
-  kernel->reads_misaligned = true;
   return kernel;
 }
 }  // namespace onednnl::native

@@ -80,7 +80,6 @@ KernelPtr concat_kernel(const Task& task) {
                output_of(launch) + parts[i].offset * core::size_of(dtype), writes);
       });
   kernel->writes = writes;
-  kernel->reads_misaligned = true;
   return kernel;
 }
 
@@ -100,7 +99,6 @@ KernelPtr take_kernel(const Task& task) {
           }
         });
   });
-  kernel->reads_misaligned = true;
   return kernel;
 }
 

@@ -169,8 +169,7 @@ simd::Stream Map::load(const Source& source, const Launch& launch, Extent at, in
   const auto* base = static_cast<const std::byte*>(
       source.operand < 0 ? launch.output : launch.inputs[source.operand]);
   const Extent size = core::size_of(source.dtype);
-  const bool in_place =
-      is_lane_type(source.dtype) && (reinterpret_cast<std::uintptr_t>(base) & (size - 1)) == 0;
+  const bool in_place = is_lane_type(source.dtype);
   if (source.kind == Source::Kind::dense) {
     if (in_place) return {base + at * size, 1};
     core::with_type(source.dtype, [&]<class T>(T) {
@@ -316,7 +315,6 @@ KernelPtr map_kernel(const Task& task) {
         core::check(sound, Errc::invalid_arguments, "an integer is divided by zero");
       });
   kernel->writes = writes;
-  kernel->reads_misaligned = true;
   kernel->can_fail = can_fail;
   for (int i = 0; i < std::ssize(task.operands); ++i)
     if (task[i].dtype == result.dtype && task[i].shape == result.shape && !task[i].constant &&

@@ -31,7 +31,7 @@ const core::Backend& direct_backend();
 /// take longer than the work. Nothing for any other op.
 std::optional<core::Value> run_small(const core::Node& node, std::span<const core::Value> inputs);
 
-/// Copies elements between two layouts of one shape. Either side may be misaligned.
+/// Copies elements between two layouts of one shape.
 void copy(core::DType dtype, const core::Dims& shape, const void* from,
           const core::Dims& from_strides, void* to, const core::Dims& to_strides);
 /// A kernel that copies its operand into the given strides.

@@ -125,23 +125,25 @@ void correlate(const Convolution& c, const Launch& launch) {
 /// Each query's scores are computed twice, so that none is stored.
 struct Attention {
   core::Params params;
-  Dims q, k, v, mask;
-  bool mask_selects;
+  Dims q, k, v, mask, counted;
 
   void attend(const Launch& launch, Extent row, Extent keys) const {
     constexpr double never = -std::numeric_limits<double>::infinity();
     const Dims rows = q.with(3, 1);
     const Extent first = row / q[2] / (q[1] / k[1]) * k[2], depth = q[3], width = v[3];
     const Extent seen = params.has(core::Flag::causal) ? row % q[2] + 1 + keys - q[2] : keys;
-    const Extent mask_at = mask.rank() > 0 ? offset_in(row, rows, over_rows(mask, rows)) : 0;
+    const auto row_of = [&](const Dims& shape) {
+      return shape.rank() > 0 ? offset_in(row, rows, over_rows(shape, rows)) : 0;
+    };
+    const Extent mask_at = row_of(mask), counted_at = row_of(counted);
     const auto score = [&](Extent key) {
-      if (mask_selects && !launch.input<bool>(3)[mask_at + key]) return never;
+      const double added = mask.rank() > 0 ? launch.input<double>(3)[mask_at + key] : 0;
+      if (counted.rank() > 0 && !launch.input<bool>(4)[counted_at + key]) return added;
       double sum = 0;
       for (Extent i = 0; i < depth; ++i)
         sum += launch.input<double>(0)[row * depth + i] *
                launch.input<double>(1)[(first + key) * depth + i];
-      return sum * params.alpha +
-             (mask.rank() > 0 && !mask_selects ? launch.input<double>(3)[mask_at + key] : 0);
+      return sum * params.alpha + added;
     };
     double top = never, total = 0;
     for (Extent key = 0; key < seen; ++key) top = std::max(top, score(key));
@@ -153,7 +155,7 @@ struct Attention {
       for (Extent i = 0; i < width; ++i)
         out[i] += weight * launch.input<double>(2)[(first + key) * width + i];
     }
-    for (Extent i = 0; total != 0 && i < width; ++i) out[i] /= total;
+    for (Extent i = 0; i < width; ++i) out[i] = total != 0 ? out[i] / total : out[i] * params.beta;
   }
 
   void operator()(const Launch& launch) const {
@@ -186,10 +188,12 @@ KernelPtr plain_conv_kernel(const Task& task) {
 
 KernelPtr plain_attention_kernel(const Task& task) {
   const core::Params& params = task.first().params;
-  const bool masked = params.has(core::Flag::masked);
+  // A key length has no axes.
+  const auto shape_of = [&](std::size_t input) {
+    return input < task.operands.size() ? task[input].shape : Dims{};
+  };
   return make_kernel(
       task, Dims::iota(4), "plain attention",
-      Attention{params, task[0].shape, task[1].shape, task[2].shape,
-                masked ? task[3].shape : Dims{}, masked && task[3].dtype == DType::boolean});
+      Attention{params, shape_of(0), shape_of(1), shape_of(2), shape_of(3), shape_of(4)});
 }
 }  // namespace onednnl::native

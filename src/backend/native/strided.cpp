@@ -126,7 +126,6 @@ std::shared_ptr<const core::Kernel> copy_kernel(const Operand& from, const Dims&
         copy(dtype, shape, launch.inputs[0], source, launch.output, strides);
       });
   kernel->writes = strides;
-  kernel->reads_misaligned = true;
   kernel->can_fail = false;
   return kernel;
 }

@@ -95,11 +95,6 @@ float weigh(const Attention& p, float* row, Index batch, Index head, Index query
       const Vec added = load(mask + i, left);
       return hn::IfThenElse(is_false(counted + i, left), added, hn::MulAdd(x, scale, added));
     });
-  } else if (p.mask_selects) {
-    const auto* mask = p.mask.at<const std::uint8_t>(batch, head) + query * p.mask.row_stride;
-    put_scores([&](Vec x, Index i, Index left) HWY_ATTR {
-      return hn::IfThenElse(is_false(mask + i, left), splat(-infinity), x * scale);
-    });
   } else {
     const auto* mask = p.mask.at<const float>(batch, head) + query * p.mask.row_stride;
     put_scores([&](Vec x, Index i, Index left)

@@ -74,10 +74,9 @@ struct Attention {
   Index batches, heads, key_heads, queries, keys, depth, value_depth;
   float scale;
   bool causal;
-  KeyType key_type;   ///< Of the keys and the values. A gradient takes f32 alone.
-  bool mask_selects;  ///< The mask holds booleans, and else floats to add. Its data may be null.
+  KeyType key_type;  ///< Of the keys and the values. A gradient takes f32 alone.
   Heads<const float> q;
-  Heads<const void> k, v, mask;
+  Heads<const void> k, v, mask;  ///< The mask holds floats, and its data may be null.
   Heads<float> out;
   /// Booleans beside a mask of floats, or null. Where one is false, the mask is the whole score.
   Heads<const void> counted = {};
@@ -174,7 +173,7 @@ struct WinogradSizes {
 };
 
 WinogradSizes winograd_sizes(const Winograd& problem, Index threads);
-/// `weights` are row-major and may be misaligned. Those of a transposed convolution are flipped.
+/// `weights` are row-major. Those of a transposed convolution are flipped.
 void pack_filters(const Winograd& problem, const void* weights, bool transposed, float* packed);
 void convolve(const Winograd& problem, const Convolution& run, float* scratch);
 
@@ -204,7 +203,7 @@ struct Packing {
   Index group;  ///< 32, 64 or 128.
 };
 
-/// Unpacked weights, possibly misaligned. Strides count elements. In the integer forms a column is
+/// Unpacked weights. Strides count elements. In the integer forms a column is
 /// a row of codes, as `coded_row_bytes` describes it.
 struct WeightSource {
   const void* data;

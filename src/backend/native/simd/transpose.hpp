@@ -4,7 +4,7 @@
 #include <cstring>
 
 namespace onednnl::native::simd {
-/// Element (r, c) of `from` becomes element (c, r) of `to`. Either may be misaligned.
+/// Element (r, c) of `from` becomes element (c, r) of `to`.
 inline void transpose(const void* from, std::int64_t from_stride, void* to, std::int64_t to_stride,
                       std::int64_t rows, std::int64_t columns) {
   using Four = std::uint32_t __attribute__((vector_size(16)));
