@@ -84,7 +84,7 @@ def answers_for(g, outputs, dtypes):
             if g.trusted != "reference" and (
                 exact is None or first_difference(exact, rough, dtypes, f32)
             ):
-                return {ROUGH: rough}
+                return {ROUGH: rough} if g.trusted else answers | {ROUGH: rough}
             return {"reference": exact} if exact else {}
     if g.trusted:
         return {name: answer for name, answer in answers.items() if name == g.trusted}

@@ -101,7 +101,8 @@ class Types(unittest.TestCase):
             f64([[[0.7 / 1.49]]]),
             1e-14,
         )
-        body = 'y = Resize <mode = "linear", coordinate_transformation_mode = "align_corners"> (x, "", "", n)'
+        mapping = 'coordinate_transformation_mode = "align_corners"'
+        body = f'y = Resize <mode = "linear", {mapping}> (x, "", "", n)'
         for shape in ((2,), (1, 1, 2)):
             ends, thirds = f64([0, 1]).reshape(shape), (np.arange(4) / 3).reshape(*shape[:-1], 4)
             check(body, {"x": ends}, thirds, 1e-14, n=thirds.shape)
