@@ -131,6 +131,8 @@ bool is_proven_fusion(const Task& task) {
     if (node.op == Op::divide && !passes_nan) return false;
   if (is_activation(next.op) || next.op == Op::silu) return !is_coarse(next.op, task);
   if (!is_arithmetic(next.op)) return false;
+  // Its SSE kernels read the other operand as if it were aligned, and crash where it is not.
+  if (has(dnnl::cpu_isa::sse41) && !has(dnnl::cpu_isa::avx)) return false;
 
   const bool chain_first = !task.is_operand(next.inputs[0]);
   if (!chain_first && (next.op == Op::subtract || next.op == Op::divide)) return false;
