@@ -8,6 +8,7 @@
 #include <oneapi/dnnl/dnnl.hpp>
 #include <oneapi/dnnl/dnnl_graph.hpp>
 #include <optional>
+#include <unordered_map>
 
 #include "core/op.hpp"
 #include "core/parallel.hpp"

@@ -43,6 +43,16 @@ inline dnnl::memory::dims of_windows(const Node& node, Extent core::Window::* me
 }
 
 // primitives.cpp
+/// The memory for one run of a primitive.
+class Arguments {
+ public:
+  void bind(int name, const dnnl::memory::desc& layout, const void* address);
+  void execute(const dnnl::primitive& primitive) const;
+
+ private:
+  std::unordered_map<int, dnnl::memory> bound_;
+};
+
 /// Throws our `Error` for one of oneDNN's.
 [[noreturn]] void rethrow(const dnnl::error& error);
 /// Copies elements from one layout to another.

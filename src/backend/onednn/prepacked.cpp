@@ -8,7 +8,6 @@ module;
 #include <optional>
 #include <span>
 #include <string>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -109,17 +108,15 @@ class Prepacked final : public core::Kernel {
 
   void run(const core::Launch& launch) const override try {
     const Session session{op_, threads_};
-    std::unordered_map<int, memory> arguments;
-    const auto bind = [&](int name, const memory::desc& layout, const void* address) {
-      arguments.emplace(name, memory{layout, engine(), const_cast<void*>(address)});
-    };
-    for (const Port& port : ports_) bind(port.name, port.layout, launch.inputs[port.operand]);
-    bind(DNNL_ARG_WEIGHTS, packed_layout_, packed_->bytes());
-    bind(DNNL_ARG_DST, output_, launch.output);
-    bind(DNNL_ARG_SCRATCHPAD, scratchpad_, launch.scratch);
+    Arguments arguments;
+    for (const Port& port : ports_)
+      arguments.bind(port.name, port.layout, launch.inputs[port.operand]);
+    arguments.bind(DNNL_ARG_WEIGHTS, packed_layout_, packed_->bytes());
+    arguments.bind(DNNL_ARG_DST, output_, launch.output);
+    arguments.bind(DNNL_ARG_SCRATCHPAD, scratchpad_, launch.scratch);
     if (zero_point_ != 0)
-      bind(DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC,
-           {{1}, memory::data_type::s32, memory::format_tag::a}, &zero_point_);
+      arguments.bind(DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC,
+                     {{1}, memory::data_type::s32, memory::format_tag::a}, &zero_point_);
     if (!overwrites.empty() && launch.inputs[overwrites[0]] != launch.output) {
       const auto* residual = launch.input<std::byte>(overwrites[0]);
       core::parallel_for(shape_.product() * core::size_of(dtype_), 1,
@@ -128,9 +125,7 @@ class Prepacked final : public core::Kernel {
                                      static_cast<std::byte*>(launch.output) + begin);
                          });
     }
-    dnnl::stream stream{engine()};
-    primitive_.execute(stream, arguments);
-    stream.wait();
+    arguments.execute(primitive_);
   } catch (const dnnl::error& error) {
     rethrow(error);
   }

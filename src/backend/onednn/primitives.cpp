@@ -6,7 +6,6 @@ module;
 #include <optional>
 #include <span>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "backend/onednn/context.hpp"
@@ -90,9 +89,9 @@ class Recurrent final : public core::Kernel {
 
   void run(const core::Launch& launch) const override try {
     const Session session{Op::recurrent, threads_};
-    std::unordered_map<int, memory> arguments;
+    Arguments arguments;
     const auto bind = [&](int name, const void* address) {
-      arguments.emplace(name, memory{argument(name), engine(), const_cast<void*>(address)});
+      arguments.bind(name, argument(name), address);
     };
     for (int i = 0; i < 2; ++i) {
       const Weights& weights = weights_[i];
@@ -113,9 +112,7 @@ class Recurrent final : public core::Kernel {
       bind(DNNL_ARG_SRC_ITER_C, launch.inputs[5]);
       bind(DNNL_ARG_DST_ITER_C, out + (steps_ + 1) * step_size_);
     }
-    dnnl::stream stream{engine()};
-    primitive_.execute(stream, arguments);
-    stream.wait();
+    arguments.execute(primitive_);
   } catch (const dnnl::error& error) {
     rethrow(error);
   }
@@ -181,6 +178,16 @@ Errc code_of(dnnl_status_t status) {
 
 void rethrow(const dnnl::error& error) {
   core::fail(code_of(error.status), "oneDNN: {}", error.what());
+}
+
+void Arguments::bind(int name, const memory::desc& layout, const void* address) {
+  bound_.emplace(name, memory{layout, engine(), const_cast<void*>(address)});
+}
+
+void Arguments::execute(const dnnl::primitive& primitive) const {
+  dnnl::stream stream{engine()};
+  primitive.execute(stream, bound_);
+  stream.wait();
 }
 
 void reorder(const memory::desc& from, const void* source, const memory::desc& to, void* target) {
