@@ -83,6 +83,7 @@ layers = {
       'backend/native/simd/coded.cpp',
       'backend/native/simd/depthwise.cpp',
       'backend/native/simd/encode.cpp',
+      'backend/native/simd/filter_gradient.cpp',
       'backend/native/simd/loops.cpp',
       'backend/native/simd/matmul.cpp',
       'backend/native/simd/packed.cpp',

@@ -35,7 +35,7 @@ struct Attributes {
 /// Which kernels a compiled function uses.
 enum class Route {
   fastest,  ///< The quickest correct kernel for each op.
-  graph,    ///< oneDNN Graph partitions wherever they are correct for finite values.
+  graph,    ///< oneDNN Graph partitions wherever they are correct.
 };
 }  // namespace onednnl
 

@@ -80,7 +80,7 @@ Value group_norm(const Value& x, Extent groups, const Value* weight, const Value
                  double eps) {
   Node node = norm_node(Op::group_norm, x, 2, eps);
   check(groups != 0, Errc::invalid_arguments,
-        "there are 0 groups: no file holds their number, so set `groups`");
+        "there are 0 groups: the file did not hold their number, so set `groups`");
   check(groups > 0 && x.shape()[1] % groups == 0, Errc::invalid_arguments,
         "the channels of {} do not divide into {} groups", x, groups);
   node.params.groups = groups;

@@ -9,7 +9,7 @@ namespace onednnl::ops {
 Value split_heads(const Value& x, Extent heads) {
   check_rank(x, 2, max_rank - 1);
   check(heads != 0, Errc::invalid_arguments,
-        "there are 0 heads: no file holds their number, so set `heads`");
+        "there are 0 heads: the file did not hold their number, so set `heads`");
   check(heads > 0 && x.shape()[-1] % heads == 0, Errc::invalid_arguments,
         "the last axis of {} does not divide into {} heads", x, heads);
   return swap_axes(reshape(x, x.shape().with(-1, heads) + Dims{x.shape()[-1] / heads}), -3, -2);

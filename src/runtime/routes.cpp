@@ -31,7 +31,7 @@ std::vector<const core::Backend*> candidates(const core::Node& node, const core:
       return {&native::winograd_backend(), &native::direct_backend(), graph, own};
     // Winograd's would give each tap the rounding errors, and the NaN, of the other eight.
     case Op::conv_weight_gradient:
-      return {graph, own};
+      return {&native::direct_backend(), graph, own};
     // A partition takes milliseconds to compile for each number of rows, and for one row it does
     // not reach the speed of memory. Integer products are ours because oneDNN's go through f32.
     case Op::matmul:

@@ -51,8 +51,9 @@ void all_are(const T& x, double expected, double within = 1e-5, Here here = Here
 
 Images grouped(const Images& x) { return conv(x, Images::ones({8, 4, 3, 3}), {.groups = 2}); }
 
+/// With three spatial axes, so that it is oneDNN's.
 Images weight_gradient(const Images& x, const Images& weight) {
-  return grad([&](const Images& w) { return sum(conv(x, w)); })(weight);
+  return grad([&](const Images& w) { return sum(conv(unsqueeze<2>(x), unsqueeze<2>(w))); })(weight);
 }
 
 /// Each way into oneDNN, with plans that are made once.
@@ -121,8 +122,12 @@ void few_threads() {
   work_with_new_plans();
   const EngineScope scope{ok(Engine::create({.threads = 8}))};
   const Images x = Images::ones({8, 32, 28, 28});
-  all_are(weight_gradient(x, Images::ones({64, 32, 5, 5})), 8 * 24 * 24);
-  all_are(weight_gradient(x, Images::ones({64, 32, 1, 1})), 8 * 28 * 28);
+  for (const Extent window : {5, 1}) {
+    const Images weight = Images::ones({64, 32, window, window});
+    const auto pixels = static_cast<double>(8 * (29 - window) * (29 - window));
+    all_are(weight_gradient(x, weight), pixels);
+    all_are(grad([&](const Images& w) { return sum(conv(x, w)); })(weight), pixels);
+  }
 }
 
 void changing_threads() {

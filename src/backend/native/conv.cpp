@@ -1,6 +1,6 @@
 // Convolutions with constant filters in one or two dimensions, channels last. They are products of
 // windows and packed filters, or depthwise. No code is generated for them, so a plan is made at
-// once.
+// once. The gradient of the filters is such a product too.
 module;
 #include <cstring>
 #include <memory>
@@ -19,7 +19,7 @@ simd::Windows windows_of(const Task& task) {
   const auto axis = [](const core::Window& w) {
     return simd::Windows::Axis{w.size, w.stride, w.dilation, w.before};
   };
-  return {image(task[0].shape), image(node.shape),
+  return {image(task[0].shape), image(node.op == Op::conv ? node.shape : task[1].shape),
           flat ? simd::Windows::Axis{1, 1, 1, 0} : axis(node.params.windows[0]),
           axis(node.params.windows[flat ? 0 : 1])};
 }
@@ -61,22 +61,43 @@ std::shared_ptr<core::Buffer> packed_filters(const Task& task, const Target& tar
   });
 }
 
+KernelPtr filter_gradient_kernel(const Task& task, const Target& target) {
+  const simd::Windows windows = windows_of(task);
+  const Dims shape = task.first().shape, spatial = Dims::iota(shape.rank()).slice(2, shape.rank());
+  const Extent sums = core::round_up(shape.product(), core::alignment);
+  auto kernel = make_kernel(
+      task, Dims{0} + spatial + Dims{1}, core::text("filter gradient, {}", simd::target_name()),
+      [=, strides = core::strides_in_order(shape, spatial + Dims{1, 0})](const Launch& launch) {
+        auto* scratch = reinterpret_cast<float*>(launch.scratch);
+        simd::filter_gradient(windows, launch.input<float>(0), launch.input<float>(1), scratch,
+                              scratch + sums);
+        copy(DType::f32, shape, scratch, strides, launch.output, core::row_major(shape));
+      });
+  kernel->writes = core::row_major(shape);
+  kernel->scratch_size = (sums + simd::filter_gradient_scratch(windows) * target.threads) * 4;
+  return kernel;
+}
+
 class Direct final : public core::Backend {
  public:
   bool supports(const Task& task, const Target& target) const override {
     const Node& node = task.first();
+    if (task[0].dtype != DType::f32 || node.shape.rank() > 4 ||
+        target.attributes.fpmath_mode != FpmathMode::strict)
+      return false;
+    if (node.op == Op::conv_weight_gradient) return node.params.groups == 1 && task[1].shape[0] > 0;
     // A folded batch norm is constant, as its filters are.
-    return node.op == Op::conv && task[0].dtype == DType::f32 && task[1].constant &&
-           node.shape.rank() <= 4 && (node.params.groups == 1 || is_depthwise(task)) &&
-           target.attributes.fpmath_mode == FpmathMode::strict;
+    return node.op == Op::conv && task[1].constant &&
+           (node.params.groups == 1 || is_depthwise(task));
   }
 
   bool fuses(const Task& task, const Target& /*target*/) const override {
-    return Epilogue::takes(task);
+    return task.first().op == Op::conv && Epilogue::takes(task);
   }
 
   std::shared_ptr<const core::Kernel> prepare(const Task& task,
                                               const Target& target) const override {
+    if (task.first().op != Op::conv) return filter_gradient_kernel(task, target);
     const Dims writes = core::channels_last(task.first().shape);
     const simd::Windows windows = windows_of(task);
     const simd::Packing packing = packing_of(task);

@@ -25,6 +25,7 @@ const core::Backend& matmul_backend();
 /// multiplications, where there are enough channels and pixels for that to pay.
 const core::Backend& winograd_backend();
 /// Runs plain and depthwise convolutions with constant filters, and the elementwise ops after them.
+/// Also the gradient of a plain one's filters.
 const core::Backend& direct_backend();
 
 /// The result of a small elementwise op on row-major f32 operands, for which making a kernel would

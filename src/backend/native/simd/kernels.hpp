@@ -190,6 +190,13 @@ struct Windows {
 /// Each channel has one filter of its own. `run.filters` are [taps, channels].
 void convolve_depthwise(const Windows& windows, const float* x, const Convolution& run);
 
+// filter_gradient.cpp
+/// The floats of scratch memory that each thread needs.
+Index filter_gradient_scratch(const Windows& windows);
+/// Writes [taps, input channels, output channels], from the gradient of the output.
+void filter_gradient(const Windows& windows, const float* x, const float* gradient, float* out,
+                     float* scratch);
+
 // packed.cpp and coded.cpp
 /// How the weights of a product are stored. The integer forms stand for `code * scale + offset`,
 /// with a bf16 scale and offset for each group of a column.

@@ -17,6 +17,7 @@
 #include <hwy/foreach_target.h>
 //
 #include "backend/native/simd/product-inl.hpp"
+#include "backend/native/simd/windows-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace onednnl::native::simd::HWY_NAMESPACE {
@@ -76,47 +77,6 @@ void multiply_vector(const Product& product, Index first, Index gap) {
     store_sum(product, hn::Load(tag, totals[v]), first + v / 2 * gap + v % 2 * lanes);
 }
 
-HWY_INLINE void copy_run(const float* from, Index count, float* to) {
-  Index i = 0;
-  for (; from && i + lanes <= count; i += lanes) hn::StoreU(hn::LoadU(tag, from + i), tag, to + i);
-  for (; i < count; i += lanes)
-    hn::StoreU(from ? load(from + i, count - i) : splat(0), tag, to + i);
-}
-
-/// Copies the numbers from `k` on of some windows to lie `row_gap` apart. Padding gives zeros.
-Matrix pack_windows(const Windows& w, const float* image, Index row, Index rows, Index k,
-                    Index depth, float* to) {
-  const Index channels = w.input.channels, first_tap = k / channels;
-  const Index first_i = first_tap / w.across.size, first_j = first_tap % w.across.size;
-  Index x = row % w.output.width, y = row / w.output.width % w.output.height;
-  image += row / w.output.width / w.output.height * w.input.height * w.input.width * channels;
-  for (Index r = 0; r < rows; ++r) {
-    const Index top = y * w.down.stride - w.down.before,
-                left = x * w.across.stride - w.across.before;
-    // Then the taps of a line of the window are one run.
-    const bool joined =
-        w.across.dilation == 1 && left >= 0 && left + w.across.size <= w.input.width;
-    for (Index done = 0, i = first_i, j = first_j, c = k - first_tap * channels; done < depth;
-         c = 0) {
-      const Index line = top + i * w.down.dilation, place = left + j * w.across.dilation;
-      const bool inside = line >= 0 && line < w.input.height && place >= 0 && place < w.input.width;
-      const Index taps = joined ? w.across.size - j : 1,
-                  count = HWY_MIN(taps * channels - c, depth - done);
-      copy_run(inside ? image + (line * w.input.width + place) * channels + c : nullptr, count,
-               to + r * row_gap + done);
-      done += count;
-      j += taps;
-      if (j == w.across.size) j = 0, ++i;
-    }
-    if (++x < w.output.width) continue;
-    x = 0;
-    if (++y < w.output.height) continue;
-    y = 0;
-    image += w.input.height * w.input.width * channels;
-  }
-  return {to, row_gap, 1};
-}
-
 bool is_copied(const Product& product) { return product.windows || product.x_step != 1; }
 
 /// Some rows by the panels from column `first` to `last`.
@@ -138,7 +98,8 @@ void multiply_block(const Product& product, Index row, Index rows, Index first, 
     for (Index k = 0; k < p.depth; k += step) {
       const Index depth = HWY_MIN(step, p.depth - k);
       Matrix x{product.x, product.x_stride, product.x_step};
-      x = product.windows ? pack_windows(*product.windows, x.data, row, rows, k, depth, scratch)
+      x = product.windows
+              ? pack_windows(*product.windows, x.data, row, rows, k, depth, scratch, row_gap)
           : is_copied(product) ? pack_transposed(x.from(row, k), rows, depth, scratch)
                                : x.from(row, k);
       for (Index column = left; column < HWY_MIN(left + width, last); column += panel) {
