@@ -48,11 +48,11 @@ enum class Scores { softmax, sigmoid, raw };
 
 /// As transformers' pipeline chooses.
 Scores scores_of(const Config& config, Extent classes) {
-  const Scores scores = config.choice<Scores>("problem_type",
-                                              {{"single_label_classification", Scores::softmax},
-                                               {"multi_label_classification", Scores::sigmoid},
-                                               {"regression", Scores::raw}},
-                                              "single_label_classification");
+  const auto scores = config.choice<Scores>("problem_type",
+                                            {{"single_label_classification", Scores::softmax},
+                                             {"multi_label_classification", Scores::sigmoid},
+                                             {"regression", Scores::raw}},
+                                            "single_label_classification");
   if (const Extent labels = std::ssize(config.members("id2label")); labels == 0)
     config.match("num_labels", classes);
   else if (labels != classes)

@@ -129,52 +129,38 @@ concept model_field =
 }  // namespace onednnl
 
 namespace onednnl::detail {
-/// Field names cost compile time, so only a `Named` walk has them.
+/// Field names cost compile time, so only a `Named` walk has them, or knows of defaults.
 template <bool Named, class T>
-void walk(T& model, core::Walker& walker);
+void walk(T& model, core::Walker& walker, const Defaults* defaults = nullptr);
 
 template <bool Named, class T>
-void walk_field(T& field, core::Walker& walker, std::string_view name, std::size_t index) {
+void walk_field(T& field, core::Walker& walker, std::string_view name, std::size_t index,
+                const Defaults& defaults) {
   if (!walker.enter(name, index, id_of(field))) return;
   // Only walkers that change nothing are given a const model.
-  walk<Named>(const_cast<std::remove_const_t<T>&>(field), walker);
+  walk<Named>(const_cast<std::remove_const_t<T>&>(field), walker, &defaults);
   walker.leave();
 }
 
-template <std::size_t I, class T>
-void walk_named_member(T& model, core::Walker& walker) {
-  auto& field = boost::pfr::get<I>(model);
-  constexpr std::string_view name = boost::pfr::get_name<I, T>();
-  if constexpr (!is_setting<std::remove_cvref_t<decltype(field)>>) {
-    walk_field<true>(field, walker, name, I);
-  } else if (walker.enter(name, I, id_of(field))) {
-    walk_setting(field, walker, []() -> std::optional<core::Setting> {
-      if constexpr (std::is_default_constructible_v<T>) {
-        const T standard = T();
-        return setting_of(boost::pfr::get<I>(standard));
-      } else {
-        return {};
-      }
-    });
-    walker.leave();
-  }
-}
-
 template <bool Named, class T, std::size_t... I>
-void walk_struct(T& model, core::Walker& walker, std::index_sequence<I...> /*fields*/) {
+void walk_struct(T& model, core::Walker& walker, const Defaults* outer,
+                 std::index_sequence<I...> /*fields*/) {
   if constexpr (!Named) {
-    (walk_field<Named>(boost::pfr::get<I>(model), walker, {}, I), ...);
+    (walk_field<Named>(boost::pfr::get<I>(model), walker, {}, I, {}), ...);
   } else {
     if constexpr (requires(Fields& fields) { model.describe(fields); }) {
       Fields fields{walker};
       model.describe(fields);
     }
-    (walk_named_member<I>(model, walker), ...);
+    [[maybe_unused]] const Defaults own{.outer = outer, .make = with_default<T>};
+    (walk_field<Named>(boost::pfr::get<I>(model), walker, boost::pfr::get_name<I, T>(), I,
+                       member_of(&own, &model, &boost::pfr::get<I>(model))),
+     ...);
   }
 }
 
 template <bool Named, class T>
-void walk(T& model, core::Walker& walker) {
+void walk(T& model, core::Walker& walker, [[maybe_unused]] const Defaults* defaults) {
   static_assert(model_field<T>);
   if constexpr (is_tensor<T>) {
     walker.tensor(
@@ -186,12 +172,7 @@ void walk(T& model, core::Walker& walker) {
   } else if constexpr (walks_itself<T>) {
     Access::value(model).walk(walker);
   } else if constexpr (Named && is_setting<T>) {
-    walk_setting(model, walker, []() -> std::optional<core::Setting> {
-      if constexpr (std::is_default_constructible_v<T>)
-        return setting_of(T{});
-      else
-        return {};
-    });
+    walk_setting(model, walker, defaults ? *defaults : Defaults{.make = with_default<T>});
   } else if constexpr (is_plain<T>) {
     walker.setting(std::as_bytes(std::span{&model, 1}));
   } else if constexpr (std::is_same_v<T, std::string>) {
@@ -203,7 +184,9 @@ void walk(T& model, core::Walker& walker) {
       if (const std::size_t length = walker.length(model.size()); length != model.size())
         model.resize(length);
     }
-    for (std::size_t i = 0; i < model.size(); ++i) walk_field<Named>(model[i], walker, {}, i);
+    for (std::size_t i = 0; i < model.size(); ++i)
+      walk_field<Named>(model[i], walker, {}, i,
+                        {defaults, element_of<T>, static_cast<std::ptrdiff_t>(i)});
   } else if constexpr (is_a<T, std::optional>) {
     if constexpr (is_plain<typename T::value_type>) {
       bool present = model.has_value();
@@ -214,13 +197,19 @@ void walk(T& model, core::Walker& walker) {
       else
         model.emplace();
     }
-    if (model) walk<Named>(*model, walker);
+    const Defaults inside{defaults, element_of<T>};
+    if (model) walk<Named>(*model, walker, &inside);
   } else if constexpr (is_a<T, std::tuple> || is_a<T, std::pair>) {
     std::size_t index = 0;
-    std::apply([&](auto&... fields) { (walk_field<Named>(fields, walker, {}, index++), ...); },
-               model);
+    std::apply(
+        [&](auto&... fields) {
+          (walk_field<Named>(fields, walker, {}, index++, member_of(defaults, &model, &fields)),
+           ...);
+        },
+        model);
   } else if constexpr (model_field<T>) {
-    walk_struct<Named>(model, walker, std::make_index_sequence<boost::pfr::tuple_size_v<T>>{});
+    walk_struct<Named>(model, walker, defaults,
+                       std::make_index_sequence<boost::pfr::tuple_size_v<T>>{});
   }
 }
 

@@ -2,6 +2,7 @@
 module;
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -145,9 +146,71 @@ bool assign_setting(T& value, const core::Setting& from) {
   }
 }
 
+/// Finds what stands in an object's place in a default one of each struct around it. A setting that
+/// equals any of those was not changed by the caller.
+struct Defaults {
+  using Test = core::FunctionRef<bool(const void*)>;
+
+  const Defaults* outer = nullptr;
+  /// From the outer object to this one, or null if it has none. `at` is an index or an offset.
+  const void* (*part)(const void* whole, std::ptrdiff_t at) = nullptr;
+  std::ptrdiff_t at = 0;
+  /// Tests a default one of the object's own type.
+  bool (*make)(Test test) = nullptr;
+
+  bool any(Test test) const {
+    if (make && make(test)) return true;
+    return outer && outer->any([&](const void* whole) {
+      const void* own = part ? part(whole, at) : whole;
+      return own && test(own);
+    });
+  }
+};
+
 template <class T>
-void walk_setting(const T& field, core::Walker& walker,
-                  core::FunctionRef<std::optional<core::Setting>()> initial) {
+bool with_default([[maybe_unused]] Defaults::Test test) {
+  if constexpr (std::is_default_constructible_v<T>) {
+    const T standard = T();
+    return test(&standard);
+  } else {
+    return false;
+  }
+}
+
+inline Defaults member_of(const Defaults* outer, const void* whole, const void* member) {
+  return {outer,
+          [](const void* other, std::ptrdiff_t at) -> const void* {
+            return static_cast<const char*>(other) + at;
+          },
+          static_cast<const char*>(member) - static_cast<const char*>(whole)};
+}
+
+/// Of a vector, an array or an optional.
+template <class T>
+const void* element_of(const void* whole, [[maybe_unused]] std::ptrdiff_t at) {
+  const T& all = *static_cast<const T*>(whole);
+  if constexpr (is_a<T, std::optional>)
+    return all ? &*all : nullptr;
+  else
+    return static_cast<std::size_t>(at) < all.size() ? &all[at] : nullptr;
+}
+
+inline bool same_setting(const core::Setting& a, const core::Setting& b) {
+  return a.kind == b.kind && a.integer == b.integer && a.text == b.text &&
+         std::bit_cast<std::uint64_t>(a.real) == std::bit_cast<std::uint64_t>(b.real) &&
+         std::equal(a.items.begin(), a.items.end(), b.items.begin(), b.items.end(), same_setting);
+}
+
+template <class T>
+void walk_setting(const T& field, core::Walker& walker, const Defaults& defaults) {
+  const auto initial = [&] {
+    std::optional<core::Setting> found;
+    defaults.any([&](const void* other) {
+      found = setting_of(*static_cast<const T*>(other));
+      return same_setting(*found, setting_of(field));
+    });
+    return found;
+  };
   // Only walkers that change nothing are given a const model.
   const auto set = [&](const core::Setting& from) {
     return assign_setting(const_cast<T&>(field), from);

@@ -15,13 +15,13 @@ struct Rotary {
     const double base = rope.number("rope_theta", config.number("rope_theta", 10000));
     const auto plain = rotary_frequencies(depth, base);
     // Dynamic scaling starts beyond max_position_embeddings, where the context ends.
-    const Scaling scaling = rope.choice<Scaling>(rope.has("rope_type") ? "rope_type" : "type",
-                                                 {{"default", Scaling::none},
-                                                  {"dynamic", Scaling::none},
-                                                  {"linear", Scaling::linear},
-                                                  {"llama3", Scaling::llama3},
-                                                  {"yarn", Scaling::yarn}},
-                                                 "default");
+    const auto scaling = rope.choice<Scaling>(rope.has("rope_type") ? "rope_type" : "type",
+                                              {{"default", Scaling::none},
+                                               {"dynamic", Scaling::none},
+                                               {"linear", Scaling::linear},
+                                               {"llama3", Scaling::llama3},
+                                               {"yarn", Scaling::yarn}},
+                                              "default");
     rope.ignore("type factor original_max_position_embeddings");
     if (scaling == Scaling::none) return {plain};
 

@@ -1,5 +1,6 @@
 // Reading, writing and printing the elements of a value.
 module;
+#include <charconv>
 #include <cstddef>
 #include <cstring>
 #include <functional>
@@ -11,6 +12,11 @@ import onednnl.passes;
 
 namespace onednnl::runtime {
 namespace {
+std::string all_digits(double number) {
+  char text[32];
+  return {text, std::to_chars(text, text + sizeof text, number).ptr};
+}
+
 std::string element_at(const Value& value, Extent offset) {
   return core::with_type(value.dtype(), [&]<class T>(T element) -> std::string {
     std::memcpy(&element, value.raw_bytes() + offset * sizeof element, sizeof element);
@@ -18,6 +24,8 @@ std::string element_at(const Value& value, Extent offset) {
       return element ? "true" : "false";
     else if constexpr (std::is_integral_v<T>)
       return core::describe(s64{element});
+    else if constexpr (std::is_same_v<T, f64>)
+      return all_digits(element);
     else
       return core::describe(static_cast<double>(element));
   });

@@ -88,6 +88,7 @@ def build_and_run(build, *programs):
             labels = run(f"./{program}", ROOT / "examples/data/chelsea.png", cwd=build)
             assert "cat" in labels.splitlines()[1], labels
         else:
+            assert not os.environ.get("ONEDNNL_REQUIRE_MODELS"), "the model of classify is absent"
             print("Running classify is skipped: ONEDNNL_MODELS does not hold its model.")
 
 

@@ -93,6 +93,19 @@ TEST_CASE("a default layer takes its file's settings, and one that was changed s
   CHECK((unchanged.options.stride[0] == 1 && unchanged.options.padding[0] == 1));
 }
 
+TEST_CASE("what a member's initialiser set is a default too") {
+  struct Net {
+    Conv first = conv_with({.padding = 1});
+    std::vector<nn::Dropout> drops = {{0.1}};
+    std::optional<nn::Dropout> last = nn::Dropout{0.2};
+  };
+  const Net saved{conv_with({.stride = 2}), {{0.5}}, nn::Dropout{0.6}};
+  const Net loaded = through("m", saved);
+  CHECK((loaded.first.options.stride[0] == 2 && loaded.first.options.padding[0] == 0));
+  CHECK((loaded.drops[0].p == 0.5 && loaded.last->p == 0.6));
+  CHECK(through("m", saved, Net{conv_with({.padding = 3})}).first.options.padding[0] == 3);
+}
+
 TEST_CASE("every kind of setting comes back, at any depth") {
   Everything saved{.convs = {conv_with({}), conv_with({.padding_end = Spatial{1, 2}})},
                    .drop = nn::Dropout{0.1},

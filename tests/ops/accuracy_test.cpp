@@ -1,6 +1,7 @@
 // Long axes and wide types lose nothing, and narrow types are not widened in memory. The answers
 // follow by hand.
 #include <cstdint>
+#include <format>
 #include <numbers>
 
 #include "support/memory.hpp"
@@ -71,6 +72,7 @@ TEST_CASE("f64 holds what f32 cannot") {
   check_near(values(cast<s64>(scalar<f64>(0x1p53 - 1))), {0x1p53 - 1}, 0);
   // Through f32 it would become a tie, and go down.
   check_near(values(cast<f16>(scalar<f64>(1 + 0x1p-11 + 0x1p-40))), {1 + 0x1p-10}, 0);
+  CHECK(std::format("{}", scalar<f64>(1'700'000'001.5)) == "f64[] 1700000001.5");
   Rng rng{2};
   const Doubles drawn = Doubles::uniform(rng, {1000}), bell = Doubles::normal(rng, {10'000});
   check_near(values(all(cast<f64>(cast<f32>(drawn)) != drawn)), {1}, 0);

@@ -77,9 +77,9 @@ std::shared_ptr<const core::Kernel> prepacked_kernel(const Task& task, const Tar
 
 // lowering.cpp
 /// Adds the ops of a task to a graph. `values` has a logical tensor for each operand and node.
+/// The ops take the ids after the last one's.
 void lower(const Task& task, const std::vector<dnnl::graph::logical_tensor>& values,
            const Attributes& attributes, dnnl::graph::graph& graph);
-std::size_t fresh_id();
 
 // implementation.cpp
 /// The implementation that oneDNN picks for a convolution or a product. Graph has no such query, so

@@ -1,7 +1,6 @@
 // Our nodes as oneDNN Graph ops.
 module;
 #include <algorithm>
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -127,14 +126,9 @@ void set_attributes(dnnl::graph::op& op, const Node& node, const Attributes& att
 }
 }  // namespace
 
-std::size_t fresh_id() {
-  // Above the ids that a program which also uses oneDNN Graph by itself is likely to choose.
-  static std::atomic<std::size_t> last{std::size_t{1} << 40};
-  return ++last;
-}
-
 void lower(const Task& task, const std::vector<logical_tensor>& values,
            const Attributes& attributes, dnnl::graph::graph& graph) {
+  std::size_t last_id = values.back().get_id();
   for (std::size_t n = 0; n < task.nodes.size(); ++n) {
     const Node& node = task.nodes[n];
     const logical_tensor& output = values[task.operands.size() + n];
@@ -144,11 +138,11 @@ void lower(const Task& task, const std::vector<logical_tensor>& values,
     if (node.op == Op::conv || node.op == Op::matmul)
       inputs.resize(std::min<std::size_t>(inputs.size(), 3));
     if (node.op == Op::silu) {
-      inputs.emplace_back(fresh_id(), output.get_data_type(), node.shape.rank(),
+      inputs.emplace_back(++last_id, output.get_data_type(), node.shape.rank(),
                           logical_tensor::layout_type::undef);
-      graph.add_op({fresh_id(), Kind::Sigmoid, {inputs[0]}, {inputs[1]}});
+      graph.add_op({++last_id, Kind::Sigmoid, {inputs[0]}, {inputs[1]}});
     }
-    dnnl::graph::op op{fresh_id(),
+    dnnl::graph::op op{++last_id,
                        is_conv_gradient(node) ? Kind::ConvolutionBackwardData : kind_of(node.op),
                        inputs,
                        {output}};

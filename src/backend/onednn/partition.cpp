@@ -29,9 +29,17 @@ Dims with_an_axis(const Dims& dims) { return dims.rank() == 0 ? Dims{1} : dims; 
 /// then of the nodes. No tensor is called constant: oneDNN would keep it in the host's cache.
 std::optional<dnnl::graph::partition> partition_of(const Task& task, const Attributes& attributes,
                                                    std::vector<std::size_t>& ids) {
+  // The ids follow from the task, so that oneDNN's cache has one entry for equal tasks, and never
+  // takes a partition for another, or for one of the host's.
+  core::Digest digest = core::Digest{}.add(attributes.accumulation_mode, attributes.fpmath_mode);
+  for (const core::Operand& operand : task.operands) digest.add(operand.dtype, operand.shape);
+  for (const Node& node : task.nodes)
+    digest.add(core::digest_of(node))
+        .add_bytes(node.inputs.data(), node.inputs.size() * sizeof(NodeId));
+  const std::size_t first = digest.low / 4;
   std::vector<logical_tensor> values;
   for (NodeId id = 0; id < std::ssize(task.operands) + std::ssize(task.nodes); ++id)
-    values.emplace_back(ids.emplace_back(fresh_id()), graph_type(task.dtype(id)),
+    values.emplace_back(ids.emplace_back(first + id), graph_type(task.dtype(id)),
                         with_an_axis(task.shape(id)).rank(), logical_tensor::layout_type::undef);
   dnnl::graph::graph graph{dnnl::engine::kind::cpu};
   lower(task, values, attributes, graph);
