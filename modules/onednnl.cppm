@@ -41,14 +41,17 @@ export import :tensor;
 export import :training;
 export import :transformer;
 
-#ifndef __clang__
-// Under g++, our templates see typeid and placement new only if the importer does, and a structured
-// binding of a shape or of a result needs the tuple protocol there.
-export using ::operator new;
+// A structured binding of a shape or of a result needs the tuple protocol in the importer.
 export namespace std {
 using std::get;
 using std::tuple_element;
 using std::tuple_size;
-using std::type_info;
 }  // namespace std
+
+#ifndef __clang__
+// Under g++, our templates see typeid and placement new only if the importer does.
+export using ::operator new;
+export namespace std {
+using std::type_info;
+}
 #endif

@@ -201,6 +201,13 @@ inline bool same_setting(const core::Setting& a, const core::Setting& b) {
          std::equal(a.items.begin(), a.items.end(), b.items.begin(), b.items.end(), same_setting);
 }
 
+/// Not a lambda: clang gives two lambdas of one signature, in a template of a module, one symbol.
+template <class T>
+struct SettingOf {
+  const T& field;
+  core::Setting operator()() const { return setting_of(field); }
+};
+
 template <class T>
 void walk_setting(const T& field, core::Walker& walker, const Defaults& defaults) {
   const auto initial = [&] {
@@ -215,6 +222,6 @@ void walk_setting(const T& field, core::Walker& walker, const Defaults& defaults
   const auto set = [&](const core::Setting& from) {
     return assign_setting(const_cast<T&>(field), from);
   };
-  walker.named_setting({[&] { return setting_of(field); }, initial, set});
+  walker.named_setting({SettingOf<T>{field}, initial, set});
 }
 }  // namespace onednnl::detail

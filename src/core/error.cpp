@@ -59,7 +59,9 @@ Error at_site(Errc code, std::string_view message) {
 }  // namespace
 
 std::error_code make_error_code(Errc code) noexcept {
-  static const Category& category = *new Category;  // Codes may outlive statics.
+  // Never destroyed, for codes may outlive statics.
+  alignas(Category) static char place[sizeof(Category)];
+  static const Category& category = *new (place) Category;
   return {static_cast<int>(code), category};
 }
 

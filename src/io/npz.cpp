@@ -71,7 +71,7 @@ Metadata read_comments(const Source& source, zip_t* archive) {
 bool write_comments(zip_t* archive, std::string_view json) {
   bool written = true;
   for (std::size_t i = 0; written && i * comment_bytes < json.size(); ++i) {
-    const std::string_view part = json.substr(i * comment_bytes, comment_bytes);
+    const std::string part{json.substr(i * comment_bytes, comment_bytes)};
     const auto size = static_cast<zip_uint16_t>(part.size());
     written = 0 == (i == 0 ? zip_set_archive_comment(archive, part.data(), size)
                            : zip_file_set_comment(archive, i - 1, part.data(), size, 0));

@@ -14,8 +14,13 @@ Value reduced(const Value& each, Reduction reduction, Term count) {
 }
 
 Value each_loss(Loss kind, const Value& x, const Value& target, double delta) {
-  if (kind == Loss::binary_cross_entropy)
-    return (1 - target) * x + unary(Op::softplus, unary(Op::neg, x), 1);
+  if (kind == Loss::binary_cross_entropy) {
+    Value soft = unary(Op::softplus, unary(Op::neg, x), 1);
+    // Beyond its threshold softplus drops a term, which f64 can see.
+    if (x.dtype() == DType::f64)
+      soft = where(binary(Op::less, x, 0), unary(Op::softplus, x, 1) - x, soft);
+    return (1 - target) * x + soft;
+  }
   const Value gap = x - target;
   if (kind == Loss::squared) return square(gap);
   if (kind == Loss::absolute) return unary(Op::abs, gap);

@@ -35,6 +35,16 @@ std::vector<Value> apply_all(const Program& program, std::span<const Value> inpu
   return outputs;
 }
 
+/// An infinite factor of a batch norm does not distribute over a convolution's sum.
+bool has_finite_factors(Constants& constants, const Node& norm) {
+  std::vector<Value> inputs = constants.evaluate(std::span{norm.inputs}.subspan(1));
+  inputs.insert(inputs.begin(), Value{});
+  const core::Recording eager{nullptr};
+  const Value scale = ops::batch_norm_affine(inputs, norm.params.alpha).scale;
+  return *reinterpret_cast<const bool*>(
+      ops::quantify(Op::min, ops::is_finite(scale), {}, false).bytes());
+}
+
 template <class Predicate>
 bool any_node(const Program& program, const Predicate& holds) {
   return ranges::any_of(ranges::views::iota(NodeId{0}, program.graph->size()), holds);
@@ -97,18 +107,19 @@ Program fold_batch_norms(const Program& program) {
     return !ranges::any_of(std::span{node.inputs}.subspan(1),
                            [&](NodeId id) { return graph[id].variable; });
   };
+  Constants constants{graph};
   const auto folds = [&](NodeId id) {
     const Node& norm = graph[id];
     if (norm.op != Op::batch_norm || norm.dtype != core::DType::f32 || !norm.variable) return false;
-    // Without an epsilon the factor may be infinite, and does not distribute over a sum.
-    if (norm.params.alpha == 0) return false;
     const Node& conv = graph[norm.inputs[0]];
     return conv.op == Op::conv && uses[norm.inputs[0]] == 1 && fixed_but_first(norm) &&
-           fixed_but_first(conv);
+           fixed_but_first(conv) && has_finite_factors(constants, norm);
   };
-  if (!any_node(program, folds)) return program;
+  std::vector<bool> folded;
+  for (NodeId id = 0; id < graph.size(); ++id) folded.push_back(uses[id] > 0 && folds(id));
+  if (!any_node(program, [&](NodeId id) -> bool { return folded[id]; })) return program;
   return rewrite(program, [&](NodeId id, std::span<const Value> inputs) {
-    if (!folds(id)) return same(graph[id], inputs);
+    if (!folded[id]) return same(graph[id], inputs);
     const Node conv = (*inputs[0].graph())[inputs[0].node()];
     const auto input = [&](std::size_t i) { return Value{inputs[0].graph(), conv.inputs[i]}; };
     auto [scale, shift] = ops::batch_norm_affine(inputs, graph[id].params.alpha);

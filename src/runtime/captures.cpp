@@ -102,8 +102,9 @@ Extent CaptureHistory::add(std::span<const CaptureWatch::Capture> captures) {
                 "recorded: compile it again, or pass that tensor as an argument",
                 value);
   }
-  for (const auto& known : now)
-    if (holders.insert(known).second) state_->bytes += known.second.bytes;
+  for (const CaptureWatch::Capture& capture : captures)
+    if (const auto& known = *now.find(capture.holder); holders.insert(known).second)
+      state_->bytes += known.second.bytes;
   return state_->bytes;
 }
 }  // namespace onednnl::runtime

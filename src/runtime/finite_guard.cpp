@@ -26,7 +26,7 @@ using KernelPtr = std::shared_ptr<const core::Kernel>;
 bool passes_nan(const Node& node) {
   switch (node.op) {  // clang-format off
     case Op::add: case Op::subtract: case Op::multiply: case Op::divide: case Op::abs:
-    case Op::sqrt: case Op::sum: case Op::mean: case Op::avg_pool: case Op::batch_norm:
+    case Op::sqrt: case Op::sum: case Op::mean: case Op::avg_pool:
     case Op::matmul: case Op::conv: case Op::conv_transpose: case Op::conv_weight_gradient:
       return true;
     default:

@@ -18,7 +18,7 @@ void misuse(const Tensor<f32, 2>& x, const Tensor<f32, 2, 4, 6>& sized, const Te
             const Tensor<f32, 1, 5>& five, const Tensor<f32, 0>& one, const Tensor<bf16, 2>& half,
             const Tensor<s32, 2>& ints, const Tensor<boolean, 2>& flags, Rng& rng) {
 #if CASE == 1  // dtype
-  Tensor<double, 2> y;
+  Tensor<long double, 2> y;
 #elif CASE == 2   // rank_in_range
   Tensor<f32, 13> y;
 #elif CASE == 3   // extents_fit_rank
@@ -84,7 +84,7 @@ void misuse(const Tensor<f32, 2>& x, const Tensor<f32, 2, 4, 6>& sized, const Te
 #elif CASE == 32  // broadcastable
   auto y = where(flags, sized, five);
 #elif CASE == 33  // dtype
-  auto y = cast<double>(x);
+  auto y = cast<long double>(x);
 #elif CASE == 34  // quantized_dtype
   auto y = quantize<s32>(x, 0.5);
 #elif CASE == 35  // axis_in_range

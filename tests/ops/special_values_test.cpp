@@ -85,6 +85,11 @@ TEST_CASE("an output of a convolution depends on its own window alone") {
     INFO(pixel);
     check_windows(with(noise, 7 * 400 + 9 * 20 + 10, pixel), weight);
   }
+  SECTION("where each window has one large element, and one tap is tiny") {
+    const Tensor<f32, 1> thirds = cast<f32>(arange<s32>(20) % 3 == 0);
+    const Image lattice = with(Image::zeros({1, 64, 1, 1}), 0, 1e4) * thirds * unsqueeze<1>(thirds);
+    check_windows(noise + lattice, with(weight, 0, 1e-5F));
+  }
   SECTION("beside a large channel that has small weights") {
     const Image first = with(Image::ones({1, 64, 1, 1}), 0, 1e8);
     const Image others = with(Image::ones({1, 64, 1, 1}), 0, 0);
@@ -132,6 +137,15 @@ TEST_CASE("an activation after a convolution keeps NaN and infinity") {
   };
   check_all_ways({not_a_number}, 0, quotient, Image::zeros({1, 8, 1, 3}),
                  Image::zeros({1, 8, 1, 3}));
+}
+
+TEST_CASE("a batch norm with an infinite factor is not folded") {
+  const auto layer = [](const Image& x) {
+    const Image y = conv(x, make<f32, 4>({2, -1}, {1, 2, 1, 1}));
+    return batch_norm(y, make<f32, 1>({-1}, {1}), make<f32, 1>({0}, {1}), std::nullopt,
+                      std::nullopt, {.eps = 0});
+  };
+  check_all_ways({infinity}, 0, layer, Image::ones({1, 2, 1, 1}));
 }
 
 TEST_CASE("extremes and softmax keep NaN and infinity on either route") {

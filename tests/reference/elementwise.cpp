@@ -47,9 +47,10 @@ const Unary functions[] = {
     {"atanh", OF_X(std::atanh(x)), approximated, -0.875, 0.875},
     {"erf", OF_X(std::erf(x))},
     {"leaky_relu", OF_X(x > 0 ? x : alpha * x), 2},
-    {"sigmoid", OF_X(logistic(x)), approximated, -8, 8},
-    // The sigmoid underflows before the product does. PyTorch gives -0 at -89 too.
-    {"silu", OF_X(x * logistic(x)), approximated, -8, 8, -87}};
+    // The sigmoid may underflow just above the least normal number, and so before the product does.
+    // PyTorch gives -0 at -89 too.
+    {"sigmoid", OF_X(logistic(x)), approximated, -8, 8, -86.9},
+    {"silu", OF_X(x * logistic(x)), approximated, -8, 8, -86.9}};
 
 // Their usual formulas add to 1 or take from it, so they have an absolute error too.
 const Unary cancelling[] = {
@@ -85,6 +86,7 @@ Op floating_unary(const Unary& unary, bool cancels) {
                   Number y = through([&](double v) { return unary.function(v, alpha); }, x,
                                      unary.roundings);
                   if (name == "reciprocal" && too_close(x, 0)) y.error = infinity;
+                  if (name == "tan" && std::abs(std::cos(x.real())) <= x.error) y.error = infinity;
                   if (!std::isfinite(y.value) || (x.value == 0 && y.value == 0 && x.error == 0))
                     return y;
                   if (cancels) y.error += unary.roundings * unit();

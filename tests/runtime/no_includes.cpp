@@ -1,8 +1,5 @@
 // g++ looks some standard names up in the importer when it instantiates our templates. This file
 // includes nothing, so it compiles only if the interface brings all that it needs.
-#ifdef __clang__
-#include <tuple>  // There, this file's own structured bindings need it.
-#endif
 import onednnl;
 using namespace onednnl;
 

@@ -110,7 +110,7 @@ void convolve(const Convolution& c, const Launch& launch) {
 }
 
 void correlate(const Convolution& c, const Launch& launch) {
-  const double *x = launch.input<double>(0), *gradient = launch.input<double>(1);
+  const auto *x = launch.input<double>(0), *gradient = launch.input<double>(1);
   core::parallel_for(
       c.weight.product(), c.output.product() / c.output[1], [&](Extent begin, Extent end, int) {
         for (Extent i = begin; i < end; ++i) {

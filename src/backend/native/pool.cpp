@@ -93,7 +93,7 @@ void each_band(const Pooling& p, Extent begin, Extent end, const Run& run) {
 template <class T>
 void max_pool(const Pooling& p, Extent begin, Extent end, const T* x, T* out) {
   const simd::Loop maximum = loop_for(Op::maximum, core::dtype_of<T>);
-  Lane<T> lowest = std::numeric_limits<T>::lowest();
+  auto lowest = Lane<T>{std::numeric_limits<T>::lowest()};
   if constexpr (!std::is_integral_v<T>) lowest = -std::numeric_limits<Lane<T>>::infinity();
   each_band(p, begin, end, [&](const Taps& taps, Extent channel, Extent width, Extent to) {
     alignas(64) Lane<T> tops[band], buffer[band];

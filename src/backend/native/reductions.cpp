@@ -30,9 +30,9 @@ bool below(T a, T b) {
 template <class T>
 Extent extreme_at(const T* x, Extent length, bool largest) {
   Extent best = 0;
-  Wide<T> top = x[0];
+  auto top = Wide<T>{x[0]};
   for (Extent i = 1; i < length && top == top; ++i) {  // NOLINT(misc-redundant-expression)
-    const Wide<T> next = x[i];
+    const auto next = Wide<T>{x[i]};
     if (largest ? !(next <= top) : !(next >= top)) best = i, top = next;
   }
   return best;

@@ -11,8 +11,9 @@ module onednnl.backend.onednn;
 
 namespace onednnl::onednn {
 namespace {
-/// Its f32 sums are taken in one run, whose error grows with its length.
-constexpr Extent longest_sum = 4096;
+/// Its f32 sums are taken in one run, whose error grows with its length. Its reductions
+/// and pools do not even spread that over the lanes of a vector.
+constexpr Extent longest_sum = 4096, longest_scalar_sum = 128;
 
 bool is_activation(Op op) {
   switch (op) {  // clang-format off
@@ -41,9 +42,9 @@ bool is_plain_pool(const Node& node, const Dims& input) {
     const core::Window& window = node.params.windows[axis - 2];
     if (window.dilation != 1 || core::rules::places(input[axis], window, false) != node.shape[axis])
       return false;
-    taps *= std::min(window.size, longest_sum + 1);
+    taps *= std::min(window.size, longest_scalar_sum + 1);
   }
-  return taps <= longest_sum;
+  return taps <= longest_scalar_sum;
 }
 
 bool has(dnnl::cpu_isa isa) {
@@ -103,16 +104,15 @@ bool is_proven(const Task& task) {
     case Op::min:  // Other axes than the last ones land on a `ref` kernel.
       return node.params.axes[0] + node.params.axes.rank() == node.shape.rank() &&
              (!core::is_float_sum(node) ||
-              task[0].shape.product() / node.shape.product() <= longest_sum);
+              task[0].shape.product() / node.shape.product() <= longest_scalar_sum);
     case Op::max_pool:
     case Op::avg_pool:
       return is_plain_pool(node, task[0].shape);
     case Op::layer_norm:
     case Op::rms_norm:
-    case Op::batch_norm:
-      return rank_within(node, 2, 5) && node.params.alpha > 0 &&
-             (node.op == Op::batch_norm || node.shape[-1] <= longest_sum);
-    // Its group norm is inaccurate on a large image, and its interpolation on a long axis.
+      return rank_within(node, 2, 5) && node.params.alpha > 0 && node.shape[-1] <= longest_sum;
+    // Its group norm is inaccurate on a large image, and its interpolation on a long axis. Its
+    // batch norm gives infinity where PyTorch's gives NaN.
     default:
       return false;
   }

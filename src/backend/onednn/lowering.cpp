@@ -24,7 +24,6 @@ Kind kind_of(Op op) {
     case Op::abs: return Kind::Abs;
     case Op::add: return Kind::Add;
     case Op::avg_pool: return Kind::AvgPool;
-    case Op::batch_norm: return Kind::BatchNormInference;
     case Op::clamp: return Kind::Clamp;
     case Op::conv: return Kind::Convolution;
     case Op::conv_transpose: return Kind::ConvTranspose;
@@ -89,9 +88,6 @@ void set_attributes(dnnl::graph::op& op, const Node& node, const Attributes& att
     case Op::max_pool:
       set_windows(op, node);
       op.set_attr(Attr::kernel, of_windows(node, &Window::size));
-      return set_text(Attr::data_format, "NCX");
-    case Op::batch_norm:
-      op.set_attr(Attr::epsilon, alpha);
       return set_text(Attr::data_format, "NCX");
     case Op::matmul: {
       constexpr const char* modes[] = {"strict", "relaxed", "any", "s32", "f32", "f16"};

@@ -73,9 +73,8 @@ Dims strides_to_write(const Task& task) {
   const Node& head = task.first();
   const Dims& shape = task.result().shape;
   const bool spatial = head.op >= Op::conv && head.op <= Op::avg_pool;
-  const bool follows = (core::is_elementwise(head.op) || head.op == Op::batch_norm) &&
-                       shape.rank() > 2 && task[0].shape == shape &&
-                       task[0].strides == core::channels_last(shape);
+  const bool follows = core::is_elementwise(head.op) && shape.rank() > 2 &&
+                       task[0].shape == shape && task[0].strides == core::channels_last(shape);
   return spatial || follows ? core::channels_last(shape) : core::row_major(shape);
 }
 

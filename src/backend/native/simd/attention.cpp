@@ -260,7 +260,7 @@ void gradient_of_head(const Attention& p, const AttentionGradient& d, Index batc
   float *keys = scratch, *values = keys + stride * p.depth,
         *columns = values + stride * p.value_depth;
   float *weights = columns + stride * padded(p.depth), *slopes = weights + stride * gradient_rows;
-  const float *k = p.k.at<const float>(batch, shared), *v = p.v.at<const float>(batch, shared);
+  const auto *k = p.k.at<const float>(batch, shared), *v = p.v.at<const float>(batch, shared);
   pack_panels({k, 1, p.k.row_stride}, p.depth, p.keys, keys);
   pack_panels({v, 1, p.v.row_stride}, p.value_depth, p.keys, values);
   pack_panels({k, p.k.row_stride, 1}, p.keys, p.depth, columns);

@@ -96,20 +96,25 @@ inline bool are_dense_filters(const float* filters, Index panels, Index channels
   return all;
 }
 
-/// Whether a tile is finite, and no output's window is far smaller than another. `pixels` and
+/// Whether a tile is finite, no output's window is far smaller than another, and no one element
+/// dominates a window. `pixels` and
 /// `outputs` are offsets, or -1 outside the image.
 HWY_INLINE bool is_even_tile(const float* x, const Index (&pixels)[36], const Index (&outputs)[16],
                              const float* importance, Index channels) {
   float threes[6][4], total = 0;
+  Vec tops[3] = {splat(0), splat(0), splat(0)};
   for (Index i = 0; i < 6; ++i) {
     const Index* line = pixels + i * 6;
     Vec sums[6] = {splat(0), splat(0), splat(0), splat(0), splat(0), splat(0)};
     for (Index c = 0; c < channels; c += lanes) {
       const Vec factor = load(importance + c, channels - c);
 #pragma GCC unroll 6
-      for (Index j = 0; j < 6; ++j)
-        if (line[j] >= 0)
-          sums[j] = hn::MulAdd(hn::Abs(load(x + line[j] + c, channels - c)), factor, sums[j]);
+      for (Index j = 0; j < 6; ++j) {
+        if (line[j] < 0) continue;
+        const Vec size = hn::Abs(load(x + line[j] + c, channels - c)) * factor;
+        sums[j] = sums[j] + size;
+        tops[j % 3] = hn::Max(tops[j % 3], size);
+      }
     }
 #pragma GCC unroll 4
     for (Index j = 0; j < 4; ++j)
@@ -124,7 +129,10 @@ HWY_INLINE bool is_even_tile(const float* x, const Index (&pixels)[36], const In
   // An even tile is 4 times a window, and 9 times one in a corner. A longer direct sum may round
   // more.
   const auto most = static_cast<float>(std::clamp<Index>(channels, 24, 96));
-  return total < largest_tile && total <= least * most;
+  // An element that makes up a window may meet a small weight there, and large ones in the
+  // transform.
+  const float top = hn::ReduceMax(tag, hn::Max(tops[0], hn::Max(tops[1], tops[2])));
+  return total < largest_tile && total <= least * most && 2.5F * top <= least;
 }
 }  // namespace onednnl::native::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
