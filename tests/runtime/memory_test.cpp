@@ -88,7 +88,7 @@ TEST_CASE("a tensor that was captured by reference gives one answer for all shap
   const Vector borrowed = ok(Vector::view(memory, {100}));
   std::vector list{Vector::ones({100})};
   const auto fast = compile([&](const Vector& x) {
-    const Vector copy = weight;
+    const Vector copy = weight;  // NOLINT(performance-unnecessary-copy-initialization)
     return x * mean(copy * borrowed * list[0]);
   });
   CHECK(values(fast(Vector::ones({1}))) == Numbers{1});
