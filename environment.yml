@@ -11,6 +11,7 @@ dependencies:
   - llvm-openmp=23.1
   - meson=1.12
   - ninja=1.13
+  - ccache=4.14
   - cmake=4.4
   - pkg-config=0.29
   - python=3.12
@@ -19,6 +20,7 @@ dependencies:
   # The library
   - onednn=3.13.*=omp*
   - range-v3=0.12
+  - xxhash=0.8
   - libhwy=1.4
   - libboost-headers=1.91
   - nlohmann_json=3.12

@@ -22,7 +22,7 @@ module;
 #include <utility>
 #include <vector>
 
-#include "core/parallel.hpp"
+#include "base/parallel.hpp"
 module onednnl.io;
 
 namespace onednnl::io {

@@ -8,7 +8,7 @@ module;
 #include <string_view>
 #include <vector>
 
-#include "core/process.hpp"
+#include "base/process.hpp"
 module onednnl.ops;
 
 namespace onednnl::ops {

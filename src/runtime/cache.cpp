@@ -9,7 +9,7 @@ module;
 #include <utility>
 #include <vector>
 
-#include "core/process.hpp"
+#include "base/process.hpp"
 module onednnl.runtime.plan;
 
 namespace onednnl::runtime {

@@ -12,8 +12,8 @@ module;
 #include <utility>
 #include <vector>
 
-#include "core/copies.hpp"
-#include "core/process.hpp"
+#include "device/copies.hpp"
+#include "base/process.hpp"
 module onednnl.runtime.plan;
 
 namespace onednnl::runtime {

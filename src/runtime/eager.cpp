@@ -9,9 +9,9 @@ module;
 #include <utility>
 #include <vector>
 
-#include "core/process.hpp"
+#include "base/process.hpp"
 module onednnl.runtime;
-import onednnl.backend.native;
+import onednnl.cpu.native;
 import onednnl.runtime.plan;
 
 namespace onednnl::runtime {

@@ -10,7 +10,7 @@ module;
 #include <utility>
 #include <vector>
 module onednnl.runtime.plan;
-import onednnl.backend.native;
+import onednnl.cpu.native;
 import onednnl.ops;
 
 namespace onednnl::runtime {

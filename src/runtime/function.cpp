@@ -9,10 +9,10 @@ module;
 #include <utility>
 #include <vector>
 
-#include "core/parallel.hpp"
-#include "core/process.hpp"
+#include "base/parallel.hpp"
+#include "base/process.hpp"
 module onednnl.runtime;
-import onednnl.backend.native;
+import onednnl.cpu.native;
 import onednnl.passes;
 import onednnl.runtime.leaves;
 import onednnl.runtime.plan;

@@ -5,7 +5,7 @@ module;
 #include <span>
 #include <vector>
 module onednnl.runtime.plan;
-import onednnl.backend.native;
+import onednnl.cpu.native;
 
 namespace onednnl::runtime {
 using core::Graph;

@@ -8,7 +8,7 @@ module;
 #include <string>
 #include <vector>
 module onednnl.runtime.plan;
-import onednnl.backend.native;
+import onednnl.cpu.native;
 
 namespace onednnl::runtime {
 void Plan::run(std::span<std::byte* const> bases, std::span<double> milliseconds) const {

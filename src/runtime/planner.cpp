@@ -7,7 +7,7 @@ module;
 #include <utility>
 #include <vector>
 module onednnl.runtime.plan;
-import onednnl.backend.native;
+import onednnl.cpu.native;
 import onednnl.passes;
 
 namespace onednnl::runtime {

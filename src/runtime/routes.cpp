@@ -3,8 +3,8 @@ module;
 #include <memory>
 #include <vector>
 module onednnl.runtime.plan;
-import onednnl.backend.native;
-import onednnl.backend.onednn;
+import onednnl.cpu.native;
+import onednnl.cpu.onednn;
 
 namespace onednnl::runtime {
 namespace {

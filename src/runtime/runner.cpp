@@ -11,8 +11,8 @@ module;
 #include <utility>
 #include <vector>
 
-#include "core/parallel.hpp"
-#include "core/process.hpp"
+#include "base/parallel.hpp"
+#include "base/process.hpp"
 module onednnl.runtime;
 import onednnl.runtime.plan;
 

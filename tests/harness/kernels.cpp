@@ -1,5 +1,5 @@
 // Holds the native kernels to one of Highway's targets.
-#include "backend/native/simd/targets.hpp"
+#include "devices/cpu/native/simd/targets.hpp"
 //
 #include <hwy/targets.h>
 
@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "backend/native/simd/kernels.hpp"
+#include "devices/cpu/native/simd/kernels.hpp"
 #include "harness/program.hpp"
 
 namespace harness {

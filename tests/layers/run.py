@@ -6,13 +6,14 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 LAYERS = [
-    *("src/core", "src/ops", "src/passes", "src/backend/onednn", "src/backend/native"),
+    *("src/base", "src/device", "src/ir", "src/ops", "src/compile"),
+    *("src/devices/cpu/onednn", "src/devices/cpu/native"),
     *("src/runtime", "src/io", "src/train", "src/mpi", "src/onnx", "modules", "src/cli"),
 ]
 HOMES = {
-    "oneapi/|dnnl": "src/backend/onednn/",
-    "hwy/": "src/backend/native/simd/",
-    "omp.h": "src/core/parallel.cpp",
+    "oneapi/|dnnl": "src/devices/cpu/onednn/",
+    "hwy/": "src/devices/cpu/native/simd/",
+    "omp.h": "src/base/parallel.cpp",
     "mpi.h": "src/mpi/",
     "onnx/": "src/onnx/",
 }

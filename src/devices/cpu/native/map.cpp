@@ -1,0 +1,325 @@
+// Fused elementwise ops. A group becomes a short program whose registers are tiles in the
+// first-level cache, so that memory is read and written once however long the group is.
+module;
+#include <alloca.h>
+#include <optional>
+#include <span>
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <type_traits>
+#include <vector>
+
+#include "devices/cpu/native/simd/kernels.hpp"
+#include "base/parallel.hpp"
+module onednnl.cpu.native;
+
+namespace onednnl::native {
+namespace {
+constexpr int tile_bytes = 2048;
+/// Rows at least this long are not joined in a tile, so that operands can be read in place.
+constexpr Extent long_row = 64;
+
+bool is_lane_type(DType dtype) {
+  return dtype == DType::f32 || dtype == DType::f64 || dtype == DType::s64;
+}
+
+template <class T>
+void read_run(const std::byte* from, Extent stride, Extent count, Lane<T>* to) {
+  const auto element = [&](Extent i) {
+    T x;
+    std::memcpy(&x, from + i * sizeof(T), sizeof(T));
+    return static_cast<Lane<T>>(x);
+  };
+  if (stride == 0)
+    std::fill_n(to, count, element(0));
+  else if (stride == 1)
+    for (Extent i = 0; i < count; ++i) to[i] = element(i);
+  else
+    for (Extent i = 0; i < count; ++i) to[i] = element(i * stride);
+}
+
+void write_tile(DType dtype, const void* tile, int count, void* out) {
+  core::with_type(dtype, [&]<class T>(T) {
+    const auto* lanes = static_cast<const Lane<T>*>(tile);
+    for (int i = 0; i < count; ++i) static_cast<T*>(out)[i] = static_cast<T>(lanes[i]);
+  });
+}
+}  // namespace
+
+Dims Map::natural_strides(const Task& task) {
+  const Dims& shape = task.result().shape;
+  Dims best = core::row_major(shape);
+  Extent most = 0;
+  for (const Operand& operand : task.operands) {
+    const Dims strides = core::broadcast_strides(operand.shape, operand.strides, shape);
+    Extent own = 1;
+    for (int axis = 0; axis < shape.rank(); ++axis) own *= strides[axis] == 0 ? 1 : shape[axis];
+    if (own > most) best = core::dense_like(shape, strides);
+    most = std::max(most, own);
+  }
+  return best;
+}
+
+Map::Map(const Task& task, std::size_t first, const Dims& writes)
+    : shape_(task.result().shape),
+      dtype_(task.result().dtype),
+      tile_length_(tile_bytes / 4),
+      writes_directly_(is_lane_type(dtype_)) {
+  // At first each instruction has a register of its own, numbered as it is.
+  std::vector<int> made_by(task.operands.size() + task.nodes.size(), -1);
+  std::vector<Dims> strides;
+  const auto append = [&](Instruction instruction, DType dtype) {
+    if (lane_size(dtype) == 8) tile_length_ = tile_bytes / 8;
+    code_.push_back(instruction);
+    return static_cast<int>(code_.size()) - 1;
+  };
+  const auto fetch = [&](core::NodeId id) {
+    if (made_by[id] >= 0) return made_by[id];
+    const bool operand = task.is_operand(id);
+    strides.push_back(operand ? core::broadcast_strides(task[id].shape, task[id].strides, shape_)
+                              : writes);
+    sources_.push_back({operand ? id : -1, task.dtype(id), {}});
+    return made_by[id] = append({.in = {static_cast<int>(sources_.size()) - 1}}, task.dtype(id));
+  };
+
+  for (std::size_t n = first; n < task.nodes.size(); ++n) {
+    const Node& node = task.nodes[n];
+    Instruction step{.alpha = node.params.alpha, .beta = node.params.beta};
+    for (std::size_t i = 0; i < 3; ++i)
+      step.in[i] = fetch(node.inputs[std::min(i, node.inputs.size() - 1)]);
+    const DType from = task.dtype(node.inputs.back());
+    step.loop = node.op == Op::cast ? cast_loop(from, node.dtype) : loop_for(node.op, from);
+    if (node.op == Op::cast && n + 1 == task.nodes.size() && core::is_floating(from) &&
+        from != DType::f64 &&
+        (dtype_ == DType::s8 || dtype_ == DType::u8 || dtype_ == DType::bf16)) {
+      using enum simd::Narrow;
+      step.loop = simd::narrowing_loop(dtype_ == DType::s8 ? s8 : dtype_ == DType::u8 ? u8 : bf16);
+      writes_directly_ = true;
+      append(step, DType::f32);  // Its result takes no room in a tile.
+      break;
+    }
+    divides_ |= core::is_integer(from) && (node.op == Op::floor_divide || node.op == Op::remainder);
+    int result = append(step, node.dtype);
+    // A narrow result is rounded as it would be if it were stored, so that fusing changes nothing.
+    const bool narrow = !is_lane_type(node.dtype) && node.dtype != DType::boolean;
+    if (narrow && node.op != Op::cast && n + 1 < task.nodes.size())
+      result = append({.loop = cast_loop(node.dtype, node.dtype), .in = {result, result, result}},
+                      node.dtype);
+    made_by[task.operands.size() + n] = result;
+  }
+  assign_registers();
+
+  strides.push_back(writes);
+  collapse(shape_, core::memory_order(shape_, writes), strides);
+  for (std::size_t i = 0; i < sources_.size(); ++i) sources_[i].strides = strides[i];
+  classify_sources(strides.back());
+  const Extent loops =
+      std::count_if(code_.begin(), code_.end(), [](const Instruction& step) { return step.loop; });
+  if (first > 0 || loops < 2 || dtype_ != DType::f32 || shape_.product() < Extent{1} << 20) return;
+  fetch_bytes_ = core::round_up(tile_bytes / loops, 64);
+  for (const Source& source : sources_)
+    if (source.kind == Source::Kind::dense && source.dtype == DType::f32)
+      streamed_.push_back(source.operand);
+}
+
+void Map::classify_sources(const Dims& writes) {
+  using enum Source::Kind;
+  const Dims still = Dims::filled(shape_.rank(), 0);
+  for (Source& source : sources_) {
+    source.kind = source.strides == writes                                                ? dense
+                  : source.strides == still                                               ? number
+                  : source.strides.with(-1, 0) == still && shape_[-1] <= tile_length_ / 2 ? row
+                                                                                          : strided;
+    source.kept_at = kept_bytes_;
+    kept_bytes_ += source.kind == number ? 8 * simd::max_lanes
+                   : source.kind == row  ? 2 * tile_bytes
+                                         : 0;
+    by_rows_ |= source.kind == strided && shape_[-1] >= long_row;
+  }
+}
+
+void Map::assign_registers() {
+  std::vector<std::size_t> last_use(code_.size());
+  for (std::size_t i = 0; i < code_.size(); ++i)
+    if (code_[i].loop)
+      for (const int in : code_[i].in) last_use[in] = i;
+  std::vector<int> free;
+  for (std::size_t i = 0; i < code_.size(); ++i) {
+    Instruction& step = code_[i];
+    // The result never shares a register with an operand, whose lanes may be of another width.
+    if (free.empty()) free.push_back(registers_++);
+    step.out = free.back();
+    free.pop_back();
+    if (!step.loop) continue;
+    for (int& in : step.in) {
+      if (last_use[in] == i) free.push_back(code_[in].out);
+      if (last_use[in] == i) last_use[in] = 0;
+      in = code_[in].out;
+    }
+  }
+}
+
+simd::Stream Map::load(const Source& source, const Launch& launch, Extent at, int count,
+                       void* tile) const {
+  const auto* base = static_cast<const std::byte*>(
+      source.operand < 0 ? launch.output : launch.inputs[source.operand]);
+  const Extent size = core::size_of(source.dtype);
+  const bool in_place = is_lane_type(source.dtype);
+  if (source.kind == Source::Kind::dense) {
+    if (in_place) return {base + at * size, 1};
+    core::with_type(source.dtype, [&]<class T>(T) {
+      read_run<T>(base + at * size, 1, count, static_cast<Lane<T>*>(tile));
+    });
+    return {tile, 1};
+  }
+
+  const Dims& strides = source.strides;
+  const int last = std::max(shape_.rank() - 1, 0);
+  Extent index[max_rank], offset = 0;
+  for (int axis = last; axis > 0; --axis) {
+    index[axis] = at % shape_[axis];
+    at /= shape_[axis];
+    offset += index[axis] * strides[axis];
+  }
+  index[0] = at;
+  offset += at * strides[0];
+
+  const bool one_row = index[last] + count <= shape_[last];
+  if (one_row && strides[last] == 1 && in_place) return {base + offset * size, 1};
+
+  return core::with_type(source.dtype, [&]<class T>(T) -> simd::Stream {
+    auto* lanes = static_cast<Lane<T>*>(tile);
+    if (one_row && strides[last] == 0) {
+      read_run<T>(base + offset * size, 0, simd::max_lanes, lanes);
+      return {tile, 0};
+    }
+    for (Extent done = 0; done < count;) {
+      const Extent run = std::min(count - done, shape_[last] - index[last]);
+      read_run<T>(base + offset * size, strides[last], run, lanes + done);
+      done += run;
+      offset -= index[last] * strides[last];
+      index[last] = 0;
+      for (int axis = last - 1; axis >= 0; --axis) {
+        offset += strides[axis];
+        if (++index[axis] < shape_[axis]) break;
+        offset -= shape_[axis] * strides[axis];
+        index[axis] = 0;
+      }
+    }
+    return {tile, 1};
+  });
+}
+
+bool Map::run(const Launch& launch, Extent begin, Extent end, void* out) const {
+  const std::size_t bytes = static_cast<std::size_t>(registers_) * tile_bytes;
+  auto* kept = static_cast<std::byte*>(__builtin_alloca_with_align(bytes + kept_bytes_, 512));
+  std::byte* tiles = kept + kept_bytes_;
+  auto* streams =
+      static_cast<simd::Stream*>(alloca((registers_ + sources_.size()) * sizeof(simd::Stream)));
+  simd::Stream* repeated = streams + registers_;
+  const Extent row = shape_[-1], first = begin;
+  for (std::size_t i = 0; i < sources_.size(); ++i) {
+    const Source& source = sources_[i];
+    if (source.kind != Source::Kind::number && source.kind != Source::Kind::row) continue;
+    const Extent count =
+        source.kind == Source::Kind::row ? std::min(end - begin, row + tile_length_) : 1;
+    repeated[i] = load(source, launch, begin, static_cast<int>(count), kept + source.kept_at);
+  }
+  const auto fetch = [&](int index, int count, void* tile) {
+    const Source& source = sources_[index];
+    if (source.kind == Source::Kind::number) return repeated[index];
+    if (source.kind != Source::Kind::row) return load(source, launch, begin, count, tile);
+    const Extent skipped = (begin - first) % row * lane_size(source.dtype);
+    return simd::Stream{static_cast<const std::byte*>(repeated[index].data) + skipped, 1};
+  };
+
+  while (begin < end) {
+    Extent span = std::min<Extent>(tile_length_, end - begin);
+    if (by_rows_) span = std::min(span, row - begin % row);
+    const auto count = static_cast<int>(span);
+    void* to = static_cast<std::byte*>(out) + (begin - first) * core::size_of(dtype_);
+    Extent fetched = 0;
+    for (const Instruction& step : code_) {
+      void* tile = tiles + Extent{step.out} * tile_bytes;
+      if (!step.loop) {
+        streams[step.out] = fetch(step.in[0], count, tile);
+        continue;
+      }
+      // Memory would idle while the later loops run, so each asks for a part of the next tile.
+      for (const Extent stop = std::min(fetched + fetch_bytes_, Extent{tile_bytes}); fetched < stop;
+           fetched += 64) {
+        __builtin_prefetch(static_cast<std::byte*>(to) + tile_bytes + fetched, 1);
+        for (const int operand : streamed_)
+          __builtin_prefetch(launch.input<std::byte>(operand) + begin * 4 + tile_bytes + fetched);
+      }
+      const bool last = &step == &code_.back(), direct = last && writes_directly_;
+      const simd::Stream in[] = {streams[step.in[0]], streams[step.in[1]], streams[step.in[2]]};
+      if (!step.loop(in, direct ? to : tile, count, step.alpha, step.beta)) return false;
+      if (last && !direct) write_tile(dtype_, tile, count, to);
+      streams[step.out] = {tile, 1};
+    }
+    begin += count;
+  }
+  return true;
+}
+
+std::optional<core::Value> run_small(const Node& node, std::span<const core::Value> inputs) {
+  const Extent size = node.shape.product();
+  if (!core::is_elementwise(node.op) || node.dtype != DType::f32 || size > 16384)
+    return std::nullopt;
+  simd::Stream streams[3];
+  float numbers[3][simd::max_lanes];
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const core::Value& input = inputs[i];
+    if (input.dtype() != DType::f32) return std::nullopt;
+    streams[i] = {input.bytes()};
+    if (input.size() == 1) {
+      std::fill_n(numbers[i], simd::max_lanes, *static_cast<const float*>(streams[i].data));
+      streams[i] = {numbers[i], 0};
+    } else if (input.size() != size || !input.layout().is_row_major()) {
+      return std::nullopt;
+    }
+  }
+  const simd::Loop loop = simd::float_loop(node.op);
+  if (!loop) return std::nullopt;
+  core::Value result = core::Value::allocate(DType::f32, node.shape, core::row_major(node.shape),
+                                             inputs[0].device());
+  loop(streams, result.raw_bytes(), static_cast<int>(size), node.params.alpha, node.params.beta);
+  return result;
+}
+
+KernelPtr map_kernel(const Task& task) {
+  const Node& result = task.result();
+  const Dims writes = Map::natural_strides(task);
+  Map map{task, 0, writes};
+  const bool can_fail = map.can_fail();
+  auto kernel = std::make_shared<NativeKernel>(
+      task, "elementwise",
+      [map = std::move(map), size = result.shape.product(),
+       width = core::size_of(result.dtype)](const Launch& launch) {
+        constexpr Extent unit = 64;  // Threads do not share cache lines.
+        std::atomic<bool> sound = true;
+        core::parallel_for(
+            core::ceil_div(size, unit), unit / 4 * map.cost(),
+            [&](Extent begin, Extent end, int) {
+              if (!map.run(launch, begin * unit, std::min(end * unit, size),
+                           static_cast<std::byte*>(launch.output) + begin * unit * width))
+                sound = false;
+            },
+            size >= 1 << 18 ? 512 : 0);
+        core::check(sound, Errc::invalid_arguments, "an integer is divided by zero");
+      });
+  kernel->writes = writes;
+  kernel->can_fail = can_fail;
+  for (int i = 0; i < std::ssize(task.operands); ++i)
+    if (task[i].dtype == result.dtype && task[i].shape == result.shape && !task[i].constant &&
+        core::same_layout(result.shape, task[i].strides, writes))
+      kernel->overwrites.push_back(i);
+  return kernel;
+}
+}  // namespace onednnl::native

@@ -1,0 +1,213 @@
+// Pooling and its gradients, channels last. oneDNN's loses NaN and infinity, and lacks some
+// divisors and windows.
+module;
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+#include "devices/cpu/native/simd/kernels.hpp"
+#include "base/parallel.hpp"
+module onednnl.cpu.native;
+
+namespace onednnl::native {
+namespace {
+/// The input's indices that a window covers on one axis, and its share of a mean's divisor.
+struct Cover {
+  Extent first = 0, end = 1, step = 1, divisor = 1;
+};
+
+/// The window of one output pixel.
+struct Taps {
+  std::array<Cover, 3> on = {};
+  std::array<Extent, 3> stride = {};
+  Extent image = 0;  ///< The offset of its image.
+
+  double divisor() const {
+    return static_cast<double>(on[0].divisor) * static_cast<double>(on[1].divisor * on[2].divisor);
+  }
+  /// Visits the offset of each input pixel, in order.
+  template <class Visit>
+  void each(const Visit& visit) const {
+    for (Extent i = on[0].first; i < on[0].end; i += on[0].step)
+      for (Extent j = on[1].first; j < on[1].end; j += on[1].step)
+        for (Extent k = on[2].first; k < on[2].end; k += on[2].step)
+          visit(image + i * stride[0] + j * stride[1] + k * stride[2]);
+  }
+};
+
+struct Pooling {
+  core::Params params;
+  Dims input, output;
+  Dims strides = core::channels_last(input);
+  Extent channels = input[1], pixels = output.product() / channels;
+
+  Cover cover(int axis, Extent place) const {
+    const Extent length = input[axis];
+    if (params.has(core::Flag::adaptive)) {
+      __extension__ using Wide = __int128;
+      const Extent count = output[axis];
+      const auto first = static_cast<Extent>(Wide{place} * length / count);
+      const auto end = static_cast<Extent>((Wide{place + 1} * length + count - 1) / count);
+      return {first, end, 1, end - first};
+    }
+    const core::Window& window = params.windows[axis - 2];
+    const Extent start = place * window.stride - window.before, step = window.dilation;
+    const Extent first = start < 0 ? start + core::round_up(-start, step) : start;
+    const Extent end = std::min(start + window.reach(), length);
+    // What ceil mode adds beyond the padding never counts.
+    const Extent counted = params.has(core::Flag::count_padding)
+                               ? std::min(start + window.reach(), length + window.after) - start
+                               : std::max<Extent>(end - first, 0);
+    return {first, end, step, step == 1 ? counted : core::ceil_div(counted, step)};
+  }
+
+  Taps taps(Extent pixel) const {
+    Taps taps;
+    for (int axis = input.rank() - 1; axis >= 2; pixel /= output[axis--]) {
+      taps.on[axis - 2] = cover(axis, pixel % output[axis]);
+      taps.stride[axis - 2] = strides[axis];
+    }
+    taps.image = pixel * strides[0];
+    return taps;
+  }
+};
+
+constexpr Extent band = 256;
+
+/// Calls `run(taps, channel, width, at)` for each band of channels of each output pixel, which lies
+/// at `at`.
+template <class Run>
+void each_band(const Pooling& p, Extent begin, Extent end, const Run& run) {
+  for (Extent pixel = begin; pixel < end; ++pixel) {
+    const Taps taps = p.taps(pixel);
+    for (Extent channel = 0; channel < p.channels; channel += band)
+      run(taps, channel, std::min(band, p.channels - channel), pixel * p.channels + channel);
+  }
+}
+
+template <class T>
+void max_pool(const Pooling& p, Extent begin, Extent end, const T* x, T* out) {
+  const simd::Loop maximum = loop_for(Op::maximum, core::dtype_of<T>);
+  auto lowest = Lane<T>{std::numeric_limits<T>::lowest()};
+  if constexpr (!std::is_integral_v<T>) lowest = -std::numeric_limits<Lane<T>>::infinity();
+  each_band(p, begin, end, [&](const Taps& taps, Extent channel, Extent width, Extent to) {
+    alignas(64) Lane<T> tops[band], buffer[band];
+    std::fill_n(tops, width, lowest);
+    taps.each([&](Extent at) {
+      const simd::Stream operands[] = {{tops}, {as_lanes(x + at + channel, width, buffer)}};
+      maximum(operands, tops, static_cast<int>(width), 0, 0);
+    });
+    if constexpr (std::is_same_v<T, Lane<T>>)
+      std::copy_n(tops, width, out + to);
+    else
+      as_lanes(tops, width, out + to);
+  });
+}
+
+template <class T>
+void avg_pool(const Pooling& p, Extent begin, Extent end, const T* x, T* out) {
+  each_band(p, begin, end, [&](const Taps& taps, Extent channel, Extent width, Extent to) {
+    double totals[band];
+    std::fill_n(totals, width, 0.0);
+    taps.each([&](Extent at) {
+      if constexpr (std::is_same_v<T, float>)
+        simd::add_rows(x + at + channel, 1, 0, width, totals);
+      else
+        for (Extent c = 0; c < width; ++c) totals[c] += x[at + channel + c];
+    });
+    const double divisor = taps.divisor();
+    for (Extent c = 0; c < width; ++c) out[to + c] = static_cast<T>(totals[c] / divisor);
+  });
+}
+
+/// Hands each output's gradient to its window: to the first maximum, or evenly to all.
+template <class T>
+void unpool(const Pooling& p, bool mean, const Launch& launch) {
+  const Extent each = p.pixels / p.input[0], size = p.input.product() / p.input[0];
+  auto* out = static_cast<T*>(launch.output);
+  const auto hand_out = [&](const Taps& taps, Extent channel, Extent width, Extent own) {
+    T pending[band];
+    std::copy_n(launch.input<T>(mean ? 0 : 2) + own, width, pending);
+    for (Extent c = 0; mean && c < width; ++c) pending[c] /= static_cast<T>(taps.divisor());
+    taps.each([&](Extent pixel) {
+      const Extent at = pixel + channel;
+      if constexpr (std::is_same_v<T, float>) {
+        if (mean) return simd::add_row(pending, width, out + at);
+        simd::claim_row(launch.input<T>(0) + at, launch.input<T>(1) + own, pending, out + at,
+                        width);
+      } else {
+        for (Extent c = 0; c < width; ++c) {
+          if (mean)
+            out[at + c] += pending[c];
+          else if (const T x = launch.input<T>(0)[at + c];
+                   x == launch.input<T>(1)[own + c] || std::isnan(x))
+            out[at + c] += std::exchange(pending[c], 0);
+        }
+      }
+    });
+  };
+  // Windows overlap, so one thread has all of an image.
+  core::parallel_for(p.input[0], 2 * size, [&](Extent begin, Extent end, int) {
+    for (Extent image = begin; image < end; ++image) {
+      std::fill_n(out + image * size, size, 0);
+      each_band(p, image * each, (image + 1) * each, hand_out);
+    }
+  });
+}
+
+/// The transpose of a max pool's gradient, which only a second derivative needs.
+template <class T>
+void pick(const Pooling& p, const Launch& launch) {
+  for (Extent i = 0; i < p.output.product(); ++i) {
+    T& out = static_cast<T*>(launch.output)[i] = 0;
+    bool found = false;
+    p.taps(i / p.channels).each([&](Extent pixel) {
+      const Extent at = pixel + i % p.channels;
+      if (found || launch.input<T>(0)[at] < launch.input<T>(1)[i]) return;
+      out = launch.input<T>(2)[at];
+      found = true;
+    });
+  }
+}
+
+template <class T>
+void pool_gradient(const Pooling& p, Op op, const Launch& launch) {
+  op == Op::max_pick ? pick<T>(p, launch) : unpool<T>(p, op == Op::avg_unpool, launch);
+}
+
+Dims channels_inside(const Dims& shape) { return Dims::iota(shape.rank()).without(1) + Dims{1}; }
+}  // namespace
+
+KernelPtr pool_kernel(const Task& task) {
+  const Node& node = task.first();
+  return make_kernel(task, channels_inside(node.shape), "pool",
+                     [p = Pooling{node.params, task[0].shape, node.shape}, dtype = node.dtype,
+                      mean = node.op == Op::avg_pool](const Launch& launch) {
+                       const auto run = [&](Extent begin, Extent end, int) {
+                         core::with_type(dtype, [&]<class T>(T) {
+                           auto* out = static_cast<T*>(launch.output);
+                           if (!mean)
+                             max_pool(p, begin, end, launch.input<T>(0), out);
+                           else if constexpr (std::is_floating_point_v<T>)
+                             avg_pool(p, begin, end, launch.input<T>(0), out);
+                         });
+                       };
+                       core::parallel_for(p.pixels, p.input.product() / p.pixels + p.channels, run);
+                     });
+}
+
+KernelPtr unpool_kernel(const Task& task) {
+  const Node& node = task.first();
+  const Pooling p = node.op == Op::avg_unpool ? Pooling{node.params, node.shape, task[0].shape}
+                                              : Pooling{node.params, task[0].shape, task[1].shape};
+  return make_kernel(
+      task, channels_inside(node.shape), core::name_of(node.op),
+      std::bind_front(node.dtype == DType::f32 ? pool_gradient<f32> : pool_gradient<f64>, p,
+                      node.op));
+}
+}  // namespace onednnl::native

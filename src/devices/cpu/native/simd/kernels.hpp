@@ -1,0 +1,259 @@
+// The vector kernels. Each is compiled once for each instruction set, and Highway picks one at run
+// time. They know plain pointers and sizes alone.
+#pragma once
+#include <cstdint>
+#include <span>
+
+#include "ir/op.hpp"
+
+namespace onednnl::native::simd {
+using Index = std::int64_t;
+
+/// The instruction set in use.
+const char* target_name();
+
+// loops.cpp
+/// The most floats in a vector.
+inline constexpr int max_lanes = 16;
+
+/// An operand of a loop. With step 0 it is one value, repeated `max_lanes` times.
+struct Stream {
+  const void* data = nullptr;
+  int step = 1;
+};
+
+/// Computes `count` elements, and returns false if it met an integer division by zero. `out` may
+/// be one of the operands that has step 1.
+using Loop = bool (*)(const Stream* operands, void* out, int count, double alpha, double beta);
+
+/// The loop of an elementwise op on f32, with booleans as 0 and 1.
+Loop float_loop(core::Op op);
+
+// encode.cpp
+enum class Narrow { s8, u8, bf16 };
+/// The loop that casts f32 to such elements.
+Loop narrowing_loop(Narrow to);
+/// Writes the codes of up to 256 weights, and the four bytes of their scale and offset.
+void encode_group(const float* x, Index count, int bits, std::uint8_t* header, std::uint8_t* codes);
+
+// rows.cpp
+/// Sums are kept in f64, so that they do not drift and the mean of equal numbers is that number.
+double sum_row(const float* x, Index length);
+/// Adds the sum of some rows to `totals`.
+void add_rows(const float* x, Index rows, Index stride, Index width, double* totals);
+void add_row(const float* x, Index length, float* to);
+/// Of f32 or bf16 numbers, which have so many bytes. NaN if there is one.
+float largest_magnitude(const void* x, Index length, Index bytes);
+/// Moves each of `pending` to `out`, adding it, where x is the maximum `top` or is NaN.
+void claim_row(const float* x, const float* top, float* pending, float* out, Index length);
+/// NaN if there is one.
+float extreme_row(const float* x, Index length, bool largest);
+void softmax_row(const float* x, float* out, Index length, bool logarithm);
+/// A layer norm, or without a bias an RMS norm.
+void normalise_row(const float* x, const float* weight, const float* bias, float* out, Index length,
+                   float eps);
+
+// attention.cpp
+/// A [batch, heads, length, width] array whose last axis is contiguous.
+template <class T>
+struct Heads {
+  T* data = nullptr;
+  Index batch_stride = 0;
+  Index head_stride = 0;
+  Index row_stride = 0;
+
+  template <class As = T>
+  As* at(Index batch, Index head) const {
+    return static_cast<As*>(data) + batch * batch_stride + head * head_stride;
+  }
+};
+
+enum class KeyType { f32, bf16, f16 };
+
+struct Attention {
+  Index batches, heads, key_heads, queries, keys, depth, value_depth;
+  float scale;
+  bool causal;
+  KeyType key_type;  ///< Of the keys and the values. A gradient takes f32 alone.
+  Heads<const float> q;
+  Heads<const void> k, v, mask;  ///< The mask holds floats, and its data may be null.
+  Heads<float> out;
+  /// Booleans beside a mask of floats, or null. Where one is false, the mask is the whole score.
+  Heads<const void> counted = {};
+  float blind = 0;  ///< What a query gives whose scores are all -infinity: 0 or NaN.
+};
+
+/// The floats of scratch memory that each thread needs.
+Index attention_scratch(const Attention& problem);
+void attend(const Attention& problem, float* scratch);
+
+/// The gradients of the queries, the keys and the values, from that of the result.
+struct AttentionGradient {
+  Heads<const float> upstream;
+  Heads<float> q, k, v;
+};
+
+Index attention_gradient_scratch(const Attention& problem);
+/// Writes the queries' gradient, and adds to the other two. `problem.out` is not used.
+void attention_gradient(const Attention& problem, const AttentionGradient& gradient,
+                        float* scratch);
+
+/// What a product calls on each finished run of its output, while that is still in the cache.
+struct Finish {
+  void (*call)(const Finish& self, Index begin, Index end) = nullptr;
+  const void* code = nullptr;
+  const void* launch = nullptr;
+  /// If all that `call` does is to add an array that is laid out as the output, to apply ReLU, or
+  /// both, a kernel may do that in its registers instead.
+  const float* addend = nullptr;
+  bool relu = false;
+  bool is_costly = false;  ///< A call costs as much as a run of a hundred numbers or more.
+
+  bool is_plain() const { return addend || relu; }
+
+  void rows(Index first, Index count, Index width, Index stride) const {
+    if (!call) return;
+    if (width == stride) return call(*this, first, first + count * width);
+    for (Index i = 0; i < count; ++i) call(*this, first + i * stride, first + i * stride + width);
+  }
+};
+
+// matmul.cpp
+/// One of its strides is 1.
+struct Matrix {
+  const float* data;
+  Index row_stride;
+  Index column_stride;
+
+  Matrix from(Index row, Index column) const {
+    return {data + row * row_stride + column * column_stride, row_stride, column_stride};
+  }
+};
+
+struct Matmul {
+  struct Axis {
+    Index extent, a_stride, b_stride;
+  };
+  std::span<const Axis> batch;
+  Index rows, depth, columns;
+  Matrix a, b;
+  const float* bias = nullptr;
+  float* out = nullptr;  ///< Row-major.
+  Finish finish = {};
+};
+
+/// The floats of scratch memory that each thread needs.
+Index matmul_scratch(const Matmul& problem);
+void matmul(const Matmul& problem, float* scratch);
+
+// winograd.cpp
+/// Its channels are innermost.
+struct Image {
+  Index batch, channels, height, width;
+};
+
+/// A convolution of 3 by 3 with stride 1.
+struct Winograd {
+  Image input, output;
+  Index top, left;  ///< The padding.
+  const float* x = nullptr;
+};
+
+struct Convolution {
+  const float* filters;  ///< Packed.
+  const float* scale;    ///< For each output channel, before the bias. Either may be null.
+  const float* bias;
+  float* out;
+  Finish finish;
+};
+
+/// In floats: the packed filters, and the scratch memory of `convolve`.
+struct WinogradSizes {
+  Index filters, scratch;
+};
+
+WinogradSizes winograd_sizes(const Winograd& problem, Index threads);
+/// `weights` are row-major. Those of a transposed convolution are flipped.
+void pack_filters(const Winograd& problem, const void* weights, bool transposed, float* packed);
+void convolve(const Winograd& problem, const Convolution& run, float* scratch);
+
+// depthwise.cpp
+/// The windows of a convolution over an image.
+struct Windows {
+  struct Axis {
+    Index size, stride, dilation, before;
+  };
+  Image input, output;
+  Axis down, across;
+};
+
+/// Each channel has one filter of its own. `run.filters` are [taps, channels].
+void convolve_depthwise(const Windows& windows, const float* x, const Convolution& run);
+
+// filter_gradient.cpp
+/// The floats of scratch memory that each thread needs.
+Index filter_gradient_scratch(const Windows& windows);
+/// Writes [taps, input channels, output channels], from the gradient of the output.
+void filter_gradient(const Windows& windows, const float* x, const float* gradient, float* out,
+                     float* scratch);
+
+// packed.cpp and coded.cpp
+/// How the weights of a product are stored. The integer forms stand for `code * scale + offset`,
+/// with a bf16 scale and offset for each group of a column.
+enum class Format { f32, bf16, int8, int4 };
+
+/// Weights [depth, columns], in panels of a few columns that are each read from start to end.
+struct Packing {
+  Format format;
+  Index depth;
+  Index columns;
+  Index group;  ///< 32, 64 or 128.
+};
+
+/// Unpacked weights. Strides count elements. In the integer forms a column is
+/// a row of codes, as `coded_row_bytes` describes it.
+struct WeightSource {
+  const void* data;
+  Index depth_stride;
+  Index column_stride;
+  /// For a convolution's f32 filters, which are [channels, taps], and are packed tap by tap.
+  Index taps = 1;
+  const float* scale = nullptr;  ///< Of each f32 column.
+};
+
+/// What rows of x become before they meet coded weights. A single row is always rounded, and no
+/// row is if one holds a NaN or an infinity.
+enum class Rounding {
+  none,
+  halves,  ///< 16-bit integers.
+  bytes,   ///< 8-bit integers, for int8 weights if `multiplies_bytes()`.
+};
+
+struct Product {
+  Packing packing;
+  const void* weights;
+  const float* x;
+  Index rows;
+  Index x_stride;
+  const float* bias;  ///< May be null.
+  float* out;         ///< [rows, columns]
+  Finish finish;
+  Rounding rounding = Rounding::none;
+  /// If not null, x is an image, and each of its windows is a row. The weights are f32.
+  const Windows* windows = nullptr;
+  Index x_step = 1;  ///< Along the depth. If it is not 1, `x_stride` is, and the weights are f32.
+};
+
+struct PackedKernels {
+  Index (*bytes)(const Packing& packing);
+  void (*pack)(const Packing& packing, const WeightSource& source, void* packed);
+  /// The floats of scratch memory that a product needs.
+  Index (*scratch)(const Packing& packing, Index rows, Index threads);
+  void (*multiply)(const Product& product, float* scratch);
+};
+
+PackedKernels float_kernels();
+PackedKernels coded_kernels();
+/// Whether the CPU has AVX-512 VNNI.
+bool multiplies_bytes();
+}  // namespace onednnl::native::simd

@@ -1,0 +1,231 @@
+// Products with f32 or bf16 weights that were packed once, for any number of rows.
+//
+// A panel is a run of rows of 32-bit words, one word for each of its columns. A word holds one f32,
+// or two bf16 values of consecutive depth.
+#include "devices/cpu/native/simd/targets.hpp"
+//
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+
+#include "devices/cpu/native/simd/kernels.hpp"
+#include "devices/cpu/native/simd/transpose.hpp"
+#include "base/parallel.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "devices/cpu/native/simd/packed.cpp"
+#include <hwy/foreach_target.h>
+//
+#include "devices/cpu/native/simd/product-inl.hpp"
+#include "devices/cpu/native/simd/windows-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace onednnl::native::simd::HWY_NAMESPACE {
+namespace {
+/// So much of a block of rows stays in the second-level cache while the panels pass.
+constexpr Index most_depth = 1024;
+/// What is copied first, the windows of an image or a bf16 panel, is cut finer.
+constexpr Index copied_depth = 256;
+constexpr Index copied_size = std::max(block_rows * row_gap, copied_depth* column_gap);
+
+constexpr int per_word(Format format) { return format == Format::f32 ? 1 : 2; }
+
+/// The rows of words that the first `depth` values of a column take.
+Index word_rows(const Packing& p, Index depth) {
+  return (depth + per_word(p.format) - 1) / per_word(p.format);
+}
+
+/// Writes rows of a bf16 panel as f32.
+void expand(const Word* words, Index depth, float* out) {
+  for (Index k = 0; k < depth; k += 2, words += panel, out += 2 * panel) {
+    for (Index half = 0; half < panel; half += lanes) {
+      hn::Store(low_half(hn::Load(word_tag, words + half)), tag, out + half);
+      hn::Store(high_half(hn::Load(word_tag, words + half)), tag, out + panel + half);
+    }
+  }
+}
+
+/// One row by `Streams` panels that lie `gap` columns apart, straight from the words.
+template <Format F, int Streams>
+void multiply_vector(const Product& product, Index first, Index gap) {
+  constexpr int vectors = 2 * Streams;
+  const Packing& p = product.packing;
+  const Index apart = gap * word_rows(p, p.depth);
+  const Word* words = static_cast<const Word*>(product.weights) + first * word_rows(p, p.depth);
+  alignas(64) float totals[vectors][lanes] = {};
+  for (Index k = 0; k < p.depth;) {
+    Vec sums[vectors];
+#pragma GCC unroll 8
+    for (Vec& sum : sums) sum = splat(0);
+    for (const Index end = HWY_MIN(k + most_depth, p.depth); k < end;
+         k += per_word(F), words += panel) {
+      const Vec x = splat(product.x[k]), next = splat(k + 1 < p.depth ? product.x[k + 1] : 0);
+#pragma GCC unroll 8
+      for (Index v = 0; v < vectors; ++v) {
+        const Words word = hn::Load(word_tag, words + v / 2 * apart + v % 2 * lanes);
+        sums[v] = F == Format::f32
+                      ? hn::MulAdd(x, hn::BitCast(tag, word), sums[v])
+                      : hn::MulAdd(next, high_half(word), hn::MulAdd(x, low_half(word), sums[v]));
+      }
+    }
+#pragma GCC unroll 8
+    for (Index v = 0; v < vectors; ++v)
+      hn::Store(hn::Load(tag, totals[v]) + sums[v], tag, totals[v]);
+  }
+#pragma GCC unroll 8
+  for (Index v = 0; v < vectors; ++v)
+    store_sum(product, hn::Load(tag, totals[v]), first + v / 2 * gap + v % 2 * lanes);
+}
+
+bool is_copied(const Product& product) { return product.windows || product.x_step != 1; }
+
+/// Some rows by the panels from column `first` to `last`.
+template <Format F>
+void multiply_block(const Product& product, Index row, Index rows, Index first, Index last,
+                    float* scratch) {
+  const Packing& p = product.packing;
+  alignas(64) float expanded[F == Format::f32 ? 1 : copied_depth * panel];
+  const Index panel_rows = word_rows(p, p.depth);
+  const auto words_at = [&](Index column, Index k) {
+    return static_cast<const Word*>(product.weights) + column * panel_rows +
+           word_rows(p, k) * panel;
+  };
+  const Index most = F == Format::f32 && !is_copied(product) ? most_depth : copied_depth;
+  const Index cuts = (p.depth + most - 1) / most, step = (p.depth + cuts * 4 - 1) / (cuts * 4) * 4;
+  // With few rows, all of x stays in the cache, and the weights are best read in their order.
+  const Index width = rows * p.depth <= 32768 && !is_copied(product) ? panel : last - first;
+  for (Index left = first; left < last; left += width) {
+    for (Index k = 0; k < p.depth; k += step) {
+      const Index depth = HWY_MIN(step, p.depth - k);
+      Matrix x{product.x, product.x_stride, product.x_step};
+      x = product.windows
+              ? pack_windows(*product.windows, x.data, row, rows, k, depth, scratch, row_gap)
+          : is_copied(product) ? pack_transposed(x.from(row, k), rows, depth, scratch)
+                               : x.from(row, k);
+      for (Index column = left; column < HWY_MIN(left + width, last); column += panel) {
+        const auto* b = reinterpret_cast<const float*>(words_at(column, k));
+        if constexpr (F != Format::f32) {
+          expand(words_at(column, k), depth, expanded);
+          b = expanded;
+        }
+        PanelProduct tile = share_of(product, row, column, k, depth);
+        tile.a = x.data;
+        tile.a_stride = x.row_stride;
+        tile.a_step = x.column_stride;
+        tile.b = b;
+        const bool same_depth = column + panel < HWY_MIN(left + width, last);
+        const Index next_k = same_depth ? k : k + depth < p.depth ? k + depth : 0;
+        const Index next_column = same_depth || next_k == 0 ? column + panel : left;
+        tile.next = words_at(next_column < p.columns ? next_column : 0, next_k);
+        tile.next_bytes = word_rows(p, HWY_MIN(step, p.depth - next_k)) * panel * 4;
+        multiply_panel(tile, rows);
+      }
+    }
+  }
+}
+
+template <Format F>
+void multiply_as(const Product& product, float* scratch) {
+  if (product.rows == 1 && !is_copied(product))
+    return each_stream<4>(product, [&](auto streams, Index first, Index gap) HWY_ATTR {
+      multiply_vector<F, streams>(product, first, gap);
+    });
+
+  each_block(product, is_copied(product),
+             [&](Index row, Index rows, Index first, Index last, int thread) HWY_ATTR {
+               multiply_block<F>(product, row, rows, first, last, scratch + thread * copied_size);
+             });
+}
+
+template <class T>
+void pack_panel(const Packing& p, const WeightSource& source, Index first, Word* out) {
+  constexpr Index size = sizeof(T), parts = 4 / size;
+  const Index columns = HWY_MIN(panel, p.columns - first);
+  const auto* from = static_cast<const char*>(source.data) + first * source.column_stride * size;
+  if (columns < panel || p.depth % parts != 0) std::fill_n(out, word_rows(p, p.depth) * panel, 0);
+  for (Index c = 0, channels = p.depth / source.taps; source.taps > 1 && c < channels; ++c)
+    transpose(from + c * source.taps * size, source.column_stride, out + c * panel,
+              channels * panel, columns, source.taps);
+  if (source.taps > 1) return;
+  if (source.depth_stride == 1 && (p.depth | source.column_stride) % parts == 0)
+    return transpose(from, source.column_stride / parts, out, panel, columns, p.depth / parts);
+  for (Index k = 0; k < p.depth; ++k)
+    for (Index c = 0; c < columns; ++c)
+      std::memcpy(reinterpret_cast<T*>(out + k / parts * panel + c) + k % parts,
+                  from + (c * source.column_stride + k * source.depth_stride) * size, size);
+}
+
+/// Rows of f32 weights are read whole, and each is dealt out to the panels.
+void deal_rows(const Packing& p, const WeightSource& source, Index begin, Index end, float* out) {
+  for (Index top = begin; top < end; top += 8) {
+    for (Index column = 0; column < p.columns; column += panel) {
+      for (Index k = top; k < HWY_MIN(top + 8, end); ++k) {
+        const char* from =
+            static_cast<const char*>(source.data) + (k * source.depth_stride + column) * 4;
+        float* to = out + column * p.depth + k * panel;
+        if (column + panel <= p.columns) {
+          std::memcpy(to, from, panel * 4);
+        } else {
+          std::fill_n(to, panel, 0.0F);
+          std::memcpy(to, from, (p.columns - column) * 4);
+        }
+      }
+    }
+  }
+}
+
+void scale_panel(float* values, Index depth, const float* scale, Index columns) {
+  for (Index half = 0; half < HWY_MIN(columns, panel); half += lanes) {
+    const Vec factor = load(scale + half, columns - half);
+    for (Index i = half; i < depth * panel; i += panel)
+      hn::Store(hn::Load(tag, values + i) * factor, tag, values + i);
+  }
+}
+}  // namespace
+
+Index packed_bytes(const Packing& p) {
+  return panels_in(p.columns) * panel * word_rows(p, p.depth) * 4;
+}
+
+void pack(const Packing& p, const WeightSource& source, void* packed) {
+  if (p.format == Format::f32 && source.column_stride == 1 && !source.scale)
+    return core::parallel_for(p.depth, p.columns, [&](Index begin, Index end, int) {
+      deal_rows(p, source, begin, end, static_cast<float*>(packed));
+    });
+  const auto each = p.format == Format::f32 ? pack_panel<Word> : pack_panel<std::uint16_t>;
+  core::parallel_for(panels_in(p.columns), p.depth * panel, [&](Index begin, Index end, int) {
+    for (Index first = begin * panel; first < end * panel; first += panel) {
+      each(p, source, first, static_cast<Word*>(packed) + first * word_rows(p, p.depth));
+      if (source.scale)
+        scale_panel(static_cast<float*>(packed) + first * p.depth, p.depth, source.scale + first,
+                    p.columns - first);
+    }
+  });
+}
+
+Index product_scratch(const Packing& /*p*/, Index /*rows*/, Index threads) {
+  return copied_size * threads;
+}
+
+void multiply(const Product& product, float* scratch) {
+  (product.packing.format == Format::f32 ? multiply_as<Format::f32>
+                                         : multiply_as<Format::bf16>)(product, scratch);
+}
+}  // namespace onednnl::native::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace onednnl::native::simd {
+HWY_EXPORT(packed_bytes);
+HWY_EXPORT(pack);
+HWY_EXPORT(product_scratch);
+HWY_EXPORT(multiply);
+
+PackedKernels float_kernels() {
+  target_name();  // Until a first call has chosen the target, each pointer would ask the CPU anew.
+
+  return {HWY_DYNAMIC_POINTER(packed_bytes), HWY_DYNAMIC_POINTER(pack),
+          HWY_DYNAMIC_POINTER(product_scratch), HWY_DYNAMIC_POINTER(multiply)};
+}
+}  // namespace onednnl::native::simd
+#endif

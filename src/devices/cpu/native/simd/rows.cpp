@@ -1,0 +1,191 @@
+// Kernels over one contiguous row.
+#include "devices/cpu/native/simd/targets.hpp"
+//
+#include <cmath>
+#include <cstdint>
+#include <utility>
+
+#include "devices/cpu/native/simd/kernels.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "devices/cpu/native/simd/rows.cpp"
+#include <hwy/foreach_target.h>
+//
+#include "devices/cpu/native/simd/math-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace onednnl::native::simd::HWY_NAMESPACE {
+namespace {
+using WideTag = hn::ScalableTag<double>;
+constexpr WideTag wide;
+constexpr Index wide_lanes = hn::MaxLanes(wide);
+
+HWY_INLINE hn::Vec<WideTag> load_wide(const float* x, Index left) {
+  const hn::Rebind<float, WideTag> half;
+  return hn::PromoteTo(wide, left >= wide_lanes ? hn::LoadU(half, x) : hn::LoadN(half, x, left));
+}
+
+/// The sum of the squares of x - centre. Short runs are summed in f32, and the runs in f64.
+HWY_INLINE double squares_around(const float* x, Index length, float centre) {
+  constexpr Index run = Index{32} * lanes;
+  double total = 0;
+  for (Index start = 0; start < length; start += run) {
+    Vec sum = splat(0), other = splat(0);
+    for (Index i = start; i < HWY_MIN(length, start + run); i += lanes) {
+      const Vec term = load(x + i, length - i, centre) - splat(centre);
+      // Two sums take turns, so that neither waits for its last addition.
+      other = std::exchange(sum, hn::MulAdd(term, term, other));
+    }
+    total += hn::ReduceSum(tag, sum + other);
+  }
+  return total;
+}
+
+/// The bits of the largest magnitude, of floats as wide as `Word`.
+template <class Word>
+Word largest_bits(const Word* x, Index length) {
+  const hn::ScalableTag<Word> words;
+  constexpr Index step = hn::MaxLanes(words);
+  const auto unsigned_part = hn::Set(words, hwy::LimitsMax<Word>());
+  auto top = hn::Zero(words);
+  Index i = 0;
+  for (; i + step <= length; i += step)
+    top = hn::Max(top, hn::And(hn::LoadU(words, x + i), unsigned_part));
+  return hn::ReduceMax(words,
+                       hn::Max(top, hn::And(hn::LoadN(words, x + i, length - i), unsigned_part)));
+}
+}  // namespace
+
+double sum_row(const float* x, Index length) {
+  auto a = hn::Zero(wide), b = a, c = a, d = a;
+  Index i = 0;
+  for (; i + 4 * wide_lanes <= length; i += 4 * wide_lanes) {
+    a = a + load_wide(x + i, wide_lanes);
+    b = b + load_wide(x + i + wide_lanes, wide_lanes);
+    c = c + load_wide(x + i + 2 * wide_lanes, wide_lanes);
+    d = d + load_wide(x + i + 3 * wide_lanes, wide_lanes);
+  }
+  for (; i < length; i += wide_lanes) a = a + load_wide(x + i, length - i);
+  return hn::ReduceSum(wide, (a + b) + (c + d));
+}
+
+void add_rows(const float* x, Index rows, Index stride, Index width, double* totals) {
+  Index i = 0;
+  for (; i + 4 * wide_lanes <= width; i += 4 * wide_lanes) {
+    hn::Vec<WideTag> sums[4];
+#pragma GCC unroll 4
+    for (Index v = 0; v < 4; ++v) sums[v] = hn::LoadU(wide, totals + i + v * wide_lanes);
+    for (Index row = 0; row < rows; ++row) {
+#pragma GCC unroll 4
+      for (Index v = 0; v < 4; ++v)
+        sums[v] = sums[v] + load_wide(x + row * stride + i + v * wide_lanes, wide_lanes);
+    }
+#pragma GCC unroll 4
+    for (Index v = 0; v < 4; ++v) hn::StoreU(sums[v], wide, totals + i + v * wide_lanes);
+  }
+  for (; i < width; i += wide_lanes) {
+    auto sum = hn::LoadN(wide, totals + i, width - i);
+    for (Index row = 0; row < rows; ++row) sum = sum + load_wide(x + row * stride + i, width - i);
+    hn::StoreN(sum, wide, totals + i, width - i);
+  }
+}
+
+void add_row(const float* x, Index length, float* to) {
+  for (Index i = 0; i < length; i += lanes)
+    store(load(to + i, length - i) + load(x + i, length - i), to + i, length - i);
+}
+
+float largest_magnitude(const void* x, Index length, Index bytes) {
+  return hwy::BitCastScalar<float>(
+      bytes == 4 ? largest_bits(static_cast<const std::int32_t*>(x), length)
+                 : largest_bits(static_cast<const std::int16_t*>(x), length) << 16);
+}
+
+void claim_row(const float* x, const float* top, float* pending, float* out, Index length) {
+  for (Index i = 0; i < length; i += lanes) {
+    const Index left = length - i;
+    const Vec value = load(x + i, left), waiting = load(pending + i, left);
+    const auto hit = hn::Or(value == load(top + i, left), hn::IsNaN(value));
+    store(load(out + i, left) + hn::IfThenElseZero(hit, waiting), out + i, left);
+    store(hn::IfThenZeroElse(hit, waiting), pending + i, left);
+  }
+}
+
+float extreme_row(const float* x, Index length, bool largest) {
+  const Vec sign = splat(largest ? 1 : -1);
+  Vec top = splat(x[0]) * sign;
+  for (Index i = 0; i < length; i += lanes)
+    top = maximum(top, load(x + i, length - i, x[0]) * sign);
+  if (!hn::AllFalse(tag, hn::IsNaN(top))) return NAN;
+  return hn::ReduceMax(tag, top) * hn::GetLane(sign);
+}
+
+void softmax_row(const float* x, float* out, Index length, bool logarithm) {
+  const float top = largest_number(x, length);
+  const float sum = exponentiate(x, top, logarithm ? nullptr : out, length);
+  const Vec factor = splat(logarithm ? std::log(sum) : 1 / sum);
+  for (Index i = 0; i < length; i += lanes) {
+    const Index left = length - i;
+    store(logarithm ? load(x + i, left) - splat(top) - factor : load(out + i, left) * factor,
+          out + i, left);
+  }
+}
+
+void normalise_row(const float* x, const float* weight, const float* bias, float* out, Index length,
+                   float eps) {
+  const auto count = static_cast<double>(length);
+  const float mean = bias ? static_cast<float>(sum_row(x, length) / count) : 0;
+  const double variance = squares_around(x, length, mean) / count;
+  const Vec factor = splat(static_cast<float>(1 / std::sqrt(variance + eps)));
+  for (Index i = 0; i < length; i += lanes) {
+    const Index left = length - i;
+    const Vec y = (load(x + i, left) - splat(mean)) * factor * load(weight + i, left);
+    store(bias ? y + load(bias + i, left) : y, out + i, left);
+  }
+}
+}  // namespace onednnl::native::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace onednnl::native::simd {
+HWY_EXPORT(sum_row);
+HWY_EXPORT(add_rows);
+HWY_EXPORT(add_row);
+HWY_EXPORT(largest_magnitude);
+HWY_EXPORT(claim_row);
+HWY_EXPORT(extreme_row);
+HWY_EXPORT(softmax_row);
+HWY_EXPORT(normalise_row);
+
+double sum_row(const float* x, Index length) { return HWY_DYNAMIC_DISPATCH(sum_row)(x, length); }
+
+void add_rows(const float* x, Index rows, Index stride, Index width, double* totals) {
+  HWY_DYNAMIC_DISPATCH(add_rows)(x, rows, stride, width, totals);
+}
+
+void add_row(const float* x, Index length, float* to) {
+  HWY_DYNAMIC_DISPATCH(add_row)(x, length, to);
+}
+
+float largest_magnitude(const void* x, Index length, Index bytes) {
+  return HWY_DYNAMIC_DISPATCH(largest_magnitude)(x, length, bytes);
+}
+
+void claim_row(const float* x, const float* top, float* pending, float* out, Index length) {
+  HWY_DYNAMIC_DISPATCH(claim_row)(x, top, pending, out, length);
+}
+
+float extreme_row(const float* x, Index length, bool largest) {
+  return HWY_DYNAMIC_DISPATCH(extreme_row)(x, length, largest);
+}
+
+void softmax_row(const float* x, float* out, Index length, bool logarithm) {
+  HWY_DYNAMIC_DISPATCH(softmax_row)(x, out, length, logarithm);
+}
+
+void normalise_row(const float* x, const float* weight, const float* bias, float* out, Index length,
+                   float eps) {
+  HWY_DYNAMIC_DISPATCH(normalise_row)(x, weight, bias, out, length, eps);
+}
+}  // namespace onednnl::native::simd
+#endif

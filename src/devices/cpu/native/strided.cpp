@@ -1,0 +1,143 @@
+// Walking and copying strided arrays.
+module;
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "devices/cpu/native/simd/transpose.hpp"
+#include "base/parallel.hpp"
+module onednnl.cpu.native;
+
+namespace onednnl::native {
+namespace {
+/// The offset of the element with this row-major index.
+Extent offset_of(Extent index, const Dims& shape, const Dims& strides) {
+  Extent offset = 0;
+  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+    offset += index % shape[axis] * strides[axis];
+    index /= shape[axis];
+  }
+  return offset;
+}
+
+// Copies in tiles of two axes: the one along which the target is nearest to contiguous, and the
+// one along which the source is, so that a transposition uses whole cache lines on both sides.
+template <Extent Size>
+void copy_tiles(Dims shape, const std::byte* from, Dims source, std::byte* to, Dims target) {
+  if (shape.rank() == 1) {
+    shape = shape.inserted(0, 1);
+    source = source.inserted(0, 0);
+    target = target.inserted(0, 0);
+  }
+  const int last = shape.rank() - 1;
+  const bool runs = source[last] <= 1 && target[last] == 1;
+  int across = last - 1;
+  for (int axis = 0; !runs && axis < last; ++axis)
+    if (source[axis] != 0 && source[axis] < source[across]) across = axis;
+  const Extent width = std::min<Extent>(shape[last], runs ? 16384 : 32);
+  const Extent height = std::max<Extent>(1024 / width, 1);
+  const Dims tiles = shape.with(last, core::ceil_div(shape[last], width))
+                         .with(across, core::ceil_div(shape[across], height));
+  const auto tile_strides = [&](const Dims& strides) {
+    return strides.with(last, strides[last] * width).with(across, strides[across] * height);
+  };
+  const Dims source_tiles = tile_strides(source), target_tiles = tile_strides(target);
+  const Extent tiles_after = tiles.slice(across + 1, last + 1).product();
+  const Extent in_step = source[last] * Size, out_step = target[last] * Size;
+
+  core::parallel_for(
+      tiles.product(), width * std::min(height, shape[across]), [&](Extent begin, Extent end, int) {
+        for (Extent tile = begin; tile < end; ++tile) {
+          const Extent columns = std::min(width, shape[last] - tile % tiles[last] * width);
+          const Extent rows =
+              std::min(height, shape[across] - tile / tiles_after % tiles[across] * height);
+          const Extent in_at = offset_of(tile, tiles, source_tiles),
+                       out_at = offset_of(tile, tiles, target_tiles);
+          if (Size == 4 && !runs && source[across] == 1 && target[last] == 1) {
+            simd::transpose(from + in_at * Size, source[last], to + out_at * Size, target[across],
+                            columns, rows);
+            continue;
+          }
+          for (Extent row = 0; row < rows; ++row) {
+            const std::byte* in = from + (in_at + row * source[across]) * Size;
+            std::byte* out = to + (out_at + row * target[across]) * Size;
+            if (runs && in_step == Size) {
+              std::memcpy(out, in, columns * Size);
+            } else if (runs) {
+              std::byte element[Size];
+              std::memcpy(element, in, Size);
+              for (Extent i = 0; i < columns; ++i) std::memcpy(out + i * Size, element, Size);
+            } else {
+              for (Extent i = 0; i < columns; ++i)
+                std::memcpy(out + i * out_step, in + i * in_step, Size);
+            }
+          }
+        }
+      });
+}
+}  // namespace
+
+void collapse(Dims& shape, const Dims& order, std::span<Dims> strides) {
+  // An axis joins the one before it if every array steps over the two as over one.
+  Dims joined, innermost;
+  for (const Extent axis : order) {
+    if (shape[axis] == 1) continue;
+    const bool joins =
+        joined.rank() > 0 && std::all_of(strides.begin(), strides.end(), [&](const Dims& each) {
+          return each[innermost[-1]] == each[axis] * shape[axis];
+        });
+    if (joins) {
+      joined[-1] *= shape[axis];
+      innermost[-1] = axis;
+    } else {
+      joined.push_back(shape[axis]);
+      innermost.push_back(axis);
+    }
+  }
+  shape = joined.rank() > 0 ? joined : Dims{1};
+  for (Dims& each : strides) each = joined.rank() > 0 ? each.permuted(innermost) : Dims{1};
+}
+
+void copy(DType dtype, const Dims& shape, const void* from, const Dims& from_strides, void* to,
+          const Dims& to_strides) {
+  if (shape.contains(0)) return;
+  Dims joined = shape;
+  Dims strides[] = {from_strides, to_strides};
+  collapse(joined, core::memory_order(shape, to_strides), strides);
+  const Extent size = core::size_of(dtype);
+  const auto run = size == 1   ? copy_tiles<1>
+                   : size == 2 ? copy_tiles<2>
+                   : size == 4 ? copy_tiles<4>
+                               : copy_tiles<8>;
+  run(joined, static_cast<const std::byte*>(from), strides[0], static_cast<std::byte*>(to),
+      strides[1]);
+}
+
+std::shared_ptr<const core::Kernel> copy_kernel(const Operand& from, const Dims& strides) {
+  const Task task{{from}, {Node{.dtype = from.dtype, .shape = from.shape}}};
+  auto kernel = std::make_shared<NativeKernel>(
+      task, "copy",
+      [dtype = from.dtype, shape = from.shape, source = from.strides,
+       strides](const Launch& launch) {
+        copy(dtype, shape, launch.inputs[0], source, launch.output, strides);
+      });
+  kernel->writes = strides;
+  kernel->can_fail = false;
+  return kernel;
+}
+
+Lines lines_of(const Dims& shape, const Dims& order, Extent axis) {
+  const Dims extents = shape.permuted(order);
+  const auto at = static_cast<int>(std::find(order.begin(), order.end(), axis) - order.begin());
+  return {order, extents.slice(0, at).product(), shape[axis],
+          extents.slice(at + 1, shape.rank()).product()};
+}
+
+Lines lines_of(const Operand& operand, Extent axis) {
+  return lines_of(operand.shape, core::memory_order(operand.shape, operand.strides), axis);
+}
+}  // namespace onednnl::native

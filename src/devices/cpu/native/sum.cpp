@@ -1,0 +1,108 @@
+// Sums and means that give f32. The elementwise ops before one run a piece at a time, and their
+// result never reaches memory.
+module;
+#include <algorithm>
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "devices/cpu/native/simd/kernels.hpp"
+#include "base/parallel.hpp"
+module onednnl.cpu.native;
+
+namespace onednnl::native {
+namespace {
+constexpr Extent piece = 4096, band = 1024;
+
+struct Sum {
+  Lines lines;
+  std::optional<Map> map;
+  double divisor;
+  Extent bands = core::ceil_div(lines.inner, band);
+  /// Few lines are cut up for the threads, by their shape alone, so that the result is the same.
+  Extent cuts = std::clamp<Extent>(
+      std::min(16 / (lines.outer * bands), lines.length* std::min(lines.inner, band) / (4 * piece)),
+      1, 16);
+
+  const float* elements(const Launch& launch, Extent at, Extent count, float* buffer,
+                        std::atomic<bool>& sound) const {
+    if (!map) return launch.input<float>(0) + at;
+    if (!map->run(launch, at, at + count, buffer)) sound = false;
+    return buffer;
+  }
+
+  /// Adds `rows` rows of `width` columns, from element `at` on, to `totals`.
+  void add(const Launch& launch, Extent at, Extent rows, Extent width, double* totals,
+           std::atomic<bool>& sound) const {
+    alignas(64) float buffer[piece];
+    if (lines.inner == 1) {
+      for (Extent done = 0; done < rows; done += piece) {
+        const Extent count = std::min(piece, rows - done);
+        *totals += simd::sum_row(elements(launch, at + done, count, buffer, sound), count);
+      }
+      return;
+    }
+    const Extent height = width == lines.inner ? piece / width : 1;
+    for (Extent row = 0; row < rows; row += height) {
+      const Extent count = std::min(height, rows - row);
+      simd::add_rows(elements(launch, at + row * lines.inner, count * width, buffer, sound), count,
+                     width, width, totals);
+    }
+  }
+
+  void operator()(const Launch& launch) const {
+    auto* out = static_cast<float*>(launch.output);
+    auto* parts = reinterpret_cast<double*>(launch.scratch);
+    const Extent size = lines.outer * lines.inner;
+    std::atomic<bool> sound = true;
+    const Extent cost =
+        lines.length / cuts * std::min(band, lines.inner) * (map ? map->cost() : 2) / 4;
+    core::parallel_for(
+        lines.outer * cuts * bands, cost + 16,
+        [&](Extent begin, Extent end, int) {
+          for (Extent task = begin; task < end; ++task) {
+            const Extent outer = task / bands / cuts, cut = task / bands % cuts,
+                         column = task % bands * band, width = std::min(band, lines.inner - column);
+            const Extent row = lines.length * cut / cuts, to = outer * lines.inner + column;
+            double totals[band];
+            std::fill_n(totals, width, 0.0);
+            add(launch, (outer * lines.length + row) * lines.inner + column,
+                lines.length * (cut + 1) / cuts - row, width, totals, sound);
+            if (cuts > 1) std::copy_n(totals, width, parts + cut * size + to);
+            for (Extent i = 0; cuts == 1 && i < width; ++i)
+              out[to + i] = static_cast<float>(totals[i] / divisor);
+          }
+        },
+        cuts > 1 ? 1 : 0);
+    for (Extent i = 0; cuts > 1 && i < size; ++i) {
+      double total = 0;
+      for (Extent cut = 0; cut < cuts; ++cut) total += parts[cut * size + i];
+      out[i] = static_cast<float>(total / divisor);
+    }
+    core::check(sound, Errc::invalid_arguments, "an integer is divided by zero");
+  }
+};
+}  // namespace
+
+KernelPtr sum_kernel(const Task& task) {
+  const Node& node = task.result();
+  Task before = task;
+  before.nodes.pop_back();
+  if (task.dtype(node.inputs[0]) != DType::f32)
+    before.nodes.push_back(
+        {.op = Op::cast, .shape = task.shape(node.inputs[0]), .inputs = node.inputs});
+  const bool fused = !before.nodes.empty();
+  const Operand x =
+      fused ? Operand{DType::f32, before.result().shape, Map::natural_strides(before)} : task[0];
+  const Lines lines = reduction_lines(x, node.params.axes);
+  Sum sum{lines, {}, node.op == Op::mean ? static_cast<double>(lines.length) : 1};
+  if (fused) sum.map.emplace(before, 0, core::strides_in_order(x.shape, lines.order));
+  auto kernel = std::make_shared<NativeKernel>(task, fused ? "elementwise and sum" : "sum", sum);
+  if (!fused) kernel->reads[0] = core::strides_in_order(x.shape, lines.order);
+  kernel->writes = core::strides_in_order(node.shape, lines.order);
+  kernel->scratch_size = sum.cuts > 1 ? sum.cuts * node.shape.product() * 8 : 0;
+  kernel->can_fail = fused && sum.map->can_fail();
+  return kernel;
+}
+}  // namespace onednnl::native

@@ -1,0 +1,65 @@
+#include "devices/cpu/onednn/context.hpp"
+
+#include <atomic>
+#include <mutex>
+
+namespace onednnl::onednn {
+namespace {
+std::recursive_mutex teardown;
+
+// Thread-local objects die in reverse order. One of each of these, made on either side of a
+// thread's first run, holds the lock while oneDNN's own thread-local cache dies.
+struct UnlockAtExit {
+  ~UnlockAtExit() {
+    if (!held) return;
+    teardown.unlock();
+    core::CriticalSection::leave();
+  }
+  bool held = false;
+};
+
+struct LockAtExit {
+  ~LockAtExit() {
+    core::mark_thread_ending();
+    core::CriticalSection::enter();
+    teardown.lock();
+    later.held = true;
+  }
+  UnlockAtExit& later;
+};
+}  // namespace
+
+const dnnl::engine& engine() {
+  static const dnnl::engine& instance = *new dnnl::engine{dnnl::engine::kind::cpu, 0};
+  return instance;
+}
+
+Session::Session(core::Op op, int threads) : op_(op) {
+  if (core::is_ending()) throw core::StaleKernel{};
+  team_.emplace(threads);
+}
+
+Session::~Session() {
+  // oneDNN makes its statics as it first needs them for each kind of op. A watch is never removed,
+  // so there are only a few of them.
+#define ONEDNNL_UNUSED_YET(name) 0,
+  static std::atomic<int> watches[] = {ONEDNNL_OPS(ONEDNNL_UNUSED_YET)};
+#undef ONEDNNL_UNUSED_YET
+  std::atomic<int>& count = watches[static_cast<int>(op_)];
+  if (count >= 64) return;
+  ++count;
+  core::watch_for_exit();
+}
+
+void destroying_partitions(const std::function<void()>& work) {
+  const core::CriticalSection section;
+  const std::scoped_lock lock{teardown};
+  work();
+}
+
+void executing_partition(const std::function<void()>& work) {
+  thread_local UnlockAtExit unlock;
+  work();
+  thread_local const LockAtExit lock{unlock};
+}
+}  // namespace onednnl::onednn

@@ -1,0 +1,41 @@
+// oneDNN's engine, and the conditions under which it may be called. This is a header because
+// oneDNN's types may appear in no module interface.
+//
+// oneDNN's process-wide settings belong to the host program: none is changed, and none is relied
+// on.
+#pragma once
+#include <functional>
+#include <oneapi/dnnl/dnnl.hpp>
+#include <oneapi/dnnl/dnnl_graph.hpp>
+#include <optional>
+#include <unordered_map>
+
+#include "ir/op.hpp"
+#include "base/parallel.hpp"
+#include "base/process.hpp"
+
+namespace onednnl::onednn {
+/// The one CPU engine: a partition runs only on the engine object that it was compiled for.
+const dnnl::engine& engine();
+
+/// Every kernel is made and run while one of these lives. It throws `core::StaleKernel` if oneDNN
+/// has ended, or if OpenMP will not give so many threads.
+class Session {
+ public:
+  Session(core::Op op, int threads);
+  ~Session();
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+
+ private:
+  core::CriticalSection section_;
+  std::optional<core::WholeTeam> team_;
+  core::Op op_;
+};
+
+/// Runs `work`, which may destroy compiled partitions. oneDNN crashes if that happens while a
+/// thread that has run one is ending, so this waits for such threads.
+void destroying_partitions(const std::function<void()>& work);
+/// Runs `work`, which executes a compiled partition.
+void executing_partition(const std::function<void()>& work);
+}  // namespace onednnl::onednn
