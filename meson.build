@@ -10,6 +10,9 @@ project(
 cxx = meson.get_compiler('cpp')
 fs = import('fs')
 python = find_program('python3')
+# For a custom_target that makes one unit of several files: most of a unit's cost is its headers.
+join_tool = files('tools/join.py')
+join = {'command': [python, join_tool, '@OUTPUT@', '@INPUT@']}
 
 oldest = {'gcc': '16', 'clang': '22'}
 if not cxx.version().version_compare('>=' + oldest.get(cxx.get_id(), '999'))

@@ -1,7 +1,8 @@
 # Builds every module interface, the internal ones too. Meson cannot order modules by itself, so each
 # interface is a small library with a stamp, a header that its importers are made to include.
 
-# Each file comes after those that it imports.
+# The files of a module are compiled as one unit. A module's primary file comes after those of the
+# modules that it imports, and its partitions may stand anywhere.
 interfaces = files(
   '../src/base/dtype.cppm',
   '../src/base/dims.cppm',
@@ -88,20 +89,32 @@ internal_headers = include_directories('../src')
 # An importer under clang opens an interface's sources, which an installed one must outlive.
 whole = installable ? ['-Xclang', '-fmodules-embed-all-files'] : []
 
+modules = {}
+order = []
+foreach file : interfaces
+  imported = []
+  foreach line : fs.read(file).split('\n')
+    if line.startswith('export module ')
+      name = line.split()[2].strip(';').split(':')[0]
+      order += line.contains(':') ? [] : name
+    elif (line.startswith('import ') or line.startswith('export import ')) and not line.contains(' :')
+      imported += line.split(';')[0].split()[-1]
+    endif
+  endforeach
+  module = modules.get(name, {'files': [], 'imported': []})
+  modules += {name: {'files': module['files'] + file, 'imported': module['imported'] + imported}}
+endforeach
+
 imports = {}  # For each module, the dependency that lets a file import it.
 stamps = {}
 all_stamps = []
 units = {}
 module_map = []
-foreach file : interfaces
+foreach name : order
+  sources = modules[name]['files']
   imported = []
-  foreach line : fs.read(file).split('\n')
-    if line.startswith('export module ')
-      name = line.split()[2].strip(';')
-    elif line.startswith('import ') or line.startswith('export import ')
-      other = line.split()[-1].strip(';')
-      imported += other.startswith(':') ? name.split(':')[0] + other : other
-    endif
+  foreach other : modules[name]['imported']
+    imported += other in imported ? [] : other
   endforeach
 
   deps = [modules_dep]
@@ -113,12 +126,11 @@ foreach file : interfaces
     earlier_stamps += stamps[other]
   endforeach
 
-  stem = name.replace(':', '-')
-  bmi_name = stem + (gcc ? '.gcm' : '.pcm')
+  bmi_name = name + (gcc ? '.gcm' : '.pcm')
   bmi = bmi_dir / bmi_name
   unit = static_library(
-    stem + '-interface',
-    file,
+    name + '-interface',
+    custom_target(input: sources, output: name + '.cppm', kwargs: join),
     cpp_args: gcc ? [] : ['-fmodule-output=' + bmi, whole],
     include_directories: internal_headers,
     dependencies: deps,
@@ -126,7 +138,7 @@ foreach file : interfaces
   )
   stamp = custom_target(
     input: unit,
-    output: stem + '.stamp',
+    output: name + '.stamp',
     command: [python, files('../tools/stamp.py'), '@OUTPUT@', bmi, earlier_stamps],
   )
   stamps += {name: stamp}
@@ -134,14 +146,14 @@ foreach file : interfaces
   imports += {
     name: declare_dependency(
       sources: stamp,
-      compile_args: '-include' + stem + '.stamp',
+      compile_args: '-include' + name + '.stamp',
       dependencies: modules_dep,
     ),
   }
   units += {
     name: {
-      'source': file,
-      'stem': stem,
+      'sources': sources,
+      'name': name,
       'bmi': bmi,
       'objects': unit.extract_all_objects(recursive: false),
       'reached': reached + {name: true},

@@ -27,7 +27,13 @@ endif
 compiled = []
 foreach name, own : public_units
   foreach unit : own
-    install_data(unit['source'], rename: unit['stem'] + '.cppm', install_dir: source_dir / name.replace('.', '-'))
+    custom_target(
+      input: unit['sources'],
+      output: unit['name'] + '.cppm',
+      command: [python, join_tool, '--unmarked', '@OUTPUT@', '@INPUT@'],
+      install: true,
+      install_dir: source_dir / name.replace('.', '-'),
+    )
     compiled += unit['bmi']
   endforeach
 endforeach

@@ -7,7 +7,8 @@ endif
 # Code that runs once for a file or a plan is built for a short compile, not for speed.
 brief = get_option('optimization') in ['2', '3'] ? ['optimization=1'] : []
 
-# For each layer: its sources, the modules that they import or implement, and other dependencies.
+# The `sources` of an entry are of one module, or all of none, and are compiled as one unit. Those
+# listed as `apart` are each a unit. `imports` has the modules that any of them import or implement.
 layers = {
   'core': {
     'sources': files(
@@ -24,7 +25,6 @@ layers = {
   'io': {
     'sources': files(
       'io/checkpoint.cpp',
-      'io/exchange.cpp',
       'io/file.cpp',
       'io/json.cpp',
       'io/keys.cpp',
@@ -42,6 +42,7 @@ layers = {
       'io/stored.cpp',
       'io/training.cpp',
     ),
+    'apart': files('io/exchange.cpp'),
     'imports': ['onednnl.io', 'onednnl.exchange', 'onednnl.ops', 'onednnl.runtime'],
     'deps': [json_dep, zip_dep, fuzz_dep],
     'options': brief,
@@ -77,8 +78,9 @@ layers = {
     'deps': [ranges_dep],
     'options': brief,
   },
+  # Highway compiles each of these several times over, by including it again.
   'simd': {
-    'sources': files(
+    'apart': files(
       'devices/cpu/native/simd/attention.cpp',
       'devices/cpu/native/simd/coded.cpp',
       'devices/cpu/native/simd/depthwise.cpp',
@@ -117,7 +119,6 @@ layers = {
   },
   'onednn': {
     'sources': files(
-      'devices/cpu/onednn/context.cpp',
       'devices/cpu/onednn/guards.cpp',
       'devices/cpu/onednn/implementation.cpp',
       'devices/cpu/onednn/lowering.cpp',
@@ -125,29 +126,40 @@ layers = {
       'devices/cpu/onednn/prepacked.cpp',
       'devices/cpu/onednn/primitives.cpp',
     ),
+    'apart': files('devices/cpu/onednn/context.cpp'),
     'imports': ['onednnl.cpu.onednn'],
     'deps': [dnnl_dep],
   },
-  'runtime': {
+  'plan': {
     'sources': files(
-      'runtime/access.cpp',
       'runtime/cache.cpp',
       'runtime/captures.cpp',
-      'runtime/eager.cpp',
-      'runtime/encodings.cpp',
       'runtime/finite_guard.cpp',
-      'runtime/function.cpp',
       'runtime/grouping.cpp',
       'runtime/memory.cpp',
       'runtime/plan.cpp',
       'runtime/planner.cpp',
       'runtime/routes.cpp',
+    ),
+    'imports': [
+      'onednnl.cpu.native',
+      'onednnl.cpu.onednn',
+      'onednnl.passes',
+      'onednnl.runtime.plan',
+    ],
+    'deps': [ranges_dep],
+  },
+  'runtime': {
+    'sources': files(
+      'runtime/access.cpp',
+      'runtime/eager.cpp',
+      'runtime/encodings.cpp',
+      'runtime/function.cpp',
       'runtime/runner.cpp',
       'runtime/subgraph.cpp',
     ),
     'imports': [
       'onednnl.cpu.native',
-      'onednnl.cpu.onednn',
       'onednnl.passes',
       'onednnl.runtime',
       'onednnl.runtime.leaves',
@@ -173,9 +185,13 @@ foreach name, layer : layers
   foreach module : layer.get('imports', [])
     deps += imports[module]
   endforeach
+  sources = layer.get('apart', [])
+  if 'sources' in layer
+    sources += custom_target(input: layer['sources'], output: name + '.cpp', kwargs: join)
+  endif
   part = static_library(
     'onednnl-' + name,
-    layer['sources'],
+    sources,
     dependencies: deps,
     override_options: cpp_std + layer.get('options', []),
   )

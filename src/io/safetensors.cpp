@@ -22,14 +22,14 @@ using Kind = JsonItem::Kind;
 constexpr std::string_view metadata_key = "__metadata__";
 constexpr std::size_t length_bytes = 8;
 
-struct Type {
+struct HeaderType {
   std::string_view name;
   int bits;
   std::optional<DType> dtype = {};
 };
 
 // clang-format off
-constexpr Type types[] = {
+constexpr HeaderType header_types[] = {
     {"F32", 32, DType::f32}, {"BF16", 16, DType::bf16}, {"F16", 16, DType::f16},
     {"I8", 8, DType::s8}, {"U8", 8, DType::u8}, {"I32", 32, DType::s32}, {"I64", 64, DType::s64},
     {"BOOL", 8, DType::boolean}, {"F64", 64, DType::f64},
@@ -39,20 +39,20 @@ constexpr Type types[] = {
 };
 // clang-format on
 
-struct Entry {
-  const Type* type = nullptr;
+struct HeaderEntry {
+  const HeaderType* type = nullptr;
   std::optional<Dims> shape = {};
   Dims offsets = {};
 };
-using Entries = std::map<std::string, Entry>;
+using Entries = std::map<std::string, HeaderEntry>;
 
 /// Takes in one item at or below a field of an entry. Fields that the format lacks are passed over.
-void read_field(const Source& source, Entry& entry, JsonPath path, const JsonItem& item) {
+void read_field(const Source& source, HeaderEntry& entry, JsonPath path, const JsonItem& item) {
   const std::string &key = path[0], &field = path[1];
   if (field == "dtype") {
-    entry.type = std::find_if(std::begin(types), std::end(types),
-                              [&](const Type& type) { return type.name == item.string; });
-    if (entry.type == std::end(types))
+    entry.type = std::find_if(std::begin(header_types), std::end(header_types),
+                              [&](const HeaderType& type) { return type.name == item.string; });
+    if (entry.type == std::end(header_types))
       source.refuse("gives {} the unknown dtype {}", quote(key), quote(item.string));
   } else if (field == "shape" || field == "data_offsets") {
     if (item.kind != (path.size() == 2 ? Kind::array : Kind::natural) || item.natural > INT64_MAX)
@@ -70,7 +70,7 @@ void read_field(const Source& source, Entry& entry, JsonPath path, const JsonIte
 
 Entries read_header(const Source& source, std::string_view header, Metadata& metadata) {
   Entries entries;
-  Entry* entry = nullptr;
+  HeaderEntry* entry = nullptr;
   read_json(source, header, [&](JsonPath path, const JsonItem& item) {
     if (path.empty()) {
       if (item.kind != Kind::object) source.refuse("has a header that is not a JSON object");
@@ -90,7 +90,7 @@ Entries read_header(const Source& source, std::string_view header, Metadata& met
   return entries;
 }
 
-void check_entry(const Source& source, const std::string& key, const Entry& entry) {
+void check_entry(const Source& source, const std::string& key, const HeaderEntry& entry) {
   if (!entry.type || !entry.shape || entry.offsets.rank() != 2)
     source.refuse("lacks the dtype, the shape or the two data_offsets of {}", quote(key));
   if (!within_limit(*entry.shape))
@@ -122,8 +122,8 @@ void check_coverage(const Source& source, const Entries& entries, Extent size) {
 }
 
 std::string_view type_name(DType dtype) {
-  return std::find_if(std::begin(types), std::end(types),
-                      [&](const Type& type) { return type.dtype == dtype; })
+  return std::find_if(std::begin(header_types), std::end(header_types),
+                      [&](const HeaderType& type) { return type.dtype == dtype; })
       ->name;
 }
 }  // namespace

@@ -12,7 +12,8 @@ module onednnl.io;
 
 namespace onednnl::io {
 namespace {
-constexpr std::string_view version = "1", version_key = "onednnl.training.version";
+constexpr std::string_view training_version = "1",
+                           training_version_key = "onednnl.training.version";
 
 /// What an optimiser keeps, such as "exp_avg lr steps", from a list of keys.
 template <class Items, class Key>
@@ -27,13 +28,13 @@ std::string kept_in(const Items& items, Key key_of) {
 }  // namespace
 
 void write_training(const Path& path, core::Walk state, Metadata metadata) {
-  metadata[std::string{version_key}] = version;
+  metadata[std::string{training_version_key}] = training_version;
   write_model(path, state, metadata);
 }
 
 void read_training(const Path& path, core::Walk state, const LoadOptions& options) {
   Checkpoint file = read_checkpoint(path);
-  check_version(path, file.metadata, version_key, version,
+  check_version(path, file.metadata, training_version_key, training_version,
                 "is no training checkpoint: if it holds weights, load it into the model");
   const std::string saved = kept_in(file.tensors, &StoredTensors::value_type::first),
                     own = kept_in(slots_of(state), &Slot::key);

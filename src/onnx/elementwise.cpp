@@ -139,7 +139,7 @@ Values dropout(In n) {
   return {n[0], filled(n.version() < 10 ? n[0].dtype() : DType::boolean, n[0].shape(), 1)};
 }
 
-constexpr Importer importers[] = {
+constexpr Importer elementwise_table[] = {
     {"Abs", map<Op::abs>},
     {"Acos", map<Op::acos>},
     {"Acosh", map<Op::acosh>},
@@ -215,5 +215,5 @@ constexpr Importer importers[] = {
 };
 }  // namespace
 
-std::span<const Importer> elementwise_importers() { return importers; }
+std::span<const Importer> elementwise_importers() { return elementwise_table; }
 }  // namespace onednnl::importer

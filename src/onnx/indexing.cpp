@@ -149,7 +149,7 @@ Value compress(In n) {
   return ops::take(reshape(n[0], {n[0].size()}), 0, places_set(n[1]));
 }
 
-constexpr Importer importers[] = {
+constexpr Importer indexing_table[] = {
     {"Compress", compress, reads<1>},      {"Gather", gather},
     {"GatherElements", gather_elements},   {"GatherND", gather_nd},
     {"NonZero", non_zero, reads<0>},       {"OneHot", one_hot, reads<1>},
@@ -159,5 +159,5 @@ constexpr Importer importers[] = {
 };
 }  // namespace
 
-std::span<const Importer> indexing_importers() { return importers; }
+std::span<const Importer> indexing_importers() { return indexing_table; }
 }  // namespace onednnl::importer

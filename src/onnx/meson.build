@@ -6,8 +6,7 @@ onnx_reader = static_library(
   dependencies: [imports['onednnl.onnx.importer'], libonnx_dep],
   override_options: import_options,
 )
-onnx_importers = static_library(
-  'onednnl-onnx-importers',
+importer_sources = files(
   'apply.cpp',
   'attention.cpp',
   'elementwise.cpp',
@@ -28,6 +27,10 @@ onnx_importers = static_library(
   'signature.cpp',
   'spatial.cpp',
   'transformer.cpp',
+)
+onnx_importers = static_library(
+  'onednnl-onnx-importers',
+  custom_target(input: importer_sources, output: 'importers.cpp', kwargs: join),
   dependencies: [imports['onednnl.onnx.importer'], imports['onednnl.runtime']],
   override_options: import_options,
 )

@@ -116,7 +116,7 @@ Value local_response(In n) {
                             n.real("beta", 0.75));
 }
 
-constexpr Importer importers[] = {
+constexpr Importer norm_table[] = {
     {"BatchNormalization", batch_norm},
     {"GroupNormalization", group_norm},
     {"Hardmax", over_rows<Op::argmax>},
@@ -134,5 +134,5 @@ constexpr Importer importers[] = {
 };
 }  // namespace
 
-std::span<const Importer> norm_importers() { return importers; }
+std::span<const Importer> norm_importers() { return norm_table; }
 }  // namespace onednnl::importer

@@ -148,12 +148,12 @@ Value einsum(In n) {
   return total.as(result);
 }
 
-constexpr Importer importers[] = {
+constexpr Importer product_table[] = {
     {"Einsum", einsum},
     {"Gemm", gemm},
     {"MatMul", [](In n) { return ops::matmul(n[0], n[1]); }},
 };
 }  // namespace
 
-std::span<const Importer> product_importers() { return importers; }
+std::span<const Importer> product_importers() { return product_table; }
 }  // namespace onednnl::importer

@@ -174,7 +174,7 @@ Value linear_conv(In n) {
   return requantized(n, sums, 1, 1);
 }
 
-constexpr Importer importers[] = {
+constexpr Importer quantized_table[] = {
     {"ConvInteger",
      [](In n) { return cast(exact_conv(n, {n, 0, 2, 1}, {n, 1, 3, 0}), DType::s32); }},
     {"DequantizeLinear", dequantize},
@@ -188,5 +188,5 @@ constexpr Importer importers[] = {
 };
 }  // namespace
 
-std::span<const Importer> quantized_importers() { return importers; }
+std::span<const Importer> quantized_importers() { return quantized_table; }
 }  // namespace onednnl::importer

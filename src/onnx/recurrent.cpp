@@ -163,12 +163,12 @@ Values layer(In n) {
           ops::stack(h, batch_first ? 1 : 0), ops::stack(c, batch_first ? 1 : 0)};
 }
 
-constexpr Importer importers[] = {
+constexpr Importer recurrent_table[] = {
     {"GRU", layer<Kind::gru>},
     {"LSTM", layer<Kind::lstm>},
     {"RNN", layer<Kind::simple>},
 };
 }  // namespace
 
-std::span<const Importer> recurrent_importers() { return importers; }
+std::span<const Importer> recurrent_importers() { return recurrent_table; }
 }  // namespace onednnl::importer

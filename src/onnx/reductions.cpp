@@ -38,11 +38,11 @@ Value reduced(In n, Op op, const Value& x) {
   return ops::reduce(op, x, axes, keeps_axes(n));
 }
 
-Value as_given(In n, const Value& result) { return cast(result, n[0].dtype()); }
+Value in_input_dtype(In n, const Value& result) { return cast(result, n[0].dtype()); }
 
 template <Op op>
 Value reduce(In n) {
-  return as_given(n, reduced(n, op, n[0]));
+  return in_input_dtype(n, reduced(n, op, n[0]));
 }
 
 /// Of integers it is exact, and rounded towards zero. Their quotients and remainders are summed
@@ -50,19 +50,19 @@ Value reduce(In n) {
 Value mean(In n) {
   if (core::is_floating(n[0].dtype()) || reduces_nothing(n)) return reduce<Op::mean>(n);
   const Value x = cast(n[0], DType::s64), total = reduced(n, Op::sum, x);
-  if (x.size() == 0) return as_given(n, total);
+  if (x.size() == 0) return in_input_dtype(n, total);
   const Extent count = x.size() / total.size();
   const Value rest = reduced(n, Op::sum, binary(Op::remainder, x, count));
   const Value floor = reduced(n, Op::sum, binary(Op::floor_divide, x, count)) +
                       binary(Op::floor_divide, rest, count);
   const Value rounds_up = binary(Op::bitwise_and, binary(Op::less, floor, 0),
                                  binary(Op::not_equal, binary(Op::remainder, rest, count), 0));
-  return as_given(n, floor + cast(rounds_up, DType::s64));
+  return in_input_dtype(n, floor + cast(rounds_up, DType::s64));
 }
 
 Value log_sum_exp(In n) {
   if (reduces_nothing(n)) return n[0];
-  return as_given(n, ops::logsumexp(as_real(n[0]), axes_of(n), keeps_axes(n)));
+  return in_input_dtype(n, ops::logsumexp(as_real(n[0]), axes_of(n), keeps_axes(n)));
 }
 
 template <Op op>
@@ -107,7 +107,8 @@ Value scan(In n) {
   if (n[0].size() == 0) return n[0];
   Value x = turned(n[0]);
   if (n.flag("exclusive")) x = shifted(x, axis, 1, op == Op::add ? 0 : 1);
-  return as_given(n, turned(op == Op::add ? ops::cumsum(x, axis) : running_products(x, axis)));
+  return in_input_dtype(n,
+                        turned(op == Op::add ? ops::cumsum(x, axis) : running_products(x, axis)));
 }
 
 Value likelihood_loss(In n, const Value& logs) {
@@ -132,21 +133,21 @@ Values cross_entropy(In n) {
   return {likelihood_loss(n, logs), logs};
 }
 
-constexpr Importer importers[] = {
+constexpr Importer reduction_table[] = {
     {"ArgMax", arg_extreme<Op::argmax>},
     {"ArgMin", arg_extreme<Op::argmin>},
     {"CumProd", scan<Op::multiply>, reads<1>},
     {"CumSum", scan<Op::add>, reads<1>},
     {"NegativeLogLikelihoodLoss", [](In n) { return likelihood_loss(n, n[0]); }},
-    {"ReduceL1", [](In n) { return as_given(n, reduced(n, Op::sum, unary(Op::abs, n[0]))); },
+    {"ReduceL1", [](In n) { return in_input_dtype(n, reduced(n, Op::sum, unary(Op::abs, n[0]))); },
      reads<1>},
     {"ReduceL2",
      [](In n) {
-       return as_given(n, unary(Op::sqrt, reduced(n, Op::sum, ops::square(as_real(n[0])))));
+       return in_input_dtype(n, unary(Op::sqrt, reduced(n, Op::sum, ops::square(as_real(n[0])))));
      },
      reads<1>},
     {"ReduceLogSum",
-     [](In n) { return as_given(n, unary(Op::log, reduced(n, Op::sum, as_real(n[0])))); },
+     [](In n) { return in_input_dtype(n, unary(Op::log, reduced(n, Op::sum, as_real(n[0])))); },
      reads<1>},
     {"ReduceLogSumExp", log_sum_exp, reads<1>},
     {"ReduceMax", reduce<Op::max>, reads<1>},
@@ -154,12 +155,12 @@ constexpr Importer importers[] = {
     {"ReduceMin", reduce<Op::min>, reads<1>},
     {"ReduceProd", reduce<Op::prod>, reads<1>},
     {"ReduceSum", reduce<Op::sum>, reads<1>},
-    {"ReduceSumSquare", [](In n) { return as_given(n, reduced(n, Op::sum, ops::square(n[0]))); },
-     reads<1>},
+    {"ReduceSumSquare",
+     [](In n) { return in_input_dtype(n, reduced(n, Op::sum, ops::square(n[0]))); }, reads<1>},
     {"SoftmaxCrossEntropyLoss", cross_entropy},
     {"TopK", top_k, reads<1>},
 };
 }  // namespace
 
-std::span<const Importer> reduction_importers() { return importers; }
+std::span<const Importer> reduction_importers() { return reduction_table; }
 }  // namespace onednnl::importer

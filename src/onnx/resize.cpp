@@ -256,11 +256,11 @@ class Resizer {
 
 Value resize(In n) { return Resizer{n}.result(); }
 
-constexpr Importer importers[] = {
+constexpr Importer resize_table[] = {
     {"Resize", resize, reads<1, 2, 3>},
     {"Upsample", resize, reads<1>},
 };
 }  // namespace
 
-std::span<const Importer> resize_importers() { return importers; }
+std::span<const Importer> resize_importers() { return resize_table; }
 }  // namespace onednnl::importer

@@ -223,7 +223,7 @@ Value eye_like(In n) {
       n.attribute("dtype") ? checked_dtype(n.integer("dtype", 0)) : n.declared_type(0));
 }
 
-constexpr Importer importers[] = {
+constexpr Importer shaping_table[] = {
     {"CenterCropPad", center_crop_pad, reads<1>},
     {"Concat", concat},
     {"ConstantOfShape", constant_of_shape, reads<0>},
@@ -254,5 +254,5 @@ constexpr Importer importers[] = {
 };
 }  // namespace
 
-std::span<const Importer> shaping_importers() { return importers; }
+std::span<const Importer> shaping_importers() { return shaping_table; }
 }  // namespace onednnl::importer

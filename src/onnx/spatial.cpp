@@ -218,7 +218,7 @@ Value global_pool(In n) {
   return ops::reduce(op, n[0], spatial_axes(n.ranked(0, 3)), true);
 }
 
-constexpr Importer importers[] = {
+constexpr Importer spatial_table[] = {
     {"AveragePool", [](In n) { return pool(n, Op::avg_pool); }},
     {"Conv", [](In n) { return ops::conv(n[0], n[1], n.optional(2), conv_options(n, n[1])); }},
     {"ConvTranspose", conv_transpose},
@@ -249,5 +249,5 @@ ConvOptions conv_options(In n, const Value& weight) {
           .groups = n.integer("group", 1)};
 }
 
-std::span<const Importer> spatial_importers() { return importers; }
+std::span<const Importer> spatial_importers() { return spatial_table; }
 }  // namespace onednnl::importer

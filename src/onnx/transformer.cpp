@@ -145,7 +145,7 @@ Value rotary(In n) {
   return as_first_input(n, ops::concat({joined, slice(x, 3, turned, depth)}, 3));
 }
 
-constexpr Importer importers[] = {
+constexpr Importer transformer_table[] = {
     {"Attention", attention},
     {"RotaryEmbedding", rotary},
 };
@@ -159,5 +159,5 @@ Value for_each_query_head(const Value& x, Extent heads) {
                       1, 2);
 }
 
-std::span<const Importer> transformer_importers() { return importers; }
+std::span<const Importer> transformer_importers() { return transformer_table; }
 }  // namespace onednnl::importer

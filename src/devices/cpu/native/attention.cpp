@@ -3,19 +3,19 @@ module;
 #include <algorithm>
 #include <memory>
 
-#include "devices/cpu/native/simd/kernels.hpp"
 #include "base/parallel.hpp"
+#include "devices/cpu/native/simd/kernels.hpp"
 module onednnl.cpu.native;
 
 namespace onednnl::native {
 namespace {
-Dims strides_to_read(const Operand& x) {
+Dims head_strides(const Operand& x) {
   return x.shape[3] <= 1 || x.strides[3] == 1 ? x.strides : core::row_major(x.shape);
 }
 
 template <class T = const void>
 simd::Heads<T> heads_of(const Operand& x) {
-  const Dims s = core::broadcast_strides(x.shape, strides_to_read(x), x.shape);
+  const Dims s = core::broadcast_strides(x.shape, head_strides(x), x.shape);
   return {nullptr, s[0], s[1], s[2]};
 }
 
@@ -73,7 +73,7 @@ struct Attention {
 
 KernelPtr finished(KernelPtr kernel, const Task& task, Extent scratch, const Target& target) {
   for (std::size_t i = 0; i < task.operands.size(); ++i)
-    if (task[i].shape.rank() == 4) kernel->reads[i] = strides_to_read(task[i]);
+    if (task[i].shape.rank() == 4) kernel->reads[i] = head_strides(task[i]);
   core::check_shape({scratch, target.threads});
   kernel->scratch_size = scratch * 4 * target.threads;
   return kernel;

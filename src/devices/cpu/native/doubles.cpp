@@ -14,7 +14,7 @@ double logistic(double x) { return 1 / (1 + std::exp(-x)); }
 double normal_share(double x) { return std::erfc(-x / std::numbers::sqrt2) / 2; }
 double soft(double x) { return x > 20 ? x : std::log1p(std::exp(x)); }
 
-double unary(Op op, double x, double alpha, double beta) {
+double unary_f64(Op op, double x, double alpha, double beta) {
   constexpr double tanh_factor = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   switch (op) {  // clang-format off
 #define CMATH(name) case Op::name: return std::name(x);
@@ -42,7 +42,7 @@ double unary(Op op, double x, double alpha, double beta) {
   }  // clang-format on
 }
 
-double binary(Op op, double x, double y) {
+double binary_f64(Op op, double x, double y) {
   // Python's rules: the remainder has the divisor's sign, and the quotient goes with it.
   const double rest = op == Op::remainder || op == Op::floor_divide ? std::fmod(x, y) : 0;
   const bool wraps = rest != 0 && (rest < 0) != (y < 0);
@@ -78,9 +78,9 @@ bool loop(const simd::Stream* in, void* output, int count, double alpha, double 
     if constexpr (Kind == Op::where)
       out[i] = at(static_cast<const float*>(in[0].data)[i * in[0].step] != 0 ? 1 : 2);
     else if constexpr (core::is_binary(Kind))
-      out[i] = static_cast<Out>(binary(Kind, at(0), at(1)));
+      out[i] = static_cast<Out>(binary_f64(Kind, at(0), at(1)));
     else
-      out[i] = unary(Kind, at(0), alpha, beta);
+      out[i] = unary_f64(Kind, at(0), alpha, beta);
   }
   return true;
 }

@@ -123,7 +123,7 @@ void correlate(const Convolution& c, const Launch& launch) {
 }
 
 /// Each query's scores are computed twice, so that none is stored.
-struct Attention {
+struct PlainAttention {
   core::Params params;
   Dims q, k, v, mask, counted;
 
@@ -194,6 +194,6 @@ KernelPtr plain_attention_kernel(const Task& task) {
   };
   return make_kernel(
       task, Dims::iota(4), "plain attention",
-      Attention{params, shape_of(0), shape_of(1), shape_of(2), shape_of(3), shape_of(4)});
+      PlainAttention{params, shape_of(0), shape_of(1), shape_of(2), shape_of(3), shape_of(4)});
 }
 }  // namespace onednnl::native

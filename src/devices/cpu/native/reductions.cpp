@@ -7,8 +7,8 @@ module;
 #include <numeric>
 #include <type_traits>
 
-#include "devices/cpu/native/simd/kernels.hpp"
 #include "base/parallel.hpp"
+#include "devices/cpu/native/simd/kernels.hpp"
 module onednnl.cpu.native;
 
 namespace onednnl::native {
@@ -58,13 +58,13 @@ Wide<T> reduce_row(Op op, const T* x, Extent length) {
     return x[extreme_at(x, length, op == Op::max)];
 }
 
-constexpr Extent band = 256;
+constexpr Extent fold_band = 256;
 
 /// Combines the rows of a band of columns, in halves too.
 template <class T>
 void reduce_columns(simd::Loop combine, const T* x, Extent rows, Extent stride, int width,
                     Wide<T>* out) {
-  Wide<T> buffer[band];
+  Wide<T> buffer[fold_band];
   const auto add = [&](const Wide<T>* row) {
     const simd::Stream operands[] = {{out}, {row}};
     combine(operands, out, width, 0, 0);
@@ -100,18 +100,18 @@ void reduce(const Node& node, const Lines& lines, const T* x, void* out) {
                   : op == Op::min ? Op::minimum
                                   : Op::add;
   const simd::Loop combine = loop_for(step, core::dtype_of<Wide<T>>);
-  const Extent bands = core::ceil_div(lines.inner, band);
+  const Extent bands = core::ceil_div(lines.inner, fold_band);
   const auto run = [&](Extent begin, Extent end, int) {
     for (Extent task = begin; task < end; ++task) {
-      const Extent outer = task / bands, first = task % bands * band;
-      const auto width = static_cast<int>(std::min(band, lines.inner - first));
-      Wide<T> results[band];
+      const Extent outer = task / bands, first = task % bands * fold_band;
+      const auto width = static_cast<int>(std::min(fold_band, lines.inner - first));
+      Wide<T> results[fold_band];
       reduce_columns(combine, x + outer * lines.length * lines.inner + first, lines.length,
                      lines.inner, width, results);
       for (int i = 0; i < width; ++i) put(outer * lines.inner + first + i, results[i]);
     }
   };
-  core::parallel_for(lines.outer * bands, lines.length * std::min(band, lines.inner), run);
+  core::parallel_for(lines.outer * bands, lines.length * std::min(fold_band, lines.inner), run);
 }
 
 template <class T>

@@ -7,23 +7,24 @@ module;
 #include <optional>
 #include <vector>
 
-#include "devices/cpu/native/simd/kernels.hpp"
 #include "base/parallel.hpp"
+#include "devices/cpu/native/simd/kernels.hpp"
 module onednnl.cpu.native;
 
 namespace onednnl::native {
 namespace {
-constexpr Extent piece = 4096, band = 1024;
+constexpr Extent piece = 4096, sum_band = 1024;
 
 struct Sum {
   Lines lines;
   std::optional<Map> map;
   double divisor;
-  Extent bands = core::ceil_div(lines.inner, band);
+  Extent bands = core::ceil_div(lines.inner, sum_band);
   /// Few lines are cut up for the threads, by their shape alone, so that the result is the same.
-  Extent cuts = std::clamp<Extent>(
-      std::min(16 / (lines.outer * bands), lines.length* std::min(lines.inner, band) / (4 * piece)),
-      1, 16);
+  Extent cuts =
+      std::clamp<Extent>(std::min(16 / (lines.outer * bands),
+                                  lines.length* std::min(lines.inner, sum_band) / (4 * piece)),
+                         1, 16);
 
   const float* elements(const Launch& launch, Extent at, Extent count, float* buffer,
                         std::atomic<bool>& sound) const {
@@ -57,15 +58,16 @@ struct Sum {
     const Extent size = lines.outer * lines.inner;
     std::atomic<bool> sound = true;
     const Extent cost =
-        lines.length / cuts * std::min(band, lines.inner) * (map ? map->cost() : 2) / 4;
+        lines.length / cuts * std::min(sum_band, lines.inner) * (map ? map->cost() : 2) / 4;
     core::parallel_for(
         lines.outer * cuts * bands, cost + 16,
         [&](Extent begin, Extent end, int) {
           for (Extent task = begin; task < end; ++task) {
             const Extent outer = task / bands / cuts, cut = task / bands % cuts,
-                         column = task % bands * band, width = std::min(band, lines.inner - column);
+                         column = task % bands * sum_band,
+                         width = std::min(sum_band, lines.inner - column);
             const Extent row = lines.length * cut / cuts, to = outer * lines.inner + column;
-            double totals[band];
+            double totals[sum_band];
             std::fill_n(totals, width, 0.0);
             add(launch, (outer * lines.length + row) * lines.inner + column,
                 lines.length * (cut + 1) / cuts - row, width, totals, sound);
