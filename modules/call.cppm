@@ -11,7 +11,6 @@ import :concepts;
 import :error;
 
 namespace onednnl::detail {
-using core::Op;
 using core::Value;
 
 /// The way in and out of the classes that hold a `Value`.
@@ -90,14 +89,16 @@ using Combined = Shaped<dtype_among<A, B>, broadcast<A, B>.shape>;
 template <class A, class B>
 using Compared = Shaped<boolean, broadcast<A, B>.shape>;
 
+inline Value apply_unary(const ops::Unary* op, const Value& x) { return (*op)(x); }
+inline Value apply_binary(const ops::Binary* op, ops::Term a, ops::Term b) { return (*op)(a, b); }
+
 template <class Out, class A, class B>
-Out binary(Op op, const A& a, const B& b, const Where& where) {
-  return call<Out>(core::name_of(op), where, ops::binary, op, term(a), term(b));
+Out binary(const ops::Binary& op, const A& a, const B& b, const Where& where) {
+  return call<Out>(op.name, where, apply_binary, &op, term(a), term(b));
 }
 
 template <class D, int R, Extent... E>
-Tensor<D, R, E...> unary(Op op, const Tensor<D, R, E...>& x, const Where& where, double alpha = 0,
-                         double beta = 0) {
-  return call<Tensor<D, R, E...>>(core::name_of(op), where, ops::unary, op, x, alpha, beta);
+Tensor<D, R, E...> unary(const ops::Unary& op, const Tensor<D, R, E...>& x, const Where& where) {
+  return call<Tensor<D, R, E...>>(op.name, where, apply_unary, &op, x);
 }
 }  // namespace onednnl::detail

@@ -43,8 +43,7 @@ template <int Axis, class D, int R, Extent... E, index_dtype I, int S, Extent...
            same_dtype<D, typename From::value_type>
 auto scatter(const Tensor<D, R, E...>& x, const Tensor<I, S, F...>& indices, const From& source,
              Where where = Where::current()) {
-  return detail::call<Tensor<D, R, E...>>("scatter", where, ops::scatter, core::Op::scatter, x,
-                                          Axis, indices, source);
+  return detail::call<Tensor<D, R, E...>>("scatter", where, ops::scatter, x, Axis, indices, source);
 }
 
 /// As `scatter`, but adds.
@@ -54,8 +53,8 @@ template <int Axis, numeric D, int R, Extent... E, index_dtype I, int S, Extent.
            same_dtype<D, typename From::value_type>
 auto scatter_add(const Tensor<D, R, E...>& x, const Tensor<I, S, F...>& indices, const From& source,
                  Where where = Where::current()) {
-  return detail::call<Tensor<D, R, E...>>("scatter_add", where, ops::scatter, core::Op::scatter_add,
-                                          x, Axis, indices, source);
+  return detail::call<Tensor<D, R, E...>>("scatter_add", where, ops::scatter_add, x, Axis, indices,
+                                          source);
 }
 
 /// Overwrites `target` with `part` from index `at` of an axis on, and returns `target`. `at` is an

@@ -17,16 +17,14 @@ using onednnl::NormOptions;
 template <int Axis, floating D, int R, Extent... E>
   requires axis_in_range<R, Axis>
 auto softmax(const Tensor<D, R, E...>& x, Where where = Where::current()) {
-  return detail::call<Tensor<D, R, E...>>("softmax", where, ops::softmax, core::Op::softmax, x,
-                                          Axis);
+  return detail::call<Tensor<D, R, E...>>("softmax", where, ops::softmax, x, Axis);
 }
 
 /// The logarithm of `softmax`, without its underflow.
 template <int Axis, floating D, int R, Extent... E>
   requires axis_in_range<R, Axis>
 auto log_softmax(const Tensor<D, R, E...>& x, Where where = Where::current()) {
-  return detail::call<Tensor<D, R, E...>>("log_softmax", where, ops::softmax, core::Op::log_softmax,
-                                          x, Axis);
+  return detail::call<Tensor<D, R, E...>>("log_softmax", where, ops::log_softmax, x, Axis);
 }
 
 /// Gives the last axis mean 0 and variance 1, then scales and shifts it.

@@ -41,59 +41,59 @@ template <class D>
 using Number = std::type_identity_t<LocatedNumber<D>>;
 
 template <class Out, class D, class T>
-Out binary(Op op, const LocatedNumber<D>& a, const T& b) {
-  return call<Out>(core::name_of(op), a.where, ops::binary, op, a.number, term(b));
+Out binary(const ops::Binary& op, const LocatedNumber<D>& a, const T& b) {
+  return call<Out>(op.name, a.where, apply_binary, &op, a.number, term(b));
 }
 
 /// One base for all tensors, so that a compiler's message lists each of these once.
 class NumberOnTheLeft {
   template <numeric D, int R, Extent... E>
   friend auto operator+(Number<D> a, const Tensor<D, R, E...>& b) {
-    return binary<Tensor<D, R, E...>>(Op::add, a, b);
+    return binary<Tensor<D, R, E...>>(ops::add, a, b);
   }
   template <numeric D, int R, Extent... E>
   friend auto operator-(Number<D> a, const Tensor<D, R, E...>& b) {
-    return binary<Tensor<D, R, E...>>(Op::subtract, a, b);
+    return binary<Tensor<D, R, E...>>(ops::subtract, a, b);
   }
   template <numeric D, int R, Extent... E>
   friend auto operator*(Number<D> a, const Tensor<D, R, E...>& b) {
-    return binary<Tensor<D, R, E...>>(Op::multiply, a, b);
+    return binary<Tensor<D, R, E...>>(ops::multiply, a, b);
   }
   template <floating D, int R, Extent... E>
   friend auto operator/(Number<D> a, const Tensor<D, R, E...>& b) {
-    return binary<Tensor<D, R, E...>>(Op::divide, a, b);
+    return binary<Tensor<D, R, E...>>(ops::divide, a, b);
   }
   template <numeric D, int R, Extent... E>
   friend auto operator%(Number<D> a, const Tensor<D, R, E...>& b) {
-    return binary<Tensor<D, R, E...>>(Op::remainder, a, b);
+    return binary<Tensor<D, R, E...>>(ops::remainder, a, b);
   }
   template <bitwise D, int R, Extent... E>
   friend auto operator&(Number<D> a, const Tensor<D, R, E...>& b) {
-    return binary<Tensor<D, R, E...>>(Op::bitwise_and, a, b);
+    return binary<Tensor<D, R, E...>>(ops::bitwise_and, a, b);
   }
   template <bitwise D, int R, Extent... E>
   friend auto operator|(Number<D> a, const Tensor<D, R, E...>& b) {
-    return binary<Tensor<D, R, E...>>(Op::bitwise_or, a, b);
+    return binary<Tensor<D, R, E...>>(ops::bitwise_or, a, b);
   }
   template <bitwise D, int R, Extent... E>
   friend auto operator^(Number<D> a, const Tensor<D, R, E...>& b) {
-    return binary<Tensor<D, R, E...>>(Op::bitwise_xor, a, b);
+    return binary<Tensor<D, R, E...>>(ops::bitwise_xor, a, b);
   }
   template <class D, int R, Extent... E>
   friend auto operator<(Number<D> a, const Tensor<D, R, E...>& b) {
-    return binary<Tensor<boolean, R, E...>>(Op::less, a, b);
+    return binary<Tensor<boolean, R, E...>>(ops::less, a, b);
   }
   template <class D, int R, Extent... E>
   friend auto operator<=(Number<D> a, const Tensor<D, R, E...>& b) {
-    return binary<Tensor<boolean, R, E...>>(Op::less_equal, a, b);
+    return binary<Tensor<boolean, R, E...>>(ops::less_equal, a, b);
   }
   template <class D, int R, Extent... E>
   friend auto operator>(Number<D> a, const Tensor<D, R, E...>& b) {
-    return binary<Tensor<boolean, R, E...>>(Op::greater, a, b);
+    return binary<Tensor<boolean, R, E...>>(ops::greater, a, b);
   }
   template <class D, int R, Extent... E>
   friend auto operator>=(Number<D> a, const Tensor<D, R, E...>& b) {
-    return binary<Tensor<boolean, R, E...>>(Op::greater_equal, a, b);
+    return binary<Tensor<boolean, R, E...>>(ops::greater_equal, a, b);
   }
 };
 
@@ -112,7 +112,7 @@ concept ordered_after =
                                               sort_key(static_cast<B*>(nullptr))));
 
 template <class A, class B>
-auto equality(Op op, const A& a, const B& b, const Where& where) {
+auto equality(const ops::Binary& op, const A& a, const B& b, const Where& where) {
   if constexpr (combinable<A, B>) return binary<Compared<A, B>>(op, a, b, where);
 }
 
@@ -128,127 +128,127 @@ class Operators : NumberOnTheLeft {
   template <tensor_or_number B>
     requires numeric<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator+(Located<T> a, const B& b) {
-    return binary<Combined<T, B>>(Op::add, a.operand, b, a.where);
+    return binary<Combined<T, B>>(ops::add, a.operand, b, a.where);
   }
   template <tensor_or_number B>
     requires numeric<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator-(Located<T> a, const B& b) {
-    return binary<Combined<T, B>>(Op::subtract, a.operand, b, a.where);
+    return binary<Combined<T, B>>(ops::subtract, a.operand, b, a.where);
   }
   template <tensor_or_number B>
     requires numeric<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator*(Located<T> a, const B& b) {
-    return binary<Combined<T, B>>(Op::multiply, a.operand, b, a.where);
+    return binary<Combined<T, B>>(ops::multiply, a.operand, b, a.where);
   }
   template <tensor_or_number B>
     requires floating<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator/(Located<T> a, const B& b) {
-    return binary<Combined<T, B>>(Op::divide, a.operand, b, a.where);
+    return binary<Combined<T, B>>(ops::divide, a.operand, b, a.where);
   }
   template <tensor_or_number B>
     requires numeric<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator%(Located<T> a, const B& b) {
-    return binary<Combined<T, B>>(Op::remainder, a.operand, b, a.where);
+    return binary<Combined<T, B>>(ops::remainder, a.operand, b, a.where);
   }
   template <tensor_or_number B>
     requires bitwise<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator&(Located<T> a, const B& b) {
-    return binary<Combined<T, B>>(Op::bitwise_and, a.operand, b, a.where);
+    return binary<Combined<T, B>>(ops::bitwise_and, a.operand, b, a.where);
   }
   template <tensor_or_number B>
     requires bitwise<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator|(Located<T> a, const B& b) {
-    return binary<Combined<T, B>>(Op::bitwise_or, a.operand, b, a.where);
+    return binary<Combined<T, B>>(ops::bitwise_or, a.operand, b, a.where);
   }
   template <tensor_or_number B>
     requires bitwise<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator^(Located<T> a, const B& b) {
-    return binary<Combined<T, B>>(Op::bitwise_xor, a.operand, b, a.where);
+    return binary<Combined<T, B>>(ops::bitwise_xor, a.operand, b, a.where);
   }
   template <tensor_or_number B>
     requires same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator<(Located<T> a, const B& b) {
-    return binary<Compared<T, B>>(Op::less, a.operand, b, a.where);
+    return binary<Compared<T, B>>(ops::less, a.operand, b, a.where);
   }
   template <tensor_or_number B>
     requires same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator<=(Located<T> a, const B& b) {
-    return binary<Compared<T, B>>(Op::less_equal, a.operand, b, a.where);
+    return binary<Compared<T, B>>(ops::less_equal, a.operand, b, a.where);
   }
   template <tensor_or_number B>
     requires same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator>(Located<T> a, const B& b) {
-    return binary<Compared<T, B>>(Op::greater, a.operand, b, a.where);
+    return binary<Compared<T, B>>(ops::greater, a.operand, b, a.where);
   }
   template <tensor_or_number B>
     requires same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator>=(Located<T> a, const B& b) {
-    return binary<Compared<T, B>>(Op::greater_equal, a.operand, b, a.where);
+    return binary<Compared<T, B>>(ops::greater_equal, a.operand, b, a.where);
   }
 
   // C++ also tries `b == a`, which is ambiguous unless the same operand is converted either way:
   // the one whose type comes first. With so many candidates, an assertion is the shorter message.
   friend auto operator==(Located<T> a, Located<T> b) {
-    return equality(Op::equal, a.operand, b.operand, a.where);
+    return equality(ops::equal, a.operand, b.operand, a.where);
   }
   template <ordered_after<T> B>
   friend auto operator==(Located<T> a, const B& b) {
     static_assert(combinable<T, B>);
-    return equality(Op::equal, a.operand, b, a.where);
+    return equality(ops::equal, a.operand, b, a.where);
   }
   template <ordered_after<T> A>
   friend auto operator==(const A& a, Located<T> b) {
     static_assert(combinable<A, T>);
-    return equality(Op::equal, a, b.operand, b.where);
+    return equality(ops::equal, a, b.operand, b.where);
   }
   friend auto operator!=(Located<T> a, Located<T> b) {
-    return equality(Op::not_equal, a.operand, b.operand, a.where);
+    return equality(ops::not_equal, a.operand, b.operand, a.where);
   }
   template <ordered_after<T> B>
   friend auto operator!=(Located<T> a, const B& b) {
     static_assert(combinable<T, B>);
-    return equality(Op::not_equal, a.operand, b, a.where);
+    return equality(ops::not_equal, a.operand, b, a.where);
   }
   template <ordered_after<T> A>
   friend auto operator!=(const A& a, Located<T> b) {
     static_assert(combinable<A, T>);
-    return equality(Op::not_equal, a, b.operand, b.where);
+    return equality(ops::not_equal, a, b.operand, b.where);
   }
 
   // `x += y` is `x = x + y`, so the rank and the static extents of x cannot change.
   template <tensor_or_number B>
     requires numeric<D> && same_dtype<D, dtype_beside<B, D>> && fits_into<B, T>
   friend T& operator+=(Assigned<T> a, const B& b) {
-    return a.operand = binary<T>(Op::add, a.operand, b, a.where);
+    return a.operand = binary<T>(ops::add, a.operand, b, a.where);
   }
   template <tensor_or_number B>
     requires numeric<D> && same_dtype<D, dtype_beside<B, D>> && fits_into<B, T>
   friend T& operator-=(Assigned<T> a, const B& b) {
-    return a.operand = binary<T>(Op::subtract, a.operand, b, a.where);
+    return a.operand = binary<T>(ops::subtract, a.operand, b, a.where);
   }
   template <tensor_or_number B>
     requires numeric<D> && same_dtype<D, dtype_beside<B, D>> && fits_into<B, T>
   friend T& operator*=(Assigned<T> a, const B& b) {
-    return a.operand = binary<T>(Op::multiply, a.operand, b, a.where);
+    return a.operand = binary<T>(ops::multiply, a.operand, b, a.where);
   }
   template <tensor_or_number B>
     requires floating<D> && same_dtype<D, dtype_beside<B, D>> && fits_into<B, T>
   friend T& operator/=(Assigned<T> a, const B& b) {
-    return a.operand = binary<T>(Op::divide, a.operand, b, a.where);
+    return a.operand = binary<T>(ops::divide, a.operand, b, a.where);
   }
 
   // Clang does not say why it refuses a unary operator, so these assert their rule.
   friend T operator-(Located<T> x) {
     static_assert(numeric<D>);
-    return unary(Op::neg, x.operand, x.where);
+    return unary(ops::neg, x.operand, x.where);
   }
   friend T operator~(Located<T> x) {
     static_assert(bitwise<D>);
-    return unary(Op::bitwise_not, x.operand, x.where);
+    return unary(ops::bitwise_not, x.operand, x.where);
   }
   friend T operator!(Located<T> x) {
     static_assert(same_dtype<D, boolean>);
-    return unary(Op::bitwise_not, x.operand, x.where);
+    return unary(ops::bitwise_not, x.operand, x.where);
   }
 };
 }  // namespace onednnl::detail

@@ -40,21 +40,33 @@ struct Unrolled {
 }  // namespace onednnl
 
 namespace onednnl::detail {
-template <core::Cell Cell, class D, int R, Extent... E>
+/// Gives a recurrent layer's first output, and leaves its last states in `outputs`.
+inline Value run_recurrent(core::Outputs* outputs, ops::Cell cell, const Value& x, const Value& h,
+                           const Value* extra, const Value& weight_ih, const Value& weight_hh,
+                           const Value* bias_ih, const Value* bias_hh, bool reverse) {
+  *outputs = ops::recurrent(cell, x, h, extra, weight_ih, weight_hh, bias_ih, bias_hh, reverse);
+  return outputs->first;
+}
+
+template <ops::Cell Cell, class D, int R, Extent... E>
 auto unroll(const char* name, const Where& where, const Tensor<D, R, E...>& x,
             const Tensor<D, 2>& h, const Value* extra, const RecurrentWeights<D>& weights,
             const RecurrentOptions& options) {
-  const auto all =
-      call<Tensor<D, 3>>(name, where, ops::recurrent, Cell, x, h, extra, weights.weight_ih,
-                         weights.weight_hh, weights.bias_ih, weights.bias_hh, options.reverse);
   using Output = Resized<D, extents<R, E...>, 2>;
-  const Extent steps = x.shape()[0];
-  const auto output = call<Output>(name, where, ops::slice, all, 0, 0, steps, 1);
-  if constexpr (Cell == core::Cell::lstm)
-    return Unrolled<Output, LstmState<D>>{
-        output, {select<0>(all, steps, where), select<0>(all, steps + 1, where)}};
+  core::Outputs all;
+  const auto output =
+      call<Output>(name, where, run_recurrent, &all, Cell, x, h, extra, weights.weight_ih,
+                   weights.weight_hh, weights.bias_ih, weights.bias_hh, options.reverse);
+  // After no step it is the given state, whose memory may be borrowed.
+  const auto state = [&](std::size_t index) {
+    const Value& sequence = Access::value(output);
+    return call<Tensor<D, 2>>(name, where, ops::claim, sequence.ok() ? all[index] : sequence,
+                              core::Dims{dyn, dyn});
+  };
+  if constexpr (Cell == ops::Cell::lstm)
+    return Unrolled<Output, LstmState<D>>{output, {state(1), state(2)}};
   else
-    return Unrolled<Output, Tensor<D, 2>>{output, select<0>(all, steps, where)};
+    return Unrolled<Output, Tensor<D, 2>>{output, state(1)};
 }
 }  // namespace onednnl::detail
 
@@ -65,8 +77,8 @@ template <floating D, int R, Extent... E, class W>
 auto lstm(const Tensor<D, R, E...>& x, const LstmState<std::type_identity_t<D>>& state,
           const RecurrentWeights<W>& weights, const RecurrentOptions& options = {},
           Where where = Where::current()) {
-  return detail::unroll<core::Cell::lstm>("lstm", where, x, state.h, detail::maybe(state.c),
-                                          weights, options);
+  return detail::unroll<ops::Cell::lstm>("lstm", where, x, state.h, detail::maybe(state.c), weights,
+                                         options);
 }
 
 /// A gated recurrent unit, from the state `h`.
@@ -75,7 +87,7 @@ template <floating D, int R, Extent... E, class W>
 auto gru(const Tensor<D, R, E...>& x, const std::type_identity_t<Tensor<D, 2>>& h,
          const RecurrentWeights<W>& weights, const RecurrentOptions& options = {},
          Where where = Where::current()) {
-  return detail::unroll<core::Cell::gru>("gru", where, x, h, nullptr, weights, options);
+  return detail::unroll<ops::Cell::gru>("gru", where, x, h, nullptr, weights, options);
 }
 
 /// A GRU whose update gate z becomes `(1 - attention) * z`, as in oneDNN. `attention` is
@@ -85,7 +97,7 @@ template <floating D, int R, Extent... E, class W>
 auto augru(const Tensor<D, R, E...>& x, const std::type_identity_t<Tensor<D, 2>>& attention,
            const std::type_identity_t<Tensor<D, 2>>& h, const RecurrentWeights<W>& weights,
            const RecurrentOptions& options = {}, Where where = Where::current()) {
-  return detail::unroll<core::Cell::augru>("augru", where, x, h, detail::maybe(attention), weights,
-                                           options);
+  return detail::unroll<ops::Cell::augru>("augru", where, x, h, detail::maybe(attention), weights,
+                                          options);
 }
 }  // namespace onednnl

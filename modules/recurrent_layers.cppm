@@ -28,10 +28,10 @@ struct RecurrentStackOptions {
 
 /// The stack behind `LSTM`, `GRU` and `AUGRU`. Its state is [layers * directions, batch, hidden],
 /// and zero unless given.
-template <floating D, core::Cell Cell>
+template <floating D, ops::Cell Cell>
 struct RecurrentStack {
   using Sequence = Tensor<D, 3>;
-  using State = std::conditional_t<Cell == core::Cell::lstm, LstmState<D, 3>, Tensor<D, 3>>;
+  using State = std::conditional_t<Cell == ops::Cell::lstm, LstmState<D, 3>, Tensor<D, 3>>;
 
   std::vector<RecurrentWeights<D>> layers = {};
   std::vector<RecurrentWeights<D>> reverse = {};  ///< Empty unless the stack is bidirectional.
@@ -46,7 +46,7 @@ struct RecurrentStack {
     const auto times = [&](Extent factor) {
       return hidden > core::max_elements || hidden < 0 ? hidden : factor * hidden;
     };
-    const Extent rows = times(Cell == core::Cell::lstm ? 4 : 3);
+    const Extent rows = times(Cell == ops::Cell::lstm ? 4 : 3);
     RecurrentStack stack{.batch_first = options.batch_first};
     for (int layer = 0; layer < options.layers; ++layer) {
       for (int direction = 0; direction <= int{options.bidirectional}; ++direction) {
@@ -63,7 +63,7 @@ struct RecurrentStack {
 
   Unrolled<Sequence, State> operator()(const Sequence& x, const std::optional<State>& state = {},
                                        Where where = Where::current()) const
-    requires(Cell != core::Cell::augru)
+    requires(Cell != ops::Cell::augru)
   {
     return run(x, {}, state, where);
   }
@@ -71,7 +71,7 @@ struct RecurrentStack {
   Unrolled<Sequence, State> operator()(const Sequence& x, const Tensor<D, 2>& attention,
                                        const std::optional<State>& state = {},
                                        Where where = Where::current()) const
-    requires(Cell == core::Cell::augru)
+    requires(Cell == ops::Cell::augru)
   {
     return run(x, batch_first ? swap_axes<0, 1>(attention, where) : attention, state, where);
   }
@@ -89,7 +89,7 @@ struct RecurrentStack {
     const Extent count = std::ssize(layers) * (both ? 2 : 1);
     if (layers.empty() || (both && reverse.size() != layers.size())) {
       x = require(x, false, "the stack has no layers, or not as many in each direction", where);
-      if constexpr (Cell == core::Cell::lstm)
+      if constexpr (Cell == ops::Cell::lstm)
         return {x, {x, x}};
       else
         return {x, x};
@@ -104,7 +104,7 @@ struct RecurrentStack {
                                  "the state needs one row for each layer and direction", where),
                          std::ssize(hs), where);
       };
-      if constexpr (Cell == core::Cell::lstm) {
+      if constexpr (Cell == ops::Cell::lstm) {
         const LstmState<D> from{first([](const State& s) { return s.h; }),
                                 first([](const State& s) { return s.c; })};
         const auto [output, last] = lstm(x, from, weights, {backwards}, where);
@@ -113,7 +113,7 @@ struct RecurrentStack {
         return output;
       } else {
         const auto from = first([](const State& s) { return s; });
-        const auto [output, last] = Cell == core::Cell::gru
+        const auto [output, last] = Cell == ops::Cell::gru
                                         ? gru(x, from, weights, {backwards}, where)
                                         : augru(x, attention, from, weights, {backwards}, where);
         hs.push_back(last);
@@ -125,7 +125,7 @@ struct RecurrentStack {
       x = both ? concat<2>(forwards, layer(reverse[i], true), where) : forwards;
     }
     if (batch_first) x = swap_axes<0, 1>(x, where);
-    if constexpr (Cell == core::Cell::lstm)
+    if constexpr (Cell == ops::Cell::lstm)
       return {x, {stack<0>(hs, where), stack<0>(cs, where)}};
     else
       return {x, stack<0>(hs, where)};
@@ -134,11 +134,11 @@ struct RecurrentStack {
 
 /// Layers of `lstm`.
 template <floating D>
-using LSTM = RecurrentStack<D, core::Cell::lstm>;
+using LSTM = RecurrentStack<D, ops::Cell::lstm>;
 /// Layers of `gru`.
 template <floating D>
-using GRU = RecurrentStack<D, core::Cell::gru>;
+using GRU = RecurrentStack<D, ops::Cell::gru>;
 /// Layers of `augru`, which all get the same attention.
 template <floating D>
-using AUGRU = RecurrentStack<D, core::Cell::augru>;
+using AUGRU = RecurrentStack<D, ops::Cell::augru>;
 }  // namespace onednnl::nn

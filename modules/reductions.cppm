@@ -43,7 +43,8 @@ template <int... Axes, class D, int R, Extent... E, bool Keep = false>
 auto sum(const Tensor<D, R, E...>& x, detail::KeepDims<Keep> = {}, Where where = Where::current()) {
   using Out =
       detail::Reduced<detail::Total<D>, detail::extents<R, E...>, core::Dims{Axes...}, Keep>;
-  return detail::call<Out>("sum", where, ops::reduce, core::Op::sum, x, core::Dims{Axes...}, Keep);
+  return detail::call<Out>("sum", where, ops::reduce, ops::Reducer::sum, x, core::Dims{Axes...},
+                           Keep);
 }
 
 /// The product; s64 for integers and booleans. That of nothing is 1.
@@ -53,7 +54,7 @@ auto prod(const Tensor<D, R, E...>& x, detail::KeepDims<Keep> = {},
           Where where = Where::current()) {
   using Out =
       detail::Reduced<detail::Total<D>, detail::extents<R, E...>, core::Dims{Axes...}, Keep>;
-  return detail::call<Out>("prod", where, ops::reduce, core::Op::prod, x, core::Dims{Axes...},
+  return detail::call<Out>("prod", where, ops::reduce, ops::Reducer::prod, x, core::Dims{Axes...},
                            Keep);
 }
 
@@ -63,7 +64,7 @@ template <int... Axes, floating D, int R, Extent... E, bool Keep = false>
 auto mean(const Tensor<D, R, E...>& x, detail::KeepDims<Keep> = {},
           Where where = Where::current()) {
   using Out = detail::Reduced<D, detail::extents<R, E...>, core::Dims{Axes...}, Keep>;
-  return detail::call<Out>("mean", where, ops::reduce, core::Op::mean, x, core::Dims{Axes...},
+  return detail::call<Out>("mean", where, ops::reduce, ops::Reducer::mean, x, core::Dims{Axes...},
                            Keep);
 }
 
@@ -72,7 +73,8 @@ template <int... Axes, class D, int R, Extent... E, bool Keep = false>
   requires axis_in_range<R, Axes...> && axes_distinct<R, Axes...>
 auto max(const Tensor<D, R, E...>& x, detail::KeepDims<Keep> = {}, Where where = Where::current()) {
   using Out = detail::Reduced<D, detail::extents<R, E...>, core::Dims{Axes...}, Keep>;
-  return detail::call<Out>("max", where, ops::reduce, core::Op::max, x, core::Dims{Axes...}, Keep);
+  return detail::call<Out>("max", where, ops::reduce, ops::Reducer::max, x, core::Dims{Axes...},
+                           Keep);
 }
 
 /// The smallest value, or NaN if there is one. An empty axis is an error.
@@ -80,7 +82,8 @@ template <int... Axes, class D, int R, Extent... E, bool Keep = false>
   requires axis_in_range<R, Axes...> && axes_distinct<R, Axes...>
 auto min(const Tensor<D, R, E...>& x, detail::KeepDims<Keep> = {}, Where where = Where::current()) {
   using Out = detail::Reduced<D, detail::extents<R, E...>, core::Dims{Axes...}, Keep>;
-  return detail::call<Out>("min", where, ops::reduce, core::Op::min, x, core::Dims{Axes...}, Keep);
+  return detail::call<Out>("min", where, ops::reduce, ops::Reducer::min, x, core::Dims{Axes...},
+                           Keep);
 }
 
 /// Whether some element is not 0.
@@ -88,8 +91,7 @@ template <int... Axes, class D, int R, Extent... E, bool Keep = false>
   requires axis_in_range<R, Axes...> && axes_distinct<R, Axes...>
 auto any(const Tensor<D, R, E...>& x, detail::KeepDims<Keep> = {}, Where where = Where::current()) {
   using Out = detail::Reduced<boolean, detail::extents<R, E...>, core::Dims{Axes...}, Keep>;
-  return detail::call<Out>("any", where, ops::quantify, core::Op::max, x, core::Dims{Axes...},
-                           Keep);
+  return detail::call<Out>("any", where, ops::any, x, core::Dims{Axes...}, Keep);
 }
 
 /// Whether no element is 0.
@@ -97,8 +99,7 @@ template <int... Axes, class D, int R, Extent... E, bool Keep = false>
   requires axis_in_range<R, Axes...> && axes_distinct<R, Axes...>
 auto all(const Tensor<D, R, E...>& x, detail::KeepDims<Keep> = {}, Where where = Where::current()) {
   using Out = detail::Reduced<boolean, detail::extents<R, E...>, core::Dims{Axes...}, Keep>;
-  return detail::call<Out>("all", where, ops::quantify, core::Op::min, x, core::Dims{Axes...},
-                           Keep);
+  return detail::call<Out>("all", where, ops::all, x, core::Dims{Axes...}, Keep);
 }
 
 /// The variance, by default the unbiased one.
@@ -166,8 +167,7 @@ template <int... Axes, numeric D, int R, Extent... E, bool Keep = false>
 auto argmax(const Tensor<D, R, E...>& x, detail::KeepDims<Keep> = {},
             Where where = Where::current()) {
   using Out = detail::Reduced<s64, detail::extents<R, E...>, core::Dims{Axes...}, Keep>;
-  return detail::call<Out>("argmax", where, ops::arg_extreme, core::Op::argmax, x,
-                           core::Dims{Axes...}, Keep);
+  return detail::call<Out>("argmax", where, ops::argmax, x, core::Dims{Axes...}, Keep);
 }
 
 /// The index of the first smallest value or NaN: along one axis, or in the flattened tensor.
@@ -176,8 +176,7 @@ template <int... Axes, numeric D, int R, Extent... E, bool Keep = false>
 auto argmin(const Tensor<D, R, E...>& x, detail::KeepDims<Keep> = {},
             Where where = Where::current()) {
   using Out = detail::Reduced<s64, detail::extents<R, E...>, core::Dims{Axes...}, Keep>;
-  return detail::call<Out>("argmin", where, ops::arg_extreme, core::Op::argmin, x,
-                           core::Dims{Axes...}, Keep);
+  return detail::call<Out>("argmin", where, ops::argmin, x, core::Dims{Axes...}, Keep);
 }
 
 /// The running sum along an axis; s64 for integers and booleans.

@@ -75,7 +75,7 @@ template <numeric D, int R, Extent... E>
 auto max_pool(const Tensor<D, R, E...>& x, const PoolOptions& options = {},
               Where where = Where::current()) {
   using Out = detail::Resampled<D, detail::extents<R, E...>>;
-  return detail::call<Out>("max_pool", where, ops::pool, core::Op::max_pool, x, options);
+  return detail::call<Out>("max_pool", where, ops::max_pool, x, options);
 }
 
 /// The mean of each window.
@@ -84,7 +84,7 @@ template <floating D, int R, Extent... E>
 auto avg_pool(const Tensor<D, R, E...>& x, const PoolOptions& options = {},
               Where where = Where::current()) {
   using Out = detail::Resampled<D, detail::extents<R, E...>>;
-  return detail::call<Out>("avg_pool", where, ops::pool, core::Op::avg_pool, x, options);
+  return detail::call<Out>("avg_pool", where, ops::avg_pool, x, options);
 }
 
 /// `max_pool` with the windows that give an output of `size`.
@@ -93,8 +93,7 @@ template <numeric D, int R, Extent... E>
 auto adaptive_max_pool(const Tensor<D, R, E...>& x, const Spatial& size,
                        Where where = Where::current()) {
   using Out = detail::Resampled<D, detail::extents<R, E...>>;
-  return detail::call<Out>("adaptive_max_pool", where, ops::adaptive_pool, core::Op::max_pool, x,
-                           size);
+  return detail::call<Out>("adaptive_max_pool", where, ops::adaptive_max_pool, x, size);
 }
 
 /// `avg_pool` with the windows that give an output of `size`.
@@ -103,8 +102,7 @@ template <floating D, int R, Extent... E>
 auto adaptive_avg_pool(const Tensor<D, R, E...>& x, const Spatial& size,
                        Where where = Where::current()) {
   using Out = detail::Resampled<D, detail::extents<R, E...>>;
-  return detail::call<Out>("adaptive_avg_pool", where, ops::adaptive_pool, core::Op::avg_pool, x,
-                           size);
+  return detail::call<Out>("adaptive_avg_pool", where, ops::adaptive_avg_pool, x, size);
 }
 
 /// Resamples the spatial axes to `size`. The linear mode needs a floating dtype.

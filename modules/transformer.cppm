@@ -142,8 +142,7 @@ struct KeyValueCache {
     using Heads = Tensor<D, 4>;
     const bool limited = options.key_length.has_value();
     options.causal = true;
-    options.key_length =
-        detail::binary<Tensor<s64, 0>>(core::Op::add, position, k.shape()[2], where);
+    options.key_length = detail::binary<Tensor<s64, 0>>(ops::add, position, k.shape()[2], where);
     // Its own handle, so that a `q` which is one of the cache's tensors is not written.
     const auto with = [&, queries = q](const core::Value& all_keys, const core::Value& all_values) {
       const Heads result = attention(queries, Access::make<Heads>(all_keys),

@@ -20,7 +20,6 @@ facts = configuration_data(
   },
 )
 
-install_data('../src/ir/op.hpp', install_dir: source_dir / 'ir')
 if with_onnx
   install_data('../modules/onnx.cpp', install_dir: source_dir / 'onednnl-onnx')
 endif

@@ -23,7 +23,7 @@ core::Digest Constants::digest(NodeId id) {
 }
 
 std::shared_ptr<const Value> Constants::value(NodeId id, bool to_pack) {
-  if (graph_[id].op == core::Op::constant) return std::make_shared<Value>(graph_[id].constant);
+  if (graph_[id].is_constant()) return std::make_shared<Value>(graph_[id].constant);
   return core::shared<Value>(digest(id), [&] {
     const Value made = evaluate({&id, 1}, to_pack)[0];
     return std::make_shared<Value>(core::in_row_major(to_pack ? core::transient(made) : made));
@@ -41,9 +41,10 @@ std::vector<Value> Constants::evaluate(std::span<const NodeId> ids, bool to_pack
   // Inputs have lower ids, so they are added ahead of this walk.
   for (auto it = needed.end(); it != needed.begin();) {
     auto& [at, need] = *--it;
-    if (graph_[at].op == core::Op::constant)
+    if (graph_[at].is_constant())
       need.value = graph_[at].constant;
-    else if (const auto folded = core::find_shared(digest(at)))
+    else if (const auto folded = core::find_shared(digest(at));
+             folded && graph_[at].extra_outputs.empty())
       need.value = *static_cast<const Value*>(folded.get());
     else
       for (const NodeId input : graph_[at].inputs) ++needed[input].uses;
@@ -57,10 +58,14 @@ std::vector<Value> Constants::evaluate(std::span<const NodeId> ids, bool to_pack
     for (const NodeId input : graph_[at].inputs) {
       Needed& source = needed[input];
       inputs.push_back(--source.uses == 0 ? std::move(source.value) : source.value);
-      if (to_pack && !core::is_view(graph_[at].op)) inputs.back() = core::transient(inputs.back());
+      if (to_pack && !graph_[at].is_view()) inputs.back() = core::transient(inputs.back());
     }
     const core::SiteScope site{graph_[at].site};
-    need.value = ops::emit(graph_[at], inputs);
+    const Outputs outputs = ops::emit(graph_[at], inputs);
+    need.value = outputs.first;
+    for (NodeId i = 1; i <= std::ssize(outputs.rest); ++i)
+      if (const auto extra = needed.find(at + i); extra != needed.end())
+        extra->second.value = outputs[i];
   }
   std::vector<Value> values;
   for (const NodeId id : ids) values.push_back(needed[id].value);

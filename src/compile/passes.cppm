@@ -4,10 +4,13 @@ module;
 #include <span>
 #include <vector>
 export module onednnl.passes;
+export import :plan;
+export import :planner;
 import onednnl.core;
 import onednnl.ops;
 
 export namespace onednnl::passes {
+using core::Outputs;
 using core::Program;
 using core::Value;
 
@@ -24,7 +27,7 @@ Program lower_precision(const Program& program, const ops::PrecisionOptions& opt
                         const core::Target& target);
 /// Makes one product of those that share their input and have constant weights.
 Program merge_products(const Program& program);
-/// Decomposes the nodes that no back end runs whole.
+/// Decomposes the nodes that no kernel runs whole.
 Program expand(const Program& program, const core::Target& target);
 
 /// Records the gradient of `output` with respect to each of `sources`, where `upstream` is that of
@@ -58,11 +61,11 @@ class Constants {
 
 // Shared by the files of this module alone.
 namespace onednnl::passes {
-/// Gives a node's value in the new graph, from the values of its inputs there.
-using Rewrite = core::FunctionRef<Value(core::NodeId id, std::span<const Value> inputs)>;
+/// Gives a node's outputs in the new graph, from the values of its inputs there.
+using Rewrite = core::FunctionRef<Outputs(core::NodeId id, std::span<const Value> inputs)>;
 /// A new program, made by applying `rule` to every needed node: first the constant ones, and then
 /// the others, each in order.
 Program rewrite(const Program& program, Rewrite rule);
 /// The rule for a node that stays as it is.
-Value same(const core::Node& node, std::span<const Value> inputs);
+Outputs same(const core::Node& node, std::span<const Value> inputs);
 }  // namespace onednnl::passes

@@ -14,20 +14,22 @@ namespace {
 using core::Graph;
 using core::Node;
 using core::NodeId;
-using core::Op;
 
-std::vector<Value> apply_all(const Program& program, std::span<const Value> inputs, Rewrite rule) {
+std::vector<Value> apply_rule(const Program& program, std::span<const Value> inputs, Rewrite rule) {
   const Graph& graph = *program.graph;
   const std::vector<int> uses = program.count_uses();
   std::vector<Value> values(uses.size()), operands;
   for (std::size_t i = 0; i < inputs.size(); ++i) values[program.inputs[i]] = inputs[i];
   for (const bool variable : {false, true}) {
     for (NodeId id = 0; id < std::ssize(uses); ++id) {
-      if (uses[id] == 0 || graph[id].variable != variable || graph[id].op == Op::input) continue;
+      const Node& node = graph[id];
+      if (uses[id] == 0 || node.variable != variable || node.is_input() || node.is_extra_output())
+        continue;
       operands.clear();
-      for (const NodeId input : graph[id].inputs) operands.push_back(values[input]);
-      const core::SiteScope site{graph[id].site};
-      values[id] = rule(id, operands);
+      for (const NodeId input : node.inputs) operands.push_back(values[input]);
+      const core::SiteScope site{node.site};
+      const Outputs outputs = rule(id, operands);
+      for (std::size_t i = 0; i <= outputs.rest.size(); ++i) values[id + i] = outputs[i];
     }
   }
   std::vector<Value> outputs;
@@ -40,9 +42,8 @@ bool has_finite_factors(Constants& constants, const Node& norm) {
   std::vector<Value> inputs = constants.evaluate(std::span{norm.inputs}.subspan(1));
   inputs.insert(inputs.begin(), Value{});
   const core::Recording eager{nullptr};
-  const Value scale = ops::batch_norm_affine(inputs, norm.params.alpha).scale;
-  return *reinterpret_cast<const bool*>(
-      ops::quantify(Op::min, ops::is_finite(scale), {}, false).bytes());
+  const Value scale = ops::batch_norm_affine(inputs, norm.op.as<ops::BatchNorm>().eps).scale;
+  return *reinterpret_cast<const bool*>(ops::all(ops::is_finite(scale), {}, false).bytes());
 }
 
 template <class Predicate>
@@ -51,12 +52,12 @@ bool any_node(const Program& program, const Predicate& holds) {
 }
 }  // namespace
 
-Value same(const Node& node, std::span<const Value> inputs) {
-  return node.op == Op::constant ? node.constant : ops::emit(node, inputs);
+Outputs same(const Node& node, std::span<const Value> inputs) {
+  return node.is_constant() ? Outputs{node.constant} : ops::emit(node, inputs);
 }
 
 std::vector<Value> replay(const Program& program, std::span<const Value> inputs) {
-  return apply_all(program, inputs, [&](NodeId id, std::span<const Value> operands) {
+  return apply_rule(program, inputs, [&](NodeId id, std::span<const Value> operands) {
     return same((*program.graph)[id], operands);
   });
 }
@@ -72,31 +73,29 @@ Program rewrite(const Program& program, Rewrite rule) {
     next.inputs.push_back(inputs.back().node());
   }
   const auto adopted = [&](NodeId id, std::span<const Value> operands) {
-    return next.graph->adopt(rule(id, operands));
+    Outputs outputs = rule(id, operands);
+    outputs.first = next.graph->adopt(outputs.first);
+    for (Value& output : outputs.rest) output = next.graph->adopt(output);
+    return outputs;
   };
-  for (const Value& output : apply_all(program, inputs, adopted))
+  for (const Value& output : apply_rule(program, inputs, adopted))
     next.outputs.push_back(output.node());
   return next;
 }
 
 Program simplify(const Program& program, bool is_final) {
-  std::unordered_map<core::Digest, Value, core::Digest::Hash> known;
+  std::unordered_map<core::Digest, Outputs, core::Digest::Hash> known;
   return rewrite(program, [&](NodeId id, std::span<const Value> inputs) {
     const Node& node = (*program.graph)[id];
-    if (node.op == Op::detach ? is_final
-                              : node.op == Op::reshape && node.shape == inputs[0].shape())
-      return inputs[0];
     if (node.is_collective()) return same(node, inputs);
     core::Digest digest = core::digest_of(node);
     for (const Value& input : inputs) digest.add(input.node());
-    Value& value = known[digest];
-    if (value.ok()) return value;
-    if (node.op == Op::reshape) {
-      const Node& before = (*inputs[0].graph())[inputs[0].node()];
-      if (before.op == Op::reshape)
-        return value = ops::reshape({inputs[0].graph(), before.inputs[0]}, node.shape);
-    }
-    return value = core::Recording::graph_for({})->adopt(same(node, inputs));
+    Outputs& outputs = known[digest];
+    if (outputs.first.ok()) return outputs;
+    if (node.op->simplify) outputs = node.op->simplify(node, {node.given, inputs}, is_final);
+    if (!outputs.first.ok()) outputs = same(node, inputs);
+    outputs.first = core::Recording::graph_for({})->adopt(outputs.first);
+    return outputs;
   });
 }
 
@@ -110,9 +109,10 @@ Program fold_batch_norms(const Program& program) {
   Constants constants{graph};
   const auto folds = [&](NodeId id) {
     const Node& norm = graph[id];
-    if (norm.op != Op::batch_norm || norm.dtype != core::DType::f32 || !norm.variable) return false;
+    if (!norm.op.is<ops::BatchNorm>() || norm.dtype != core::DType::f32 || !norm.variable)
+      return false;
     const Node& conv = graph[norm.inputs[0]];
-    return conv.op == Op::conv && uses[norm.inputs[0]] == 1 && fixed_but_first(norm) &&
+    return conv.op.is<ops::Conv>() && uses[norm.inputs[0]] == 1 && fixed_but_first(norm) &&
            fixed_but_first(conv) && has_finite_factors(constants, norm);
   };
   std::vector<bool> folded;
@@ -122,11 +122,10 @@ Program fold_batch_norms(const Program& program) {
     if (!folded[id]) return same(graph[id], inputs);
     const Node conv = (*inputs[0].graph())[inputs[0].node()];
     const auto input = [&](std::size_t i) { return Value{inputs[0].graph(), conv.inputs[i]}; };
-    auto [scale, shift] = ops::batch_norm_affine(inputs, graph[id].params.alpha);
-    if (conv.inputs.size() > 2)
-      shift = ops::binary(Op::add, ops::binary(Op::multiply, input(2), scale), shift);
+    auto [scale, shift] = ops::batch_norm_affine(inputs, graph[id].op.as<ops::BatchNorm>().eps);
+    if (conv.has(ops::Conv::bias)) shift = ops::add(ops::multiply(input(2), scale), shift);
     const core::SiteScope site{conv.site};
-    return ops::emit(conv, {input(0), input(1), shift, scale});
+    return Outputs{ops::apply(conv.op, {input(0), input(1), shift, scale})};
   });
 }
 
@@ -134,15 +133,12 @@ Program expand(const Program& program, const core::Target& target) {
   const Graph& graph = *program.graph;
   const std::vector<int> uses = program.count_uses();
   const auto runs_whole = [&](const Node& node, std::span<const Value> inputs) {
-    return node.op == Op::input || node.op == Op::constant ||
+    return node.is_input() || node.is_constant() || node.is_extra_output() ||
            core::executor().supports(node, inputs, target);
   };
   const auto needs_expanding = [&](NodeId id) {
-    if (uses[id] == 0 || core::is_elementwise(graph[id].op) || core::is_view(graph[id].op))
-      return false;
-    std::vector<Value> inputs;
-    for (const NodeId input : graph[id].inputs) inputs.emplace_back(program.graph, input);
-    return !runs_whole(graph[id], inputs);
+    if (uses[id] == 0 || graph[id].op->is_elementwise || graph[id].is_view()) return false;
+    return !runs_whole(graph[id], program.graph->inputs_of(id));
   };
   if (!any_node(program, needs_expanding)) return program;
   // The parts may need decomposing in their turn, as a bf16 batch norm does.

@@ -7,6 +7,8 @@ export import :dtype;
 export import :error;
 export import :executor;
 export import :graph;
+export import :op;
+export import :provider;
 export import :rules;
 export import :value;
 export import :walk;

@@ -1,4 +1,5 @@
 module;
+#include <bit>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -6,51 +7,35 @@ module;
 #include <string>
 #include <utility>
 #include <vector>
-
-#include "ir/op.hpp"
 module onednnl.core;
 
 namespace onednnl::core {
 namespace {
 thread_local Graph* recording = nullptr;
-
-// Walks both shapes from the inside, in runs of old axes that are contiguous with each other. Each
-// run must be split exactly by new axes.
-std::optional<Layout> reshaped(const Layout& from, const Dims& shape) {
-  Layout to{shape, row_major(shape), from.offset};
-  if (from.is_row_major()) return to;
-  int next = shape.rank() - 1;
-  for (int axis = from.shape.rank() - 1; axis >= 0;) {
-    if (from.shape[axis] == 1) {
-      --axis;
-      continue;
-    }
-    const Extent unit = from.strides[axis];
-    Extent run = 1;
-    while (axis >= 0 && (from.shape[axis] == 1 || from.strides[axis] == unit * run))
-      run *= from.shape[axis--];
-    Extent covered = 1;
-    while (covered < run) {
-      to.strides[next] = unit * covered;
-      covered *= shape[next--];
-    }
-    if (covered != run) return std::nullopt;
-  }
-  return to;
-}
 }  // namespace
 
-const char* name_of(Op op) {
-#define ONEDNNL_NAME(name) #name,
-  static constexpr const char* names[] = {ONEDNNL_OPS(ONEDNNL_NAME)};
-#undef ONEDNNL_NAME
-  return names[static_cast<int>(op)];
+constinit const OpDef graph_input{"input"}, graph_constant{"constant"}, extra_output{"output"};
+
+std::size_t GivenSlots::index_at(std::size_t position) const {
+  std::uint64_t later = bits_;
+  for (std::size_t skipped = 0; skipped < position && later != 0; ++skipped) later &= later - 1;
+  return later != 0 ? std::countr_zero(later) : position;
+}
+
+std::vector<Value> Inputs::by_slot(Slot last) const {
+  std::vector<Value> slots;
+  for (std::size_t i = 0; i < values_.size(); ++i) {
+    slots.resize(given_.index_at(i));
+    slots.push_back(values_[i]);
+  }
+  if (std::ssize(slots) <= last.index) slots.resize(last.index + 1);
+  return slots;
 }
 
 Digest digest_of(const Node& node) {
   Digest digest;
-  digest.add(node.op, node.dtype, node.shape, node.params, node.custom ? node.custom->serial : 0);
-  return node.op == Op::constant ? digest.add(digest_of(node.constant)) : digest;
+  node.op.add_to(digest.add(node.dtype, node.shape, node.given));
+  return node.is_constant() ? digest.add(digest_of(node.constant)) : digest;
 }
 
 Digest digest_of(const Value& value) {
@@ -64,22 +49,8 @@ Digest digest_of(const Value& value) {
 }
 
 std::optional<Layout> view_layout(const Node& node, const Layout& input) {
-  const Params& params = node.params;
   if (node.shape.contains(0)) return Layout{node.shape, row_major(node.shape)};
-  switch (node.op) {
-    case Op::transpose:
-      return Layout{node.shape, input.strides.permuted(params.axes), input.offset};
-    case Op::broadcast:
-      return Layout{node.shape, broadcast_strides(input.shape, input.strides, node.shape),
-                    input.offset};
-    case Op::slice: {
-      const Extent stride = input.strides[params.axis];
-      return Layout{node.shape, input.strides.with(params.axis, stride * params.step),
-                    input.offset + stride * params.start};
-    }
-    default:
-      return reshaped(input, node.shape);
-  }
+  return node.op->view(node, input);
 }
 
 Value Graph::append(Node node) {
@@ -93,17 +64,31 @@ Value Graph::append(Node node) {
 
 Value Graph::input(DType dtype, const Dims& shape) {
   check_shape(shape);
-  return append({.op = Op::input, .dtype = dtype, .shape = shape, .variable = true});
+  return append({.op = graph_input, .dtype = dtype, .shape = shape, .variable = true});
 }
 
-Value Graph::record(Node node, std::span<const Value> inputs) {
+Outputs Graph::record(Node node, std::span<const Value> inputs) {
   node.inputs.clear();
   node.variable = node.is_collective();
   for (const Value& input : inputs) {
     node.inputs.push_back(adopt(input).node());
     node.variable |= nodes_[node.inputs.back()].variable;
   }
-  return append(std::move(node));
+  const std::vector<TensorSpec> extras = node.extra_outputs;
+  Outputs outputs = append(std::move(node));
+  const NodeId id = outputs.first.node();
+  for (const auto& [dtype, shape] : extras) {
+    Node extra{.op = extra_output, .dtype = dtype, .shape = shape, .inputs = {id}};
+    extra.variable = nodes_[id].variable;
+    outputs.rest.push_back(append(std::move(extra)));
+  }
+  return outputs;
+}
+
+std::vector<Value> Graph::inputs_of(NodeId id) {
+  std::vector<Value> values;
+  for (const NodeId input : nodes_[id].inputs) values.emplace_back(shared_from_this(), input);
+  return values;
 }
 
 Value Graph::adopt(const Value& value) {
@@ -112,7 +97,7 @@ Value Graph::adopt(const Value& value) {
           "the tensors belong to two different graphs");
     return value;
   }
-  return append({.op = Op::constant,
+  return append({.op = graph_constant,
                  .dtype = value.dtype(),
                  .shape = value.shape(),
                  .constant = value.buffer()->is_borrowed() ? owned_copy(value) : value});

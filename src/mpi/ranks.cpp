@@ -344,8 +344,7 @@ class Job final : public Ranks, public std::enable_shared_from_this<Job> {
       const Value own =
           ops::reshape(ops::slice(total, 0, start, start + value->size()), value->shape());
       start += value->size();
-      *value = ops::cast(wide == DType::s64 ? own : ops::binary(core::Op::divide, own, size()),
-                         value->dtype());
+      *value = ops::cast(wide == DType::s64 ? own : ops::divide(own, size()), value->dtype());
     }
   }
 

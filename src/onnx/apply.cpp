@@ -80,7 +80,7 @@ void apply_node(const Model& model, const Node& node, std::vector<Operand>& slot
     if (node.outputs[i] == absent) continue;
     check(i < results.size() && results[i].ok(), Errc::unimplemented,
           "its output {} is not supported", i);
-    Operand& result = slots[node.outputs[i]] = as_given(recognised(results[i]));
+    Operand& result = slots[node.outputs[i]] = as_given(results[i]);
     const int like = i < node.typed_like.size() ? node.typed_like[i] : -1;
     if (like >= 0 && result.declared == DType::f32 && is_narrow(types[like]))
       result.declared = types[like];

@@ -11,55 +11,52 @@ module onednnl.onnx.importer;
 
 namespace onednnl::importer {
 namespace {
-using ops::binary;
 using ops::cast;
-using ops::unary;
 using ops::where;
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-template <Op op>
+template <const ops::Unary& op>
 Value map(In n) {
-  return unary(op, n[0]);
+  return op(n[0]);
 }
 
-template <Op op>
+template <const ops::Binary& op>
 Value fold(In n) {
   Value total = n[0];
-  for (int i = 1; i < std::ssize(n.operands()); ++i) total = binary(op, total, n[i]);
+  for (int i = 1; i < std::ssize(n.operands()); ++i) total = op(total, n[i]);
   return total;
 }
 
-Value is_negative(const Value& x) { return binary(Op::less, x, 0); }
+Value is_negative(const Value& x) { return ops::less(x, 0); }
 
 /// Where rounding a quotient towards zero gives one more than rounding it down.
 Value rounds_up(const Value& a, const Value& b) {
-  return binary(Op::bitwise_and, binary(Op::not_equal, binary(Op::remainder, a, b), 0),
-                binary(Op::not_equal, is_negative(a), is_negative(b)));
+  return ops::bitwise_and(ops::not_equal(ops::remainder(a, b), 0),
+                          ops::not_equal(is_negative(a), is_negative(b)));
 }
 
 Value divide(In n) {
   if (core::is_floating(n[0].dtype())) return n[0] / n[1];
-  return binary(Op::floor_divide, n[0], n[1]) + cast(rounds_up(n[0], n[1]), n[0].dtype());
+  return ops::floor_divide(n[0], n[1]) + cast(rounds_up(n[0], n[1]), n[0].dtype());
 }
 
 Value modulo(In n) {
   if (n.flag("fmod") && core::is_floating(n[0].dtype())) {
-    const Value size = binary(Op::remainder, unary(Op::abs, n[0]), unary(Op::abs, n[1]));
-    return where(is_negative(n[0]), unary(Op::neg, size), size);
+    const Value size = ops::remainder(ops::abs(n[0]), ops::abs(n[1]));
+    return where(is_negative(n[0]), ops::neg(size), size);
   }
-  const Value rest = binary(Op::remainder, n[0], n[1]);
+  const Value rest = ops::remainder(n[0], n[1]);
   return n.flag("fmod") ? where(rounds_up(n[0], n[1]), rest - n[1], rest) : rest;
 }
 
-Value is_odd(const Value& x) { return binary(Op::equal, binary(Op::bitwise_and, x, 1), 1); }
+Value is_odd(const Value& x) { return ops::equal(ops::bitwise_and(x, 1), 1); }
 
 /// Whole powers of an integer are exact. Any other is real, and rounded towards zero.
 Value integer_power(const Value& base, const Value& exponent) {
-  Value exact = binary(Op::pow, cast(base, DType::s64), cast(exponent, DType::s64));
+  Value exact = ops::pow(cast(base, DType::s64), cast(exponent, DType::s64));
   if (!core::is_floating(exponent.dtype())) return exact;
-  const Value real = binary(Op::pow, as_real(base), cast(exponent, DType::f64));
-  return where(binary(Op::equal, unary(Op::trunc, exponent), exponent), exact,
-               cast(real, DType::s64));
+  const Value real = ops::pow(as_real(base), cast(exponent, DType::f64));
+  return where(ops::equal(ops::trunc(exponent), exponent), exact, cast(real, DType::s64));
 }
 
 Value power(In n) {
@@ -74,17 +71,16 @@ Value power(In n) {
     if (number == 3) return base * base * base;
     fits |= std::abs(number) < 0x1p24 && static_cast<float>(number) == number;
   }
-  if (fits) return binary(Op::pow, base, cast(exponent, dtype));
-  Value y = cast(binary(Op::pow, cast(base, DType::f64), cast(exponent, DType::f64)), dtype);
+  if (fits) return ops::pow(base, cast(exponent, dtype));
+  Value y = cast(ops::pow(cast(base, DType::f64), cast(exponent, DType::f64)), dtype);
   if (exponent.dtype() != DType::s64) return y;
   // Beyond 2^53, an odd exponent has become an even one.
-  return where(binary(Op::bitwise_and, is_negative(base), is_odd(exponent)),
-               unary(Op::neg, unary(Op::abs, y)), y);
+  return where(ops::bitwise_and(is_negative(base), is_odd(exponent)), ops::neg(ops::abs(y)), y);
 }
 
 Value celu(In n) {
   const double alpha = n.real("alpha", 1);
-  return where(binary(Op::greater, n[0], 0), n[0], unary(Op::expm1, n[0] / alpha) * alpha);
+  return where(ops::greater(n[0], 0), n[0], ops::expm1(n[0] / alpha) * alpha);
 }
 
 /// The standard's function for it would round both attributes to the type of an integer input.
@@ -93,13 +89,13 @@ Value shrink(In n) {
   const Value real = as_real(n[0]);
   const bool whole = !core::is_floating(n[0].dtype()) && bias == std::trunc(bias);
   const Value x = whole ? cast(n[0], DType::s64) : real;
-  return cast(where(binary(Op::less, real, -limit), x + bias,
-                    where(binary(Op::greater, real, limit), x - bias, 0)),
-              n[0].dtype());
+  return cast(
+      where(ops::less(real, -limit), x + bias, where(ops::greater(real, limit), x - bias, 0)),
+      n[0].dtype());
 }
 
 Value sign(In n) {
-  Value y = unary(Op::sign, n[0]);
+  Value y = ops::sign(n[0]);
   return core::is_floating(y.dtype()) ? where(ops::is_nan(n[0]), n[0], y) : y;
 }
 
@@ -110,26 +106,23 @@ Value clip(In n) {
   const Value *low = n.optional(1), *high = n.optional(2);
   if (low && high && known_number(*low) && known_number(*high))
     return ops::clamp(n[0], *known_number(*low), *known_number(*high));
-  const Value raised = low ? binary(Op::maximum, n[0], ops::reshape(*low, {})) : n[0];
-  return high ? binary(Op::minimum, raised, ops::reshape(*high, {})) : raised;
+  const Value raised = low ? ops::maximum(n[0], ops::reshape(*low, {})) : n[0];
+  return high ? ops::minimum(raised, ops::reshape(*high, {})) : raised;
 }
 
 Value is_infinite(In n) {
   const auto equals = [&](const char* wanted, double end) {
-    return n.flag(wanted, true) ? binary(Op::equal, n[0], end)
-                                : filled(DType::boolean, n[0].shape(), 0);
+    return n.flag(wanted, true) ? ops::equal(n[0], end) : filled(DType::boolean, n[0].shape(), 0);
   };
-  return binary(Op::bitwise_or, equals("detect_negative", -infinity),
-                equals("detect_positive", infinity));
+  return ops::bitwise_or(equals("detect_negative", -infinity), equals("detect_positive", infinity));
 }
 
 Value shift(In n) {
   const Value x = cast(n[0], DType::s64);
-  const Value factor = binary(Op::pow, 2, binary(Op::minimum, cast(n[1], DType::s64), 8));
+  const Value factor = ops::pow(2, ops::minimum(cast(n[1], DType::s64), 8));
   check(n[0].dtype() == DType::u8, Errc::invalid_data_type, "{} is not unsigned", n[0]);
-  return cast(n.choice("direction", {"LEFT", "RIGHT"}) == "LEFT"
-                  ? binary(Op::bitwise_and, x * factor, 255)
-                  : binary(Op::floor_divide, x, factor),
+  return cast(n.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? ops::bitwise_and(x * factor, 255)
+                                                                 : ops::floor_divide(x, factor),
               DType::u8);
 }
 
@@ -140,78 +133,78 @@ Values dropout(In n) {
 }
 
 constexpr Importer elementwise_table[] = {
-    {"Abs", map<Op::abs>},
-    {"Acos", map<Op::acos>},
-    {"Acosh", map<Op::acosh>},
-    {"Add", fold<Op::add>},
-    {"And", fold<Op::bitwise_and>},
-    {"Asin", map<Op::asin>},
-    {"Asinh", map<Op::asinh>},
-    {"Atan", map<Op::atan>},
-    {"Atanh", map<Op::atanh>},
+    {"Abs", map<ops::abs>},
+    {"Acos", map<ops::acos>},
+    {"Acosh", map<ops::acosh>},
+    {"Add", fold<ops::add>},
+    {"And", fold<ops::bitwise_and>},
+    {"Asin", map<ops::asin>},
+    {"Asinh", map<ops::asinh>},
+    {"Atan", map<ops::atan>},
+    {"Atanh", map<ops::atanh>},
     {"BitShift", shift},
-    {"BitwiseAnd", fold<Op::bitwise_and>},
-    {"BitwiseNot", map<Op::bitwise_not>},
-    {"BitwiseOr", fold<Op::bitwise_or>},
-    {"BitwiseXor", fold<Op::bitwise_xor>},
+    {"BitwiseAnd", fold<ops::bitwise_and>},
+    {"BitwiseNot", map<ops::bitwise_not>},
+    {"BitwiseOr", fold<ops::bitwise_or>},
+    {"BitwiseXor", fold<ops::bitwise_xor>},
     {"Cast", [](In n) { return cast(n[0], checked_dtype(n.integer("to", 0))); }},
     {"CastLike", [](In n) { return cast(n[0], n.declared_type(1)); }},
-    {"Ceil", map<Op::ceil>},
+    {"Ceil", map<ops::ceil>},
     {"Celu", celu},
     {"Clip", clip},
-    {"Cos", map<Op::cos>},
-    {"Cosh", map<Op::cosh>},
+    {"Cos", map<ops::cos>},
+    {"Cosh", map<ops::cosh>},
     {"Div", divide},
     {"Dropout", dropout, reads<2>},
-    {"Elu", [](In n) { return unary(Op::elu, n[0], n.real("alpha", 1)); }},
-    {"Equal", fold<Op::equal>},
-    {"Erf", [](In n) { return cast(unary(Op::erf, as_real(n[0])), n[0].dtype()); }},
-    {"Exp", map<Op::exp>},
-    {"Floor", map<Op::floor>},
+    {"Elu", [](In n) { return ops::elu(n[0], n.real("alpha", 1)); }},
+    {"Equal", fold<ops::equal>},
+    {"Erf", [](In n) { return cast(ops::erf(as_real(n[0])), n[0].dtype()); }},
+    {"Exp", map<ops::exp>},
+    {"Floor", map<ops::floor>},
     {"Gelu",
      [](In n) {
        const bool exact = n.choice("approximate", {"none", "tanh"}) == "none";
-       return unary(exact ? Op::gelu : Op::gelu_tanh, n[0]);
+       return (exact ? ops::gelu : ops::gelu_tanh)(n[0]);
      }},
-    {"Greater", fold<Op::greater>},
-    {"GreaterOrEqual", fold<Op::greater_equal>},
+    {"Greater", fold<ops::greater>},
+    {"GreaterOrEqual", fold<ops::greater_equal>},
     {"HardSigmoid",
-     [](In n) { return unary(Op::hardsigmoid, n[0], n.real("alpha", 0.2F), n.real("beta", 0.5)); }},
-    {"HardSwish", map<Op::hardswish>},
+     [](In n) { return ops::hardsigmoid(n[0], n.real("alpha", 0.2F), n.real("beta", 0.5)); }},
+    {"HardSwish", map<ops::hardswish>},
     {"Identity", [](In n) { return n[0]; }},
     {"IsInf", is_infinite},
     {"IsNaN", [](In n) { return ops::is_nan(n[0]); }},
-    {"LeakyRelu", [](In n) { return unary(Op::leaky_relu, n[0], n.real("alpha", 0.01F)); }},
-    {"Less", fold<Op::less>},
-    {"LessOrEqual", fold<Op::less_equal>},
-    {"Log", map<Op::log>},
-    {"Max", fold<Op::maximum>},
-    {"Mean", [](In n) { return fold<Op::add>(n) / n.operands().size(); }},
-    {"Min", fold<Op::minimum>},
-    {"Mish", map<Op::mish>},
+    {"LeakyRelu", [](In n) { return ops::leaky_relu(n[0], n.real("alpha", 0.01F)); }},
+    {"Less", fold<ops::less>},
+    {"LessOrEqual", fold<ops::less_equal>},
+    {"Log", map<ops::log>},
+    {"Max", fold<ops::maximum>},
+    {"Mean", [](In n) { return fold<ops::add>(n) / n.operands().size(); }},
+    {"Min", fold<ops::minimum>},
+    {"Mish", map<ops::mish>},
     {"Mod", modulo},
-    {"Mul", fold<Op::multiply>},
-    {"Neg", map<Op::neg>},
-    {"Not", map<Op::bitwise_not>},
-    {"Or", fold<Op::bitwise_or>},
+    {"Mul", fold<ops::multiply>},
+    {"Neg", map<ops::neg>},
+    {"Not", map<ops::bitwise_not>},
+    {"Or", fold<ops::bitwise_or>},
     {"PRelu", [](In n) { return where(is_negative(n[0]), n[0] * n[1], n[0]); }},
     {"Pow", power},
-    {"Reciprocal", map<Op::reciprocal>},
-    {"Relu", map<Op::relu>},
-    {"Round", map<Op::round>},
+    {"Reciprocal", map<ops::reciprocal>},
+    {"Relu", map<ops::relu>},
+    {"Round", map<ops::round>},
     {"Shrink", shrink},
-    {"Sigmoid", map<Op::sigmoid>},
+    {"Sigmoid", map<ops::sigmoid>},
     {"Sign", sign},
-    {"Sin", map<Op::sin>},
-    {"Sinh", map<Op::sinh>},
-    {"Softplus", [](In n) { return unary(Op::softplus, n[0], 1); }},
-    {"Sqrt", map<Op::sqrt>},
-    {"Sub", fold<Op::subtract>},
-    {"Sum", fold<Op::add>},
-    {"Tan", map<Op::tan>},
-    {"Tanh", map<Op::tanh>},
+    {"Sin", map<ops::sin>},
+    {"Sinh", map<ops::sinh>},
+    {"Softplus", [](In n) { return ops::softplus(n[0], 1); }},
+    {"Sqrt", map<ops::sqrt>},
+    {"Sub", fold<ops::subtract>},
+    {"Sum", fold<ops::add>},
+    {"Tan", map<ops::tan>},
+    {"Tanh", map<ops::tanh>},
     {"Where", [](In n) { return where(n[0], n[1], n[2]); }},
-    {"Xor", fold<Op::bitwise_xor>},
+    {"Xor", fold<ops::bitwise_xor>},
 };
 }  // namespace
 

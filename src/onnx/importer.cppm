@@ -121,9 +121,9 @@ struct Access {
 namespace onednnl::importer {
 using core::check;
 using core::fail;
-using core::Op;
 using core::text;
 using ops::checked_axis;
+using ops::Reducer;
 using ops::operator+;
 using ops::operator-;
 using ops::operator*;
@@ -227,11 +227,13 @@ Extent integer_in(const Value& value);
 double real_in(const Value& value);
 /// The one number that a floating value is known to hold everywhere.
 std::optional<double> known_number(const Value& value);
+/// Whether it depends on an input of the graph.
+bool is_variable(const Value& value);
 Value tensor_of(std::span<const Extent> numbers, const Dims& shape);
 Value tensor_of(std::span<const float> numbers, const Dims& shape);
 Value tensor_of(std::span<const double> numbers, const Dims& shape);
 /// The `max` or the `min` of a constant that is not empty.
-double extreme(Op op, const Value& constant);
+double extreme(Reducer kind, const Value& constant);
 /// For what only real numbers can give: floats stay as they are, and integers become f64.
 Value as_real(const Value& x);
 /// One number, repeated without memory for each element.
@@ -252,43 +254,4 @@ ConvOptions conv_options(In n, const Value& weight);
 // transformer.cpp
 /// [batch, heads, ...], with each of the heads of `x` repeated.
 Value for_each_query_head(const Value& x, Extent heads);
-
-// recorded.cpp
-/// A value seen as the node that made it. One that holds data is a constant.
-class Made {
- public:
-  Made(Value value);
-
-  const Value& value() const { return value_; }
-  /// A copy, for recording more nodes moves those of the graph.
-  core::Node node() const { return (*value_.graph())[value_.node()]; }
-  Op op() const { return value_.graph() ? node().op : Op::constant; }
-  bool is_variable() const { return value_.graph() && node().variable; }
-  const Dims& shape() const { return value_.shape(); }
-  Made operator[](int input) const { return Value{value_.graph(), node().inputs[input]}; }
-  bool is(const Made& other) const;
-  bool is_number(double number) const;
-  /// Whether it tells where `other` is NaN.
-  bool is_nan_of(const Made& other) const;
-
- private:
-  Value value_;
-};
-
-/// `factor * rest`, where `rest` is no such product itself. Only moderate factors count, for moving
-/// a huge or a tiny one changes what overflows.
-struct Scaled {
-  double factor;
-  Made rest;
-};
-Scaled without_factors(Made x);
-
-// Each gives the same result by a larger op, if the last ops recorded spell one out.
-/// patterns.cpp: biases, activations and norms, and those below.
-Value recognised(const Value& y);
-/// attention.cpp
-std::optional<Value> as_attention(const Made& product);
-/// int8.cpp: a pair that quantises and dequantises, without integers between the two.
-std::optional<Value> as_rounding(const Made& y);
-std::optional<Value> as_int8(const Made& y);
 }  // namespace onednnl::importer

@@ -9,7 +9,6 @@ module onednnl.onnx.importer;
 
 namespace onednnl::importer {
 namespace {
-using ops::binary;
 using ops::reshape;
 using ops::where;
 
@@ -18,8 +17,7 @@ Value from_start(const Value& given, Extent length) {
   check(core::is_integer(given.dtype()), Errc::invalid_data_type, "the indices {} are no integers",
         given);
   const Value indices = ops::cast(given, DType::s64), raised = indices + length;
-  const Value wraps =
-      binary(Op::bitwise_and, binary(Op::less, indices, 0), binary(Op::greater_equal, raised, 0));
+  const Value wraps = ops::bitwise_and(ops::less(indices, 0), ops::greater_equal(raised, 0));
   return where(wraps, raised, indices);
 }
 
@@ -69,16 +67,16 @@ Value gather_nd(In n) {
 Value scatter(In n, Value x, int axis, const Value& indices, const Value& updates) {
   const std::string_view how = n.choice("reduction", {"none", "add", "mul", "max", "min"});
   if (how == "none" || how == "add")
-    return ops::scatter(how == "add" ? Op::scatter_add : Op::scatter, x, axis, indices, updates);
+    return (how == "add" ? ops::scatter_add : ops::scatter)(x, axis, indices, updates);
   // No two indices of one layer meet, so the layers are combined in turn.
-  const Op op = how == "mul" ? Op::multiply : how == "max" ? Op::maximum : Op::minimum;
+  const ops::Binary& op = how == "mul" ? ops::multiply : how == "max" ? ops::maximum : ops::minimum;
   const Extent layers = indices.shape()[axis];
   check(layers <= 1024, Errc::unimplemented,
         "the reduction \"{}\" is not supported for more than 1024 indices", how);
   for (Extent i = 0; i < layers; ++i) {
     const Value at = ops::slice(indices, axis, i, i + 1);
-    x = ops::scatter(Op::scatter, x, axis, at,
-                     binary(op, ops::gather(x, axis, at), ops::slice(updates, axis, i, i + 1)));
+    x = ops::scatter(x, axis, at,
+                     op(ops::gather(x, axis, at), ops::slice(updates, axis, i, i + 1)));
   }
   return x;
 }
@@ -102,8 +100,8 @@ Value tensor_scatter(In n) {
   Value at = positions(n.ranked(1, rank, rank).shape()[axis], axis, rank);
   if (n.optional(2)) at = at + along(n[2], 0, rank);
   if (n.choice("mode", {"linear", "circular"}) == "circular")
-    at = binary(Op::remainder, at, n[0].shape()[axis]);
-  return ops::scatter(Op::scatter, n[0], axis, ops::broadcast_to(at, n[1].shape()), n[1]);
+    at = ops::remainder(at, n[0].shape()[axis]);
+  return ops::scatter(n[0], axis, ops::broadcast_to(at, n[1].shape()), n[1]);
 }
 
 Value one_hot(In n) {
@@ -113,7 +111,7 @@ Value one_hot(In n) {
   const int axis = checked_axis(n.integer("axis", -1), n[0].rank() + 1);
   const Value given = ops::unsqueeze(ops::cast(n[0], DType::s64), axis);
   const Value indices = n.version() < 11 ? given : from_start(given, depth);
-  return where(binary(Op::equal, indices, positions(depth, axis, given.rank())),
+  return where(ops::equal(indices, positions(depth, axis, given.rank())),
                ops::select(n.ranked(2, 1, 1), 0, 1), ops::select(n[2], 0, 0));
 }
 
@@ -121,7 +119,7 @@ Value reverse_sequence(In n) {
   const int rank = n[0].rank(), time = checked_axis(n.integer("time_axis", 0), rank);
   const Value at = positions(n[0].shape()[time], time, rank);
   const Value lengths = along(n[1], checked_axis(n.integer("batch_axis", 1), rank), rank);
-  const Value from = where(binary(Op::less, at, lengths), lengths - 1 - at, at);
+  const Value from = where(ops::less(at, lengths), lengths - 1 - at, at);
   return ops::gather(n[0], time, ops::broadcast_to(from, n[0].shape()));
 }
 
@@ -141,7 +139,7 @@ Value non_zero(In n) {
   const auto column = [](const Dims& dims) {
     return tensor_of({dims.begin(), dims.end()}, {dims.rank(), 1});
   };
-  return binary(Op::remainder, binary(Op::floor_divide, places, column(strides)), column(shape));
+  return ops::remainder(ops::floor_divide(places, column(strides)), column(shape));
 }
 
 Value compress(In n) {

@@ -8,18 +8,14 @@ onnx_reader = static_library(
 )
 importer_sources = files(
   'apply.cpp',
-  'attention.cpp',
   'elementwise.cpp',
   'files.cpp',
   'indexing.cpp',
-  'int8.cpp',
   'norms.cpp',
   'operands.cpp',
   'order.cpp',
-  'patterns.cpp',
   'products.cpp',
   'quantized.cpp',
-  'recorded.cpp',
   'recurrent.cpp',
   'reductions.cpp',
   'resize.cpp',

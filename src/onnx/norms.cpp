@@ -13,15 +13,14 @@ using ops::reshape;
 
 double epsilon(In n) { return n.real("epsilon", 1e-5F); }
 
+Value hardmax(const Value& x, int axis) {
+  return cast(ops::equal(ops::argmax(x, {axis}, true), positions(x.shape()[axis], axis, x.rank())),
+              x.dtype());
+}
+
 /// Before opset 13, the axis and all that follow it count as one.
-template <Op op>
+template <Value (*apply)(const Value& x, int axis)>
 Value over_rows(In n) {
-  const auto apply = [](const Value& x, int axis) {
-    if (op != Op::argmax) return ops::softmax(op, x, axis);
-    return cast(ops::binary(Op::equal, ops::arg_extreme(op, x, {axis}, true),
-                            positions(x.shape()[axis], axis, x.rank())),
-                x.dtype());
-  };
   const int axis = n.axis(n.version() < 13 ? 1 : -1);
   if (n.version() >= 13) return apply(n[0], axis);
   return reshape(apply(ops::flatten(n[0], axis, -1), axis), n[0].shape());
@@ -62,17 +61,17 @@ Value group_norm(In n) {
 /// The standard's function for it subtracts two large squares, and has constants of f32 alone.
 Value standardize(In n) {
   const Dims axes = n.attribute("axes") ? dims_of(n.integers("axes")) : Dims{0, 2, 3};
-  const Value centred = n[0] - ops::reduce(Op::mean, n[0], axes, true);
-  const Value variance = ops::reduce(Op::mean, ops::square(centred), axes, true);
-  return centred / (ops::unary(Op::sqrt, variance) + 1e-9);
+  const Value centred = n[0] - ops::reduce(ops::Reducer::mean, n[0], axes, true);
+  const Value variance = ops::reduce(ops::Reducer::mean, ops::square(centred), axes, true);
+  return centred / (ops::sqrt(variance) + 1e-9);
 }
 
-/// A weight or a bias that covers the normalised axes goes inside the op, as `recognised` finds.
+/// A weight or a bias that covers the normalised axes goes inside the op, in a later pass.
 Value scaled(In n, const Value& normal) {
   for (int i = 1; i <= 2 && n.optional(i); ++i)
     check(bool(core::rules::broadcast_to(n[i].shape(), n[0].shape())), Errc::invalid_shape,
           "the scale or bias {} does not broadcast to {}", n[i], n[0]);
-  const Value y = recognised(cast(reshape(normal, n[0].shape()), n[1].dtype()) * n[1]);
+  const Value y = cast(reshape(normal, n[0].shape()), n[1].dtype()) * n[1];
   return n.optional(2) ? y + n[2] : y;
 }
 
@@ -83,8 +82,8 @@ Values layer_norm(In n) {
   if (!n.wants(1) && !n.wants(2)) return results;
   const Dims kept = n[0].shape().slice(0, axis) + Dims::filled(n[0].rank() - axis, 1);
   const DType dtype = checked_dtype(n.integer("stash_type", 1));
-  for (const Value& each : {ops::reduce(Op::mean, rows, {-1}, true),
-                            ops::unary(Op::rsqrt, ops::variance(rows, {-1}, true, 0) + epsilon(n))})
+  for (const Value& each : {ops::reduce(ops::Reducer::mean, rows, {-1}, true),
+                            ops::rsqrt(ops::variance(rows, {-1}, true, 0) + epsilon(n))})
     results.push_back(cast(reshape(each, kept), dtype));
   return results;
 }
@@ -98,7 +97,7 @@ Value lp_normalize(In n) {
   const Extent order = n.integer("p", 2);
   check(order == 1 || order == 2, Errc::invalid_arguments, "p is {}, not 1 or 2", order);
   const Value length = ops::norm(static_cast<int>(order), n[0], {n.axis(-1)}, true);
-  return ops::where(ops::binary(Op::equal, length, 0), 0, n[0] / length);
+  return ops::where(ops::equal(length, 0), 0, n[0] / length);
 }
 
 Value local_response(In n) {
@@ -106,31 +105,29 @@ Value local_response(In n) {
   const Extent size = n.sizes("size", 1, 1)[0];
   const Value squares =
       reshape(ops::square(n[0]), {shape[0], 1, shape[1], shape.slice(2, shape.rank()).product()});
-  const Value means = ops::pool(Op::avg_pool, squares,
-                                {.window = {size, 1},
-                                 .stride = 1,
-                                 .padding = {(size - 1) / 2, 0},
-                                 .padding_end = Spatial{size / 2, 0}});
-  return n[0] / ops::binary(Op::pow,
-                            reshape(means, shape) * n.real("alpha", 1e-4F) + n.real("bias", 1),
-                            n.real("beta", 0.75));
+  const Value means = ops::avg_pool(squares, {.window = {size, 1},
+                                              .stride = 1,
+                                              .padding = {(size - 1) / 2, 0},
+                                              .padding_end = Spatial{size / 2, 0}});
+  return n[0] / ops::pow(reshape(means, shape) * n.real("alpha", 1e-4F) + n.real("bias", 1),
+                         n.real("beta", 0.75));
 }
 
 constexpr Importer norm_table[] = {
     {"BatchNormalization", batch_norm},
     {"GroupNormalization", group_norm},
-    {"Hardmax", over_rows<Op::argmax>},
+    {"Hardmax", over_rows<hardmax>},
     {"InstanceNormalization",
      [](In n) {
        return ops::group_norm(n[0], n.ranked(0, 2).shape()[1], &n[1], &n[2], epsilon(n));
      }},
     {"LRN", local_response},
     {"LayerNormalization", layer_norm},
-    {"LogSoftmax", over_rows<Op::log_softmax>},
+    {"LogSoftmax", over_rows<ops::log_softmax>},
     {"LpNormalization", lp_normalize},
     {"MeanVarianceNormalization", standardize},
     {"RMSNormalization", rms_norm},
-    {"Softmax", over_rows<Op::softmax>},
+    {"Softmax", over_rows<ops::softmax>},
 };
 }  // namespace
 

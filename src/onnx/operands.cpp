@@ -136,23 +136,28 @@ double real_in(const Value& value) { return reals_in(single(value))[0]; }
 
 std::vector<double> reals_in(const Value& value) { return elements_of<f64>(value); }
 
-double extreme(Op op, const Value& constant) {
+double extreme(Reducer kind, const Value& constant) {
   const Value data = runtime::readable(constant);
   const core::Recording eager{nullptr};
   const bool is_byte = core::size_of(data.dtype()) == 1;
-  return real_in(ops::reduce(op, is_byte ? ops::cast(data, DType::f32) : data, {}, false));
+  return real_in(ops::reduce(kind, is_byte ? ops::cast(data, DType::f32) : data, {}, false));
 }
 
 Value as_real(const Value& x) {
   return core::is_floating(x.dtype()) ? x : ops::cast(x, DType::f64);
 }
 
+bool is_variable(const Value& value) {
+  return value.graph() && (*value.graph())[value.node()].variable;
+}
+
 std::optional<double> known_number(const Value& value) {
-  Made source = value;
-  if (source.is_variable() || !core::is_floating(value.dtype())) return std::nullopt;
-  while (core::is_view(source.op())) source = source[0];
-  if (source.value().size() != 1) return std::nullopt;
-  return real_in(source.value());
+  if (is_variable(value) || !core::is_floating(value.dtype())) return std::nullopt;
+  Value source = value;
+  while (source.graph() && (*source.graph())[source.node()].is_view())
+    source = source.graph()->inputs_of(source.node())[0];
+  if (source.size() != 1) return std::nullopt;
+  return real_in(source);
 }
 
 Value tensor_of(std::span<const Extent> numbers, const Dims& shape) {

@@ -23,7 +23,7 @@ Value gemm(In n) {
     const Value wide = whole ? x : as_real(x);
     return factor == 1 ? wide : wide * factor;
   };
-  Value y = scaled(recognised(ops::matmul(matrix(0, "transA"), matrix(1, "transB"))), alpha);
+  Value y = scaled(ops::matmul(matrix(0, "transA"), matrix(1, "transB")), alpha);
   if (beta != 0) {
     check(bool(core::rules::broadcast_to(n[2].shape(), y.shape())), Errc::invalid_shape,
           "{} does not broadcast to {}", n[2], y);
@@ -52,7 +52,8 @@ struct Lettered {
       if (wanted.find(letters[axis]) == std::string::npos) summed.push_back(axis);
     for (const char letter : wanted)
       if (has(letter)) order.push_back(static_cast<Extent>(letters.find(letter)));
-    const Value total = summed.rank() == 0 ? value : ops::reduce(Op::sum, value, summed, true);
+    const Value total =
+        summed.rank() == 0 ? value : ops::reduce(ops::Reducer::sum, value, summed, true);
     return ops::reshape(ops::transpose(ops::cast(total, value.dtype()), order + summed),
                         extents(wanted));
   }

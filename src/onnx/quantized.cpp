@@ -23,8 +23,7 @@ Value spread(In n, int operand, const Value& x, Extent given_axis, DType dtype =
   if (numbers.size() == 1) return ops::reshape(numbers, {});
   const int axis = checked_axis(given_axis, x.rank());
   if (const Extent block = n.integer("block_size", 0); block > 0)
-    numbers =
-        ops::take(numbers, axis, ops::binary(Op::floor_divide, positions(x.shape()[axis]), block));
+    numbers = ops::take(numbers, axis, ops::floor_divide(positions(x.shape()[axis]), block));
   else if (numbers.rank() == 1)
     numbers = along(numbers, axis, x.rank());
   check(bool(core::rules::broadcast_to(numbers.shape(), x.shape())), Errc::invalid_shape,
@@ -40,9 +39,8 @@ Value as_codes(In n, const Value& levels, int zero_point) {
                                              : DType::u8;
   check(stated == 0 || checked_dtype(stated) == dtype, Errc::invalid_data_type,
         "output_dtype is not the zero point's type, {}", dtype);
-  return cast(
-      real(ops::unary(Op::round, levels)) + spread(n, zero_point, levels, n.integer("axis", 1)),
-      dtype);
+  return cast(real(ops::round(levels)) + spread(n, zero_point, levels, n.integer("axis", 1)),
+              dtype);
 }
 
 Value quantize(In n) {
@@ -58,18 +56,17 @@ Value dequantize(In n) {
   const Extent stated = n.integer("output_dtype", 0), axis = n.integer("axis", 1);
   const DType exact = n[0].dtype() == DType::s32 && n.optional(2) ? DType::s64 : DType::f32;
   const Value centred = real(cast(n[0], exact) - spread(n, 2, n[0], axis, exact));
-  return cast(recognised(centred * spread(n, 1, n[0], axis)),
-              stated != 0 ? checked_dtype(stated) : DType::f32);
+  return cast(centred * spread(n, 1, n[0], axis), stated != 0 ? checked_dtype(stated) : DType::f32);
 }
 
 /// The function that libonnx has for it divides by 0 if every element is 0.
 Values quantize_dynamically(In n) {
-  const auto end = [&](Op reduction, Op choice) {
-    return ops::binary(choice, ops::reduce(reduction, n[0], {}, false), 0);
+  const auto end = [&](Reducer reduction, const ops::Binary& choice) {
+    return choice(ops::reduce(reduction, n[0], {}, false), 0);
   };
-  const Value low = end(Op::min, Op::minimum), range = end(Op::max, Op::maximum) - low;
-  const Value scale = ops::where(ops::binary(Op::equal, range, 0), 1, range / 255);
-  const Value zero_point = cast(ops::unary(Op::round, (0 - low) / scale), DType::u8);
+  const Value low = end(Reducer::min, ops::minimum), range = end(Reducer::max, ops::maximum) - low;
+  const Value scale = ops::where(ops::equal(range, 0), 1, range / 255);
+  const Value zero_point = cast(ops::round((0 - low) / scale), DType::u8);
   return {ops::quantize(n[0], DType::u8, scale, real(zero_point)), scale, zero_point};
 }
 
@@ -93,11 +90,11 @@ struct Codes {
 
 /// Whether a weight is constant, and so small that no sum over `axes` can leave the exact range.
 bool sums_at_once(const Codes& weight, const Dims& axes) {
-  if (Made{weight.codes}.is_variable() || Made{weight.zero_point}.is_variable() ||
-      weight.codes.size() == 0)
+  if (is_variable(weight.codes) || is_variable(weight.zero_point) || weight.codes.size() == 0)
     return false;
-  const Value sizes = ops::unary(Op::abs, weight.centred(weight.codes));
-  return 255 * extreme(Op::max, ops::reduce(Op::sum, sizes, axes, false)) <= exact_limit;
+  const Value sizes = ops::abs(weight.centred(weight.codes));
+  return 255 * extreme(ops::Reducer::max, ops::reduce(ops::Reducer::sum, sizes, axes, false)) <=
+         exact_limit;
 }
 
 /// The sum of `part(start, end)` over a depth, in runs of at most `run`: f32 if there is one run,
@@ -119,8 +116,8 @@ Value exact_matmul(const Codes& a, const Codes& b) {
   const Extent depth = a.codes.shape()[-1];
   const Extent run = depth > exact_terms && sums_at_once(b, {inner}) ? depth : exact_terms;
   return in_runs(depth, run, [&](Extent start, Extent end) {
-    return recognised(ops::matmul(a.centred(ops::slice(a.codes, -1, start, end)),
-                                  b.centred(ops::slice(b.codes, inner, start, end))));
+    return ops::matmul(a.centred(ops::slice(a.codes, -1, start, end)),
+                       b.centred(ops::slice(b.codes, inner, start, end)));
   });
 }
 
@@ -129,8 +126,6 @@ Value exact_matmul(const Codes& a, const Codes& b) {
 Value direct_conv(const Value& x, const Value& weight, ConvOptions options) {
   const bool square = weight.rank() == 4 && weight.shape()[2] == 3 && weight.shape()[3] == 3;
   Value y = ops::conv(x, weight, nullptr, options);
-  if (Made{y}.is_variable() && y.size() > 0)
-    if (const std::optional<Value> fast = as_int8(y)) return *fast;
   if (!square) return y;
   options.padding_end = {(*options.padding_end)[0],
                          (*options.padding_end)[1] + options.dilation[1]};
@@ -167,8 +162,9 @@ Value linear_conv(In n) {
   Value sums = exact_conv(n, {n, 0, 2, 1}, {n, 3, 5, 0});
   if (n.optional(8)) {
     const Value bias = along(n.ranked(8, 1, 1), 1, sums.rank());
-    const bool small = sums.dtype() == DType::f32 && !Made{bias}.is_variable() &&
-                       std::max(extreme(Op::max, bias), -extreme(Op::min, bias)) <= exact_limit;
+    const bool small = sums.dtype() == DType::f32 && !is_variable(bias) &&
+                       std::max(extreme(ops::Reducer::max, bias),
+                                -extreme(ops::Reducer::min, bias)) <= exact_limit;
     sums = small ? sums + real(bias) : cast(sums, DType::s32) + bias;
   }
   return requantized(n, sums, 1, 1);

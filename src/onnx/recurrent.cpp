@@ -47,8 +47,8 @@ class Direction {
     if (n.optional(7)) peepholes_ = select(n.ranked(7, 2, 2), 0, index);
 
     const std::size_t count = kind == Kind::simple ? 1 : gates_ - 1;
-    usual_.assign(count, Op::tanh);
-    if (kind != Kind::simple) usual_[0] = Op::sigmoid;
+    usual_.assign(count, &ops::tanh);
+    if (kind != Kind::simple) usual_[0] = &ops::sigmoid;
     activations_ = usual_;
     const Attribute* named = n.attribute("activations");
     check(!named || named->texts.size() >= (index + 1) * count, Errc::invalid_arguments,
@@ -57,16 +57,18 @@ class Direction {
       const std::string& name = named->texts[index * count + i];
       check(name == "Sigmoid" || name == "Tanh" || name == "Relu", Errc::unimplemented,
             "the activation \"{}\" is not supported", printable(name));
-      activations_[i] = name == "Sigmoid" ? Op::sigmoid : name == "Tanh" ? Op::tanh : Op::relu;
+      activations_[i] = name == "Sigmoid" ? &ops::sigmoid
+                        : name == "Tanh"  ? &ops::tanh
+                                          : &ops::relu;
     }
   }
 
   States run() const {
     const bool plain = activations_ == usual_ && !n_.attribute("clip") && !n_.optional(4);
     if (plain && kind_ == Kind::lstm && !peepholes_.ok() && !n_.flag("input_forget"))
-      return whole(core::Cell::lstm, {0, 2, 3, 1});
+      return whole(ops::Cell::lstm, {0, 2, 3, 1});
     if (plain && kind_ == Kind::gru && n_.flag("linear_before_reset"))
-      return whole(core::Cell::gru, {1, 0, 2});
+      return whole(ops::Cell::gru, {1, 0, 2});
     return unrolled();
   }
 
@@ -74,23 +76,22 @@ class Direction {
   Value time_first(const Value& x) const { return n_.flag("layout") ? ops::swap_axes(x, 0, 1) : x; }
 
   /// `order` gives ONNX's gates in PyTorch's order.
-  States whole(core::Cell cell, std::initializer_list<int> order) const {
+  States whole(ops::Cell cell, std::initializer_list<int> order) const {
     const auto sorted = [&](const Value& gates) {
       Values parts;
       for (const int gate : order) parts.push_back(chunk(gates, 0, gates_, gate));
       return ops::concat(parts, 0);
     };
     const Value input_bias = sorted(input_bias_), hidden_bias = sorted(hidden_bias_);
-    const Value states = ops::recurrent(
+    const core::Outputs states = ops::recurrent(
         cell, x_, first_.h, kind_ == Kind::lstm ? &first_.c : nullptr, sorted(input_weight_),
         sorted(hidden_weight_), &input_bias, &hidden_bias, reverse_);
-    const Extent steps = x_.shape()[0];
-    return {ops::slice(states, 0, 0, steps), select(states, 0, steps), select(states, 0, -1)};
+    return {states.first, states.rest.front(), states.rest.back()};
   }
 
   Value activated(int which, const Value& x) const {
     const double limit = n_.real("clip", 0);
-    return ops::unary(activations_[which], limit > 0 ? ops::clamp(x, -limit, limit) : x);
+    return (*activations_[which])(limit > 0 ? ops::clamp(x, -limit, limit) : x);
   }
 
   States step(const Value& from_x, const Value& h, const Value& c) const {
@@ -112,7 +113,7 @@ class Direction {
     const Value enter = peeping(0, c);
     const Value keep = n_.flag("input_forget") ? 1 - enter : peeping(2, c);
     const Value next = keep * c + enter * activated(1, gate(3));
-    return {.h = peeping(1, next) * ops::unary(activations_[2], next), .c = next};
+    return {.h = peeping(1, next) * (*activations_[2])(next), .c = next};
   }
 
   States unrolled() const {
@@ -127,7 +128,7 @@ class Direction {
       States next = step(select(projected, 0, at), now.h, now.c);
       all[at] = next.h;
       if (n_.optional(4)) {
-        const Value within = ops::binary(Op::greater, along(n_[4], 0, 2), at);
+        const Value within = ops::greater(along(n_[4], 0, 2), at);
         all[at] = ops::where(within, next.h, 0);
         next = {.h = ops::where(within, next.h, now.h), .c = ops::where(within, next.c, now.c)};
       }
@@ -142,7 +143,7 @@ class Direction {
   bool reverse_;
   Value x_, input_weight_, hidden_weight_, input_bias_, hidden_bias_, peepholes_;
   States first_;
-  std::vector<Op> usual_, activations_;
+  std::vector<const ops::Unary*> usual_, activations_;
 };
 
 template <Kind kind>

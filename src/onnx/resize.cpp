@@ -77,7 +77,7 @@ class Resizer {
                                           : as_real(n_[0]);
     for (int i = 0; i < x.rank(); ++i)
       if (changes(axes_[i])) x = mode_ == "nearest" ? nearest(x, i) : weighted(x, i);
-    if (x.dtype() != dtype) x = ops::cast(ops::unary(Op::round, x), dtype);
+    if (x.dtype() != dtype) x = ops::cast(ops::round(x), dtype);
     for (int i = 0; i < x.rank() && mapping_ == "tf_crop_and_resize"; ++i) x = extrapolated(x, i);
     return x;
   }
@@ -231,8 +231,8 @@ class Resizer {
     const Dims shape = Dims{axis.to, 2 * radius} + Dims::filled(x.rank() - i - 1, 1);
     const Value shares = ops::cast(tensor_of(weights, shape), x.dtype());
     // A tap outside the filter must not bring its NaN or its infinity in.
-    const Value terms = ops::where(ops::binary(Op::equal, shares, 0), 0, taps * shares);
-    return ops::reduce(Op::sum, terms, {i + 1}, false);
+    const Value terms = ops::where(ops::equal(shares, 0), 0, taps * shares);
+    return ops::reduce(ops::Reducer::sum, terms, {i + 1}, false);
   }
 
   Value extrapolated(const Value& x, int i) const {

@@ -143,9 +143,8 @@ Value padded_from_itself(const Value& x, int axis, Extent before, Extent after, 
     return ops::pad(x, {axis}, before, after, {.mode = mode});
   core::check_shape({std::max(before, after)});
   const Extent period = mode == PadMode::circular ? length : std::max<Extent>(2 * length - 2, 1);
-  const Value at = ops::binary(Op::remainder, positions(before + length + after) - before, period);
-  return ops::take(x, axis,
-                   mode == PadMode::circular ? at : ops::binary(Op::minimum, at, period - at));
+  const Value at = ops::remainder(positions(before + length + after) - before, period);
+  return ops::take(x, axis, mode == PadMode::circular ? at : ops::minimum(at, period - at));
 }
 
 Value pad(In n) {
@@ -218,9 +217,9 @@ Value range(In n) {
 Value eye_like(In n) {
   const Dims& shape = n.ranked(0, 2, 2).shape();
   const Value above = positions(shape[1], 1, 2) - positions(shape[0], 0, 2);
-  return ops::cast(
-      ops::binary(Op::equal, above, n.integer("k", 0)),
-      n.attribute("dtype") ? checked_dtype(n.integer("dtype", 0)) : n.declared_type(0));
+  return ops::cast(ops::equal(above, n.integer("k", 0)), n.attribute("dtype")
+                                                             ? checked_dtype(n.integer("dtype", 0))
+                                                             : n.declared_type(0));
 }
 
 constexpr Importer shaping_table[] = {

@@ -125,7 +125,8 @@ PoolOptions unpadded(const Windows& windows) {
 /// A pool takes floats or bytes, and f32 holds a byte.
 Value real_input(In n) { return cast(n[0], core::working_type(n[0].dtype())); }
 
-Value pool(In n, Op op) {
+Value pool(In n, bool averages) {
+  const auto apply = averages ? ops::avg_pool : ops::max_pool;
   const Windows windows = windows_of(n);
   PoolOptions options = unpadded(windows);
   const bool counts_padding = n.flag("count_include_pad");
@@ -136,13 +137,12 @@ Value pool(In n, Op op) {
     options.padding_end = spatial(windows, &Window::after);
     options.ceil_mode = in_ceil_mode(n);
     options.count_include_pad = counts_padding;
-    return ops::pool(op, n[0], options);
+    return apply(n[0], options);
   }
-  const double nothing = op == Op::max_pool ? lowest : 0;
-  Value y = ops::pool(op, covered(n, real_input(n), nothing, nothing), options);
+  const double nothing = averages ? 0 : lowest;
+  Value y = apply(covered(n, real_input(n), nothing, nothing), options);
   const Value ones = filled(y.dtype(), n[0].shape().with(0, 1).with(1, 1), 1);
-  if (op == Op::avg_pool)
-    y = y / ops::pool(op, covered(n, ones, counts_padding ? 1 : 0, 0), options);
+  if (averages) y = y / apply(covered(n, ones, counts_padding ? 1 : 0, 0), options);
   return cast(y, n[0].dtype());
 }
 
@@ -163,7 +163,7 @@ Value unfolded(In n, Value x) {
 }
 
 Values max_pool(In n) {
-  if (!n.wants(1)) return {pool(n, Op::max_pool)};
+  if (!n.wants(1)) return {pool(n, /*averages=*/false)};
   const Dims& shape = n.ranked(0, 3, 5).shape();
   Dims order = Dims::iota(shape.rank());
   if (n.flag("storage_order")) std::reverse(order.at + 2, order.at + shape.rank());
@@ -172,12 +172,12 @@ Values max_pool(In n) {
   const Value taps = unfolded(n, covered(n, real_input(n), lowest, lowest));
   const Value indices = unfolded(n, covered(n, numbers, -1, -1));
   const auto picked = [&](const Value& from, const Value& ranks) {
-    return ops::squeeze(ops::gather(from, -1, ops::arg_extreme(Op::argmax, ranks, {-1}, true)), -1);
+    return ops::squeeze(ops::gather(from, -1, ops::argmax(ranks, {-1}, true)), -1);
   };
   // Padding ties with elements of -infinity, and then the first of those is meant.
   const Value best = picked(indices, taps);
-  const Value first = picked(indices, ops::binary(Op::minimum, indices, 0));
-  return {pool(n, Op::max_pool), ops::where(ops::binary(Op::less, best, 0), first, best)};
+  const Value first = picked(indices, ops::minimum(indices, 0));
+  return {pool(n, /*averages=*/false), ops::where(ops::less(best, 0), first, best)};
 }
 
 Value max_unpool(In n) {
@@ -192,42 +192,43 @@ Value max_unpool(In n) {
   check(!n.optional(2) || dims_of(integers_in(n[2])) == shape, Errc::unimplemented,
         "an output shape other than {} is not supported", shape);
   core::check_shape(shape);
-  return reshape(ops::scatter(Op::scatter, filled(n[0].dtype(), {shape.product()}, 0), 0,
+  return reshape(ops::scatter(filled(n[0].dtype(), {shape.product()}, 0), 0,
                               reshape(n[1], {n[1].size()}), reshape(n[0], {n[0].size()})),
                  shape);
 }
 
 Value powers(In n) {
   check(n.integer("p", 2) > 0, Errc::invalid_arguments, "p is {}, not positive", n.integer("p", 2));
-  return ops::binary(Op::pow, ops::unary(Op::abs, n[0]), n.integer("p", 2));
+  return ops::pow(ops::abs(n[0]), n.integer("p", 2));
 }
 
 Value root(In n, const Value& sum) {
-  return ops::binary(Op::pow, sum, 1 / static_cast<double>(n.integer("p", 2)));
+  return ops::pow(sum, 1 / static_cast<double>(n.integer("p", 2)));
 }
 
 Value lp_pool(In n) {
   const Windows windows = windows_of(n);
   double taps = 1;
   for (const Window& window : windows) taps *= static_cast<double>(window.size);
-  return root(n, ops::pool(Op::avg_pool, covered(n, powers(n), 0, 0), unpadded(windows)) * taps);
+  return root(n, ops::avg_pool(covered(n, powers(n), 0, 0), unpadded(windows)) * taps);
 }
 
-template <Op op>
+template <Reducer op>
 Value global_pool(In n) {
   return ops::reduce(op, n[0], spatial_axes(n.ranked(0, 3)), true);
 }
 
 constexpr Importer spatial_table[] = {
-    {"AveragePool", [](In n) { return pool(n, Op::avg_pool); }},
+    {"AveragePool", [](In n) { return pool(n, /*averages=*/true); }},
     {"Conv", [](In n) { return ops::conv(n[0], n[1], n.optional(2), conv_options(n, n[1])); }},
     {"ConvTranspose", conv_transpose},
-    {"GlobalAveragePool", global_pool<Op::mean>},
+    {"GlobalAveragePool", global_pool<Reducer::mean>},
     {"GlobalLpPool",
      [](In n) {
-       return root(n, ops::reduce(Op::sum, powers(n), spatial_axes(n.ranked(0, 3)), true));
+       return root(n,
+                   ops::reduce(ops::Reducer::sum, powers(n), spatial_axes(n.ranked(0, 3)), true));
      }},
-    {"GlobalMaxPool", global_pool<Op::max>},
+    {"GlobalMaxPool", global_pool<Reducer::max>},
     {"LpPool", lp_pool},
     {"MaxPool", max_pool},
     {"MaxUnpool", max_unpool, reads<2>},

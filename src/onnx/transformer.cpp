@@ -10,7 +10,6 @@ module onednnl.onnx.importer;
 
 namespace onednnl::importer {
 namespace {
-using ops::binary;
 using ops::slice;
 constexpr double never = -std::numeric_limits<double>::infinity();
 
@@ -37,17 +36,15 @@ struct Mask {
   Value seen = {};
   Value added = {};
 
-  void allow(const Value& these) {
-    seen = seen.ok() ? binary(Op::bitwise_and, seen, these) : these;
-  }
+  void allow(const Value& these) { seen = seen.ok() ? ops::bitwise_and(seen, these) : these; }
   Value hiding(const Value& scores) const {
     return seen.ok() ? ops::where(seen, scores, never) : scores;
   }
   /// Zeros in the rows that see no key, whatever their scores were.
   Value without_blind_rows(const Value& rows) const {
     if (!seen.ok() && !added.ok()) return rows;
-    const Value open = added.ok() ? binary(Op::not_equal, hiding(added), never) : seen;
-    return ops::where(ops::quantify(Op::max, open, {-1}, true), rows, 0);
+    const Value open = added.ok() ? ops::not_equal(hiding(added), never) : seen;
+    return ops::where(ops::any(open, {-1}, true), rows, 0);
   }
 };
 
@@ -67,14 +64,13 @@ Mask mask_of(In n, const Value& q, Extent keys, bool causal) {
   Value at = positions(queries, 0, 2) + (n.optional(4) ? n[4].shape()[2] : 0);
   if (n.optional(6)) {
     check(!n.optional(4), Errc::invalid_arguments, "it has both past_key and nonpad_kv_seqlen");
-    mask.allow(binary(Op::less, positions(keys), along(n[6], 0, 4)));
+    mask.allow(ops::less(positions(keys), along(n[6], 0, 4)));
     at = at + (along(n[6], 0, 4) - queries);
   }
   const Extent left = n.integer("left_window_size", -1), right = n.integer("right_window_size", -1);
   check(left >= -1 && right >= -1, Errc::invalid_arguments, "the size of a window is below -1");
-  if (left >= 0) mask.allow(binary(Op::less_equal, at - positions(keys), left));
-  if (causal || right >= 0)
-    mask.allow(binary(Op::less_equal, positions(keys) - at, causal ? 0 : right));
+  if (left >= 0) mask.allow(ops::less_equal(at - positions(keys), left));
+  if (causal || right >= 0) mask.allow(ops::less_equal(positions(keys) - at, causal ? 0 : right));
   return mask;
 }
 
@@ -115,9 +111,9 @@ Values attention(In n) {
         shown);
   const Mask mask = mask_of(n, q, k.shape()[2], n.flag("is_causal"));
   Values stages{ops::matmul(q * scale, ops::swap_axes(for_each_query_head(k, heads), 2, 3))};
-  stages.push_back(cap == 0 ? stages[0] : ops::unary(Op::tanh, stages[0] / cap) * cap);
+  stages.push_back(cap == 0 ? stages[0] : ops::tanh(stages[0] / cap) * cap);
   stages.push_back(mask.hiding(mask.added.ok() ? stages[1] + mask.added : stages[1]));
-  const Value weights = ops::softmax(Op::softmax, ops::cast(stages[2], precision), -1);
+  const Value weights = ops::softmax(ops::cast(stages[2], precision), -1);
   stages.push_back(mask.without_blind_rows(ops::cast(weights, q.dtype())));
   const DType wide = v.dtype() == DType::f64 ? DType::f64 : q.dtype();
   const Value y =

@@ -4,6 +4,7 @@ module;
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <initializer_list>
 #include <limits>
 #include <span>
 #include <type_traits>
@@ -37,14 +38,23 @@ Value pair_of(s64 first, s64 second) {
 }
 
 // Draws f32 or f64 numbers, or 63 random bits as s64, and moves the state on.
-Value draw(Value& state, DType dtype, const Dims& shape, std::int64_t flags) {
+Value draw(Value& state, DType dtype, const Dims& shape, bool is_normal = false) {
   if (!state.ok()) core::raise(state.error());
-  Value drawn =
-      emit({.op = Op::random, .dtype = dtype, .shape = shape, .params = {.flags = flags}}, {state});
+  Value drawn = apply(Random{dtype, shape, is_normal}, {state});
   state = state + pair_of(0, 1);
   return drawn;
 }
 }  // namespace
+
+constinit const OpDef Iota::def{.name = "iota", .infer = [](Node& node, const Inputs&) {
+                                  node.dtype = node.op.as<Iota>().dtype;
+                                  node.shape = {node.op.as<Iota>().count};
+                                }};
+
+constinit const OpDef Random::def{.name = "random", .infer = [](Node& node, const Inputs&) {
+                                    node.dtype = node.op.as<Random>().dtype;
+                                    node.shape = node.op.as<Random>().shape;
+                                  }};
 
 Value borrow(DType dtype, const void* elements, Extent count, const Dims& shape,
              const Dims& extents) {
@@ -80,38 +90,38 @@ Value full(DType dtype, const Dims& shape, Term number) {
 
 Value iota(Extent count, const Value& like) {
   const core::DeviceScope device{like.device()};
-  return emit({.op = Op::iota, .dtype = DType::s64, .shape = {count}}, {});
+  return apply(Iota{DType::s64, count}, {});
 }
 
 Value arange(DType dtype, Term start, Term end, Term step) {
   check(dtype != DType::boolean, Errc::invalid_data_type, "boolean is not numeric");
   check(step.real != 0, Errc::invalid_arguments, "the step is 0");
-  Node node{.op = Op::iota, .dtype = DType::s64};
+  Iota range{DType::s64};
   double count = std::ceil((end.real - start.real) / step.real);
   if (core::is_floating(dtype)) {
     check(std::isfinite(count) && std::isfinite(step.real), Errc::invalid_arguments,
           "the bounds and the step must be finite");
-    node.dtype = core::working_type(dtype);
-    node.params = {.alpha = step.real, .beta = start.real};
+    range = {.dtype = core::working_type(dtype), .real_start = start.real, .real_step = step.real};
   } else {
-    node.params = {.start = number_as<s64>(start), .step = number_as<s64>(step)};
+    range.start = number_as<s64>(start);
+    range.step = number_as<s64>(step);
     __extension__ using Wide = __int128;
-    const Wide stride = node.params.step, span = Wide{number_as<s64>(end)} - node.params.start;
+    const Wide stride = range.step, span = Wide{number_as<s64>(end)} - range.start;
     const Wide steps = (span + stride + (stride > 0 ? -1 : 1)) / stride;
     count = static_cast<double>(steps);
     if (steps > 0) {
       scalar(dtype, start);
-      scalar(dtype, static_cast<s64>(node.params.start + (steps - 1) * stride));
+      scalar(dtype, static_cast<s64>(range.start + (steps - 1) * stride));
     }
   }
   check(count <= core::max_elements, Errc::invalid_shape, "{} elements are too many", count);
-  node.shape = {static_cast<Extent>(std::max(count, 0.0))};
-  return cast(emit(node, {}), dtype);
+  range.count = static_cast<Extent>(std::max(count, 0.0));
+  return cast(apply(range, {}), dtype);
 }
 
 Value random_state(std::uint64_t seed) { return pair_of(static_cast<s64>(seed), 0); }
 
-Value split_state(Value& state) { return draw(state, DType::s64, {2}, 0); }
+Value split_state(Value& state) { return draw(state, DType::s64, {2}); }
 
 Value stream_of(const Value& state, std::int64_t stream) { return state + pair_of(stream, 0); }
 
@@ -120,7 +130,7 @@ Value dropout(const Value& x, double probability, Value& state) {
   check(probability >= 0 && probability <= 1, Errc::invalid_arguments,
         "the probability {} is not between 0 and 1", probability);
   if (probability == 0) return x;
-  const Value kept = binary(Op::greater_equal, draw(state, DType::f32, x.shape(), 0), probability);
+  const Value kept = greater_equal(draw(state, DType::f32, x.shape()), probability);
   return where(kept, x * (probability < 1 ? 1 / (1 - probability) : 0), 0);
 }
 
@@ -132,21 +142,19 @@ Value uniform(Value& state, DType dtype, const Dims& shape, Term low, Term high)
           "from {} to {} is no range of fewer than 2^63 numbers", first, end);
     scalar(dtype, first);
     scalar(dtype, end - 1);
-    return cast(binary(Op::remainder, draw(state, DType::s64, shape, 0), range) + first, dtype);
+    return cast(remainder(draw(state, DType::s64, shape), range) + first, dtype);
   }
   const double width = high.real - low.real;
   check(width >= 0 && std::isfinite(dtype == DType::f64 ? width : static_cast<float>(width)),
         Errc::invalid_arguments, "from {} to {} is no finite range", low.real, high.real);
-  const Value drawn =
-      cast(draw(state, core::working_type(dtype), shape, 0) * width + low.real, dtype);
+  const Value drawn = cast(draw(state, core::working_type(dtype), shape) * width + low.real, dtype);
   // Rounding can reach the open end.
-  return where(binary(Op::less, drawn, high), drawn, low);
+  return where(less(drawn, high), drawn, low);
 }
 
 Value normal(Value& state, DType dtype, const Dims& shape, double mean, double deviation) {
   check(core::is_floating(dtype), Errc::invalid_data_type, "{} is not floating", dtype);
   check(deviation >= 0, Errc::invalid_arguments, "the deviation {} is negative", deviation);
-  return cast(draw(state, core::working_type(dtype), shape, core::Flag::normal) * deviation + mean,
-              dtype);
+  return cast(draw(state, core::working_type(dtype), shape, true) * deviation + mean, dtype);
 }
 }  // namespace onednnl::ops

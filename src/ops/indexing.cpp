@@ -31,17 +31,76 @@ void check_indexable(const Value& x, int axis, const Value& indices) {
   check(x.shape()[axis] > 0 || indices.size() == 0, Errc::out_of_range,
         "axis {} of {} is empty, so every index is out of range", axis, x);
 }
+
+Value zeros_like(const Value& x) { return filled_like(x, x.dtype(), x.shape(), 0); }
+
+Value scatter_with(bool adds, const Value& x, int axis, const Value& indices, const Value& source) {
+  axis = checked_axis(axis, x.rank());
+  check_same_dtype(x, source);
+  if (adds) check_numeric(x);
+  cut_to(x, indices, axis);
+  check_indexable(x, axis, indices);
+  return apply(Scatter{axis, adds}, {x, as_indices(indices), cut_to(source, indices, -1)});
+}
+
+Gradients scatter_gradients(const Backward& b) {
+  const auto axis = static_cast<int>(b.node.op.as<Scatter>().axis);
+  const Value &indices = b.inputs[Scatter::indices], &g = b.upstream;
+  if (b.node.op.as<Scatter>().adds) return {g, {}, gather(g, axis, indices)};
+  // Of equal indices, only the last one's element is in the result.
+  const Extent count = indices.shape()[axis];
+  const Value turn = broadcast_to(
+      reshape(iota(count, g), Dims::filled(g.rank(), 1).with(axis, count)), indices.shape());
+  const Value last = scatter(filled_like(g, DType::s64, g.shape(), 0), axis, indices, turn);
+  return {scatter(g, axis, indices, zeros_like(b.inputs[Scatter::source])),
+          {},
+          where(equal(gather(last, axis, indices), turn), gather(g, axis, indices), 0)};
+}
 }  // namespace
+
+constinit const OpDef Take::def{
+    .name = "take",
+    .infer = [](Node& node,
+                const Inputs& in) { node.shape[node.op.as<Take>().axis] = in[indices].size(); },
+    .gradient = [](const Backward& b) -> Gradients {
+      const auto along = static_cast<int>(b.node.op.as<Take>().axis);
+      return {untake(b.upstream, along, b.inputs[indices], b.inputs[x])};
+    }};
+
+constinit const OpDef Gather::def{
+    .name = "gather",
+    .infer = [](Node& node, const Inputs& in) { node.shape = in[indices].shape(); },
+    .gradient = [](const Backward& b) -> Gradients {
+      const auto along = static_cast<int>(b.node.op.as<Gather>().axis);
+      return {scatter_add(zeros_like(b.inputs[x]), along, b.inputs[indices], b.upstream)};
+    }};
+
+// Where very many elements are added in one place, their totals are kept in f64.
+constinit const OpDef Scatter::def{
+    .name = "scatter",
+    .gradient = scatter_gradients,
+    .decompose = [](const Node& node, const Inputs& in) { return widened(node, in, DType::f64); },
+    .sums_too_long =
+        [](const core::Task& task) {
+          const Node& node = task.first();
+          const auto& op = node.op.as<Scatter>();
+          return op.adds && node.dtype == DType::f32 &&
+                 task[indices].shape[op.axis] > 4096 + 4 * node.shape[op.axis];
+        }};
+
+constinit const OpDef UpdateSlice::def{
+    .name = "update_slice", .gradient = [](const Backward& b) -> Gradients {
+      const auto& [node, in, out, g] = b;
+      const auto along = static_cast<int>(node.op.as<UpdateSlice>().axis);
+      return {update_slice(g, along, zeros_like(in[part]), in[start]),
+              take(g, along, iota(in[part].shape()[along], g) + in[start])};
+    }};
 
 Value take(const Value& x, int axis, const Value& indices) {
   axis = checked_axis(axis, x.rank());
   check_rank(indices, 0, max_rank + 1 - x.rank(), "the indices");
   check_indexable(x, axis, indices);
-  const Value picked = emit({.op = Op::take,
-                             .dtype = x.dtype(),
-                             .shape = x.shape().with(axis, indices.size()),
-                             .params = {.axis = axis}},
-                            {x, reshape(as_indices(indices), {indices.size()})});
+  const Value picked = apply(Take{axis}, {x, reshape(as_indices(indices), {indices.size()})});
   return reshape(picked, rules::take(x.shape(), indices.shape(), axis));
 }
 
@@ -49,27 +108,15 @@ Value gather(const Value& x, int axis, const Value& indices) {
   axis = checked_axis(axis, x.rank());
   const Value part = cut_to(x, indices, axis);
   check_indexable(x, axis, indices);
-  return emit(
-      {.op = Op::gather, .dtype = x.dtype(), .shape = indices.shape(), .params = {.axis = axis}},
-      {part, as_indices(indices)});
+  return apply(Gather{axis}, {part, as_indices(indices)});
 }
 
-Value scatter(Op op, const Value& x, int axis, const Value& indices, const Value& source) {
-  axis = checked_axis(axis, x.rank());
-  check_same_dtype(x, source);
-  if (op == Op::scatter_add) check_numeric(x);
-  cut_to(x, indices, axis);
-  check_indexable(x, axis, indices);
-  return emit({.op = op, .dtype = x.dtype(), .shape = x.shape(), .params = {.axis = axis}},
-              {x, as_indices(indices), cut_to(source, indices, -1)});
+Value scatter(const Value& x, int axis, const Value& indices, const Value& source) {
+  return scatter_with(false, x, axis, indices, source);
 }
 
-// Where very many elements meet, their totals are kept in f64.
-Value decompose_scatter_add(const Node& node, std::span<const Value> inputs) {
-  Node wide = node;
-  wide.dtype = DType::f64;
-  return cast(emit(wide, {cast(inputs[0], wide.dtype), inputs[1], cast(inputs[2], wide.dtype)}),
-              node.dtype);
+Value scatter_add(const Value& x, int axis, const Value& indices, const Value& source) {
+  return scatter_with(true, x, axis, indices, source);
 }
 
 Value update_slice(const Value& x, int axis, const Value& part, Term at) {
@@ -83,45 +130,14 @@ Value update_slice(const Value& x, int axis, const Value& part, Term at) {
   check_rank(start, 0, 0, "the position");
   check(at.tensor || (at.real >= 0 && at.real <= static_cast<double>(last)), Errc::out_of_range,
         "{} does not fit into {} at index {} of axis {}", part, x, at.integer, axis);
-  return emit(
-      {.op = Op::update_slice, .dtype = x.dtype(), .shape = x.shape(), .params = {.axis = axis}},
-      {x, part, start});
+  return apply(UpdateSlice{axis}, {x, part, start});
 }
 
 Value untake(const Value& gradient, int axis, const Value& indices, const Value& like) {
   const Value spread =
       reshape(indices, Dims{indices.size()} + Dims::filled(like.rank() - axis - 1, 1));
-  return scatter(Op::scatter_add, filled_like(like, gradient.dtype(), like.shape(), 0), axis,
-                 broadcast_to(spread, gradient.shape()), gradient);
+  return scatter_add(filled_like(like, gradient.dtype(), like.shape(), 0), axis,
+                     broadcast_to(spread, gradient.shape()), gradient);
 }
 
-Gradients indexing_gradients(const Backward& b) {
-  const auto& [node, x, y, g] = b;
-  const auto axis = static_cast<int>(node.params.axis);
-  const auto zeros_like = [&](const Value& like) {
-    return filled_like(like, like.dtype(), like.shape(), 0);
-  };
-  switch (node.op) {
-    case Op::take:
-      return {untake(g, axis, x[1], x[0])};
-    case Op::gather:
-      return {scatter(Op::scatter_add, zeros_like(x[0]), axis, x[1], g)};
-    case Op::scatter_add:
-      return {g, {}, gather(g, axis, x[1])};
-    case Op::scatter: {  // Of equal indices, only the last one's element is in the result.
-      const Value turn =
-          broadcast_to(reshape(iota(x[1].shape()[axis], g),
-                               Dims::filled(g.rank(), 1).with(axis, x[1].shape()[axis])),
-                       x[1].shape());
-      const Value last =
-          scatter(Op::scatter, filled_like(g, DType::s64, g.shape(), 0), axis, x[1], turn);
-      return {scatter(Op::scatter, g, axis, x[1], zeros_like(x[2])),
-              {},
-              where(binary(Op::equal, gather(last, axis, x[1]), turn), gather(g, axis, x[1]), 0)};
-    }
-    default:  // update_slice
-      return {update_slice(g, axis, zeros_like(x[1]), x[2]),
-              take(g, axis, iota(x[1].shape()[axis], g) + x[2])};
-  }
-}
 }  // namespace onednnl::ops

@@ -9,21 +9,20 @@ namespace onednnl::ops {
 namespace {
 Value reduced(const Value& each, Reduction reduction, Term count) {
   if (reduction == Reduction::none) return each;
-  const Value total = reduce(Op::sum, each, {}, false);
+  const Value total = reduce(Reducer::sum, each, {}, false);
   return reduction == Reduction::sum ? total : total / count;
 }
 
 Value each_loss(Loss kind, const Value& x, const Value& target, double delta) {
   if (kind == Loss::binary_cross_entropy) {
-    Value soft = unary(Op::softplus, unary(Op::neg, x), 1);
+    Value soft = softplus(neg(x), 1);
     // Beyond its threshold softplus drops a term, which f64 can see.
-    if (x.dtype() == DType::f64)
-      soft = where(binary(Op::less, x, 0), unary(Op::softplus, x, 1) - x, soft);
+    if (x.dtype() == DType::f64) soft = where(less(x, 0), softplus(x, 1) - x, soft);
     return (1 - target) * x + soft;
   }
   const Value gap = x - target;
   if (kind == Loss::squared) return square(gap);
-  if (kind == Loss::absolute) return unary(Op::abs, gap);
+  if (kind == Loss::absolute) return abs(gap);
   const Value near = clamp(gap, -delta, delta);
   return near * (gap - near * 0.5);
 }
@@ -38,13 +37,12 @@ Value cross_entropy(const Value& logits, const Value& labels, const CrossEntropy
   const double smoothing = options.label_smoothing;
   check(smoothing >= 0 && smoothing <= 1, Errc::invalid_arguments,
         "the label smoothing {} is not between 0 and 1", smoothing);
-  const Value wide = cast(labels, DType::s64),
-              counts = binary(Op::not_equal, wide, options.ignore_index);
-  const Value scores = softmax(Op::log_softmax, in_working_type(logits), 1);
+  const Value wide = cast(labels, DType::s64), counts = not_equal(wide, options.ignore_index);
+  const Value scores = log_softmax(in_working_type(logits), 1);
   Value each =
       squeeze(gather(scores, 1, unsqueeze(where(counts, wide, 0), 1)), 1) * (smoothing - 1);
-  if (smoothing > 0) each = each - reduce(Op::mean, scores, {1}, false) * smoothing;
-  const Value count = cast(reduce(Op::sum, counts, {}, false), scores.dtype());
+  if (smoothing > 0) each = each - reduce(Reducer::mean, scores, {1}, false) * smoothing;
+  const Value count = cast(reduce(Reducer::sum, counts, {}, false), scores.dtype());
   return cast(reduced(where(counts, each, 0), reduction, count), logits.dtype());
 }
 

@@ -1,7 +1,6 @@
 // The untyped ops. Each takes values that are `ok`, checks them, and throws an `Error` on a fault.
 // Axes may be negative. A null pointer is an absent optional operand.
 module;
-#include <concepts>
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
@@ -12,51 +11,23 @@ module;
 export module onednnl.ops;
 export import :options;
 export import :precision;
+export import :primitives;
 import onednnl.core;
 
 export namespace onednnl::ops {
-using core::Dims;
-using core::DType;
-using core::Node;
-using core::Op;
-using core::Value;
-
-/// An operand that is a tensor or a plain number. It refers to its tensor.
-struct Term {
-  const Value* tensor = nullptr;
-  double real = 0;
-  std::int64_t integer = 0;
-  bool is_integer = false;
-
-  Term(const Value& value) : tensor(&value) {}
-  Term(double number) : real(number) {}
-  template <std::integral T>
-  Term(T number)
-      : real(static_cast<double>(number)),
-        integer(static_cast<std::int64_t>(number)),
-        is_integer(std::is_signed_v<T> || integer >= 0) {}
-};
-
-// emit.cpp
-/// Records a node whose dtype and shape are filled in, or runs it at once.
-Value emit(const Node& node, std::span<const Value> inputs);
-/// The same result from simpler ops, for a node that no back end runs whole.
-Value decompose(const Node& node, std::span<const Value> inputs);
-
-// gradient.cpp
-/// A recorded node, and the gradient of its result.
-struct Backward {
-  Node node;
-  std::span<const Value> inputs;  ///< With a vector here, g++ 16.2 cannot read some importers.
-  Value output;
-  Value upstream;
-};
-/// The gradients of a node's first inputs. One that is empty or left out is zero by definition.
-using Gradients = std::vector<Value>;
-/// Whether the node is to be differentiated as its decomposition.
-bool has_gradient_by_parts(const Node& node);
+// apply.cpp
+/// Infers the outputs of an op, and records it or runs it at once. The inputs are by slot, with an
+/// empty value for one that is absent.
+Outputs apply_all(const Op& op, std::span<const Value> slots);
+/// The node that `apply_all` would make. Its inputs are left in `slots`.
+Node infer(const Op& op, std::vector<Value>& slots);
+/// Records or runs a node that has been inferred, on inputs like those that it had.
+Outputs emit(const Node& node, std::span<const Value> inputs);
+/// The same outputs from simpler ops, for a node that no kernel runs whole.
+Outputs decompose(const Node& node, std::span<const Value> inputs);
+/// The gradient of each of a node's inputs, in its shape and dtype, or an empty value for zeros.
 /// Fails if the op has no rule.
-Gradients gradients(Backward backward);
+std::vector<Value> gradients(core::Backward backward);
 
 // creation.cpp
 /// A view of exactly the row-major elements of `shape`, which must agree with `extents`.
@@ -75,9 +46,7 @@ Value dropout(const Value& x, double probability, Value& state);
 Value uniform(Value& state, DType dtype, const Dims& shape, Term low, Term high);
 Value normal(Value& state, DType dtype, const Dims& shape, double mean, double deviation);
 
-// elementwise.cpp
-Value unary(Op op, const Value& x, double alpha = 0, double beta = 0);
-Value binary(Op op, Term a, Term b);
+// unary.cpp, binary.cpp and activations.cpp
 Value where(const Value& condition, Term a, Term b);
 Value cast(const Value& x, DType dtype);
 Value clamp(const Value& x, Term low, Term high);
@@ -85,11 +54,15 @@ Value square(const Value& x);
 Value is_nan(const Value& x);
 Value is_inf(const Value& x);
 Value is_finite(const Value& x);
+Value leaky_relu(const Value& x, double slope);
+Value elu(const Value& x, double alpha);
+Value softplus(const Value& x, double beta);
+Value hardsigmoid(const Value& x, double slope, double offset);
 Value prelu(const Value& x, const Value& slope);
 Value quantize(const Value& x, DType dtype, Term scale, Term zero_point);
 Value dequantize(const Value& x, Term scale, Term zero_point);
 
-// shaping.cpp
+// views.cpp and shaping.cpp
 /// Fails unless `shape` agrees with `extents`, which has `dyn` in places.
 void check_extents(const Dims& shape, const Dims& extents);
 Value claim(const Value& x, const Dims& extents);
@@ -120,29 +93,29 @@ Value triangle(const Value& x, bool upper, Extent diagonal);
 // indexing.cpp
 Value take(const Value& x, int axis, const Value& indices);
 Value gather(const Value& x, int axis, const Value& indices);
-/// `op` is `scatter` or `scatter_add`.
-Value scatter(Op op, const Value& x, int axis, const Value& indices, const Value& source);
+Value scatter(const Value& x, int axis, const Value& indices, const Value& source);
+Value scatter_add(const Value& x, int axis, const Value& indices, const Value& source);
 Value update_slice(const Value& x, int axis, const Value& part, Term at);
 
 // reductions.cpp. An empty list of axes means all of them.
-/// `op` is one of `sum`, `mean`, `prod`, `max` and `min`.
-Value reduce(Op op, const Value& x, const Dims& axes, bool keep);
-/// `op` is `max` for "any" and `min` for "all".
-Value quantify(Op op, const Value& x, const Dims& axes, bool keep);
+Value reduce(Reducer kind, const Value& x, const Dims& axes, bool keep);
+Value any(const Value& x, const Dims& axes, bool keep);
+Value all(const Value& x, const Dims& axes, bool keep);
 Value variance(const Value& x, const Dims& axes, bool keep, double correction);
 Value deviation(const Value& x, const Dims& axes, bool keep, double correction);
 /// `order` is 1 or 2.
 Value norm(int order, const Value& x, const Dims& axes, bool keep);
 Value logsumexp(const Value& x, const Dims& axes, bool keep);
-/// `op` is `argmax` or `argmin`, over one axis or the flattened tensor.
-Value arg_extreme(Op op, const Value& x, const Dims& axes, bool keep);
+/// Over one axis or the flattened tensor.
+Value argmax(const Value& x, const Dims& axes, bool keep);
+Value argmin(const Value& x, const Dims& axes, bool keep);
 /// The indices of the first `count` elements in sorted order.
 Value argsort(const Value& x, int axis, Extent count, bool descending);
 Value cumsum(const Value& x, int axis);
 
 // norms.cpp
-/// `op` is `softmax` or `log_softmax`.
-Value softmax(Op op, const Value& x, int axis);
+Value softmax(const Value& x, int axis);
+Value log_softmax(const Value& x, int axis);
 Value layer_norm(const Value& x, const Value* weight, const Value* bias, double eps);
 Value rms_norm(const Value& x, const Value* weight, double eps);
 Value group_norm(const Value& x, Extent groups, const Value* weight, const Value* bias, double eps);
@@ -169,13 +142,15 @@ Affine batch_norm_affine(std::span<const Value> inputs, double eps);
 // products.cpp
 Value matmul(const Value& a, const Value& b);
 Value linear(const Value& x, const Value& weight, const Value* bias);
+
+// attention.cpp
 /// The scale defaults to 1 / sqrt(depth).
 Value attention(const Value& q, const Value& k, const Value& v, const Value* mask,
                 const Value* key_length, bool causal, const double* scale);
 /// Attention as ONNX files spell it out. Where the booleans `counted` are false, `added` is the
-/// whole score. A query whose scores are all -infinity gives `blind`.
+/// whole score. A query whose scores are all -infinity gives `if_no_key`.
 Value attention_with_fills(const Value& q, const Value& k, const Value& v, const Value* added,
-                           const Value* counted, bool causal, double scale, double blind);
+                           const Value* counted, bool causal, double scale, double if_no_key);
 
 // losses.cpp
 Value cross_entropy(const Value& logits, const Value& labels, const CrossEntropyOptions& options,
@@ -188,50 +163,61 @@ Value split_heads(const Value& x, Extent heads);
 Value rotary_frequencies(Extent depth, double base);
 Value rotary(const Value& x, const Value& frequencies, Term position);
 
-// spatial.cpp
+// convolutions.cpp
 /// Unlike the typed op, it also takes s64, exactly.
 Value conv(const Value& x, const Value& weight, const Value* bias, const ConvOptions& options);
 Value conv_transpose(const Value& x, const Value& weight, const Value* bias,
                      const ConvTransposeOptions& options);
-/// `op` is `max_pool` or `avg_pool`.
-Value pool(Op op, const Value& x, const PoolOptions& options);
-Value adaptive_pool(Op op, const Value& x, const Spatial& size);
+
+// pools.cpp
+Value max_pool(const Value& x, const PoolOptions& options);
+Value avg_pool(const Value& x, const PoolOptions& options);
+Value adaptive_max_pool(const Value& x, const Spatial& size);
+Value adaptive_avg_pool(const Value& x, const Spatial& size);
 Value interpolate(const Value& x, const Spatial& size, const InterpolateOptions& options);
 
 // recurrent.cpp
 /// One layer in one direction, with PyTorch's weights. `x` is [steps, batch, inputs], `h` is
-/// [batch, hidden], and `extra` is an LSTM's c or an AUGRU's attention [steps, batch]. The result
-/// holds h after each step, then the last h, and for an LSTM the last c.
-Value recurrent(core::Cell cell, const Value& x, const Value& h, const Value* extra,
-                const Value& weight_ih, const Value& weight_hh, const Value* bias_ih,
-                const Value* bias_hh, bool reverse);
+/// [batch, hidden], and `extra` is an LSTM's c or an AUGRU's attention [steps, batch]. The outputs
+/// are h after each step, the last h, and for an LSTM the last c.
+Outputs recurrent(Cell cell, const Value& x, const Value& h, const Value* extra,
+                  const Value& weight_ih, const Value& weight_hh, const Value* bias_ih,
+                  const Value* bias_hh, bool reverse);
 
-// emit.cpp
+// custom.cpp
 Value custom(const std::shared_ptr<const core::CustomOp>& op, DType dtype, const Dims& shape,
              std::span<const Value> inputs);
 std::uint64_t next_custom_serial();
 /// What a user's rule gave for an operand, checked.
 Value custom_gradient(const Value& given, const Value& operand);
+
+// checks.cpp
 /// The axis counted from the start. Fails if it is out of range.
 int checked_axis(Extent axis, int rank);
 
 // Shorthand for compositions, here and in the passes.
-inline Value emit(const Node& node, std::initializer_list<Value> inputs) {
-  return emit(node, std::span{inputs.begin(), inputs.size()});
+inline Value apply(const Op& op, std::span<const Value> slots) {
+  return apply_all(op, slots).first;
+}
+inline Value apply(const Op& op, std::initializer_list<Value> slots) {
+  return apply_all(op, {slots.begin(), slots.size()}).first;
 }
 inline Value concat(std::initializer_list<Value> parts, int axis) {
   return concat(std::span{parts.begin(), parts.size()}, axis);
 }
-inline Value operator+(Term a, Term b) { return binary(Op::add, a, b); }
-inline Value operator-(Term a, Term b) { return binary(Op::subtract, a, b); }
-inline Value operator*(Term a, Term b) { return binary(Op::multiply, a, b); }
-inline Value operator/(Term a, Term b) { return binary(Op::divide, a, b); }
+inline Value operator+(Term a, Term b) { return add(a, b); }
+inline Value operator-(Term a, Term b) { return subtract(a, b); }
+inline Value operator*(Term a, Term b) { return multiply(a, b); }
+inline Value operator/(Term a, Term b) { return divide(a, b); }
 }  // namespace onednnl::ops
 
 // Shared by the files of this module alone.
 namespace onednnl::ops {
+using core::Backward;
 using core::check;
 using core::fail;
+using core::Gradients;
+using core::Inputs;
 namespace rules = core::rules;
 
 /// The inferred shape. Fails with the broken rule and the two operands.
@@ -239,6 +225,7 @@ Dims checked(const rules::Inferred& inferred, const Value& a, const Value& b);
 void check_same_dtype(const Value& a, const Value& b);
 void check_floating(const Value& x);
 void check_numeric(const Value& x);
+void check_takes(const Elementwise& def, const Value& x);
 void check_rank(const Value& x, int least, int most, std::string_view role = "the input");
 /// Fails unless `vector` is absent, or has `x`'s dtype and is as long as `length`.
 void check_parameter(const Value* vector, const Value& x, Extent length, std::string_view role);
@@ -259,30 +246,65 @@ Value sum_to(const Value& gradient, const Dims& shape);
 /// The gradient of `take`, for an operand of the shape of `like`.
 Value untake(const Value& gradient, int axis, const Value& indices, const Value& like);
 
-Gradients attention_gradients(const Backward& b);
-Gradients elementwise_gradients(const Backward& b);
-Gradients indexing_gradients(const Backward& b);
-Gradients matmul_gradients(const Backward& b);
-Gradients norm_gradients(const Backward& b);
-Gradients reduction_gradients(const Backward& b);
-Gradients shaping_gradients(const Backward& b);
-Gradients spatial_gradients(const Backward& b);
+/// The input for a slot that may stay free.
+inline Value or_absent(const Value* operand) { return operand ? *operand : Value{}; }
+/// Checks the dtype of x, and applies an elementwise op of one operand.
+Value apply_unary(const Op& op, const Value& x);
+void infer_broadcast(Node& node, const Inputs& inputs);
+using Takes = Elementwise::Takes;
+using Scalars = Elementwise::Scalars;
+/// What the gradient rule of an elementwise op is given: its operands, its result, and the gradient
+/// of that.
+struct Point {
+  const Value &x, &y, &out, &g;
+  const Op& op;
+};
+template <class Rule>
+Gradients gradients_at_point(const Backward& b) {
+  return {Rule{}({b.inputs[0], b.inputs.all().back(), b.output, b.upstream, b.node.op})};
+}
+/// The rule of an op whose gradient is zero.
+struct Flat {
+  Gradients operator()(Point /*point*/) const { return {}; }
+};
+inline constexpr Flat flat;
+/// The definition of an elementwise op. The rule gives a gradient, or one for each operand.
+template <class Kind = Unary, class Rule>
+constexpr Kind elementwise(const char* name, Takes takes, double (*formula)(Scalars), Rule) {
+  Kind def{};
+  def.name = name;
+  def.is_elementwise = def.has_wide_gradient = true;
+  def.gradient = gradients_at_point<Rule>;
+  def.takes = takes;
+  def.formula = formula;
+  if constexpr (std::is_same_v<Kind, Binary>) def.arity = 2, def.infer = infer_broadcast;
+  return def;
+}
+
+/// The number that an option of windows has for a spatial axis, checked.
+Extent spatial_option(const Spatial& values, const Value& x, int axis, Extent least,
+                      const char* name);
+template <class Options>
+core::Window window_of(const Options& options, const Spatial& stride, Extent size, const Value& x,
+                       int axis) {
+  const Spatial after = options.padding_end.value_or(options.padding);
+  return {.size = spatial_option(size, x, 0, 1, "window"),
+          .stride = spatial_option(stride, x, axis, 1, "stride"),
+          .dilation = spatial_option(options.dilation, x, axis, 1, "dilation"),
+          .before = spatial_option(options.padding, x, axis, 0, "padding"),
+          .after = spatial_option(after, x, axis, 0, "padding")};
+}
+void check_image(const Value& x);
+/// How many places a window takes on a spatial axis. Fails if it takes none.
+Extent checked_places(const Value& x, int axis, const core::Window& window, bool ceil_mode);
 
 [[noreturn]] void fail_without_kernel(const Node& node, const Value& x);
-/// `part(0, count / 2) + part(count / 2, count)`.
-Value sum_of_halves(Extent count, core::FunctionRef<Value(Extent, Extent)> part);
-Value decompose_attention_gradient(const Node& node, std::span<const Value> inputs);
-Value decompose_batch_norm(const Node& node, std::span<const Value> inputs);
-Value decompose_conv(const Node& node, std::span<const Value> inputs);
-Value decompose_conv_transpose(const Node& node, std::span<const Value> inputs);
-Value decompose_decode(const Node& node, std::span<const Value> inputs);
-Value decompose_group_norm(const Node& node, std::span<const Value> inputs);
-Value decompose_interpolate(const Node& node, std::span<const Value> inputs);
-Value decompose_layer_norm(const Node& node, std::span<const Value> inputs);
-Value decompose_matmul(const Node& node, std::span<const Value> inputs);
-Value decompose_mean(const Node& node, std::span<const Value> inputs);
-Value decompose_recurrent(const Node& node, std::span<const Value> inputs);
-Value decompose_scatter_add(const Node& node, std::span<const Value> inputs);
-Value decompose_softmax(const Node& node, std::span<const Value> inputs);
-Value decompose_weight_gradient(const Node& node, std::span<const Value> inputs);
+/// A node's outputs, computed with its first inputs cast to `wide`.
+Outputs widened(const Node& node, const Inputs& inputs, DType wide);
+/// The longest sum of products that one kernel is given.
+inline constexpr Extent longest_sum = 1 << 15;
+/// `part(0, count / 2) + part(count / 2, count)`, for a node whose sums have so many `terms`. Fails
+/// if they are too short to be why no kernel runs it.
+Value sum_of_halves(const Node& node, const Value& x, Extent terms, Extent count,
+                    core::FunctionRef<Value(Extent, Extent)> part);
 }  // namespace onednnl::ops

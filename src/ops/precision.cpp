@@ -23,13 +23,11 @@ Value over_inputs(const Value& vector, const Value& grouped) {
   return reshape(vector, {grouped.shape()[0], 1, grouped.shape()[2], 1});
 }
 
-Value largest(const Value& x, const Dims& axes) {
-  return reduce(Op::max, unary(Op::abs, x), axes, true);
-}
+Value largest(const Value& x, const Dims& axes) { return reduce(Reducer::max, abs(x), axes, true); }
 
 /// No less than a share of the largest element, and never 0.
 Value floored(const Value& x, double share) {
-  return binary(Op::maximum, x, binary(Op::maximum, largest(x, {}) * share, 1e-30));
+  return maximum(x, maximum(largest(x, {}) * share, 1e-30));
 }
 
 Encoded encode_static(const Value& weight, const InputRange& range) {
@@ -37,28 +35,28 @@ Encoded encode_static(const Value& weight, const InputRange& range) {
   const Value reach = over_inputs(range.reach, grouped);
   // A channel with large inputs and small weights hands half of the gap to them, as SmoothQuant
   // (Xiao et al.) does. The floor leaves room for channels that calibration found quiet.
-  const Value filters = binary(Op::maximum, largest(grouped, {2, 3}), 1e-30);
-  const Value balance = unary(Op::sqrt, floored(reach, 1.0 / 64)) /
-                        unary(Op::sqrt, floored(largest(grouped / filters, {1, 3}), 1.0 / 64));
+  const Value filters = maximum(largest(grouped, {2, 3}), 1e-30);
+  const Value balance =
+      sqrt(floored(reach, 1.0 / 64)) / sqrt(floored(largest(grouped / filters, {1, 3}), 1.0 / 64));
   // The floor is for a layer that calibration saw only zeros of.
   const Value step =
-      binary(Op::maximum,
-             balance * largest(reach / balance, {}) / (range.has_negatives ? 127 : 255), 1e-30);
+      maximum(balance * largest(reach / balance, {}) / (range.has_negatives ? 127 : 255), 1e-30);
   // Seven bits: without VNNI, two products of u8 and full s8 overflow the 16 bits that sum them.
   const Value scaled = grouped * step;
-  const Value scale = binary(Op::maximum, largest(scaled, {2, 3}) / 63, 1e-37);
+  const Value scale = maximum(largest(scaled, {2, 3}) / 63, 1e-37);
   // Neighbouring pixels are alike, so each tap's rounding error is passed on to the next. That can
   // give a code of 64, which still fits.
-  const Value running = unary(Op::round, cumsum(scaled / scale, 3));
+  const Value running = round(cumsum(scaled / scale, 3));
   const Value codes = running - pad(running, {3}, 1, -1, {});
   const Value mean = over_inputs(range.sum, grouped) / range.count / step;
-  return {.precision = Precision::static_int8,
-          .shape = weight.shape(),
-          .codes = reshape(cast(codes, DType::s8), weight.shape()),
-          .scale = reshape(scale, {-1}),
-          .step = reshape(step, {-1}),
-          .offset = reshape(reduce(Op::sum, (scaled - codes * scale) * mean, {2, 3}, false), {-1}),
-          .zero_point = range.has_negatives ? 128 : 0};
+  return {
+      .precision = Precision::static_int8,
+      .shape = weight.shape(),
+      .codes = reshape(cast(codes, DType::s8), weight.shape()),
+      .scale = reshape(scale, {-1}),
+      .step = reshape(step, {-1}),
+      .offset = reshape(reduce(Reducer::sum, (scaled - codes * scale) * mean, {2, 3}, false), {-1}),
+      .zero_point = range.has_negatives ? 128 : 0};
 }
 
 float only_element(const Value& x) { return *reinterpret_cast<const float*>(x.bytes()); }
@@ -78,15 +76,15 @@ void Observer::observe(const Value& weight, const Value& input, int axis) {
   if (x.shape()[axis] < 8) return;
   const Value rows = unsqueeze(x, 0);
   const Dims others = Dims::iota(rows.rank()).without(checked_axis(axis, x.rank()) + 1);
-  const Value reach = reduce(Op::max, unary(Op::abs, rows), others, false);
-  check(std::isfinite(only_element(reduce(Op::max, reach, {}, false))), Errc::not_finite,
+  const Value reach = reduce(Reducer::max, abs(rows), others, false);
+  check(std::isfinite(only_element(reduce(Reducer::max, reach, {}, false))), Errc::not_finite,
         "its input {} holds a NaN or an infinity, and so has no range", x);
   InputRange& range = (*observed)[core::digest_of(weight)];
-  range.reach = range.reach.ok() ? binary(Op::maximum, range.reach, reach) : reach;
-  const Value sum = reduce(Op::sum, rows, others, false);
+  range.reach = range.reach.ok() ? maximum(range.reach, reach) : reach;
+  const Value sum = reduce(Reducer::sum, rows, others, false);
   range.sum = range.sum.ok() ? range.sum + sum : sum;
   range.count += x.size() / sum.size();
-  range.has_negatives |= only_element(reduce(Op::min, x, {}, false)) < 0;
+  range.has_negatives |= only_element(reduce(Reducer::min, x, {}, false)) < 0;
 }
 
 void PrecisionOptions::check() const {
@@ -100,7 +98,7 @@ void PrecisionOptions::check() const {
 Precision precision_for(const Dims& shape, Precision wanted, bool table) {
   if (shape.rank() < 2 || shape.contains(0)) return Precision::f32;
   if (wanted != Precision::int8 && wanted != Precision::int4) return wanted;
-  if (shape.rank() > 2 || shape[1] < core::coded_group(4)) return Precision::f32;
+  if (shape.rank() > 2 || shape[1] < coded_group(4)) return Precision::f32;
   // Tables, and the layer that scores a vocabulary, lose too much at four bits.
   return table || shape[0] >= 16 * shape[1] ? Precision::int8 : wanted;
 }
@@ -120,11 +118,7 @@ Encoded encode(const Value& given, Precision precision, const InputRange* range)
   if (precision == Precision::bf16) return {precision, given.shape(), cast(given, DType::bf16)};
   const Value weight = cast(given, DType::f32);
   if (precision == Precision::static_int8) return encode_static(weight, *range);
-  const Extent bits = bits_of(precision);
-  const Dims rows = weight.shape().with(1, core::coded_row_bytes(weight.shape()[1], bits));
-  return {precision, weight.shape(),
-          emit({.op = Op::encode, .dtype = DType::u8, .shape = rows, .params = {.bits = bits}},
-               {weight})};
+  return {precision, weight.shape(), apply(Encode{bits_of(precision)}, {weight})};
 }
 
 bool is_whole(const Encoded& e) {
@@ -144,37 +138,46 @@ bool is_whole(const Encoded& e) {
                ? is(e.codes, DType::bf16, e.shape)
                : e.shape.rank() == 2 &&
                      is(e.codes, DType::u8,
-                        {e.shape[0], core::coded_row_bytes(e.shape[1], bits_of(e.precision))});
+                        {e.shape[0], coded_row_bytes(e.shape[1], bits_of(e.precision))});
   }
   return fits;
 }
 
 Value decode(const Encoded& e) {
-  Node node{.op = Op::decode, .dtype = DType::f32, .shape = e.shape};
-  if (e.precision == Precision::static_int8) {
-    node.params.zero_point = e.zero_point;
-    return emit(node, {e.codes, e.scale, e.step, e.offset});
-  }
-  node.params.bits = bits_of(e.precision);
-  return emit(node, {e.codes});
+  return apply(Decode{e.precision, e.shape, e.zero_point}, {e.codes, e.scale, e.step, e.offset});
 }
 
 Encoded encoded_in(const Node& node, std::span<const Value> inputs) {
-  if (inputs.size() > 1)
-    return {Precision::static_int8, node.shape, inputs[0], inputs[1], inputs[2], inputs[3],
-            node.params.zero_point};
-  const Extent bits = node.params.bits;
-  return {bits == 16  ? Precision::bf16
-          : bits == 8 ? Precision::int8
-                      : Precision::int4,
-          node.shape, inputs[0]};
+  const Inputs in{node.given, inputs};
+  const auto& op = node.op.as<Decode>();
+  return {op.precision,     op.shape,           in[Decode::codes], in[Decode::scale],
+          in[Decode::step], in[Decode::offset], op.zero_point};
 }
 
-Value decompose_decode(const Node& node, std::span<const Value> inputs) {
-  const Value codes = cast(inputs[0], DType::f32);
-  if (inputs.size() == 1) return codes;
-  const Value grouped = in_groups(codes, inputs[2].size());
-  const Value scale = reshape(inputs[1], {grouped.shape()[0], -1, 1, 1});
-  return reshape(grouped * scale / over_inputs(inputs[2], grouped), node.shape);
-}
+constinit const OpDef Encode::def{.name = "encode", .infer = [](Node& node, const Inputs&) {
+                                    node.dtype = DType::u8;
+                                    node.shape[1] =
+                                        coded_row_bytes(node.shape[1], node.op.as<Encode>().bits);
+                                  }};
+
+constinit const OpDef Decode::def{
+    .name = "decode",
+    .infer =
+        [](Node& node, const Inputs&) {
+          node.dtype = DType::f32;
+          node.shape = node.op.as<Decode>().shape;
+        },
+    .decompose = [](const Node& node, const Inputs& in) -> Outputs {
+      const Value numbers = cast(in[codes], DType::f32);
+      if (!in.has(scale)) return numbers;
+      const Value grouped = in_groups(numbers, in[step].size());
+      const Value factors = reshape(in[scale], {grouped.shape()[0], -1, 1, 1});
+      return reshape(grouped * factors / over_inputs(in[step], grouped), node.shape);
+    },
+    .widened_inputs = 0};
+
+constinit const OpDef CodedMatmul::def{
+    .name = "coded_matmul",
+    .infer = [](Node& node, const Inputs& in) { node.shape[-1] = in[weight].shape()[0]; },
+    .layer = core::LayerAxes{.channels = -1, .outputs = 0}};
 }  // namespace onednnl::ops

@@ -18,6 +18,14 @@ enum class Precision {
 }  // namespace onednnl
 
 export namespace onednnl::ops {
+/// How many weights share a scale and an offset in codes of 4 or 8 bits.
+constexpr Extent coded_group(Extent bits) { return bits == 4 ? 32 : 128; }
+/// A row of codes has the scale and the offset of each group, as bf16, and then the codes. A weight
+/// is `code * scale + offset`. Of two 4-bit codes, the first is the low half of their byte.
+constexpr Extent coded_row_bytes(Extent depth, Extent bits) {
+  return 4 * core::ceil_div(depth, coded_group(bits)) + core::ceil_div(depth * bits, 8);
+}
+
 /// What a weight has met as its input.
 struct InputRange {
   core::Value reach;  ///< The largest magnitude in each channel.
@@ -56,7 +64,7 @@ struct PrecisionOptions {
 struct Encoded {
   Precision precision = Precision::f32;
   core::Dims shape = {};
-  /// bf16: the weight. int8 and int4: u8 rows, laid out as `core::coded_row_bytes` says.
+  /// bf16: the weight. int8 and int4: u8 rows, laid out as `coded_row_bytes` says.
   /// Static int8: s8 in the weight's shape.
   core::Value codes = {};
   /// Static int8 alone. An input x becomes the u8 `x / step + zero_point`, with a step for each
@@ -78,7 +86,7 @@ Precision precision_for(const core::Dims& shape, Precision wanted, bool table = 
 /// Whether a weight [outputs, inputs, ...] has inputs enough for fewer bits to matter. A precision
 /// that leaves all such weights as they are is refused.
 inline bool is_sizeable(const core::Dims& shape) {
-  return shape.rank() >= 2 && shape.product() >= core::coded_group(4) * shape[0] && shape[0] > 0;
+  return shape.rank() >= 2 && shape.product() >= coded_group(4) * shape[0] && shape[0] > 0;
 }
 /// Fails, for `wanted` has changed nothing, with what it applies to.
 [[noreturn]] void refuse_idle(Precision wanted);

@@ -1,4 +1,4 @@
-// Ops that rearrange elements.
+// Ops that rearrange elements: `concat`, and compositions of it and of the views.
 module;
 #include <algorithm>
 #include <initializer_list>
@@ -9,10 +9,6 @@ module onednnl.ops;
 
 namespace onednnl::ops {
 namespace {
-Value view(Op op, const Value& x, const Dims& shape, const core::Params& params = {}) {
-  return emit({.op = op, .dtype = x.dtype(), .shape = shape, .params = params}, {x});
-}
-
 Value padded(const Value& x, int axis, Extent before, Extent after, const PadOptions& options) {
   const Extent length = x.shape()[axis];
   for (const Extent count : {before, after})
@@ -36,15 +32,15 @@ Value padded(const Value& x, int axis, Extent before, Extent after, const PadOpt
     if (std::max(before, after) <= 0) return kept;
     return padded(kept, axis, std::max<Extent>(before, 0), std::max<Extent>(after, 0), options);
   }
-  const Extent most = options.mode == PadMode::reflect    ? length - 1
-                      : options.mode == PadMode::circular ? length
-                                                          : core::max_elements;
-  check(length > 0 && std::max(before, after) <= most, Errc::invalid_arguments,
+  const Extent widest = options.mode == PadMode::reflect    ? length - 1
+                        : options.mode == PadMode::circular ? length
+                                                            : core::max_elements;
+  check(length > 0 && std::max(before, after) <= widest, Errc::invalid_arguments,
         "axis {} of {} is too short to pad by {} in this mode", axis, x, std::max(before, after));
   const Value at = iota(total, x) - before;
   if (options.mode == PadMode::replicate) return take(x, axis, clamp(at, 0, length - 1));
-  if (options.mode == PadMode::circular) return take(x, axis, binary(Op::remainder, at, length));
-  return take(x, axis, most - unary(Op::abs, most - unary(Op::abs, at)));
+  if (options.mode == PadMode::circular) return take(x, axis, remainder(at, length));
+  return take(x, axis, widest - abs(widest - abs(at)));
 }
 }  // namespace
 
@@ -64,37 +60,11 @@ Value require(const Value& x, bool condition, std::string_view message) {
   return x;
 }
 
-Value reshape(const Value& x, const Dims& shape) {
-  const auto open = std::find(shape.begin(), shape.end(), -1) - shape.begin();
-  Dims to = open < shape.rank() ? shape.with(open, 1) : shape;
-  check(!to.contains(-1), Errc::invalid_shape, "only one extent may be -1");
-  core::check_shape(to);
-  if (open < shape.rank()) {
-    check(to.product() > 0, Errc::invalid_shape, "-1 is ambiguous beside an extent of 0");
-    to[open] = x.size() / to.product();
-  }
-  check(to.product() == x.size(), Errc::invalid_shape, "the {} elements of {} do not fill {}",
-        x.size(), x, shape);
-  return to == x.shape() ? x : view(Op::reshape, x, to);
-}
-
-Value alias(const Value& x) { return view(Op::reshape, x, x.shape()); }
-Value detach(const Value& x) { return view(Op::detach, x, x.shape()); }
-
 Value flatten(const Value& x, int first, int last) {
   first = checked_axis(first, x.rank());
   last = checked_axis(last, x.rank());
   check(first <= last, Errc::invalid_arguments, "the axis {} comes after {}", first, last);
   return reshape(x, rules::flatten(x.shape(), first, last));
-}
-
-Value transpose(const Value& x, const Dims& order) {
-  Dims axes;
-  for (const Extent axis : order) axes.push_back(checked_axis(axis, x.rank()));
-  check(axes.rank() == x.rank() && rules::distinct(axes, x.rank()), Errc::invalid_arguments,
-        "{} is no order of the axes of {}", axes, x);
-  if (axes == Dims::iota(x.rank())) return x;
-  return view(Op::transpose, x, x.shape().permuted(axes), {.axes = axes});
 }
 
 Value swap_axes(const Value& x, int a, int b) {
@@ -116,26 +86,6 @@ Value unsqueeze(const Value& x, int axis) {
 
 Value per_channel(const Value& vector, int rank) {
   return reshape(vector, vector.shape() + Dims::filled(rank - 2, 1));
-}
-
-Value broadcast_to(const Value& x, const Dims& shape) {
-  core::check_shape(shape);
-  check(bool(rules::broadcast_to(x.shape(), shape)), Errc::invalid_shape,
-        "{} does not broadcast to {}", x, shape);
-  return shape == x.shape() ? x : view(Op::broadcast, x, shape);
-}
-
-Value slice(const Value& x, int axis, Extent start, Extent end, Extent step) {
-  axis = checked_axis(axis, x.rank());
-  check(step > 0, Errc::invalid_arguments, "the step {} is not positive", step);
-  const Extent length = x.shape()[axis];
-  const auto bound = [&](Extent at) {
-    return std::clamp<Extent>(at < 0 ? at + length : at, 0, length);
-  };
-  const Extent count = core::ceil_div(std::max<Extent>(bound(end) - bound(start), 0), step);
-  if (count == length) return x;
-  return view(Op::slice, x, x.shape().with(axis, count),
-              {.axis = axis, .start = bound(start), .step = count > 1 ? step : 1});
 }
 
 Value select(const Value& x, int axis, Extent index) {
@@ -169,6 +119,24 @@ Value chunk(const Value& x, int axis, int count, int index) {
   return slice(x, axis, index * size, (index + 1) * size);
 }
 
+constinit const OpDef Concat::def{
+    .name = "concat",
+    .infer =
+        [](Node& node, const Inputs& in) {
+          const Extent along = node.op.as<Concat>().axis;
+          for (const Value& part : in.all().subspan(1)) node.shape[along] += part.shape()[along];
+        },
+    .gradient =
+        [](const Backward& b) {
+          const auto along = static_cast<int>(b.node.op.as<Concat>().axis);
+          Gradients parts;
+          for (Extent start = 0; const Value& part : b.inputs.all()) {
+            parts.push_back(slice(b.upstream, along, start, start + part.shape()[along]));
+            start += part.shape()[along];
+          }
+          return parts;
+        }};
+
 Value concat(std::span<const Value> parts, int axis) {
   check(!parts.empty(), Errc::invalid_arguments, "there are no tensors to join");
   axis = checked_axis(axis, parts[0].rank());
@@ -181,9 +149,7 @@ Value concat(std::span<const Value> parts, int axis) {
     if (part.shape()[axis] > 0) filled.push_back(part);
   }
   if (filled.size() <= 1) return filled.empty() ? parts[0] : filled[0];
-  return emit(
-      {.op = Op::concat, .dtype = parts[0].dtype(), .shape = shape, .params = {.axis = axis}},
-      filled);
+  return ops::apply(Concat{axis}, filled);
 }
 
 Value stack(std::span<const Value> parts, int axis) {
@@ -235,35 +201,7 @@ Value triangle(const Value& x, bool upper, Extent diagonal) {
   check_rank(x, 2, max_rank);
   if (x.size() == 0) return x;
   const Value above = iota(x.shape()[-1], x) - unsqueeze(iota(x.shape()[-2], x), 1);
-  return where(binary(upper ? Op::greater_equal : Op::less_equal, above, diagonal), x, 0);
+  return where((upper ? greater_equal : less_equal)(above, diagonal), x, 0);
 }
 
-Gradients shaping_gradients(const Backward& b) {
-  const auto& [node, x, y, g] = b;
-  const core::Params& params = node.params;
-  const auto axis = static_cast<int>(params.axis);
-  switch (node.op) {
-    case Op::reshape:
-      return {reshape(g, x[0].shape())};
-    case Op::broadcast:
-      return {g};
-    case Op::transpose: {
-      Dims back = params.axes;
-      for (int i = 0; i < back.rank(); ++i) back[params.axes[i]] = i;
-      return {transpose(g, back)};
-    }
-    case Op::slice:
-      return {untake(g, axis, iota(g.shape()[axis], g) * params.step + params.start, x[0])};
-    case Op::concat: {
-      Gradients parts;
-      for (Extent start = 0; const Value& part : x) {
-        parts.push_back(slice(g, axis, start, start + part.shape()[axis]));
-        start += part.shape()[axis];
-      }
-      return parts;
-    }
-    default:  // detach
-      return {};
-  }
-}
 }  // namespace onednnl::ops

@@ -20,7 +20,7 @@ Value rotary_frequencies(Extent depth, double base) {
         "the depth {} is not positive and even", depth);
   check(base > 0 && std::isfinite(base), Errc::invalid_arguments,
         "the base {} is not a positive number", base);
-  return unary(Op::reciprocal, binary(Op::pow, base, arange(DType::f32, 0, depth, 2) / depth));
+  return reciprocal(pow(base, arange(DType::f32, 0, depth, 2) / depth));
 }
 
 Value rotary(const Value& x, const Value& frequencies, Term position) {
@@ -34,10 +34,9 @@ Value rotary(const Value& x, const Value& frequencies, Term position) {
   const Value angles = unsqueeze(cast(iota(x.shape()[-2], x) + position, wide.dtype()), 1) *
                        cast(frequencies, wide.dtype());
   // The tables are as wide as x, so that the pass over it has long rows. All layers share them.
-  const Value cosines = unary(Op::cos, angles), sines = unary(Op::sin, angles);
+  const Value cosines = cos(angles), sines = sin(angles);
   const Value swapped = concat({slice(wide, -1, half, 2 * half), slice(wide, -1, 0, half)}, -1);
-  return cast(
-      wide * concat({cosines, cosines}, 1) + swapped * concat({unary(Op::neg, sines), sines}, 1),
-      x.dtype());
+  return cast(wide * concat({cosines, cosines}, 1) + swapped * concat({neg(sines), sines}, 1),
+              x.dtype());
 }
 }  // namespace onednnl::ops

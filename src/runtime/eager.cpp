@@ -1,5 +1,6 @@
 // Eager execution: each op is a task of one node.
 module;
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <mutex>
@@ -11,8 +12,8 @@ module;
 
 #include "base/process.hpp"
 module onednnl.runtime;
+import onednnl.cpu;
 import onednnl.cpu.native;
-import onednnl.runtime.plan;
 
 namespace onednnl::runtime {
 namespace {
@@ -28,7 +29,8 @@ Task task_for(const Node& node, std::span<const Value> inputs) {
   task.nodes[0].inputs.clear();
   for (const Value& input : inputs) {
     task.nodes[0].inputs.push_back(static_cast<core::NodeId>(task.operands.size()));
-    task.operands.push_back({input.dtype(), input.shape(), input.strides()});
+    task.operands.push_back({input.dtype(), input.shape(),
+                             input.graph() ? core::row_major(input.shape()) : input.strides()});
   }
   return task;
 }
@@ -38,7 +40,7 @@ Task task_for(const Node& node, std::span<const Value> inputs) {
 /// bounds their bytes.
 class KernelCache {
  public:
-  KernelPtr get(const Task& task, const Target& target) {
+  KernelPtr get(const Task& task, const Target& target, const core::Candidate& candidate) {
     core::Digest key = core::digest_of(task.first()).add(target.threads);
     for (const core::Operand& operand : task.operands)
       key.add(operand.dtype, operand.shape, operand.strides);
@@ -49,7 +51,8 @@ class KernelCache {
       if (const auto found = older_.find(key); found != older_.end()) kernel = found->second;
     }
     // Without constants a kernel allocates nothing, so it need not keep a device alive.
-    if (!kernel) kernel = prepare(task, {.device = nullptr, .threads = target.threads});
+    if (!kernel)
+      kernel = candidate.build(task, {.device = nullptr, .threads = target.threads}, candidate);
     decltype(older_) dropped;  // After the lock, for destroying a kernel may wait.
     const std::scoped_lock lock{mutex_};
     if (newer_.size() >= 256) dropped = std::exchange(older_, std::exchange(newer_, {}));
@@ -63,17 +66,37 @@ class KernelCache {
 
 class Eager final : public core::Executor {
  public:
-  bool supports(const Node& node, std::span<const Value> inputs,
-                const Target& target) const override {
-    return core::is_view(node.op) || node.shape.contains(0) ||
-           !backends_for(task_for(node, inputs), target).empty();
+  std::vector<core::Candidate> candidates(const Task& task, const Target& target) const override {
+    std::vector<core::Candidate> found;
+    const auto sums_too_long = task.first().op->sums_too_long;
+    if (!sums_too_long || !sums_too_long(task)) cpu::provider().offer(task, target, found);
+    return found;
   }
 
-  std::optional<Value> run(const Node& node, std::span<const Value> inputs) const override {
+  KernelPtr copy_kernel(const core::Operand& from, const Dims& strides) const override {
+    return native::copy_kernel(from, strides);
+  }
+
+  bool supports(const Node& node, std::span<const Value> inputs,
+                const Target& target) const override {
+    if (node.is_view() || node.shape.contains(0)) return true;
+    Task task = task_for(node, inputs);
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+      if (!inputs[i].graph() || !(*inputs[i].graph())[inputs[i].node()].variable)
+        task.operands[i].constant = [] { return Value{}; };
+    return !candidates(task, target).empty();
+  }
+
+  std::optional<core::Outputs> run(const Node& node, std::span<const Value> inputs) const override {
     const core::Device& device = inputs.empty() ? core::current_device() : inputs[0].device();
-    if (node.shape.contains(0))
-      return Value::allocate(node.dtype, node.shape, core::row_major(node.shape), device);
-    if (core::is_view(node.op)) {
+    if (node.shape.contains(0)) {
+      core::Outputs empty =
+          Value::allocate(node.dtype, node.shape, core::row_major(node.shape), device);
+      for (const auto& [dtype, shape] : node.extra_outputs)
+        empty.rest.push_back(Value::allocate(dtype, shape, core::row_major(shape), device));
+      return empty;
+    }
+    if (node.is_view()) {
       const Value& x = inputs[0];
       if (const auto layout = core::view_layout(node, x.layout()))
         return Value{node.dtype, *layout, x.buffer()};
@@ -81,7 +104,7 @@ class Eager final : public core::Executor {
           node.dtype, {node.shape, core::row_major(node.shape)}, core::owned_copy(x).buffer()};
     }
 
-    if (std::optional<Value> result = native::run_small(node, inputs)) return result;
+    if (std::optional<Value> result = native::run_small(node, inputs)) return std::move(*result);
     return core::with_fresh_kernels([&] { return launch(node, inputs, device); });
   }
 
@@ -97,35 +120,44 @@ class Eager final : public core::Executor {
   }
 
  private:
-  std::optional<Value> launch(const Node& node, std::span<const Value> inputs,
-                              const core::Device& device) const {
+  std::optional<core::Outputs> launch(const Node& node, std::span<const Value> inputs,
+                                      const core::Device& device) const {
     const Target target{device, core::usable_threads(device->threads)};
-    const Task task = task_for(node, inputs);
-    const auto backends = backends_for(task, target);
-    if (backends.empty()) return std::nullopt;
+    Task task = task_for(node, inputs);
+    const std::vector<core::Candidate> offers = candidates(task, target);
+    if (offers.empty()) return std::nullopt;
+    const core::Candidate& best =
+        *std::min_element(offers.begin(), offers.end(),
+                          [](const auto& a, const auto& b) { return a.estimate < b.estimate; });
     // First, so that a result too large to hold is refused before oneDNN meets its sizes.
-    const auto memory =
-        std::make_shared<core::Buffer>(device, node.shape.product() * core::size_of(node.dtype));
+    core::Outputs outputs = Value::allocate(node.dtype, node.shape, best.writes[0], device);
+    std::vector<void*> addresses(inputs.size());
+    addresses.push_back(outputs.first.raw_bytes());
+    for (const auto& [dtype, shape] : node.extra_outputs) {
+      outputs.rest.push_back(
+          Value::allocate(dtype, shape, best.writes[outputs.rest.size() + 1], device));
+      addresses.push_back(outputs.rest.back().raw_bytes());
+    }
+    for (std::size_t i = 0; i < inputs.size(); ++i) task.operands[i].strides = *best.reads[i];
     const core::ThreadScope threads{target.threads};
     const KernelPtr kernel =
-        backends[0] == &native::backend() || backends[0] == &native::matmul_backend()
-            ? backends[0]->prepare(task, target)
-            : kernels_.get(task, target);
+        best.is_slow_to_build ? kernels_.get(task, target, best) : best.build(task, target, best);
     if (!kernel) return std::nullopt;
 
     std::vector<Value> copies;
-    std::vector<const void*> addresses;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      const Dims& wanted = *kernel->reads[i];
+      const Dims& wanted = *best.reads[i];
       const Value& input = core::same_layout(inputs[i].shape(), inputs[i].strides(), wanted)
                                ? inputs[i]
                                : copies.emplace_back(copy(inputs[i], wanted));
-      addresses.push_back(input.bytes());
+      addresses[i] = input.raw_bytes();
     }
     std::optional<core::Buffer> scratch;
     if (kernel->scratch_size > 0) scratch.emplace(device, kernel->scratch_size);
-    kernel->run({addresses, memory->bytes(), scratch ? scratch->bytes() : nullptr});
-    return Value{node.dtype, {node.shape, kernel->writes}, memory};
+    kernel->run({{addresses.data(), inputs.size()},
+                 std::span{addresses}.subspan(inputs.size()),
+                 scratch ? scratch->bytes() : nullptr});
+    return outputs;
   }
 
   mutable KernelCache kernels_;

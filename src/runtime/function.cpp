@@ -104,34 +104,6 @@ void check_options(const FunctionOptions& options) {
   check(options.target.route == Route::fastest || options.target.route == Route::graph,
         Errc::invalid_arguments, "the route is none of its enumerators");
 }
-
-/// Everything from a simplified recording to its plan.
-Plan lower(core::Program program, std::span<const Dims> strides, std::span<const int> state,
-           FunctionOptions options, bool ending) {
-  const core::Target& target = options.target;
-  // Only oneDNN computes in int8, and folds a batch norm into every kind of convolution.
-  if (ending && options.precision.precision == Precision::static_int8) options.precision = {};
-  if (!options.check_finite && !ending) program = passes::fold_batch_norms(program);
-  const core::Program lowered = passes::lower_precision(program, options.precision, target);
-  // Products that share an input each added a cast of it. Merge those casts.
-  if (lowered.graph != program.graph) program = passes::simplify(lowered, true);
-  if (!options.check_finite) program = passes::merge_products(program);
-  program = passes::expand(program, target);
-  return make_plan(program, strides, state, target, options.check_finite);
-}
-
-/// If `exit` begins meanwhile, the passes disagree on which kernels there are, and it starts again.
-Plan plan_for(const core::Program& program, std::span<const Dims> strides,
-              std::span<const int> state, const FunctionOptions& options) {
-  const bool ending = core::is_ending();
-  try {
-    Plan plan = lower(program, strides, state, options, ending);
-    if (ending == core::is_ending()) return plan;
-  } catch (const Error&) {
-    if (ending == core::is_ending()) throw;
-  }
-  throw core::StaleKernel{};
-}
 }  // namespace
 
 void expect_use(std::span<const Value> values, const char* complaint) {
@@ -162,14 +134,15 @@ struct Function::Shared {
     }
     recorder.check_effects();
     made.model_bytes = captures.add(recorder.captures);
-    const core::Program program = passes::simplify(recorder.program, true);
-    made.plan = plan_for(program, strides, recorder.state, options);
+    const passes::PlanOptions settings{options.target, options.check_finite, options.precision};
+    made.plan = passes::compile_plan(recorder.program, strides, recorder.state, settings);
     if (call.runner && !made.plan.has_realtime_kernels()) {
-      made.plan.remake = [program, strides, state = recorder.state, options](int threads) {
-        const core::DeviceScope scope{options.target.device};
-        FunctionOptions fewer = options;
+      made.plan.remake = [program = recorder.program, strides, state = recorder.state,
+                          settings](int threads) {
+        const core::DeviceScope scope{settings.target.device};
+        passes::PlanOptions fewer = settings;
         fewer.target.threads = threads;
-        return plan_for(program, strides, state, fewer);
+        return passes::compile_plan(program, strides, state, fewer);
       };
     }
     return made;
@@ -210,7 +183,7 @@ struct Function::Shared {
         call.profile->push_back({core::text("{}{}", step.dtype, step.shape), step.ops(),
                                  step.kernel->name(), step.after});
     }
-    plan.run(bases, times);
+    run_plan(plan, bases, times);
     for (std::size_t s = 0; s < times.size(); ++s) (*call.profile)[s].milliseconds = times[s];
     for (const StateOutput& state : plan.state) {
       Value& value = arguments[state.argument];

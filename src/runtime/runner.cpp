@@ -107,7 +107,7 @@ class PlanRunner final : public Runner {
     std::optional<core::RealtimeScope> alone;
     if (plan_->threads == 1) alone.emplace();
     bases_[0] = arena.bytes();
-    plan.run(bases_);
+    run_plan(plan, bases_);
     for (const StateOutput& state : plan.state)
       if (const Extent bytes = ports_[state.argument].bytes; !state.in_place && bytes > 0)
         std::memcpy(bases_[1 + state.argument], arena.bytes() + state.offset, bytes);

@@ -17,8 +17,8 @@ Subgraph::Subgraph(const std::shared_ptr<core::Graph>& graph, Walk inputs, Walk 
   core::Program program{graph};
   const Leaves parameters{inputs}, results{outputs};
   for (const Value* input : parameters.checked().values) {
-    check(input->graph() == graph && (*graph)[input->node()].op == core::Op::input,
-          Errc::invalid_graph, "{} is not an input of this graph", *input);
+    check(input->graph() == graph && (*graph)[input->node()].is_input(), Errc::invalid_graph,
+          "{} is not an input of this graph", *input);
     check(std::count(program.inputs.begin(), program.inputs.end(), input->node()) == 0,
           Errc::invalid_graph, "the input {} is listed twice", *input);
     program.inputs.push_back(input->node());
@@ -29,7 +29,7 @@ Subgraph::Subgraph(const std::shared_ptr<core::Graph>& graph, Walk inputs, Walk 
   for (const core::NodeId input : program.inputs) uses[input] = 0;
   for (core::NodeId id = 0; id < graph->size(); ++id) {
     const core::Node& node = (*graph)[id];
-    check(node.op != core::Op::input || uses[id] == 0, Errc::invalid_graph,
+    check(!node.is_input() || uses[id] == 0, Errc::invalid_graph,
           "an output depends on the input {}{} of {}, which is not listed", node.dtype, node.shape,
           node.site.where);
   }

@@ -60,17 +60,14 @@ Value checked(const Value& value) {
 }
 
 Value share_at(const Schedule& schedule, const Value& steps, DType dtype) {
-  const Value since = binary(Op::maximum, steps - schedule.warmup, 0);
-  Value share =
-      binary(Op::minimum, cast(steps + 1, dtype) / std::max<Extent>(schedule.warmup, 1), 1);
+  const Value since = ops::maximum(steps - schedule.warmup, 0);
+  Value share = ops::minimum(cast(steps + 1, dtype) / std::max<Extent>(schedule.warmup, 1), 1);
   if (schedule.decay == Decay::none) return share;
   if (schedule.decay == Decay::step)
-    return share * binary(Op::pow, schedule.factor,
-                          cast(binary(Op::floor_divide, since, schedule.steps), dtype));
-  const Value gone = binary(Op::minimum, cast(since, dtype) / schedule.steps, 1);
-  const Value left = schedule.decay == Decay::linear
-                         ? 1 - gone
-                         : unary(Op::cos, gone * std::numbers::pi) * 0.5 + 0.5;
+    return share * ops::pow(schedule.factor, cast(ops::floor_divide(since, schedule.steps), dtype));
+  const Value gone = ops::minimum(cast(since, dtype) / schedule.steps, 1);
+  const Value left =
+      schedule.decay == Decay::linear ? 1 - gone : ops::cos(gone * std::numbers::pi) * 0.5 + 0.5;
   return share * (left * (1 - schedule.factor) + schedule.factor);
 }
 
@@ -80,7 +77,7 @@ Value clipping(std::span<const Value> gradients, std::vector<std::string> keys, 
                DType dtype) {
   std::vector<Value> squares;
   for (const Value& gradient : gradients)
-    squares.push_back(cast(reduce(Op::sum, square(gradient), {}, false), dtype));
+    squares.push_back(cast(reduce(ops::Reducer::sum, square(gradient), {}, false), dtype));
   const auto run = [keys = std::move(keys), limit, wide = dtype == DType::f64](
                        std::span<const void* const> inputs, std::span<const Dims>, void* out,
                        const Dims&) {
@@ -118,7 +115,7 @@ bool is_blank(const Value& gradient) {
   Value zero = gradient;
   if (const auto& graph = gradient.graph()) {
     const Node& node = (*graph)[gradient.node()];
-    zero = node.op == Op::broadcast ? (*graph)[node.inputs[0]].constant : Value{};
+    zero = node.op.is<ops::Broadcast>() ? (*graph)[node.inputs[0]].constant : Value{};
   }
   if (!zero.ok() || gradient.size() <= 1 || zero.buffer()->size() != core::size_of(zero.dtype()))
     return false;
@@ -191,21 +188,20 @@ void Optimizer::update(Value& weight, Entry& entry, Value gradient, const Scalar
       change = (rule_.nesterov ? gradient + change * rule_.first : change) * own(scalars.lr);
       break;
     case Kind::adagrad:
-      change =
-          gradient /
-          (unary(Op::sqrt, assign(entry.second, entry.second + square(gradient))) + rule_.eps) *
-          own(scalars.lr);
+      change = gradient /
+               (ops::sqrt(assign(entry.second, entry.second + square(gradient))) + rule_.eps) *
+               own(scalars.lr);
       break;
     case Kind::rmsprop:
-      change = with_momentum(gradient /
-                             (unary(Op::sqrt, blend(entry.second, rule_.second, square(gradient))) +
-                              rule_.eps)) *
-               own(scalars.lr);
+      change =
+          with_momentum(gradient / (ops::sqrt(blend(entry.second, rule_.second, square(gradient))) +
+                                    rule_.eps)) *
+          own(scalars.lr);
       break;
     default:
       blend(entry.first, rule_.first, gradient);
       blend(entry.second, rule_.second, square(gradient));
-      change = entry.first / (unary(Op::sqrt, entry.second) * own(scalars.adam_scale) + rule_.eps) *
+      change = entry.first / (ops::sqrt(entry.second) * own(scalars.adam_scale) + rule_.eps) *
                own(scalars.adam_lr);
       if (rule_.kind == Kind::adamw) start = start * own(scalars.shrink);
   }
@@ -261,14 +257,12 @@ void Optimizer::step(Walk model, Walk gradient) {
   }
   if (rule_.kind >= Kind::adam) {
     const Value count = cast(steps_ + 1, widest_);
-    const auto warmth = [&](double beta) {
-      return unary(Op::neg, unary(Op::expm1, count * std::log(beta)));
-    };
+    const auto warmth = [&](double beta) { return ops::neg(ops::expm1(count * std::log(beta))); };
     scalars.adam_lr = scalars.lr / warmth(rule_.first);
-    scalars.adam_scale = unary(Op::rsqrt, warmth(rule_.second));
+    scalars.adam_scale = ops::rsqrt(warmth(rule_.second));
     scalars.shrink = 1 - scalars.lr * rule_.weight_decay;
   }
-  if (pending_.ok()) scalars.applies = binary(Op::greater_equal, pending_ + 1, options_.accumulate);
+  if (pending_.ok()) scalars.applies = ops::greater_equal(pending_ + 1, options_.accumulate);
 
   const Value factor = clipping(gradients, std::move(keys), options_.clip_norm, widest_);
   for (std::size_t n = 0; n < trained.size(); ++n) {

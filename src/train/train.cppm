@@ -180,7 +180,6 @@ class Sampler {
 namespace onednnl::train {
 using core::check;
 using core::DType;
-using core::Op;
 
 /// Shows a walker one tensor of a class, as a field that is saved and not trained.
 inline void walk_own(core::Walker& walker, const std::string& name, Value& value, DType dtype,

@@ -12,7 +12,6 @@ namespace {
 using namespace onednnl;
 using core::Dims;
 using core::DType;
-using core::Op;
 using core::Value;
 
 class Arguments {
@@ -62,16 +61,17 @@ class Arguments {
   std::span<const Value> tensors;
 };
 
-Value pool(Op op, const Arguments& a) {
-  return ops::pool(op, a[0],
-                   a.windowed(PoolOptions{.window = a.spatial("window"),
-                                          .ceil_mode = a.flag("ceil_mode"),
-                                          .count_include_pad = a.flag("count_include_pad")}));
+PoolOptions pool_options(const Arguments& a) {
+  return a.windowed(PoolOptions{.window = a.spatial("window"),
+                                .ceil_mode = a.flag("ceil_mode"),
+                                .count_include_pad = a.flag("count_include_pad")});
 }
 
-Value recurrent(core::Cell cell, const Arguments& a) {
-  return ops::recurrent(cell, a[0], a[1], a.maybe(2), a[3], a[4], a.maybe(5), a.maybe(6),
-                        a.flag("reverse"));
+/// The reference gives the last states after the sequence, in one array.
+Value recurrent(ops::Cell cell, const Arguments& a) {
+  const core::Outputs outputs = ops::recurrent(cell, a[0], a[1], a.maybe(2), a[3], a[4], a.maybe(5),
+                                               a.maybe(6), a.flag("reverse"));
+  return ops::concat({outputs.first, ops::stack(outputs.rest, 0)}, 0);
 }
 
 Value attention(const Arguments& a) {
@@ -87,7 +87,10 @@ Value loss(ops::Loss kind, const Arguments& a) {
 // clang-format off
 #define BIND(name, ...) {#name, [](const Arguments& a) -> Value { return __VA_ARGS__; }}
 const std::map<std::string, Value (*)(const Arguments&)> bindings = {
-    BIND(hardsigmoid, ops::unary(Op::hardsigmoid, a[0], 1.0 / 6, 0.5)),
+    BIND(hardsigmoid, ops::hardsigmoid(a[0], 1.0 / 6, 0.5)),
+    BIND(leaky_relu, ops::leaky_relu(a[0], a.real("alpha"))),
+    BIND(elu, ops::elu(a[0], a.real("alpha"))),
+    BIND(softplus, ops::softplus(a[0], a.real("alpha"))),
     BIND(square, ops::square(a[0])),
     BIND(isnan, ops::is_nan(a[0])),
     BIND(isinf, ops::is_inf(a[0])),
@@ -122,23 +125,28 @@ const std::map<std::string, Value (*)(const Arguments&)> bindings = {
     BIND(triu, ops::triangle(a[0], true, a.integer("diagonal"))),
     BIND(take, ops::take(a[0], a.axis(), a[1])),
     BIND(gather, ops::gather(a[0], a.axis(), a[1])),
-    BIND(scatter, ops::scatter(Op::scatter, a[0], a.axis(), a[1], a[2])),
-    BIND(scatter_add, ops::scatter(Op::scatter_add, a[0], a.axis(), a[1], a[2])),
+    BIND(scatter, ops::scatter(a[0], a.axis(), a[1], a[2])),
+    BIND(scatter_add, ops::scatter_add(a[0], a.axis(), a[1], a[2])),
     BIND(update_slice, ops::update_slice(a[0], a.axis(), a[1], a.term(2))),
 
-    BIND(any, ops::quantify(Op::max, a[0], a.dims("axes"), a.flag("keep"))),
-    BIND(all, ops::quantify(Op::min, a[0], a.dims("axes"), a.flag("keep"))),
+    BIND(sum, ops::reduce(ops::Reducer::sum, a[0], a.dims("axes"), a.flag("keep"))),
+    BIND(mean, ops::reduce(ops::Reducer::mean, a[0], a.dims("axes"), a.flag("keep"))),
+    BIND(prod, ops::reduce(ops::Reducer::prod, a[0], a.dims("axes"), a.flag("keep"))),
+    BIND(max, ops::reduce(ops::Reducer::max, a[0], a.dims("axes"), a.flag("keep"))),
+    BIND(min, ops::reduce(ops::Reducer::min, a[0], a.dims("axes"), a.flag("keep"))),
+    BIND(any, ops::any(a[0], a.dims("axes"), a.flag("keep"))),
+    BIND(all, ops::all(a[0], a.dims("axes"), a.flag("keep"))),
     BIND(variance, ops::variance(a[0], a.dims("axes"), a.flag("keep"), a.real("correction"))),
     BIND(stddev, ops::deviation(a[0], a.dims("axes"), a.flag("keep"), a.real("correction"))),
     BIND(l1_norm, ops::norm(1, a[0], a.dims("axes"), a.flag("keep"))),
     BIND(l2_norm, ops::norm(2, a[0], a.dims("axes"), a.flag("keep"))),
     BIND(logsumexp, ops::logsumexp(a[0], a.dims("axes"), a.flag("keep"))),
-    BIND(argmax, ops::arg_extreme(Op::argmax, a[0], a.dims("axes"), a.flag("keep"))),
-    BIND(argmin, ops::arg_extreme(Op::argmin, a[0], a.dims("axes"), a.flag("keep"))),
+    BIND(argmax, ops::argmax(a[0], a.dims("axes"), a.flag("keep"))),
+    BIND(argmin, ops::argmin(a[0], a.dims("axes"), a.flag("keep"))),
     BIND(argsort, ops::argsort(a[0], a.axis(), a.integer("count"), a.flag("descending"))),
     BIND(cumsum, ops::cumsum(a[0], a.axis())),
-    BIND(softmax, ops::softmax(Op::softmax, a[0], a.axis())),
-    BIND(log_softmax, ops::softmax(Op::log_softmax, a[0], a.axis())),
+    BIND(softmax, ops::softmax(a[0], a.axis())),
+    BIND(log_softmax, ops::log_softmax(a[0], a.axis())),
     BIND(layer_norm, ops::layer_norm(a[0], a.maybe(1), a.maybe(2), a.real("eps"))),
     BIND(rms_norm, ops::rms_norm(a[0], a.maybe(1), a.real("eps"))),
     BIND(group_norm, ops::group_norm(a[0], a.integer("groups"), a.maybe(1), a.maybe(2),
@@ -149,9 +157,9 @@ const std::map<std::string, Value (*)(const Arguments&)> bindings = {
     BIND(linear, ops::linear(a[0], a[1], a.maybe(2))),
     BIND(attention, attention(a)),
     BIND(rotary, ops::rotary(a[0], a[1], a.term(2))),
-    BIND(lstm, recurrent(core::Cell::lstm, a)),
-    BIND(gru, recurrent(core::Cell::gru, a)),
-    BIND(augru, recurrent(core::Cell::augru, a)),
+    BIND(lstm, recurrent(ops::Cell::lstm, a)),
+    BIND(gru, recurrent(ops::Cell::gru, a)),
+    BIND(augru, recurrent(ops::Cell::augru, a)),
 
     BIND(binary_cross_entropy, loss(ops::Loss::binary_cross_entropy, a)),
     BIND(mse_loss, loss(ops::Loss::squared, a)),
@@ -165,10 +173,10 @@ const std::map<std::string, Value (*)(const Arguments&)> bindings = {
     BIND(conv_transpose, ops::conv_transpose(a[0], a[1], a.maybe(2),
         a.windowed(ConvTransposeOptions{.output_padding = a.spatial("output_padding"),
                                         .groups = a.integer("groups")}))),
-    BIND(max_pool, pool(Op::max_pool, a)),
-    BIND(avg_pool, pool(Op::avg_pool, a)),
-    BIND(adaptive_max_pool, ops::adaptive_pool(Op::max_pool, a[0], a.spatial("size"))),
-    BIND(adaptive_avg_pool, ops::adaptive_pool(Op::avg_pool, a[0], a.spatial("size"))),
+    BIND(max_pool, ops::max_pool(a[0], pool_options(a))),
+    BIND(avg_pool, ops::avg_pool(a[0], pool_options(a))),
+    BIND(adaptive_max_pool, ops::adaptive_max_pool(a[0], a.spatial("size"))),
+    BIND(adaptive_avg_pool, ops::adaptive_avg_pool(a[0], a.spatial("size"))),
     BIND(interpolate_nearest, ops::interpolate(a[0], a.spatial("size"),
         {a.flag("exact") ? InterpolateMode::nearest_exact : InterpolateMode::nearest,
          a.flag("align_corners")})),
@@ -181,14 +189,22 @@ const std::map<std::string, Value (*)(const Arguments&)> bindings = {
 Value call_library(const reference::Call& call, std::span<const Value> tensors) {
   const Arguments a{call, tensors};
   if (const auto bound = bindings.find(call.op); bound != bindings.end()) return bound->second(a);
-  // The others are primitive ops of the same name.
-  for (int i = static_cast<int>(Op::neg); i <= static_cast<int>(Op::min); ++i) {
-    const auto op = static_cast<Op>(i);
-    if (call.op != core::name_of(op)) continue;
-    if (core::is_reduction(op)) return ops::reduce(op, a[0], a.dims("axes"), a.flag("keep"));
-    return core::is_binary(op) ? ops::binary(op, a.term(0), a.term(1))
-                               : ops::unary(op, a[0], a.real("alpha"));
-  }
+  // The others are elementwise ops of the same name.
+  for (const ops::Unary* op :
+       {&ops::neg,        &ops::abs,     &ops::sign,        &ops::sqrt,  &ops::rsqrt,
+        &ops::reciprocal, &ops::exp,     &ops::expm1,       &ops::log,   &ops::log1p,
+        &ops::round,      &ops::floor,   &ops::ceil,        &ops::trunc, &ops::sin,
+        &ops::cos,        &ops::tan,     &ops::asin,        &ops::acos,  &ops::atan,
+        &ops::sinh,       &ops::cosh,    &ops::tanh,        &ops::asinh, &ops::acosh,
+        &ops::atanh,      &ops::erf,     &ops::bitwise_not, &ops::relu,  &ops::gelu,
+        &ops::gelu_tanh,  &ops::sigmoid, &ops::silu,        &ops::mish,  &ops::hardswish})
+    if (call.op == op->name) return (*op)(a[0]);
+  for (const ops::Binary* op :
+       {&ops::add, &ops::subtract, &ops::multiply, &ops::divide, &ops::floor_divide,
+        &ops::remainder, &ops::pow, &ops::atan2, &ops::maximum, &ops::minimum, &ops::bitwise_and,
+        &ops::bitwise_or, &ops::bitwise_xor, &ops::equal, &ops::not_equal, &ops::less,
+        &ops::less_equal, &ops::greater, &ops::greater_equal})
+    if (call.op == op->name) return (*op)(a.term(0), a.term(1));
   throw std::logic_error{"the harness cannot call " + call.op};
 }
 }  // namespace harness

@@ -155,15 +155,17 @@ Values apply_decomposed(const Program& program, const Values& given) {
   for (const Value& value : given) constants.push_back(graph->adopt(value));
   Values outputs = run_steps(program, constants);
   for (core::NodeId id = 0; id < graph->size(); ++id) {
-    using enum core::Op;
     const core::Node& node = (*graph)[id];
     Values inputs;
     for (const core::NodeId input : node.inputs) inputs.push_back(values[input]);
-    const bool has_parts = node.op == batch_norm || node.op == group_norm ||
-                           node.op == interpolate || node.op == recurrent;
-    values.push_back(node.op == constant                     ? node.constant
-                     : has_parts && node.shape.product() > 0 ? ops::decompose(node, inputs)
-                                                             : ops::emit(node, inputs));
+    const bool has_parts = node.op.is<ops::BatchNorm>() || node.op->has_gradient_by_parts;
+    if (node.is_extra_output()) continue;
+    const core::Outputs results = node.is_constant() ? core::Outputs{node.constant}
+                                  : has_parts && node.shape.product() > 0
+                                      ? ops::decompose(node, inputs)
+                                      : ops::emit(node, inputs);
+    values.push_back(results.first);
+    values.insert(values.end(), results.rest.begin(), results.rest.end());
   }
   for (Value& output : outputs)
     if (output.graph()) output = values[output.node()];
@@ -191,10 +193,9 @@ Values run_derivative(const Program& program, Values given, std::size_t order) {
     if (!core::is_floating(results[i].dtype())) continue;
     Array weight = program.weights[order - 1][i];
     weight.type = static_cast<reference::Type>(results[i].dtype());
-    const Value terms = ops::binary(core::Op::multiply, results[i], tensor_of(draw, weight));
-    loss[0] =
-        ops::binary(core::Op::add, loss[0],
-                    ops::cast(ops::reduce(core::Op::sum, terms, {}, false), core::DType::f32));
+    const Value terms = ops::multiply(results[i], tensor_of(draw, weight));
+    loss[0] = ops::add(
+        loss[0], ops::cast(ops::reduce(ops::Reducer::sum, terms, {}, false), core::DType::f32));
   }
   tape.finish(walk_over(loss));
   return given;

@@ -7,7 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 LAYERS = [
     *("src/base", "src/device", "src/ir", "src/ops", "src/compile"),
-    *("src/devices/cpu/onednn", "src/devices/cpu/native"),
+    *("src/devices/cpu/native", "src/devices/cpu/onednn", "src/devices/cpu"),
     *("src/runtime", "src/io", "src/train", "src/mpi", "src/onnx", "modules", "src/cli"),
 ]
 HOMES = {

@@ -1,48 +1,48 @@
-// Convolutions with constant filters in one or two dimensions, channels last. They are products of
-// windows and packed filters, or depthwise. No code is generated for them, so a plan is made at
-// once. The gradient of the filters is such a product too.
+// Convolutions. Those with constant filters in one or two dimensions run here, channels last: as
+// products of windows and packed filters, or depthwise. No code is generated for them, so a plan is
+// made at once. The gradient of the filters is such a product too.
 module;
 #include <cstring>
 #include <memory>
 #include <optional>
 #include <string>
+#include <type_traits>
 
 #include "devices/cpu/native/simd/kernels.hpp"
 module onednnl.cpu.native;
 
 namespace onednnl::native {
 namespace {
-simd::Windows windows_of(const Task& task) {
-  const Node& node = task.first();
-  const bool flat = node.shape.rank() == 3;
+simd::Windows windows_of(const ops::Windows& windows, const Dims& input, const Dims& output) {
+  const bool flat = input.rank() == 3;
   const auto image = [&](const Dims& x) { return simd::Image{x[0], x[1], flat ? 1 : x[2], x[-1]}; };
   const auto axis = [](const core::Window& w) {
     return simd::Windows::Axis{w.size, w.stride, w.dilation, w.before};
   };
-  return {image(task[0].shape), image(node.op == Op::conv ? node.shape : task[1].shape),
-          flat ? simd::Windows::Axis{1, 1, 1, 0} : axis(node.params.windows[0]),
-          axis(node.params.windows[flat ? 0 : 1])};
+  return {image(input), image(output), flat ? simd::Windows::Axis{1, 1, 1, 0} : axis(windows[0]),
+          axis(windows[flat ? 0 : 1])};
 }
 
 bool is_depthwise(const Task& task) {
-  const Node& node = task.first();
-  return node.params.groups > 1 && node.params.groups == node.shape[1] && task[1].shape[1] == 1;
+  const Extent groups = task.first().op.as<ops::Conv>().groups;
+  return groups > 1 && groups == task.first().shape[1] && task[Layer::weight].shape[1] == 1;
 }
 
 simd::Packing packing_of(const Task& task) {
-  const Dims& filters = task[1].shape;
+  const Dims& filters = task[Layer::weight].shape;
   return {simd::Format::f32, filters.product() / filters[0], filters[0], 0};
 }
 
 /// With the scale of a folded batch norm.
 std::shared_ptr<core::Buffer> packed_filters(const Task& task, const Target& target) {
-  const bool scaled = task.first().inputs.size() > 3, depthwise = is_depthwise(task);
+  const bool scaled = task.has(Layer::scale), depthwise = is_depthwise(task);
   core::Digest digest =
-      core::Digest{}.add("filters", depthwise, task[1].digest, target.device.get());
-  if (scaled) digest.add(task[3].digest);
+      core::Digest{}.add("filters", depthwise, task[Layer::weight].digest, target.device.get());
+  if (scaled) digest.add(task[Layer::scale].digest);
   return core::shared<core::Buffer>(digest, [&] {
-    const core::Value filters = core::in_row_major(task[1].constant());
-    const core::Value factors = scaled ? core::owned_copy(task[3].constant()) : core::Value{};
+    const core::Value filters = core::in_row_major(task[Layer::weight].constant());
+    const core::Value factors =
+        scaled ? core::owned_copy(task[Layer::scale].constant()) : core::Value{};
     const auto* scale = scaled ? reinterpret_cast<const float*>(factors.bytes()) : nullptr;
     const simd::Packing packing = packing_of(task);
     const Extent depth = packing.depth, outputs = packing.columns;
@@ -54,93 +54,128 @@ std::shared_ptr<core::Buffer> packed_filters(const Task& task, const Target& tar
       copy(DType::f32, {outputs, depth}, filters.raw_bytes(), {depth, 1}, taps, {1, outputs});
       for (Extent i = 0; scale && i < filters.size(); ++i) taps[i] *= scale[i % outputs];
     } else {
-      kernels.pack(packing, {filters.raw_bytes(), 1, depth, depth / task[1].shape[1], scale},
+      kernels.pack(packing,
+                   {filters.raw_bytes(), 1, depth, depth / task[Layer::weight].shape[1], scale},
                    buffer->bytes());
     }
     return buffer;
   });
 }
 
-KernelPtr filter_gradient_kernel(const Task& task, const Target& target) {
-  const simd::Windows windows = windows_of(task);
-  const Dims shape = task.first().shape, spatial = Dims::iota(shape.rank()).slice(2, shape.rank());
-  const Extent sums = core::round_up(shape.product(), core::alignment);
+KernelPtr direct_kernel(const Request& request) {
+  const auto& [task, target, writes] = request;
+  const Node& node = task.first();
+  const simd::Windows windows =
+      windows_of(node.op.as<ops::Conv>().windows, task[Layer::x].shape, node.shape);
+  const simd::Packing packing = packing_of(task);
+  const simd::PackedKernels kernels = simd::float_kernels();
+  const Extent rows = node.shape.product() / packing.columns;
+  const bool depthwise = is_depthwise(task);
+  const auto is_pixel = [](const simd::Windows::Axis& axis) {
+    return axis.size == 1 && axis.stride == 1 && axis.before == 0;
+  };
+  const bool pointwise = is_pixel(windows.down) && is_pixel(windows.across) &&
+                         rows * packing.depth == task[Layer::x].shape.product();
+
   auto kernel = make_kernel(
-      task, Dims{0} + spatial + Dims{1}, core::text("filter gradient, {}", simd::target_name()),
-      [=, strides = core::strides_in_order(shape, spatial + Dims{1, 0})](const Launch& launch) {
-        auto* scratch = reinterpret_cast<float*>(launch.scratch);
-        simd::filter_gradient(windows, launch.input<float>(0), launch.input<float>(1), scratch,
-                              scratch + sums);
-        copy(DType::f32, shape, scratch, strides, launch.output, core::row_major(shape));
+      core::text("{} convolution, {}", depthwise ? "depthwise" : "packed", simd::target_name()),
+      [=, filters = packed_filters(task, target), bias_at = task.position(Layer::bias),
+       epilogue = Epilogue{task, writes}](const Launch& launch) {
+        const float *x = launch.input<float>(Layer::x), *bias = launch.input<float>(bias_at);
+        auto* out = launch.output<float>();
+        if (depthwise)
+          return simd::convolve_depthwise(windows, x,
+                                          {reinterpret_cast<float*>(filters->bytes()), nullptr,
+                                           bias, out, epilogue.bind(launch)});
+        kernels.multiply(
+            {packing, filters->bytes(), x, rows, packing.depth, bias, out, epilogue.bind(launch),
+             simd::Rounding::none, pointwise ? nullptr : &windows},
+            reinterpret_cast<float*>(launch.scratch));
       });
-  kernel->writes = core::row_major(shape);
-  kernel->scratch_size = (sums + simd::filter_gradient_scratch(windows) * target.threads) * 4;
+  kernel->scratch_size = depthwise ? 0 : kernels.scratch(packing, rows, target.threads) * 4;
   return kernel;
 }
 
-class Direct final : public core::Backend {
- public:
-  bool supports(const Task& task, const Target& target) const override {
-    const Node& node = task.first();
-    if (task[0].dtype != DType::f32 || node.shape.rank() > 4 ||
-        target.attributes.fpmath_mode != FpmathMode::strict)
-      return false;
-    if (node.op == Op::conv_weight_gradient) return node.params.groups == 1 && task[1].shape[0] > 0;
-    // A folded batch norm is constant, as its filters are.
-    return node.op == Op::conv && task[1].constant &&
-           (node.params.groups == 1 || is_depthwise(task));
-  }
+KernelPtr filter_gradient_kernel(const Request& request) {
+  using Gradient = ops::ConvWeightGradient;
+  const Task& task = request.task;
+  const simd::Windows windows = windows_of(task.first().op.as<Gradient>().windows,
+                                           task[Gradient::x].shape, task[Gradient::upstream].shape);
+  const Dims shape = task.first().shape, spatial = Dims::iota(shape.rank()).slice(2, shape.rank());
+  const Extent sums = core::round_up(shape.product(), core::alignment);
+  auto kernel = make_kernel(
+      core::text("filter gradient, {}", simd::target_name()),
+      [=, strides = core::strides_in_order(shape, spatial + Dims{1, 0})](const Launch& launch) {
+        auto* scratch = reinterpret_cast<float*>(launch.scratch);
+        simd::filter_gradient(windows, launch.input<float>(Gradient::x),
+                              launch.input<float>(Gradient::upstream), scratch, scratch + sums);
+        copy(DType::f32, shape, scratch, strides, launch.outputs[0], core::row_major(shape));
+      });
+  kernel->scratch_size =
+      (sums + simd::filter_gradient_scratch(windows) * request.target.threads) * 4;
+  return kernel;
+}
 
-  bool fuses(const Task& task, const Target& /*target*/) const override {
-    return task.first().op == Op::conv && Epilogue::takes(task);
-  }
+/// Each element of the image meets one filter.
+double multiplications_of(const Dims& image, const Dims& weight) {
+  return static_cast<double>(image.product()) * static_cast<double>(weight.without(0).product());
+}
 
-  std::shared_ptr<const core::Kernel> prepare(const Task& task,
-                                              const Target& target) const override {
-    if (task.first().op != Op::conv) return filter_gradient_kernel(task, target);
-    const Dims writes = core::channels_last(task.first().shape);
-    const simd::Windows windows = windows_of(task);
-    const simd::Packing packing = packing_of(task);
-    const simd::PackedKernels kernels = simd::float_kernels();
-    const Extent rows = task.first().shape.product() / packing.columns;
-    const std::size_t inputs = task.first().inputs.size();
-    const bool depthwise = is_depthwise(task);
-    const auto is_pixel = [](const simd::Windows::Axis& axis) {
-      return axis.size == 1 && axis.stride == 1 && axis.before == 0;
-    };
-    const bool pointwise = is_pixel(windows.down) && is_pixel(windows.across) &&
-                           rows * packing.depth == task[0].shape.product();
+template <class Attributes>
+void offer_plain_conv(const Offers& offers, double multiplications) {
+  const auto build = [](const Request& request) {
+    const auto& op = request.task.first().op.as<Attributes>();
+    return plain_conv_kernel(request.task, op.windows, op.groups,
+                             std::is_same_v<Attributes, ops::ConvWeightGradient>);
+  };
+  const DType dtype = offers.task[0].dtype;
+  if ((dtype == DType::f64 || dtype == DType::s64) && !offers.task.has(Layer::scale))
+    offers.in_row_major(offers.add(build)).estimate = offers.fallback_time(multiplications);
+}
 
-    auto kernel = std::make_shared<NativeKernel>(
-        task,
-        core::text("{} convolution, {}", depthwise ? "depthwise" : "packed", simd::target_name()),
-        [=, filters = packed_filters(task, target),
-         after = Epilogue{task, writes}](const Launch& launch) {
-          const float *x = launch.input<float>(0),
-                      *bias = inputs > 2 ? launch.input<float>(2) : nullptr;
-          auto* out = static_cast<float*>(launch.output);
-          if (depthwise)
-            return simd::convolve_depthwise(windows, x,
-                                            {reinterpret_cast<float*>(filters->bytes()), nullptr,
-                                             bias, out, after.bind(launch)});
-          kernels.multiply(
-              {packing, filters->bytes(), x, rows, packing.depth, bias, out, after.bind(launch),
-               simd::Rounding::none, pointwise ? nullptr : &windows},
-              reinterpret_cast<float*>(launch.scratch));
-        });
-    kernel->reads[0] = core::channels_last(task[0].shape);
-    kernel->reads[1].reset();
-    if (inputs > 2) kernel->reads[2] = Dims{1};
-    if (inputs > 3) kernel->reads[3].reset();
-    kernel->writes = writes;
-    kernel->scratch_size = depthwise ? 0 : kernels.scratch(packing, rows, target.threads) * 4;
-    return kernel;
-  }
-};
+void offer_forward(const Offers& offers, const ops::Conv& op) {
+  const Task& task = offers.task;
+  const Dims& shape = task.first().shape;
+  const double multiplications = multiplications_of(shape, task[Layer::weight].shape);
+  offer_plain_conv<ops::Conv>(offers, multiplications);
+  if (!offers.is_strict_f32()) return;
+  offer_winograd(offers, false, multiplications);
+
+  const bool scaled = task.has(Layer::scale);
+  if (shape.rank() > 4 || (op.groups > 1 && !is_depthwise(task)) || !task[Layer::weight].constant ||
+      (scaled && !task[Layer::scale].constant))
+    return;
+  Candidate& candidate = offers.in_row_major(offers.add(direct_kernel, multiplications));
+  candidate.reads[Layer::x] = core::channels_last(task[Layer::x].shape);
+  candidate.reads[Layer::weight].reset();
+  if (scaled) candidate.reads[task.position(Layer::scale)].reset();
+  candidate.writes[0] = core::channels_last(shape);
+}
+
+// Winograd's would give each tap the rounding errors, and the NaN, of the other eight.
+void offer_weight_gradient(const Offers& offers, const ops::ConvWeightGradient& op) {
+  const Task& task = offers.task;
+  const Dims &shape = task.first().shape, &upstream = task[ops::ConvWeightGradient::upstream].shape;
+  const double multiplications = multiplications_of(upstream, shape);
+  offer_plain_conv<ops::ConvWeightGradient>(offers, multiplications);
+  if (!offers.is_strict_f32() || shape.rank() > 4 || op.groups > 1 || upstream[0] == 0 ||
+      task.nodes.size() > 1)
+    return;
+  offers
+      .in_order(Dims::iota(shape.rank()).without(1) + Dims{1},
+                offers.add(filter_gradient_kernel, multiplications))
+      .writes[0] = core::row_major(shape);
+}
 }  // namespace
 
-const core::Backend& direct_backend() {
-  static const Direct& instance = *new Direct;
-  return instance;
+void offer_convolution(const Offers& offers) {
+  const Task& task = offers.task;
+  const Op& op = task.first().op;
+  if (const auto* conv = op.get_if<ops::Conv>()) offer_forward(offers, *conv);
+  if (const auto* gradient = op.get_if<ops::ConvWeightGradient>())
+    offer_weight_gradient(offers, *gradient);
+  if (op.is<ops::ConvTranspose>() && offers.is_strict_f32())
+    offer_winograd(offers, true,
+                   multiplications_of(task[Layer::x].shape, task[Layer::weight].shape));
 }
 }  // namespace onednnl::native

@@ -12,7 +12,6 @@ module onednnl.cpu.native;
 namespace onednnl::native {
 namespace {
 using u32 = std::uint32_t;
-using u64 = std::uint64_t;
 
 /// Philox4x32-10, from Salmon et al., "Parallel random numbers: as easy as 1, 2, 3".
 std::array<u32, 4> philox(u64 seed, u64 stream, u64 index) {
@@ -47,48 +46,54 @@ double double_from(const std::array<u32, 4>& bits, bool normal) {
   if (!normal) return fraction(0);
   return std::sqrt(-2 * std::log(1 - fraction(0))) * std::cos(2 * std::numbers::pi * fraction(2));
 }
-}  // namespace
 
-KernelPtr iota_kernel(const Task& task) {
-  return make_kernel(task, {0}, "iota", [node = task.first()](const Launch& launch) {
-    const core::Params& p = node.params;
+KernelPtr iota_kernel(const Request& request) {
+  const Task& task = request.task;
+  return make_kernel("iota", [node = task.first()](const Launch& launch) {
+    const auto& iota = node.op.as<ops::Iota>();
     core::parallel_for(node.shape[0], 1, [&](Extent begin, Extent end, int) {
       for (Extent i = begin; i < end; ++i) {
-        const double real = p.beta + static_cast<double>(i) * p.alpha;
+        const double real = iota.real_start + static_cast<double>(i) * iota.real_step;
         if (node.dtype == DType::f32)
-          static_cast<float*>(launch.output)[i] = static_cast<float>(real);
+          launch.output<float>()[i] = static_cast<float>(real);
         else if (node.dtype == DType::f64)
-          static_cast<double*>(launch.output)[i] = real;
+          launch.output<double>()[i] = real;
         else
-          static_cast<u64*>(launch.output)[i] = p.start + static_cast<u64>(i) * p.step;
+          launch.output<u64>()[i] = iota.start + static_cast<u64>(i) * iota.step;
       }
     });
   });
 }
 
-KernelPtr random_kernel(const Task& task) {
-  return make_kernel(
-      task, Dims::iota(task.first().shape.rank()), "random",
-      [node = task.first()](const Launch& launch) {
-        const u64 seed = launch.input<u64>(0)[0], stream = launch.input<u64>(0)[1];
-        const Extent count = node.shape.product(), each = node.dtype == DType::f32 ? 4 : 1;
-        core::parallel_for(core::ceil_div(count, each), 64, [&](Extent begin, Extent end, int) {
-          for (Extent block = begin; block < end; ++block) {
-            const std::array<u32, 4> bits = philox(seed, stream, block);
-            if (node.dtype == DType::s64) {
-              static_cast<u64*>(launch.output)[block] = (u64{bits[1]} << 32 | bits[0]) >> 1;
-              continue;
-            }
-            const bool normal = node.params.has(core::Flag::normal);
-            if (node.dtype == DType::f64) {
-              static_cast<double*>(launch.output)[block] = double_from(bits, normal);
-              continue;
-            }
-            const std::array<float, 4> values = floats_from(bits, normal);
-            for (Extent i = 0; i < 4 && block * 4 + i < count; ++i)
-              static_cast<float*>(launch.output)[block * 4 + i] = values[i];
-          }
-        });
-      });
+KernelPtr random_kernel(const Request& request) {
+  const Task& task = request.task;
+  return make_kernel("random", [node = task.first()](const Launch& launch) {
+    const u64 seed = launch.input<u64>(0)[0], stream = launch.input<u64>(0)[1];
+    const Extent count = node.shape.product(), each = node.dtype == DType::f32 ? 4 : 1;
+    core::parallel_for(core::ceil_div(count, each), 64, [&](Extent begin, Extent end, int) {
+      for (Extent block = begin; block < end; ++block) {
+        const std::array<u32, 4> bits = philox(seed, stream, block);
+        if (node.dtype == DType::s64) {
+          launch.output<u64>()[block] = (u64{bits[1]} << 32 | bits[0]) >> 1;
+          continue;
+        }
+        const bool normal = node.op.as<ops::Random>().is_normal;
+        if (node.dtype == DType::f64) {
+          launch.output<double>()[block] = double_from(bits, normal);
+          continue;
+        }
+        const std::array<float, 4> values = floats_from(bits, normal);
+        for (Extent i = 0; i < 4 && block * 4 + i < count; ++i)
+          launch.output<float>()[block * 4 + i] = values[i];
+      }
+    });
+  });
+}
+}  // namespace
+
+void offer_generator(const Offers& offers) {
+  const Op& op = offers.task.first().op;
+  if (op.is<ops::Iota>()) offers.add(iota_kernel);
+  if (op.is<ops::Random>()) offers.in_row_major(offers.add(random_kernel));
 }
 }  // namespace onednnl::native

@@ -7,8 +7,8 @@ module;
 #include <memory>
 #include <vector>
 
-#include "devices/cpu/native/simd/kernels.hpp"
 #include "base/parallel.hpp"
+#include "devices/cpu/native/simd/kernels.hpp"
 module onednnl.cpu.native;
 
 namespace onednnl::native {
@@ -35,154 +35,181 @@ void copy_bytes(std::byte* to, const std::byte* from, Extent size) {
     std::memcpy(to, from, size);
 }
 
-std::byte* output_of(const Launch& launch) { return static_cast<std::byte*>(launch.output); }
-
 /// As the gradient of an embedding does: one index serves all of a row.
 bool adds_whole_rows(const Task& task) {
   const Node& node = task.first();
-  return node.op == Op::scatter_add && node.dtype == DType::f32 && node.shape.rank() == 2 &&
-         node.params.axis == 0 && task[1].shape[1] == node.shape[1] &&
-         task[1].strides == Dims{1, 0};
+  const auto& scatter = node.op.as<ops::Scatter>();
+  return scatter.adds && node.dtype == DType::f32 && node.shape.rank() == 2 && scatter.axis == 0 &&
+         task[ops::Scatter::indices].shape[1] == node.shape[1] &&
+         task[ops::Scatter::indices].strides == Dims{1, 0};
 }
 
-KernelPtr row_scatter_kernel(const Task& task) {
+KernelPtr row_scatter_kernel(const Request& request) {
+  const Task& task = request.task;
   const Dims shape = task.first().shape, strides = core::row_major(shape);
   auto kernel = make_kernel(
-      task, {0, 1}, "scatter of rows", [=, rows = task[1].shape[0]](const Launch& launch) {
-        check_indices(launch.inputs[1], rows, shape[0]);
-        if (launch.output != launch.inputs[0])
-          copy(DType::f32, shape, launch.inputs[0], strides, launch.output, strides);
+      "scatter of rows", [=, rows = task[ops::Scatter::indices].shape[0]](const Launch& launch) {
+        check_indices(launch.inputs[ops::Scatter::indices], rows, shape[0]);
+        if (launch.outputs[0] != launch.inputs[0])
+          copy(DType::f32, shape, launch.inputs[0], strides, launch.outputs[0], strides);
         for (Extent i = 0; i < rows; ++i)
-          simd::add_row(
-              launch.input<float>(2) + i * shape[1], shape[1],
-              static_cast<float*>(launch.output) + index_at(launch.inputs[1], i) * shape[1]);
+          simd::add_row(launch.input<float>(ops::Scatter::source) + i * shape[1], shape[1],
+                        launch.output<float>() +
+                            index_at(launch.inputs[ops::Scatter::indices], i) * shape[1]);
       });
-  kernel->reads[1] = task[1].strides;
   kernel->overwrites = {0};
   return kernel;
 }
 
-}  // namespace
-
-KernelPtr concat_kernel(const Task& task) {
+KernelPtr concat_kernel(const Request& request) {
+  const Task& task = request.task;
   const Node& node = task.first();
-  const Dims writes = core::strides_in_order(node.shape, lines_of(task[0], node.params.axis).order);
+  const Dims& writes = request.writes;
+  const Extent axis = node.op.as<ops::Concat>().axis;
   std::vector<core::Layout> parts;
   Extent offset = 0;
   for (const Operand& part : task.operands) {
     parts.push_back({part.shape, part.strides, offset});
-    offset += part.shape[node.params.axis] * writes[node.params.axis];
+    offset += part.shape[axis] * writes[axis];
   }
-  auto kernel = std::make_shared<NativeKernel>(
-      task, "concat", [parts, writes, dtype = node.dtype](const Launch& launch) {
-        for (std::size_t i = 0; i < parts.size(); ++i)
-          copy(dtype, parts[i].shape, launch.inputs[i], parts[i].strides,
-               output_of(launch) + parts[i].offset * core::size_of(dtype), writes);
-      });
-  kernel->writes = writes;
-  return kernel;
+  return make_kernel("concat", [parts, writes, dtype = node.dtype](const Launch& launch) {
+    for (std::size_t i = 0; i < parts.size(); ++i)
+      copy(dtype, parts[i].shape, launch.inputs[i], parts[i].strides,
+           launch.output<std::byte>() + parts[i].offset * core::size_of(dtype), writes);
+  });
 }
 
-KernelPtr take_kernel(const Task& task) {
-  const Lines lines = lines_of(task[0], task.first().params.axis);
-  const Extent count = task[1].shape[0], size = lines.inner * core::size_of(task[0].dtype);
-  auto kernel = make_kernel(task, lines.order, "take", [=](const Launch& launch) {
-    check_indices(launch.inputs[1], count, lines.length);
+KernelPtr take_kernel(const Request& request) {
+  const Task& task = request.task;
+  const Lines lines = lines_of(task[0], task.first().op.as<ops::Take>().axis);
+  const Extent count = task[ops::Take::indices].shape[0],
+               size = lines.inner * core::size_of(task[0].dtype);
+  return make_kernel("take", [=](const Launch& launch) {
+    check_indices(launch.inputs[ops::Take::indices], count, lines.length);
     core::parallel_for(
         lines.outer * count, lines.inner / 2 + 4, [&](Extent begin, Extent end, int) {
           Extent outer = begin / count, at = begin % count;
           for (Extent i = begin; i < end; ++i) {
-            const Extent from = outer * lines.length + index_at(launch.inputs[1], at);
-            copy_bytes(output_of(launch) + i * size, launch.input<std::byte>(0) + from * size,
-                       size);
+            const Extent from =
+                outer * lines.length + index_at(launch.inputs[ops::Take::indices], at);
+            copy_bytes(launch.output<std::byte>() + i * size,
+                       launch.input<std::byte>(0) + from * size, size);
             if (++at == count) at = 0, ++outer;
           }
         });
   });
-  return kernel;
 }
 
-KernelPtr gather_kernel(const Task& task) {
-  const Lines lines = lines_of(task[0], task.first().params.axis);
-  const Extent count = task[1].shape[task.first().params.axis], size = core::size_of(task[0].dtype);
-  return make_kernel(task, lines.order, "gather", [=](const Launch& launch) {
-    check_indices(launch.inputs[1], lines.outer * count * lines.inner, lines.length);
+KernelPtr gather_kernel(const Request& request) {
+  const Task& task = request.task;
+  const Extent axis = task.first().op.as<ops::Gather>().axis;
+  const Lines lines = lines_of(task[0], axis);
+  const Extent count = task[ops::Gather::indices].shape[axis], size = core::size_of(task[0].dtype);
+  return make_kernel("gather", [=](const Launch& launch) {
+    check_indices(launch.inputs[ops::Gather::indices], lines.outer * count * lines.inner,
+                  lines.length);
     core::parallel_for(lines.outer * count, lines.inner * 4, [&](Extent begin, Extent end, int) {
       for (Extent row = begin; row < end; ++row) {
         for (Extent i = 0; i < lines.inner; ++i) {
           const Extent to = row * lines.inner + i;
           const Extent from =
-              (row / count * lines.length + launch.input<s64>(1)[to]) * lines.inner + i;
-          copy_bytes(output_of(launch) + to * size, launch.input<std::byte>(0) + from * size, size);
+              (row / count * lines.length + launch.input<s64>(ops::Gather::indices)[to]) *
+                  lines.inner +
+              i;
+          copy_bytes(launch.output<std::byte>() + to * size,
+                     launch.input<std::byte>(0) + from * size, size);
         }
       }
     });
   });
 }
 
-KernelPtr scatter_kernel(const Task& task) {
-  const Dims picks = task[1].shape;
-  if (adds_whole_rows(task)) return row_scatter_kernel(task);
-
-  auto kernel = make_kernel(
-      task, Dims::iota(picks.rank()), "scatter",
-      [node = task.first(), picks](const Launch& launch) {
-        const Extent axis = node.params.axis, size = core::size_of(node.dtype),
-                     count = picks.product();
-        const Dims strides = core::row_major(node.shape), others = strides.with(axis, 0);
-        check_indices(launch.inputs[1], count, node.shape[axis]);
-        if (launch.output != launch.inputs[0])
-          copy(node.dtype, node.shape, launch.inputs[0], strides, launch.output, strides);
-        // One thread, so that equal indices give one result.
-        Dims place = Dims::filled(picks.rank(), 0);
-        for (Extent i = 0, offset = 0; i < count; ++i) {
-          const Extent to = offset + launch.input<s64>(1)[i] * strides[axis];
-          if (node.op == Op::scatter)
-            copy_bytes(output_of(launch) + to * size, launch.input<std::byte>(2) + i * size, size);
-          else if (node.dtype == DType::f32)
-            static_cast<float*>(launch.output)[to] += launch.input<float>(2)[i];
-          else if (node.dtype == DType::f64)
-            static_cast<double*>(launch.output)[to] += launch.input<double>(2)[i];
-          else
-            static_cast<std::uint64_t*>(launch.output)[to] += launch.input<std::uint64_t>(2)[i];
-          for (int a = picks.rank() - 1; a >= 0; --a) {
-            offset += others[a];
-            if (++place[a] < picks[a]) break;
-            offset -= picks[a] * others[a];
-            place[a] = 0;
-          }
-        }
-      });
+KernelPtr scatter_kernel(const Request& request) {
+  const Task& task = request.task;
+  const Dims picks = task[ops::Scatter::indices].shape;
+  auto kernel = make_kernel("scatter", [node = task.first(), picks](const Launch& launch) {
+    const auto& scatter = node.op.as<ops::Scatter>();
+    const Extent axis = scatter.axis, size = core::size_of(node.dtype), count = picks.product();
+    const Dims strides = core::row_major(node.shape), others = strides.with(axis, 0);
+    check_indices(launch.inputs[ops::Scatter::indices], count, node.shape[axis]);
+    if (launch.outputs[0] != launch.inputs[0])
+      copy(node.dtype, node.shape, launch.inputs[0], strides, launch.outputs[0], strides);
+    // One thread, so that equal indices give one result.
+    Dims place = Dims::filled(picks.rank(), 0);
+    for (Extent i = 0, offset = 0; i < count; ++i) {
+      const Extent to = offset + launch.input<s64>(ops::Scatter::indices)[i] * strides[axis];
+      if (!scatter.adds)
+        copy_bytes(launch.output<std::byte>() + to * size,
+                   launch.input<std::byte>(ops::Scatter::source) + i * size, size);
+      else if (node.dtype == DType::f32)
+        launch.output<float>()[to] += launch.input<float>(ops::Scatter::source)[i];
+      else if (node.dtype == DType::f64)
+        launch.output<double>()[to] += launch.input<double>(ops::Scatter::source)[i];
+      else
+        launch.output<std::uint64_t>()[to] += launch.input<std::uint64_t>(ops::Scatter::source)[i];
+      for (int a = picks.rank() - 1; a >= 0; --a) {
+        offset += others[a];
+        if (++place[a] < picks[a]) break;
+        offset -= picks[a] * others[a];
+        place[a] = 0;
+      }
+    }
+  });
   kernel->overwrites = {0};
   return kernel;
 }
 
-KernelPtr update_slice_kernel(const Task& task) {
+KernelPtr update_slice_kernel(const Request& request) {
+  const Task& task = request.task;
   const DType dtype = task[0].dtype;
-  const Extent axis = task.first().params.axis;
-  const Dims whole = task[0].shape, part = task[1].shape, part_strides = task[1].strides;
-  const Dims strides = core::dense_like(whole, task[0].strides), saved = core::row_major(part);
+  const Extent axis = task.first().op.as<ops::UpdateSlice>().axis;
+  const Dims whole = task[0].shape, part = task[ops::UpdateSlice::part].shape,
+             part_strides = task[ops::UpdateSlice::part].strides;
+  const Dims strides = request.writes, saved = core::row_major(part);
   const Extent step = strides[axis] * core::size_of(dtype);
   // For `undo`, the scratch memory keeps the position and then the elements that were there.
-  auto kernel = std::make_shared<NativeKernel>(task, "update_slice", [=](const Launch& launch) {
-    const s64 at = index_at(launch.inputs[2], 0);
+  auto kernel = make_kernel("update_slice", [=](const Launch& launch) {
+    const s64 at = index_at(launch.inputs[ops::UpdateSlice::start], 0);
     core::check(at >= 0 && at <= whole[axis] - part[axis], Errc::out_of_range,
                 "{} elements from index {} on do not fit into the target's capacity of {}",
                 part[axis], at, whole[axis]);
-    if (launch.output != launch.inputs[0])
-      copy(dtype, whole, launch.inputs[0], strides, launch.output, strides);
+    if (launch.outputs[0] != launch.inputs[0])
+      copy(dtype, whole, launch.inputs[0], strides, launch.outputs[0], strides);
     std::memcpy(launch.scratch, &at, sizeof at);
-    copy(dtype, part, output_of(launch) + at * step, strides, launch.scratch + sizeof at, saved);
-    copy(dtype, part, launch.inputs[1], part_strides, output_of(launch) + at * step, strides);
+    copy(dtype, part, launch.output<std::byte>() + at * step, strides, launch.scratch + sizeof at,
+         saved);
+    copy(dtype, part, launch.inputs[ops::UpdateSlice::part], part_strides,
+         launch.output<std::byte>() + at * step, strides);
   });
   kernel->undo_body = [=](const Launch& launch) {
     copy(dtype, part, launch.scratch + sizeof(s64), saved,
-         output_of(launch) + index_at(launch.scratch, 0) * step, strides);
+         launch.output<std::byte>() + index_at(launch.scratch, 0) * step, strides);
   };
-  kernel->reads[0] = kernel->writes = strides;
   kernel->scratch_size = 8 + part.product() * core::size_of(dtype);
   kernel->overwrites = {0};
   kernel->can_undo = true;
   return kernel;
+}
+}  // namespace
+
+void offer_indexing(const Offers& offers) {
+  const Task& task = offers.task;
+  const Node& node = task.first();
+  const auto order_of_x = [&] { return core::memory_order(task[0].shape, task[0].strides); };
+  if (node.op.is<ops::Concat>()) {
+    offers.add(concat_kernel).writes[0] = core::strides_in_order(node.shape, order_of_x());
+  } else if (node.op.is<ops::Take>()) {
+    offers.in_order(order_of_x(), offers.add(take_kernel));
+  } else if (node.op.is<ops::Gather>()) {
+    offers.in_order(order_of_x(), offers.add(gather_kernel));
+  } else if (node.op.is<ops::UpdateSlice>()) {
+    Candidate& candidate = offers.add(update_slice_kernel);
+    candidate.reads[0] = candidate.writes[0] = core::dense_like(node.shape, task[0].strides);
+  } else if (const auto* scatter = node.op.get_if<ops::Scatter>()) {
+    if (adds_whole_rows(task))
+      offers.in_row_major(offers.add(row_scatter_kernel)).reads[ops::Scatter::indices] = Dims{1, 0};
+    else if (!scatter->adds || is_lane_type(node.dtype))
+      offers.in_row_major(offers.add(scatter_kernel));
+  }
 }
 }  // namespace onednnl::native

@@ -1,66 +1,24 @@
-// Elementwise loops on integers, and conversions. A tile holds integers as s64 lanes, f64 as
+// Elementwise loops and conversions for every dtype. A tile holds integers as s64 lanes, f64 as
 // itself, and other floats and booleans as f32 lanes.
 module;
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <type_traits>
 
-#include "devices/cpu/native/simd/kernels.hpp"
 #include "base/parallel.hpp"
+#include "devices/cpu/native/simd/kernels.hpp"
 module onednnl.cpu.native;
 
 namespace onednnl::native {
 namespace {
 using simd::Stream;
-using u64 = std::uint64_t;  // Overflow wraps around in it, as it does in PyTorch.
-
-template <class T>
-T at(const Stream& stream, Extent i) {
-  return static_cast<const T*>(stream.data)[i * stream.step];
-}
-
-s64 negated(s64 x) { return static_cast<s64>(0 - static_cast<u64>(x)); }
-s64 floor_remainder(s64 x, s64 y) {
-  return y == -1 ? 0 : x % y != 0 && (x < 0) != (y < 0) ? x % y + y : x % y;
-}
-s64 floor_quotient(s64 x, s64 y) {
-  return y == -1 ? negated(x) : x / y - (x % y != 0 && (x < 0) != (y < 0));
-}
-
-s64 power(s64 base, s64 exponent) {
-  if (exponent < 0 && base != 1 && base != -1) return 0;
-  u64 result = 1, square = base;
-  for (u64 bits = exponent; bits != 0; bits >>= 1, square *= square)
-    if (bits & 1) result *= square;
-  return static_cast<s64>(result);
-}
-
-template <auto Function>
-bool unary(const Stream* in, void* out, int count, double /*alpha*/, double /*beta*/) {
-  for (Extent i = 0; i < count; ++i) static_cast<s64*>(out)[i] = Function(at<s64>(in[0], i));
-  return true;
-}
-
-template <auto Function, bool Divides = false>
-bool binary(const Stream* in, void* out, int count, double /*alpha*/, double /*beta*/) {
-  using Lane = std::conditional_t<std::is_same_v<decltype(Function(0, 0)), bool>, float, s64>;
-  for (Extent i = 0; i < count; ++i) {
-    if (Divides && at<s64>(in[1], i) == 0) return false;
-    static_cast<Lane*>(out)[i] = static_cast<Lane>(Function(at<s64>(in[0], i), at<s64>(in[1], i)));
-  }
-  return true;
-}
-
-bool choose(const Stream* in, void* out, int count, double /*alpha*/, double /*beta*/) {
-  for (Extent i = 0; i < count; ++i)
-    static_cast<s64*>(out)[i] = at<s64>(in[at<float>(in[0], i) != 0 ? 1 : 2], i);
-  return true;
-}
 
 /// An inexact result gets an odd last bit, so that rounding it again is as good as rounding once.
 float rounded_to_odd(double wide) {
@@ -74,7 +32,7 @@ template <class From, class To>
 bool convert(const Stream* in, void* out, int count, double /*alpha*/, double /*beta*/) {
   using Limits = std::numeric_limits<To>;
   for (Extent i = 0; i < count; ++i) {
-    const From x = at<From>(in[0], i);
+    const From x = in[0].at<From>(i);
     if constexpr (std::is_same_v<To, bool>) {
       static_cast<float*>(out)[i] = x != 0;
     } else if constexpr (std::is_floating_point_v<To>) {
@@ -95,41 +53,47 @@ bool convert(const Stream* in, void* out, int count, double /*alpha*/, double /*
   return true;
 }
 
-simd::Loop integer_loop(Op op) {
-  switch (op) {  // clang-format off
-    case Op::neg: return unary<negated>;
-    case Op::abs: return unary<+[](s64 x) { return x < 0 ? negated(x) : x; }>;
-    case Op::sign: return unary<+[](s64 x) { return s64{(x > 0) - (x < 0)}; }>;
-    case Op::relu: return unary<+[](s64 x) { return std::max<s64>(x, 0); }>;
-    case Op::bitwise_not: return unary<+[](s64 x) { return ~x; }>;
-    case Op::add: return binary<+[](u64 x, u64 y) { return x + y; }>;
-    case Op::subtract: return binary<+[](u64 x, u64 y) { return x - y; }>;
-    case Op::multiply: return binary<+[](u64 x, u64 y) { return x * y; }>;
-    case Op::floor_divide: return binary<floor_quotient, true>;
-    case Op::remainder: return binary<floor_remainder, true>;
-    case Op::pow: return binary<power>;
-    case Op::maximum: return binary<+[](s64 x, s64 y) { return x > y ? x : y; }>;
-    case Op::minimum: return binary<+[](s64 x, s64 y) { return x < y ? x : y; }>;
-    case Op::bitwise_and: return binary<+[](s64 x, s64 y) { return x & y; }>;
-    case Op::bitwise_or: return binary<+[](s64 x, s64 y) { return x | y; }>;
-    case Op::bitwise_xor: return binary<+[](s64 x, s64 y) { return x ^ y; }>;
-    case Op::equal: return binary<+[](s64 x, s64 y) { return x == y; }>;
-    case Op::not_equal: return binary<+[](s64 x, s64 y) { return x != y; }>;
-    case Op::less: return binary<+[](s64 x, s64 y) { return x < y; }>;
-    case Op::less_equal: return binary<+[](s64 x, s64 y) { return x <= y; }>;
-    case Op::greater: return binary<+[](s64 x, s64 y) { return x > y; }>;
-    case Op::greater_equal: return binary<+[](s64 x, s64 y) { return x >= y; }>;
-    case Op::where: return choose;
-    default: return nullptr;
-  }  // clang-format on
+template <class In, class Out>
+void apply_formula(const Op& op, const Stream* in, void* out, int count) {
+  const ops::Elementwise& def = ops::Elementwise::of(op);
+  const Stream x = in[0], y = in[def.arity - 1];
+  for (Extent i = 0; i < count; ++i)
+    static_cast<Out*>(out)[i] = static_cast<Out>(def.formula({x.at<In>(i), y.at<In>(i), op}));
 }
-
 }  // namespace
 
-simd::Loop loop_for(Op op, DType dtype) {
-  return core::is_integer(dtype) ? integer_loop(op)
-         : dtype == DType::f64   ? f64_loop(op)
-                                 : simd::float_loop(op);
+simd::Loop float_loop(const core::OpDef& def) {
+  // A search by name would add a tenth to a small eager op, so what it finds is kept by address.
+  struct Entry {
+    std::atomic<const core::OpDef*> def;
+    std::atomic<simd::Loop> loop;
+  };
+  static constinit std::array<Entry, 512> found{};
+  Entry& entry = found[reinterpret_cast<std::uintptr_t>(&def) / 64 % found.size()];
+  const core::OpDef* owner = entry.def;
+  if (const simd::Loop loop = entry.loop; loop && owner == &def) return loop;
+  const simd::Loop loop = simd::float_loop(def.name);
+  if (!owner && entry.def.compare_exchange_strong(owner, &def)) entry.loop = loop;
+  return loop;
+}
+
+ElementLoop::ElementLoop(const Op& op, DType dtype)
+    : alpha_(op.coefficients()[0]), beta_(op.coefficients()[1]), is_f64_(dtype == DType::f64) {
+  if (core::is_integer(dtype)) {
+    loop_ = simd::integer_loop(op->name);
+    core::check(loop_ != nullptr, Errc::unimplemented, "no kernel runs {} on {}", op->name, dtype);
+  } else if (!is_f64_) {
+    loop_ = float_loop(op.def());
+  }
+  if (!loop_) formula_ = std::make_shared<const Op>(op);
+}
+
+bool ElementLoop::by_formula(const Stream* operands, void* out, int count) const {
+  const auto run = !is_f64_                                   ? apply_formula<f32, f32>
+                   : ops::Elementwise::of(*formula_).compares ? apply_formula<f64, f32>
+                                                              : apply_formula<f64, f64>;
+  run(*formula_, operands, out, count);
+  return true;
 }
 
 simd::Loop cast_loop(DType from, DType to) {
@@ -145,10 +109,10 @@ float largest_magnitude(DType dtype, const void* elements, Extent count) {
   // The bits of magnitudes are in their order, with NaN above all.
   std::atomic<std::uint32_t> top = 0;
   core::parallel_for(core::ceil_div(count, 64), 8, [&](Extent begin, Extent end, int) {
-    const auto own = std::bit_cast<std::uint32_t>(
+    const auto share = std::bit_cast<std::uint32_t>(
         simd::largest_magnitude(static_cast<const std::byte*>(elements) + begin * 64 * size,
                                 std::min(end * 64, count) - begin * 64, size));
-    for (std::uint32_t seen = top; seen < own && !top.compare_exchange_weak(seen, own);) {
+    for (std::uint32_t seen = top; seen < share && !top.compare_exchange_weak(seen, share);) {
     }
   });
   return std::bit_cast<float>(top.load());

@@ -6,6 +6,7 @@ module;
 #include <span>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -14,8 +15,8 @@ module;
 #include <type_traits>
 #include <vector>
 
-#include "devices/cpu/native/simd/kernels.hpp"
 #include "base/parallel.hpp"
+#include "devices/cpu/native/simd/kernels.hpp"
 module onednnl.cpu.native;
 
 namespace onednnl::native {
@@ -23,10 +24,6 @@ namespace {
 constexpr int tile_bytes = 2048;
 /// Rows at least this long are not joined in a tile, so that operands can be read in place.
 constexpr Extent long_row = 64;
-
-bool is_lane_type(DType dtype) {
-  return dtype == DType::f32 || dtype == DType::f64 || dtype == DType::s64;
-}
 
 template <class T>
 void read_run(const std::byte* from, Extent stride, Extent count, Lane<T>* to) {
@@ -49,18 +46,46 @@ void write_tile(DType dtype, const void* tile, int count, void* out) {
     for (int i = 0; i < count; ++i) static_cast<T*>(out)[i] = static_cast<T>(lanes[i]);
   });
 }
+
+KernelPtr map_kernel(const Request& request) {
+  const Task& task = request.task;
+  const Node& result = task.result();
+  const Dims& writes = request.writes;
+  Map map{task, 0, writes};
+  const bool can_fail = map.can_fail();
+  auto kernel =
+      make_kernel("elementwise", [map = std::move(map), size = result.shape.product(),
+                                  width = core::size_of(result.dtype)](const Launch& launch) {
+        constexpr Extent unit = 64;  // Threads do not share cache lines.
+        std::atomic<bool> sound = true;
+        core::parallel_for(
+            core::ceil_div(size, unit), unit / 4 * map.cost(),
+            [&](Extent begin, Extent end, int) {
+              if (!map.run(launch, begin * unit, std::min(end * unit, size),
+                           launch.output<std::byte>() + begin * unit * width))
+                sound = false;
+            },
+            size >= 1 << 18 ? 512 : 0);
+        core::check(sound, Errc::invalid_arguments, "an integer is divided by zero");
+      });
+  kernel->can_fail = can_fail;
+  for (int i = 0; i < std::ssize(task.operands); ++i)
+    if (task[i].dtype == result.dtype && task[i].shape == result.shape && !task[i].constant &&
+        core::same_layout(result.shape, task[i].strides, writes))
+      kernel->overwrites.push_back(i);
+  return kernel;
+}
 }  // namespace
 
-Dims Map::natural_strides(const Task& task) {
-  const Dims& shape = task.result().shape;
+Dims Map::natural_strides(const Task& task, const Dims& shape) {
   Dims best = core::row_major(shape);
-  Extent most = 0;
+  Extent largest = 0;
   for (const Operand& operand : task.operands) {
     const Dims strides = core::broadcast_strides(operand.shape, operand.strides, shape);
-    Extent own = 1;
-    for (int axis = 0; axis < shape.rank(); ++axis) own *= strides[axis] == 0 ? 1 : shape[axis];
-    if (own > most) best = core::dense_like(shape, strides);
-    most = std::max(most, own);
+    Extent stored = 1;
+    for (int axis = 0; axis < shape.rank(); ++axis) stored *= strides[axis] == 0 ? 1 : shape[axis];
+    if (stored > largest) best = core::dense_like(shape, strides);
+    largest = std::max(largest, stored);
   }
   return best;
 }
@@ -71,31 +96,34 @@ Map::Map(const Task& task, std::size_t first, const Dims& writes)
       tile_length_(tile_bytes / 4),
       writes_directly_(is_lane_type(dtype_)) {
   // At first each instruction has a register of its own, numbered as it is.
-  std::vector<int> made_by(task.operands.size() + task.nodes.size(), -1);
+  std::vector<int> register_of(task.operands.size() + task.nodes.size(), -1);
   std::vector<Dims> strides;
   const auto append = [&](Instruction instruction, DType dtype) {
     if (lane_size(dtype) == 8) tile_length_ = tile_bytes / 8;
-    code_.push_back(instruction);
+    code_.push_back(std::move(instruction));
     return static_cast<int>(code_.size()) - 1;
   };
   const auto fetch = [&](core::NodeId id) {
-    if (made_by[id] >= 0) return made_by[id];
+    if (register_of[id] >= 0) return register_of[id];
     const bool operand = task.is_operand(id);
     strides.push_back(operand ? core::broadcast_strides(task[id].shape, task[id].strides, shape_)
                               : writes);
     sources_.push_back({operand ? id : -1, task.dtype(id), {}});
-    return made_by[id] = append({.in = {static_cast<int>(sources_.size()) - 1}}, task.dtype(id));
+    return register_of[id] =
+               append({.in = {static_cast<int>(sources_.size()) - 1}}, task.dtype(id));
   };
 
   for (std::size_t n = first; n < task.nodes.size(); ++n) {
     const Node& node = task.nodes[n];
-    Instruction step{.alpha = node.params.alpha, .beta = node.params.beta};
+    const bool casts = node.op.is<ops::Cast>();
+    Instruction step;
     for (std::size_t i = 0; i < 3; ++i)
       step.in[i] = fetch(node.inputs[std::min(i, node.inputs.size() - 1)]);
     const DType from = task.dtype(node.inputs.back());
-    step.loop = node.op == Op::cast ? cast_loop(from, node.dtype) : loop_for(node.op, from);
-    if (node.op == Op::cast && n + 1 == task.nodes.size() && core::is_floating(from) &&
-        from != DType::f64 &&
+    step.loop = casts                       ? cast_loop(from, node.dtype)
+                : node.op.is<ops::Choose>() ? simd::choice_loop(lane_size(from))
+                                            : ElementLoop{node.op, from};
+    if (casts && n + 1 == task.nodes.size() && core::is_floating(from) && from != DType::f64 &&
         (dtype_ == DType::s8 || dtype_ == DType::u8 || dtype_ == DType::bf16)) {
       using enum simd::Narrow;
       step.loop = simd::narrowing_loop(dtype_ == DType::s8 ? s8 : dtype_ == DType::u8 ? u8 : bf16);
@@ -103,14 +131,14 @@ Map::Map(const Task& task, std::size_t first, const Dims& writes)
       append(step, DType::f32);  // Its result takes no room in a tile.
       break;
     }
-    divides_ |= core::is_integer(from) && (node.op == Op::floor_divide || node.op == Op::remainder);
+    divides_ |= core::is_integer(from) && node.op->divides;
     int result = append(step, node.dtype);
     // A narrow result is rounded as it would be if it were stored, so that fusing changes nothing.
     const bool narrow = !is_lane_type(node.dtype) && node.dtype != DType::boolean;
-    if (narrow && node.op != Op::cast && n + 1 < task.nodes.size())
+    if (narrow && !casts && n + 1 < task.nodes.size())
       result = append({.loop = cast_loop(node.dtype, node.dtype), .in = {result, result, result}},
                       node.dtype);
-    made_by[task.operands.size() + n] = result;
+    register_of[task.operands.size() + n] = result;
   }
   assign_registers();
 
@@ -118,8 +146,8 @@ Map::Map(const Task& task, std::size_t first, const Dims& writes)
   collapse(shape_, core::memory_order(shape_, writes), strides);
   for (std::size_t i = 0; i < sources_.size(); ++i) sources_[i].strides = strides[i];
   classify_sources(strides.back());
-  const Extent loops =
-      std::count_if(code_.begin(), code_.end(), [](const Instruction& step) { return step.loop; });
+  const Extent loops = std::count_if(code_.begin(), code_.end(),
+                                     [](const Instruction& step) { return bool(step.loop); });
   if (first > 0 || loops < 2 || dtype_ != DType::f32 || shape_.product() < Extent{1} << 20) return;
   fetch_bytes_ = core::round_up(tile_bytes / loops, 64);
   for (const Source& source : sources_)
@@ -167,7 +195,7 @@ void Map::assign_registers() {
 simd::Stream Map::load(const Source& source, const Launch& launch, Extent at, int count,
                        void* tile) const {
   const auto* base = static_cast<const std::byte*>(
-      source.operand < 0 ? launch.output : launch.inputs[source.operand]);
+      source.operand < 0 ? launch.outputs[0] : launch.inputs[source.operand]);
   const Extent size = core::size_of(source.dtype);
   const bool in_place = is_lane_type(source.dtype);
   if (source.kind == Source::Kind::dense) {
@@ -259,7 +287,7 @@ bool Map::run(const Launch& launch, Extent begin, Extent end, void* out) const {
       }
       const bool last = &step == &code_.back(), direct = last && writes_directly_;
       const simd::Stream in[] = {streams[step.in[0]], streams[step.in[1]], streams[step.in[2]]};
-      if (!step.loop(in, direct ? to : tile, count, step.alpha, step.beta)) return false;
+      if (!step.loop(in, direct ? to : tile, count)) return false;
       if (last && !direct) write_tile(dtype_, tile, count, to);
       streams[step.out] = {tile, 1};
     }
@@ -270,8 +298,7 @@ bool Map::run(const Launch& launch, Extent begin, Extent end, void* out) const {
 
 std::optional<core::Value> run_small(const Node& node, std::span<const core::Value> inputs) {
   const Extent size = node.shape.product();
-  if (!core::is_elementwise(node.op) || node.dtype != DType::f32 || size > 16384)
-    return std::nullopt;
+  if (!node.op->is_elementwise || node.dtype != DType::f32 || size > 16384) return std::nullopt;
   simd::Stream streams[3];
   float numbers[3][simd::max_lanes];
   for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -285,41 +312,21 @@ std::optional<core::Value> run_small(const Node& node, std::span<const core::Val
       return std::nullopt;
     }
   }
-  const simd::Loop loop = simd::float_loop(node.op);
+  const simd::Loop loop = float_loop(node.op.def());
   if (!loop) return std::nullopt;
   core::Value result = core::Value::allocate(DType::f32, node.shape, core::row_major(node.shape),
                                              inputs[0].device());
-  loop(streams, result.raw_bytes(), static_cast<int>(size), node.params.alpha, node.params.beta);
+  const auto [alpha, beta] = node.op.coefficients();
+  loop(streams, result.raw_bytes(), static_cast<int>(size), alpha, beta);
   return result;
 }
 
-KernelPtr map_kernel(const Task& task) {
-  const Node& result = task.result();
-  const Dims writes = Map::natural_strides(task);
-  Map map{task, 0, writes};
-  const bool can_fail = map.can_fail();
-  auto kernel = std::make_shared<NativeKernel>(
-      task, "elementwise",
-      [map = std::move(map), size = result.shape.product(),
-       width = core::size_of(result.dtype)](const Launch& launch) {
-        constexpr Extent unit = 64;  // Threads do not share cache lines.
-        std::atomic<bool> sound = true;
-        core::parallel_for(
-            core::ceil_div(size, unit), unit / 4 * map.cost(),
-            [&](Extent begin, Extent end, int) {
-              if (!map.run(launch, begin * unit, std::min(end * unit, size),
-                           static_cast<std::byte*>(launch.output) + begin * unit * width))
-                sound = false;
-            },
-            size >= 1 << 18 ? 512 : 0);
-        core::check(sound, Errc::invalid_arguments, "an integer is divided by zero");
-      });
-  kernel->writes = writes;
-  kernel->can_fail = can_fail;
-  for (int i = 0; i < std::ssize(task.operands); ++i)
-    if (task[i].dtype == result.dtype && task[i].shape == result.shape && !task[i].constant &&
-        core::same_layout(result.shape, task[i].strides, writes))
-      kernel->overwrites.push_back(i);
-  return kernel;
+void offer_map(const Offers& offers) {
+  offers.add(map_kernel).writes[0] = Map::natural_strides(offers.task, offers.task.result().shape);
+}
+
+void append_cast_to_f32(Task& task, core::NodeId input) {
+  task.nodes.push_back(
+      {.op = ops::Cast{DType::f32}, .shape = task.shape(input), .inputs = {input}});
 }
 }  // namespace onednnl::native

@@ -1,4 +1,4 @@
-// Products of two variables. They are read in the strides that they have, so that the transposes in
+// Matrix products. Two variables are read in the strides that they have, so that the transposes in
 // a gradient cost nothing, and no code is generated for a new shape.
 module;
 #include <memory>
@@ -21,87 +21,95 @@ Dims strides_to_read(const Operand& x) {
 
 /// For one product of many rows. Its right operand is packed whole at each run, so that the threads
 /// can share the rest out finely.
-KernelPtr tall_kernel(const Task& task, const Target& target, const simd::Matmul& p) {
+KernelPtr tall_kernel(const Request& request, const simd::Matmul& p) {
+  const auto& [task, target, writes] = request;
   const simd::Packing packing{simd::Format::f32, p.depth, p.columns, 0};
   const simd::PackedKernels kernels = simd::float_kernels();
   const Extent bytes = core::round_up(kernels.bytes(packing), core::alignment);
-  const bool biased = task.first().inputs.size() > 2;
-  auto kernel = std::make_shared<NativeKernel>(
-      task, core::text("matmul, {}", simd::target_name()),
-      [=, after = Epilogue{task, core::row_major(task.first().shape)}](const Launch& launch) {
-        kernels.pack(packing, {launch.inputs[1], p.b.row_stride, p.b.column_stride},
+  auto kernel = make_kernel(
+      core::text("matmul, {}", simd::target_name()),
+      [=, bias = task.position(Layer::bias),
+       epilogue = Epilogue{task, writes}](const Launch& launch) {
+        kernels.pack(packing, {launch.inputs[Layer::weight], p.b.row_stride, p.b.column_stride},
                      launch.scratch);
-        kernels.multiply(
-            {packing, launch.scratch, launch.input<float>(0), p.rows, p.a.row_stride,
-             biased ? launch.input<float>(2) : nullptr, static_cast<float*>(launch.output),
-             after.bind(launch), simd::Rounding::none, nullptr, p.a.column_stride},
-            reinterpret_cast<float*>(launch.scratch + bytes));
+        kernels.multiply({packing, launch.scratch, launch.input<float>(Layer::x), p.rows,
+                          p.a.row_stride, launch.input<float>(bias), launch.output<float>(),
+                          epilogue.bind(launch), simd::Rounding::none, nullptr, p.a.column_stride},
+                         reinterpret_cast<float*>(launch.scratch + bytes));
       });
   kernel->scratch_size = bytes + kernels.scratch(packing, p.rows, target.threads) * 4;
   return kernel;
 }
 
-KernelPtr batched_kernel(const Task& task, const Target& target, const simd::Matmul& most,
+KernelPtr batched_kernel(const Request& request, const simd::Matmul& unbound,
                          const std::vector<simd::Matmul::Axis>& batch) {
-  const bool biased = task.first().inputs.size() > 2;
-  auto kernel = std::make_shared<NativeKernel>(
-      task, core::text("matmul, {}", simd::target_name()),
-      [=, after = Epilogue{task, core::row_major(task.first().shape)}](const Launch& launch) {
-        simd::Matmul problem = most;
-        problem.batch = batch;
-        problem.a.data = launch.input<float>(0);
-        problem.b.data = launch.input<float>(1);
-        if (biased) problem.bias = launch.input<float>(2);
-        problem.out = static_cast<float*>(launch.output);
-        problem.finish = after.bind(launch);
-        simd::matmul(problem, reinterpret_cast<float*>(launch.scratch));
-      });
-  kernel->scratch_size = simd::matmul_scratch(most) * 4 * target.threads;
+  const auto& [task, target, writes] = request;
+  auto kernel = make_kernel(core::text("matmul, {}", simd::target_name()),
+                            [=, bias = task.position(Layer::bias),
+                             epilogue = Epilogue{task, writes}](const Launch& launch) {
+                              simd::Matmul problem = unbound;
+                              problem.batch = batch;
+                              problem.a.data = launch.input<float>(Layer::x);
+                              problem.b.data = launch.input<float>(Layer::weight);
+                              problem.bias = launch.input<float>(bias);
+                              problem.out = launch.output<float>();
+                              problem.epilogue = epilogue.bind(launch);
+                              simd::matmul(problem, reinterpret_cast<float*>(launch.scratch));
+                            });
+  kernel->scratch_size = simd::matmul_scratch(unbound) * 4 * target.threads;
   return kernel;
 }
 
-class Matmul final : public core::Backend {
- public:
-  bool supports(const Task& task, const Target& target) const override {
-    // A caller who permits narrower arithmetic wants oneDNN's kernels for it.
-    return task[0].dtype == DType::f32 && target.attributes.fpmath_mode == FpmathMode::strict;
-  }
+/// A stack of rows by one matrix is one product.
+bool is_stacked(const Task& task) {
+  return task[Layer::weight].shape.rank() < task.first().shape.rank();
+}
 
-  bool fuses(const Task& task, const Target& /*target*/) const override {
-    return Epilogue::takes(task);
-  }
+Dims left_strides(const Task& task) {
+  return is_stacked(task) ? core::row_major(task[Layer::x].shape) : strides_to_read(task[Layer::x]);
+}
 
-  std::shared_ptr<const core::Kernel> prepare(const Task& task,
-                                              const Target& target) const override {
-    const Dims& shape = task.first().shape;
-    // A stack of rows by one matrix is one product.
-    const bool stacked = task[1].shape.rank() < shape.rank();
-    const Dims a = stacked ? core::row_major(task[0].shape) : strides_to_read(task[0]);
-    const Dims b = strides_to_read(task[1]);
-    std::vector<simd::Matmul::Axis> batch;
-    for (int axis = 0; !stacked && axis < shape.rank() - 2; ++axis)
-      batch.push_back({shape[axis], task[0].shape[axis] > 1 ? a[axis] : 0,
-                       task[1].shape[axis] > 1 ? b[axis] : 0});
-    const simd::Matmul most{{},
-                            stacked ? shape.product() / shape[-1] : shape[-2],
-                            task[0].shape[-1],
-                            shape[-1],
-                            {nullptr, a[-2], a[-1]},
-                            {nullptr, b[-2], b[-1]}};
-    const bool tall =
-        most.rows >= 128 && most.rows * most.columns == shape.product() && most.depth > 0;
-    const KernelPtr kernel =
-        tall ? tall_kernel(task, target, most) : batched_kernel(task, target, most, batch);
-    kernel->reads[0] = a;
-    kernel->reads[1] = b;
-    if (task.first().inputs.size() > 2) kernel->reads[2] = Dims{1};
-    return kernel;
-  }
-};
+KernelPtr matmul_kernel(const Request& request) {
+  const Task& task = request.task;
+  const Dims &shape = task.first().shape, &left = task[Layer::x].shape,
+             &right = task[Layer::weight].shape;
+  const Dims a = left_strides(task), b = strides_to_read(task[Layer::weight]);
+  const bool stacked = is_stacked(task);
+  std::vector<simd::Matmul::Axis> batch;
+  for (int axis = 0; !stacked && axis < shape.rank() - 2; ++axis)
+    batch.push_back({shape[axis], left[axis] > 1 ? a[axis] : 0, right[axis] > 1 ? b[axis] : 0});
+  const simd::Matmul p{{},
+                       stacked ? shape.product() / shape[-1] : shape[-2],
+                       left[-1],
+                       shape[-1],
+                       {nullptr, a[-2], a[-1]},
+                       {nullptr, b[-2], b[-1]}};
+  const bool tall = p.rows >= 128 && p.rows * p.columns == shape.product() && p.depth > 0;
+  return tall ? tall_kernel(request, p) : batched_kernel(request, p, batch);
+}
 }  // namespace
 
-const core::Backend& matmul_backend() {
-  static const Matmul& instance = *new Matmul;
-  return instance;
+double product_multiplications(const Task& task) {
+  return static_cast<double>(task.first().shape.product()) *
+         static_cast<double>(task[Layer::x].shape[-1]);
+}
+
+void offer_product(const Offers& offers) {
+  const Task& task = offers.task;
+  if (!task.first().op.is<ops::Matmul>() || task.has(Layer::scale)) return;
+  const double multiplications = product_multiplications(task);
+  if (task[Layer::x].dtype == DType::f64 || task[Layer::x].dtype == DType::s64)
+    offers.in_row_major(offers.add(plain_matmul_kernel)).estimate =
+        offers.fallback_time(multiplications);
+  if (!offers.is_strict_f32()) return;
+
+  const Operand& weight = task[Layer::weight];
+  const bool can_pack = weight.constant && weight.shape.rank() == 2;
+  if (can_pack) offer_packed_product(offers, 0);
+  Candidate& candidate = offers.in_row_major(offers.add(matmul_kernel, multiplications));
+  candidate.reads[Layer::x] = left_strides(task);
+  candidate.reads[Layer::weight] = strides_to_read(weight);
+  // It would pack the weight on every run, and hold it beside the packed one of other plans.
+  if (can_pack) candidate.estimate = offers.fallback_time(multiplications);
 }
 }  // namespace onednnl::native

@@ -2,31 +2,23 @@
 module;
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "devices/cpu/native/simd/kernels.hpp"
 export module onednnl.cpu.native;
 import onednnl.core;
+import onednnl.ops;
 
 export namespace onednnl::native {
-/// Runs any group of elementwise ops in one pass, with a sum after it, and most other ops alone.
-const core::Backend& backend();
-/// Runs a matrix product with constant weights, which it packs, and the elementwise ops after it.
-const core::Backend& packed_backend();
-/// Runs a product of two f32 operands in any layout, and the elementwise ops after it.
-const core::Backend& matmul_backend();
-/// Runs convolutions of 3 by 3, their transposes and the elementwise ops after them, with fewer
-/// multiplications, where there are enough channels and pixels for that to pay.
-const core::Backend& winograd_backend();
-/// Runs plain and depthwise convolutions with constant filters, and the elementwise ops after them.
-/// Also the gradient of a plain one's filters.
-const core::Backend& direct_backend();
+const core::Provider& provider();
 
 /// The result of a small elementwise op on row-major f32 operands, for which making a kernel would
 /// take longer than the work. Nothing for any other op.
@@ -35,7 +27,7 @@ std::optional<core::Value> run_small(const core::Node& node, std::span<const cor
 /// Copies elements between two layouts of one shape.
 void copy(core::DType dtype, const core::Dims& shape, const void* from,
           const core::Dims& from_strides, void* to, const core::Dims& to_strides);
-/// A kernel that copies its operand into the given strides.
+/// A kernel that copies its operand into the given strides. Either side may have gaps.
 std::shared_ptr<const core::Kernel> copy_kernel(const core::Operand& from,
                                                 const core::Dims& strides);
 /// The largest magnitude of so many f32 or bf16 elements, or NaN if there is one.
@@ -46,6 +38,7 @@ bool all_finite(core::DType dtype, const void* elements, Extent count);
 
 // Shared by the files of this module alone.
 namespace onednnl::native {
+using core::Candidate;
 using core::Dims;
 using core::DType;
 using core::Launch;
@@ -54,11 +47,13 @@ using core::Op;
 using core::Operand;
 using core::Target;
 using core::Task;
+using ops::Layer;
+using u64 = std::uint64_t;  // Overflow wraps around in it, as it does in PyTorch.
 
 class NativeKernel : public core::Kernel {
  public:
-  NativeKernel(const Task& task, std::string what, std::function<void(const Launch&)> body)
-      : Kernel(task), what_(std::move(what)), body_(std::move(body)) {
+  NativeKernel(std::string what, std::function<void(const Launch&)> body)
+      : what_(std::move(what)), body_(std::move(body)) {
     is_realtime = true;
   }
 
@@ -74,10 +69,59 @@ class NativeKernel : public core::Kernel {
 };
 using KernelPtr = std::shared_ptr<NativeKernel>;
 
-/// A kernel that reads every operand, and writes, with its axes in the given order in memory.
-/// Operands of another rank are read row-major.
-KernelPtr make_kernel(const Task& task, const Dims& order, std::string what,
-                      std::function<void(const Launch&)> body);
+inline KernelPtr make_kernel(std::string what, std::function<void(const Launch&)> body) {
+  return std::make_shared<NativeKernel>(std::move(what), std::move(body));
+}
+
+/// What a kernel is built from. The operands have the strides that its candidate reads.
+struct Request {
+  const Task& task;
+  const Target& target;
+  const Dims& writes;  ///< Of the first output.
+};
+
+/// The candidates for one task.
+struct Offers {
+  const Task& task;
+  const Target& target;
+  std::vector<Candidate>& candidates;
+
+  /// Adds one that `build(request)` makes, and that takes the ideal time.
+  template <class Build>
+  Candidate& add(Build build, double multiplications = 0) const {
+    Candidate& candidate = candidates.emplace_back(task);
+    candidate.estimate = core::ideal_time(task, multiplications);
+    candidate.build = [build](const Task& placed, const Target& on, const Candidate& chosen) {
+      return build(Request{placed, on, chosen.writes[0]});
+    };
+    return candidate;
+  }
+  /// Has a candidate read the inputs of its op, and write, with the axes in the given order in
+  /// memory. Inputs of another rank are read row-major.
+  Candidate& in_order(const Dims& order, Candidate& candidate) const;
+  Candidate& in_row_major(Candidate& candidate) const { return in_order({}, candidate); }
+  /// The estimate of a kernel that should run only where there is no other.
+  double fallback_time(double multiplications) const {
+    return 16 * core::ideal_time(task, multiplications) + 100;
+  }
+  /// A caller who permits narrower arithmetic wants oneDNN's products and convolutions.
+  bool is_strict_f32() const {
+    return task[0].dtype == DType::f32 && target.attributes.fpmath_mode == FpmathMode::strict;
+  }
+};
+
+/// The offset of the element with this row-major index.
+inline Extent offset_of(Extent index, const Dims& shape, const Dims& strides) {
+  Extent offset = 0;
+  for (int axis = shape.rank() - 1; axis >= 0; index /= shape[axis--])
+    offset += index % shape[axis] * strides[axis];
+  return offset;
+}
+
+/// The strides with which a row-major operand moves over the rows of a result.
+inline Dims over_rows(const Dims& operand, const Dims& rows) {
+  return core::broadcast_strides(operand, core::row_major(operand), rows);
+}
 
 /// A gapless array seen as [outer, length, inner] around one of its axes.
 struct Lines {
@@ -99,9 +143,15 @@ void collapse(Dims& shape, const Dims& order, std::span<Dims> strides);
 template <class T>
 using Lane = std::conditional_t<std::is_integral_v<T> && !std::is_same_v<T, bool>, s64,
                                 std::conditional_t<std::is_same_v<T, f64>, f64, f32>>;
+constexpr bool is_lane_type(DType dtype) {
+  return dtype == DType::f32 || dtype == DType::f64 || dtype == DType::s64;
+}
 constexpr Extent lane_size(DType dtype) {
   return core::is_integer(dtype) || dtype == DType::f64 ? 8 : 4;
 }
+
+/// So many channels or columns are combined at a time, in arrays on the stack.
+inline constexpr Extent band = 256;
 
 /// The elements themselves if they have the type `L`, and else a conversion of them in `buffer`.
 template <class L, class T>
@@ -114,10 +164,30 @@ const L* as_lanes(const T* x, Extent count, L* buffer) {
   }
 }
 
-/// The loop of an elementwise op on the lanes of a dtype. Comparisons give, and `where` takes, f32
-/// booleans.
-simd::Loop loop_for(Op op, DType dtype);
-simd::Loop f64_loop(Op op);
+/// An elementwise op on the lanes of one dtype. Comparisons give f32 booleans.
+class ElementLoop {
+ public:
+  ElementLoop(simd::Loop loop = nullptr) : loop_(loop) {}
+  /// Runs the op's own loop, or without one its formula.
+  ElementLoop(const Op& op, DType dtype);
+
+  explicit operator bool() const { return loop_ || formula_; }
+  /// False on an integer division by zero.
+  bool operator()(const simd::Stream* operands, void* out, int count) const {
+    return loop_ ? loop_(operands, out, count, alpha_, beta_) : by_formula(operands, out, count);
+  }
+
+ private:
+  bool by_formula(const simd::Stream* operands, void* out, int count) const;
+
+  simd::Loop loop_ = nullptr;
+  double alpha_ = 0, beta_ = 0;
+  std::shared_ptr<const Op> formula_;
+  bool is_f64_ = false;
+};
+
+/// The op's own loop on f32, or null.
+simd::Loop float_loop(const core::OpDef& def);
 /// Converts lanes of `from` to lanes of `to`, or with equal types, rounds or wraps them to it.
 simd::Loop cast_loop(DType from, DType to);
 
@@ -132,8 +202,8 @@ class Map {
   bool run(const Launch& launch, Extent begin, Extent end, void* out) const;
   Extent cost() const { return static_cast<Extent>(code_.size()); }
   bool can_fail() const { return divides_; }
-  /// The strides of the operand with the most elements of its own.
-  static Dims natural_strides(const Task& task);
+  /// For a result of this shape: the strides of the operand that is broadcast least.
+  static Dims natural_strides(const Task& task, const Dims& shape);
 
  private:
   struct Source {
@@ -147,10 +217,9 @@ class Map {
   };
   /// A loop, or without one, the loading of source `in[0]`.
   struct Instruction {
-    simd::Loop loop = nullptr;
+    ElementLoop loop = {};
     int out = 0;
     int in[3] = {};
-    double alpha = 0, beta = 0;
   };
   simd::Stream load(const Source& source, const Launch& launch, Extent at, int count,
                     void* tile) const;
@@ -171,42 +240,45 @@ class Map {
   Extent fetch_bytes_ = 0;
 };
 
+/// Adds a node, for a `Map` that has to give f32.
+void append_cast_to_f32(Task& task, core::NodeId input);
+
 /// The elementwise ops that follow a product or a convolution in its task.
 class Epilogue {
  public:
   Epilogue(const Task& task, const Dims& writes);
-  /// Whether the task's last node may join.
+  /// Whether all of the task's nodes after the first can be one.
   static bool takes(const Task& task);
-  simd::Finish bind(const Launch& launch) const;
+  simd::Epilogue bind(const Launch& launch) const;
 
  private:
   std::optional<Map> map_;
-  simd::Loop loop_ = nullptr;  ///< In its place, for one unary op.
-  double alpha_ = 0, beta_ = 0;
-  int addend_ = -1;  ///< With `relu_`, what `simd::Finish` calls plain.
+  ElementLoop unary_;  ///< In its place, for one unary op.
+  int addend_ = -1;    ///< With `relu_`, what `simd::Epilogue` calls plain.
   bool relu_ = false;
 };
 
-KernelPtr map_kernel(const Task& task);
-KernelPtr sum_kernel(const Task& task);
-KernelPtr reduce_kernel(const Task& task);
-KernelPtr row_kernel(const Task& task);
-KernelPtr scan_kernel(const Task& task, const Target& target);
-KernelPtr pool_kernel(const Task& task);
-KernelPtr unpool_kernel(const Task& task);
-KernelPtr concat_kernel(const Task& task);
-KernelPtr take_kernel(const Task& task);
-KernelPtr gather_kernel(const Task& task);
-KernelPtr scatter_kernel(const Task& task);
-KernelPtr update_slice_kernel(const Task& task);
-KernelPtr codes_kernel(const Task& task);
-KernelPtr iota_kernel(const Task& task);
-KernelPtr random_kernel(const Task& task);
-KernelPtr plain_matmul_kernel(const Task& task);
-KernelPtr plain_conv_kernel(const Task& task);
-KernelPtr plain_attention_kernel(const Task& task);
-/// The number of keys that a run of attention is to see. Fails if it is out of range.
-Extent key_count(const core::Params& params, Extent capacity, const Launch& launch);
-KernelPtr attention_kernel(const Task& task, const Target& target);
-KernelPtr attention_gradient_kernel(const Task& task, const Target& target);
+// Each of these adds the candidates for the ops that its file knows, and ignores any other.
+void offer_attention(const Offers& offers);
+void offer_codes(const Offers& offers);
+void offer_coded_product(const Offers& offers);
+void offer_convolution(const Offers& offers);
+void offer_generator(const Offers& offers);
+void offer_indexing(const Offers& offers);
+void offer_pool(const Offers& offers);
+void offer_product(const Offers& offers);
+void offer_reduction(const Offers& offers);
+void offer_rows(const Offers& offers);
+
+// These are for tasks whose ops another file has recognised.
+void offer_map(const Offers& offers);
+/// For the last node, which gives f32, with any elementwise ops before it.
+void offer_sum(const Offers& offers, const Dims& axes, bool is_mean);
+void offer_winograd(const Offers& offers, bool transposed, double multiplications);
+/// `bits` are those of a weight's codes, or 0 for f32.
+void offer_packed_product(const Offers& offers, Extent bits);
+double product_multiplications(const Task& task);
+KernelPtr plain_matmul_kernel(const Request& request);
+KernelPtr plain_conv_kernel(const Task& task, const ops::Windows& windows, Extent groups,
+                            bool is_weight_gradient);
 }  // namespace onednnl::native

@@ -1,12 +1,9 @@
-// Products, convolutions and attention as plain loops: in f64, and exactly in s64, which oneDNN
+// Products and convolutions as plain loops: in f64, and exactly in s64, which oneDNN
 // would compute through f32.
 module;
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <cstdint>
 #include <functional>
-#include <limits>
 #include <memory>
 #include <utility>
 
@@ -15,33 +12,18 @@ module onednnl.cpu.native;
 
 namespace onednnl::native {
 namespace {
-using u64 = std::uint64_t;  // Overflow wraps around in it.
-
-/// The offset of a row-major index into `shape`, in an array with these strides.
-Extent offset_in(Extent index, const Dims& shape, const Dims& strides) {
-  Extent offset = 0;
-  for (int axis = shape.rank() - 1; axis >= 0; index /= shape[axis--])
-    offset += index % shape[axis] * strides[axis];
-  return offset;
-}
-
-/// The strides with which a row-major operand moves over the rows of a result.
-Dims over_rows(const Dims& operand, const Dims& rows) {
-  return core::broadcast_strides(operand, core::row_major(operand), rows);
-}
-
 template <class T>
-void multiply(const Dims& a, const Dims& b, const Dims& shape, const Launch& launch) {
+void multiply(const Dims& a, const Dims& b, const Dims& shape, int bias, const Launch& launch) {
   const Extent depth = a[-1], columns = shape[-1];
   const Dims rows = shape.with(-1, 1), a_strides = over_rows(a, rows),
              b_strides = over_rows(b, rows).with(-2, 0);
   core::parallel_for(rows.product(), depth * columns, [&](Extent begin, Extent end, int) {
     for (Extent row = begin; row < end; ++row) {
-      const T* x = launch.input<T>(0) + offset_in(row, rows, a_strides);
-      const T* y = launch.input<T>(1) + offset_in(row, rows, b_strides);
-      T* out = static_cast<T*>(launch.output) + row * columns;
-      if (launch.inputs.size() > 2)
-        std::copy_n(launch.input<T>(2), columns, out);
+      const T* x = launch.input<T>(0) + offset_of(row, rows, a_strides);
+      const T* y = launch.input<T>(1) + offset_of(row, rows, b_strides);
+      T* out = launch.output<T>() + row * columns;
+      if (bias >= 0)
+        std::copy_n(launch.input<T>(bias), columns, out);
       else
         std::fill_n(out, columns, 0);
       for (Extent k = 0; k < depth; ++k)
@@ -51,15 +33,12 @@ void multiply(const Dims& a, const Dims& b, const Dims& shape, const Launch& lau
 }
 
 /// Row-major, and with three spatial axes: those that it lacks come first, with one pixel.
-struct Convolution {
+struct PlainConvolution {
   Dims image, weight, output;
   Extent groups;
-  std::array<core::Window, 3> windows = {};
+  int bias;  ///< Among the operands.
+  ops::Windows windows = {};
 
-  Convolution(const Dims& x, const Dims& w, const Dims& y, const core::Params& params)
-      : image(in_3d(x)), weight(in_3d(w)), output(in_3d(y)), groups(params.groups) {
-    std::copy_n(params.windows.begin(), x.rank() - 2, windows.end() - (x.rank() - 2));
-  }
   static Dims in_3d(const Dims& shape) {
     return shape.slice(0, 2) + Dims::filled(5 - shape.rank(), 1) + shape.slice(2, shape.rank());
   }
@@ -92,15 +71,14 @@ struct Convolution {
 };
 
 template <class T>
-void convolve(const Convolution& c, const Launch& launch) {
-  const Extent plane = Convolution::pixels(c.output), depth = c.weight.product() / c.weight[0];
+void convolve(const PlainConvolution& c, const Launch& launch) {
+  const Extent plane = PlainConvolution::pixels(c.output), depth = c.weight.product() / c.weight[0];
   const T *x = launch.input<T>(0), *weight = launch.input<T>(1);
-  auto* out = static_cast<T*>(launch.output);
+  auto* out = launch.output<T>();
   core::parallel_for(c.output[0] * c.output[1], plane * depth, [&](Extent begin, Extent end, int) {
     for (Extent task = begin; task < end; ++task) {
       const Extent filter = task % c.output[1];
-      std::fill_n(out + task * plane, plane,
-                  launch.inputs.size() > 2 ? launch.input<T>(2)[filter] : 0);
+      std::fill_n(out + task * plane, plane, c.bias >= 0 ? launch.input<T>(c.bias)[filter] : 0);
       for (Extent i = filter * depth; i < (filter + 1) * depth; ++i)
         c.each_pair(task / c.output[1], i, [&, factor = weight[i]](Extent from, Extent to) {
           out[to] += x[from] * factor;
@@ -109,7 +87,7 @@ void convolve(const Convolution& c, const Launch& launch) {
   });
 }
 
-void correlate(const Convolution& c, const Launch& launch) {
+void correlate(const PlainConvolution& c, const Launch& launch) {
   const auto *x = launch.input<double>(0), *gradient = launch.input<double>(1);
   core::parallel_for(
       c.weight.product(), c.output.product() / c.output[1], [&](Extent begin, Extent end, int) {
@@ -117,83 +95,33 @@ void correlate(const Convolution& c, const Launch& launch) {
           double sum = 0;
           for (Extent batch = 0; batch < c.output[0]; ++batch)
             c.each_pair(batch, i, [&](Extent from, Extent to) { sum += x[from] * gradient[to]; });
-          static_cast<double*>(launch.output)[i] = sum;
+          launch.output<double>()[i] = sum;
         }
       });
 }
-
-/// Each query's scores are computed twice, so that none is stored.
-struct PlainAttention {
-  core::Params params;
-  Dims q, k, v, mask, counted;
-
-  void attend(const Launch& launch, Extent row, Extent keys) const {
-    constexpr double never = -std::numeric_limits<double>::infinity();
-    const Dims rows = q.with(3, 1);
-    const Extent first = row / q[2] / (q[1] / k[1]) * k[2], depth = q[3], width = v[3];
-    const Extent seen = params.has(core::Flag::causal) ? row % q[2] + 1 + keys - q[2] : keys;
-    const auto row_of = [&](const Dims& shape) {
-      return shape.rank() > 0 ? offset_in(row, rows, over_rows(shape, rows)) : 0;
-    };
-    const Extent mask_at = row_of(mask), counted_at = row_of(counted);
-    const auto score = [&](Extent key) {
-      const double added = mask.rank() > 0 ? launch.input<double>(3)[mask_at + key] : 0;
-      if (counted.rank() > 0 && !launch.input<bool>(4)[counted_at + key]) return added;
-      double sum = 0;
-      for (Extent i = 0; i < depth; ++i)
-        sum += launch.input<double>(0)[row * depth + i] *
-               launch.input<double>(1)[(first + key) * depth + i];
-      return sum * params.alpha + added;
-    };
-    double top = never, total = 0;
-    for (Extent key = 0; key < seen; ++key) top = std::max(top, score(key));
-    double* out = static_cast<double*>(launch.output) + row * width;
-    std::fill_n(out, width, 0.0);
-    for (Extent key = 0; key < seen; ++key) {
-      const double weight = std::exp(score(key) - (top == never ? 0 : top));
-      total += weight;
-      for (Extent i = 0; i < width; ++i)
-        out[i] += weight * launch.input<double>(2)[(first + key) * width + i];
-    }
-    for (Extent i = 0; i < width; ++i) out[i] = total != 0 ? out[i] / total : out[i] * params.beta;
-  }
-
-  void operator()(const Launch& launch) const {
-    const Extent keys = key_count(params, k[2], launch);
-    core::parallel_for(q.product() / q[3], keys * q[3], [&](Extent begin, Extent end, int) {
-      for (Extent row = begin; row < end; ++row) attend(launch, row, keys);
-    });
-  }
-};
 }  // namespace
 
-KernelPtr plain_matmul_kernel(const Task& task) {
+KernelPtr plain_matmul_kernel(const Request& request) {
+  const Task& task = request.task;
   const Node& node = task.first();
-  return make_kernel(task, Dims::iota(node.shape.rank()), "plain matmul",
-                     std::bind_front(node.dtype == DType::f64 ? multiply<double> : multiply<u64>,
-                                     task[0].shape, task[1].shape, node.shape));
+  return make_kernel(
+      "plain matmul",
+      std::bind_front(node.dtype == DType::f64 ? multiply<double> : multiply<u64>, task[0].shape,
+                      task[1].shape, node.shape, task.position(Layer::bias)));
 }
 
-KernelPtr plain_conv_kernel(const Task& task) {
+KernelPtr plain_conv_kernel(const Task& task, const ops::Windows& windows, Extent groups,
+                            bool is_weight_gradient) {
   const Node& node = task.first();
-  const bool forward = node.op == Op::conv;
-  const Convolution shapes{task[0].shape, forward ? task[1].shape : node.shape,
-                           forward ? node.shape : task[1].shape, node.params};
-  const auto run = !forward                   ? correlate
+  const auto in_3d = PlainConvolution::in_3d;
+  PlainConvolution c{in_3d(task[0].shape), in_3d(task[1].shape), in_3d(node.shape), groups,
+                     task.position(Layer::bias)};
+  if (is_weight_gradient) std::swap(c.weight, c.output);
+  const int axes = node.shape.rank() - 2;
+  std::copy_n(windows.begin(), axes, c.windows.end() - axes);
+  const auto run = is_weight_gradient         ? correlate
                    : node.dtype == DType::f64 ? convolve<double>
                                               : convolve<u64>;
-  return make_kernel(task, Dims::iota(node.shape.rank()), "plain convolution",
-                     std::bind_front(run, shapes));
-}
-
-KernelPtr plain_attention_kernel(const Task& task) {
-  const core::Params& params = task.first().params;
-  // A key length has no axes.
-  const auto shape_of = [&](std::size_t input) {
-    return input < task.operands.size() ? task[input].shape : Dims{};
-  };
-  return make_kernel(
-      task, Dims::iota(4), "plain attention",
-      PlainAttention{params, shape_of(0), shape_of(1), shape_of(2), shape_of(3), shape_of(4)});
+  return make_kernel("plain convolution", std::bind_front(run, c));
 }
 }  // namespace onednnl::native

@@ -10,8 +10,8 @@ module;
 #include <type_traits>
 #include <utility>
 
-#include "devices/cpu/native/simd/kernels.hpp"
 #include "base/parallel.hpp"
+#include "devices/cpu/native/simd/kernels.hpp"
 module onednnl.cpu.native;
 
 namespace onednnl::native {
@@ -41,26 +41,26 @@ struct Taps {
 };
 
 struct Pooling {
-  core::Params params;
+  ops::Pool pool;
   Dims input, output;
   Dims strides = core::channels_last(input);
   Extent channels = input[1], pixels = output.product() / channels;
 
   Cover cover(int axis, Extent place) const {
     const Extent length = input[axis];
-    if (params.has(core::Flag::adaptive)) {
-      __extension__ using Wide = __int128;
+    if (pool.adaptive) {
+      __extension__ using s128 = __int128;
       const Extent count = output[axis];
-      const auto first = static_cast<Extent>(Wide{place} * length / count);
-      const auto end = static_cast<Extent>((Wide{place + 1} * length + count - 1) / count);
+      const auto first = static_cast<Extent>(s128{place} * length / count);
+      const auto end = static_cast<Extent>((s128{place + 1} * length + count - 1) / count);
       return {first, end, 1, end - first};
     }
-    const core::Window& window = params.windows[axis - 2];
+    const core::Window& window = pool.windows[axis - 2];
     const Extent start = place * window.stride - window.before, step = window.dilation;
     const Extent first = start < 0 ? start + core::round_up(-start, step) : start;
     const Extent end = std::min(start + window.reach(), length);
     // What ceil mode adds beyond the padding never counts.
-    const Extent counted = params.has(core::Flag::count_padding)
+    const Extent counted = pool.counts_padding
                                ? std::min(start + window.reach(), length + window.after) - start
                                : std::max<Extent>(end - first, 0);
     return {first, end, step, step == 1 ? counted : core::ceil_div(counted, step)};
@@ -77,8 +77,6 @@ struct Pooling {
   }
 };
 
-constexpr Extent band = 256;
-
 /// Calls `run(taps, channel, width, at)` for each band of channels of each output pixel, which lies
 /// at `at`.
 template <class Run>
@@ -92,7 +90,7 @@ void each_band(const Pooling& p, Extent begin, Extent end, const Run& run) {
 
 template <class T>
 void max_pool(const Pooling& p, Extent begin, Extent end, const T* x, T* out) {
-  const simd::Loop maximum = loop_for(Op::maximum, core::dtype_of<T>);
+  const simd::Loop maximum = simd::combiners(Lane<T>{}).largest;
   auto lowest = Lane<T>{std::numeric_limits<T>::lowest()};
   if constexpr (!std::is_integral_v<T>) lowest = -std::numeric_limits<Lane<T>>::infinity();
   each_band(p, begin, end, [&](const Taps& taps, Extent channel, Extent width, Extent to) {
@@ -127,25 +125,25 @@ void avg_pool(const Pooling& p, Extent begin, Extent end, const T* x, T* out) {
 
 /// Hands each output's gradient to its window: to the first maximum, or evenly to all.
 template <class T>
-void unpool(const Pooling& p, bool mean, const Launch& launch) {
+void unpool(const Pooling& p, int x_at, int pooled_at, const Launch& launch) {
+  const bool mean = p.pool.averages;
+  const T *x = launch.input<T>(x_at), *pooled = launch.input<T>(pooled_at);
   const Extent each = p.pixels / p.input[0], size = p.input.product() / p.input[0];
-  auto* out = static_cast<T*>(launch.output);
-  const auto hand_out = [&](const Taps& taps, Extent channel, Extent width, Extent own) {
+  auto* out = launch.output<T>();
+  const auto hand_out = [&](const Taps& taps, Extent channel, Extent width, Extent from) {
     T pending[band];
-    std::copy_n(launch.input<T>(mean ? 0 : 2) + own, width, pending);
+    std::copy_n(launch.input<T>(ops::Unpool::upstream) + from, width, pending);
     for (Extent c = 0; mean && c < width; ++c) pending[c] /= static_cast<T>(taps.divisor());
     taps.each([&](Extent pixel) {
       const Extent at = pixel + channel;
       if constexpr (std::is_same_v<T, float>) {
         if (mean) return simd::add_row(pending, width, out + at);
-        simd::claim_row(launch.input<T>(0) + at, launch.input<T>(1) + own, pending, out + at,
-                        width);
+        simd::claim_row(x + at, pooled + from, pending, out + at, width);
       } else {
         for (Extent c = 0; c < width; ++c) {
           if (mean)
             out[at + c] += pending[c];
-          else if (const T x = launch.input<T>(0)[at + c];
-                   x == launch.input<T>(1)[own + c] || std::isnan(x))
+          else if (x[at + c] == pooled[from + c] || std::isnan(x[at + c]))
             out[at + c] += std::exchange(pending[c], 0);
         }
       }
@@ -164,50 +162,61 @@ void unpool(const Pooling& p, bool mean, const Launch& launch) {
 template <class T>
 void pick(const Pooling& p, const Launch& launch) {
   for (Extent i = 0; i < p.output.product(); ++i) {
-    T& out = static_cast<T*>(launch.output)[i] = 0;
+    T& out = launch.output<T>()[i] = 0;
     bool found = false;
     p.taps(i / p.channels).each([&](Extent pixel) {
       const Extent at = pixel + i % p.channels;
-      if (found || launch.input<T>(0)[at] < launch.input<T>(1)[i]) return;
-      out = launch.input<T>(2)[at];
+      if (found || launch.input<T>(ops::MaxPick::x)[at] < launch.input<T>(ops::MaxPick::pooled)[i])
+        return;
+      out = launch.input<T>(ops::MaxPick::source)[at];
       found = true;
     });
   }
 }
 
-template <class T>
-void pool_gradient(const Pooling& p, Op op, const Launch& launch) {
-  op == Op::max_pick ? pick<T>(p, launch) : unpool<T>(p, op == Op::avg_unpool, launch);
+KernelPtr pool_kernel(const Request& request) {
+  const Node& node = request.task.first();
+  const Pooling p{node.op.as<ops::Pool>(), request.task[0].shape, node.shape};
+  return make_kernel("pool", [p, dtype = node.dtype](const Launch& launch) {
+    const auto run = [&](Extent begin, Extent end, int) {
+      core::with_type(dtype, [&]<class T>(T) {
+        if (!p.pool.averages)
+          max_pool(p, begin, end, launch.input<T>(0), launch.output<T>());
+        else if constexpr (std::is_floating_point_v<T>)
+          avg_pool(p, begin, end, launch.input<T>(0), launch.output<T>());
+      });
+    };
+    core::parallel_for(p.pixels, p.input.product() / p.pixels + p.channels, run);
+  });
 }
 
-Dims channels_inside(const Dims& shape) { return Dims::iota(shape.rank()).without(1) + Dims{1}; }
+KernelPtr unpool_kernel(const Request& request) {
+  const Task& task = request.task;
+  const Node& node = task.first();
+  const Pooling p{node.op.as<ops::Unpool>().pool, node.shape, task[ops::Unpool::upstream].shape};
+  return make_kernel(
+      p.pool.averages ? "avg_unpool" : "max_unpool",
+      std::bind_front(node.dtype == DType::f32 ? unpool<f32> : unpool<f64>, p,
+                      task.position(ops::Unpool::x), task.position(ops::Unpool::pooled)));
+}
+
+KernelPtr pick_kernel(const Request& request) {
+  const Node& node = request.task.first();
+  const Pooling p{node.op.as<ops::MaxPick>().pool, request.task[ops::MaxPick::x].shape, node.shape};
+  return make_kernel("max_pick",
+                     std::bind_front(node.dtype == DType::f32 ? pick<f32> : pick<f64>, p));
+}
 }  // namespace
 
-KernelPtr pool_kernel(const Task& task) {
-  const Node& node = task.first();
-  return make_kernel(task, channels_inside(node.shape), "pool",
-                     [p = Pooling{node.params, task[0].shape, node.shape}, dtype = node.dtype,
-                      mean = node.op == Op::avg_pool](const Launch& launch) {
-                       const auto run = [&](Extent begin, Extent end, int) {
-                         core::with_type(dtype, [&]<class T>(T) {
-                           auto* out = static_cast<T*>(launch.output);
-                           if (!mean)
-                             max_pool(p, begin, end, launch.input<T>(0), out);
-                           else if constexpr (std::is_floating_point_v<T>)
-                             avg_pool(p, begin, end, launch.input<T>(0), out);
-                         });
-                       };
-                       core::parallel_for(p.pixels, p.input.product() / p.pixels + p.channels, run);
-                     });
-}
-
-KernelPtr unpool_kernel(const Task& task) {
-  const Node& node = task.first();
-  const Pooling p = node.op == Op::avg_unpool ? Pooling{node.params, node.shape, task[0].shape}
-                                              : Pooling{node.params, task[0].shape, task[1].shape};
-  return make_kernel(
-      task, channels_inside(node.shape), core::name_of(node.op),
-      std::bind_front(node.dtype == DType::f32 ? pool_gradient<f32> : pool_gradient<f64>, p,
-                      node.op));
+void offer_pool(const Offers& offers) {
+  const Node& node = offers.task.first();
+  const auto offer = [&](auto build) {
+    offers.in_order(Dims::iota(node.shape.rank()).without(1) + Dims{1}, offers.add(build));
+  };
+  const bool is_wide = node.dtype == DType::f32 || node.dtype == DType::f64;
+  const auto* pool = node.op.get_if<ops::Pool>();
+  if (pool && (is_wide || !pool->averages)) offer(pool_kernel);
+  if (node.op.is<ops::Unpool>() && is_wide) offer(unpool_kernel);
+  if (node.op.is<ops::MaxPick>() && is_wide) offer(pick_kernel);
 }
 }  // namespace onednnl::native

@@ -13,6 +13,8 @@ module onednnl.cpu.native;
 
 namespace onednnl::native {
 namespace {
+using ops::Reducer;
+
 /// What sums and products are kept in: f64, or an integer that may wrap around.
 template <class T>
 using Total = std::conditional_t<std::is_integral_v<T>, std::uint64_t, double>;
@@ -49,22 +51,20 @@ Total<T> fold(const T* x, Extent length, Combine combine) {
 }
 
 template <class T>
-Wide<T> reduce_row(Op op, const T* x, Extent length) {
-  if (op == Op::sum) return static_cast<Wide<T>>(fold(x, length, std::plus{}));
-  if (op == Op::prod) return static_cast<Wide<T>>(fold(x, length, std::multiplies{}));
+Wide<T> reduce_row(Reducer kind, const T* x, Extent length) {
+  if (kind == Reducer::sum) return static_cast<Wide<T>>(fold(x, length, std::plus{}));
+  if (kind == Reducer::prod) return static_cast<Wide<T>>(fold(x, length, std::multiplies{}));
   if constexpr (std::is_same_v<T, float>)
-    return simd::extreme_row(x, length, op == Op::max);
+    return simd::extreme_row(x, length, kind == Reducer::max);
   else
-    return x[extreme_at(x, length, op == Op::max)];
+    return x[extreme_at(x, length, kind == Reducer::max)];
 }
-
-constexpr Extent fold_band = 256;
 
 /// Combines the rows of a band of columns, in halves too.
 template <class T>
 void reduce_columns(simd::Loop combine, const T* x, Extent rows, Extent stride, int width,
                     Wide<T>* out) {
-  Wide<T> buffer[fold_band];
+  Wide<T> buffer[band];
   const auto add = [&](const Wide<T>* row) {
     const simd::Stream operands[] = {{out}, {row}};
     combine(operands, out, width, 0, 0);
@@ -81,10 +81,9 @@ void reduce_columns(simd::Loop combine, const T* x, Extent rows, Extent stride, 
 
 /// The input is read as it is, however narrow. The result has its type, or else is s64.
 template <class T>
-void reduce(const Node& node, const Lines& lines, const T* x, void* out) {
-  const Op op = node.op;
+void reduce(Reducer kind, DType dtype, const Lines& lines, const T* x, void* out) {
   const auto put = [&](Extent at, Wide<T> result) {
-    if (node.dtype == DType::s64)
+    if (dtype == DType::s64)
       static_cast<s64*>(out)[at] = static_cast<s64>(result);
     else
       static_cast<T*>(out)[at] = static_cast<T>(result);
@@ -92,41 +91,41 @@ void reduce(const Node& node, const Lines& lines, const T* x, void* out) {
   if (lines.inner == 1) {
     return core::parallel_for(lines.outer, lines.length, [&](Extent begin, Extent end, int) {
       for (Extent i = begin; i < end; ++i)
-        put(i, reduce_row(op, x + i * lines.length, lines.length));
+        put(i, reduce_row(kind, x + i * lines.length, lines.length));
     });
   }
-  const Op step = op == Op::prod  ? Op::multiply
-                  : op == Op::max ? Op::maximum
-                  : op == Op::min ? Op::minimum
-                                  : Op::add;
-  const simd::Loop combine = loop_for(step, core::dtype_of<Wide<T>>);
-  const Extent bands = core::ceil_div(lines.inner, fold_band);
+  const simd::Combiners loops = simd::combiners(Wide<T>{});
+  const simd::Loop combine = kind == Reducer::prod  ? loops.product
+                             : kind == Reducer::max ? loops.largest
+                             : kind == Reducer::min ? loops.smallest
+                                                    : loops.sum;
+  const Extent bands = core::ceil_div(lines.inner, band);
   const auto run = [&](Extent begin, Extent end, int) {
     for (Extent task = begin; task < end; ++task) {
-      const Extent outer = task / bands, first = task % bands * fold_band;
-      const auto width = static_cast<int>(std::min(fold_band, lines.inner - first));
-      Wide<T> results[fold_band];
+      const Extent outer = task / bands, first = task % bands * band;
+      const auto width = static_cast<int>(std::min(band, lines.inner - first));
+      Wide<T> results[band];
       reduce_columns(combine, x + outer * lines.length * lines.inner + first, lines.length,
                      lines.inner, width, results);
       for (int i = 0; i < width; ++i) put(outer * lines.inner + first + i, results[i]);
     }
   };
-  core::parallel_for(lines.outer * bands, lines.length * std::min(fold_band, lines.inner), run);
+  core::parallel_for(lines.outer * bands, lines.length * std::min(band, lines.inner), run);
 }
 
 template <class T>
-void scan_line(const Node& node, const T* x, Extent length, void* output, Extent line, s64* order) {
-  if (node.op == Op::argmax || node.op == Op::argmin) {
-    static_cast<s64*>(output)[line] = extreme_at(x, length, node.op == Op::argmax);
+void scan_line(const Op& op, const T* x, Extent length, void* output, Extent line, s64* order) {
+  if (const auto* extreme = op.get_if<ops::ArgExtreme>()) {
+    static_cast<s64*>(output)[line] = extreme_at(x, length, extreme->largest);
   } else if constexpr (std::is_same_v<T, Wide<T>>) {
-    if (node.op == Op::cumsum) {
+    if (op.is<ops::Cumsum>()) {
       Total<T> total = 0;
       for (Extent i = 0; i < length; ++i)
         static_cast<T*>(output)[line * length + i] = static_cast<T>(total += x[i]);
       return;
     }
-    const Extent count = node.shape[node.params.axis];
-    const bool descending = node.params.has(core::Flag::descending);
+    const Extent count = op.as<ops::Argsort>().count;
+    const bool descending = op.as<ops::Argsort>().descending;
     const auto comes_first = [&](s64 i, s64 j) {
       return below(x[i], x[j]) ? !descending : below(x[j], x[i]) ? descending : i < j;
     };
@@ -139,10 +138,81 @@ void scan_line(const Node& node, const T* x, Extent length, void* output, Extent
 
 /// The operand's order of axes, with `axis` moved to the inside.
 Lines rows_along(const Operand& x, Extent axis) {
+  if (axis < 0) axis += x.shape.rank();
   Dims order;
   for (const Extent other : core::memory_order(x.shape, x.strides))
     if (other != axis) order.push_back(other);
   return lines_of(x.shape, order + Dims{axis}, axis);
+}
+
+/// Of an op on rows.
+Extent axis_of(const Op& op) {
+  return op.is<ops::Softmax>()      ? op.as<ops::Softmax>().axis
+         : op.is<ops::ArgExtreme>() ? op.as<ops::ArgExtreme>().axis
+         : op.is<ops::Argsort>()    ? op.as<ops::Argsort>().axis
+         : op.is<ops::Cumsum>()     ? op.as<ops::Cumsum>().axis
+                                    : -1;
+}
+
+KernelPtr reduce_kernel(const Request& request) {
+  const Task& task = request.task;
+  const auto& reduction = task.first().op.as<ops::Reduce>();
+  return make_kernel("reduction",
+                     [kind = reduction.kind, from = task[0].dtype, to = task.first().dtype,
+                      lines = reduction_lines(task[0], reduction.axes)](const Launch& launch) {
+                       core::with_type(from, [&]<class T>(T) {
+                         reduce(kind, to, lines, launch.input<T>(0), launch.outputs[0]);
+                       });
+                     });
+}
+
+KernelPtr row_kernel(const Request& request) {
+  const Task& task = request.task;
+  const Op& op = task.first().op;
+  const Lines lines = rows_along(task[0], axis_of(op));
+  const bool is_norm = op.is<ops::RowNorm>();
+  const bool logarithm = !is_norm && op.as<ops::Softmax>().logarithm;
+  const auto eps = static_cast<float>(is_norm ? op.as<ops::RowNorm>().eps : 0);
+  const int bias = task.position(ops::RowNorm::bias);
+  const char* name =
+      is_norm ? (bias < 0 ? "rms_norm" : "layer_norm") : (logarithm ? "log_softmax" : "softmax");
+  auto kernel = make_kernel(name, [=](const Launch& launch) {
+    core::parallel_for(lines.outer, lines.length * (is_norm ? 2 : 6),
+                       [&](Extent begin, Extent end, int) {
+                         for (Extent i = begin; i < end; ++i) {
+                           const float* x = launch.input<float>(0) + i * lines.length;
+                           float* out = launch.output<float>() + i * lines.length;
+                           if (is_norm)
+                             simd::normalise_row(x, launch.input<float>(ops::RowNorm::weight),
+                                                 launch.input<float>(bias), out, lines.length, eps);
+                           else
+                             simd::softmax_row(x, out, lines.length, logarithm);
+                         }
+                       });
+  });
+  kernel->overwrites = {0};
+  return kernel;
+}
+
+KernelPtr scan_kernel(const Request& request) {
+  const Operand& x = request.task[0];
+  const Op& op = request.task.first().op;
+  const Lines lines = rows_along(x, axis_of(op));
+  const Extent share = op.is<ops::Argsort>() ? lines.length : 0;
+  const auto* extreme = op.get_if<ops::ArgExtreme>();
+  const char* name = !extreme ? op->name : extreme->largest ? "argmax" : "argmin";
+  auto kernel = make_kernel(name, [=, dtype = x.dtype](const Launch& launch) {
+    core::parallel_for(lines.outer, lines.length * 4, [&](Extent begin, Extent end, int thread) {
+      s64* order = reinterpret_cast<s64*>(launch.scratch) + thread * share;
+      core::with_type(dtype, [&]<class T>(T) {
+        for (Extent i = begin; i < end; ++i)
+          scan_line(op, launch.input<T>(0) + i * lines.length, lines.length, launch.outputs[0], i,
+                    order);
+      });
+    });
+  });
+  kernel->scratch_size = share * 8 * std::min<Extent>(request.target.threads, lines.outer);
+  return kernel;
 }
 }  // namespace
 
@@ -163,58 +233,32 @@ Lines reduction_lines(const Operand& x, const Dims& axes) {
   return {before + reduced + after, size(before), size(reduced), size(after)};
 }
 
-KernelPtr reduce_kernel(const Task& task) {
-  const Lines lines = reduction_lines(task[0], task.first().params.axes);
-  return make_kernel(task, lines.order, "reduction",
-                     [node = task.first(), dtype = task[0].dtype, lines](const Launch& launch) {
-                       core::with_type(dtype, [&]<class T>(T) {
-                         reduce(node, lines, launch.input<T>(0), launch.output);
-                       });
-                     });
+void offer_reduction(const Offers& offers) {
+  const Task& task = offers.task;
+  const auto* reduction = task.result().op.get_if<ops::Reduce>();
+  if (!reduction) return;
+  const Reducer kind = reduction->kind;
+  if ((kind == Reducer::sum || kind == Reducer::mean) && task.result().dtype == DType::f32)
+    return offer_sum(offers, reduction->axes, kind == Reducer::mean);
+  if (task.nodes.size() == 1 && kind != Reducer::mean)
+    offers.in_order(reduction_lines(task[0], reduction->axes).order, offers.add(reduce_kernel));
 }
 
-KernelPtr row_kernel(const Task& task) {
-  const Op op = task.first().op;
-  const bool norm = op == Op::layer_norm || op == Op::rms_norm;
-  const Lines lines =
-      rows_along(task[0], norm ? task[0].shape.rank() - 1 : task.first().params.axis);
-  const auto eps = static_cast<float>(task.first().params.alpha);
-  auto kernel = make_kernel(task, lines.order, core::name_of(op), [=](const Launch& launch) {
-    core::parallel_for(
-        lines.outer, lines.length * (norm ? 2 : 6), [&](Extent begin, Extent end, int) {
-          for (Extent i = begin; i < end; ++i) {
-            const float* x = launch.input<float>(0) + i * lines.length;
-            float* out = static_cast<float*>(launch.output) + i * lines.length;
-            if (norm)
-              simd::normalise_row(x, launch.input<float>(1),
-                                  op == Op::layer_norm ? launch.input<float>(2) : nullptr, out,
-                                  lines.length, eps);
-            else
-              simd::softmax_row(x, out, lines.length, op == Op::log_softmax);
-          }
-        });
-  });
-  kernel->overwrites = {0};
-  return kernel;
-}
-
-KernelPtr scan_kernel(const Task& task, const Target& target) {
-  const Node& node = task.first();
-  const Lines lines = rows_along(task[0], node.params.axis);
-  const Extent share = node.op == Op::argsort ? lines.length : 0;
-  auto kernel = make_kernel(
-      task, lines.order, core::name_of(node.op), [=, dtype = task[0].dtype](const Launch& launch) {
-        core::parallel_for(lines.outer, lines.length * 4,
-                           [&](Extent begin, Extent end, int thread) {
-                             s64* order = reinterpret_cast<s64*>(launch.scratch) + thread * share;
-                             core::with_type(dtype, [&]<class T>(T) {
-                               for (Extent i = begin; i < end; ++i)
-                                 scan_line(node, launch.input<T>(0) + i * lines.length,
-                                           lines.length, launch.output, i, order);
-                             });
-                           });
-      });
-  kernel->scratch_size = share * 8 * std::min<Extent>(target.threads, lines.outer);
-  return kernel;
+void offer_rows(const Offers& offers) {
+  const Task& task = offers.task;
+  const Op& op = task.first().op;
+  const auto offer = [&](auto build) {
+    offers.in_order(rows_along(task[0], axis_of(op)).order, offers.add(build));
+  };
+  if (op.is<ops::Softmax>() || op.is<ops::RowNorm>()) {
+    // The loop centres a row if it has a bias.
+    const auto* norm = op.get_if<ops::RowNorm>();
+    if (task[0].dtype == DType::f32 && (!norm || norm->centres == task.has(ops::RowNorm::bias)))
+      offer(row_kernel);
+  } else if (op.is<ops::Argsort>() || op.is<ops::Cumsum>()) {
+    if (is_lane_type(task[0].dtype)) offer(scan_kernel);
+  } else if (op.is<ops::ArgExtreme>()) {
+    offer(scan_kernel);
+  }
 }
 }  // namespace onednnl::native

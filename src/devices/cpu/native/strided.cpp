@@ -8,22 +8,12 @@ module;
 #include <span>
 #include <vector>
 
-#include "devices/cpu/native/simd/transpose.hpp"
 #include "base/parallel.hpp"
+#include "devices/cpu/native/simd/transpose.hpp"
 module onednnl.cpu.native;
 
 namespace onednnl::native {
 namespace {
-/// The offset of the element with this row-major index.
-Extent offset_of(Extent index, const Dims& shape, const Dims& strides) {
-  Extent offset = 0;
-  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
-    offset += index % shape[axis] * strides[axis];
-    index /= shape[axis];
-  }
-  return offset;
-}
-
 // Copies in tiles of two axes: the one along which the target is nearest to contiguous, and the
 // one along which the source is, so that a transposition uses whole cache lines on both sides.
 template <Extent Size>
@@ -118,14 +108,10 @@ void copy(DType dtype, const Dims& shape, const void* from, const Dims& from_str
 }
 
 std::shared_ptr<const core::Kernel> copy_kernel(const Operand& from, const Dims& strides) {
-  const Task task{{from}, {Node{.dtype = from.dtype, .shape = from.shape}}};
-  auto kernel = std::make_shared<NativeKernel>(
-      task, "copy",
-      [dtype = from.dtype, shape = from.shape, source = from.strides,
-       strides](const Launch& launch) {
-        copy(dtype, shape, launch.inputs[0], source, launch.output, strides);
-      });
-  kernel->writes = strides;
+  auto kernel = make_kernel("copy", [dtype = from.dtype, shape = from.shape, source = from.strides,
+                                     strides](const Launch& launch) {
+    copy(dtype, shape, launch.inputs[0], source, launch.outputs[0], strides);
+  });
   kernel->can_fail = false;
   return kernel;
 }

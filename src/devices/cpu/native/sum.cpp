@@ -53,7 +53,7 @@ struct Sum {
   }
 
   void operator()(const Launch& launch) const {
-    auto* out = static_cast<float*>(launch.output);
+    auto* out = launch.output<float>();
     auto* parts = reinterpret_cast<double*>(launch.scratch);
     const Extent size = lines.outer * lines.inner;
     std::atomic<bool> sound = true;
@@ -85,26 +85,37 @@ struct Sum {
     core::check(sound, Errc::invalid_arguments, "an integer is divided by zero");
   }
 };
-}  // namespace
 
-KernelPtr sum_kernel(const Task& task) {
-  const Node& node = task.result();
-  Task before = task;
-  before.nodes.pop_back();
-  if (task.dtype(node.inputs[0]) != DType::f32)
-    before.nodes.push_back(
-        {.op = Op::cast, .shape = task.shape(node.inputs[0]), .inputs = node.inputs});
-  const bool fused = !before.nodes.empty();
-  const Operand x =
-      fused ? Operand{DType::f32, before.result().shape, Map::natural_strides(before)} : task[0];
-  const Lines lines = reduction_lines(x, node.params.axes);
-  Sum sum{lines, {}, node.op == Op::mean ? static_cast<double>(lines.length) : 1};
-  if (fused) sum.map.emplace(before, 0, core::strides_in_order(x.shape, lines.order));
-  auto kernel = std::make_shared<NativeKernel>(task, fused ? "elementwise and sum" : "sum", sum);
-  if (!fused) kernel->reads[0] = core::strides_in_order(x.shape, lines.order);
-  kernel->writes = core::strides_in_order(node.shape, lines.order);
-  kernel->scratch_size = sum.cuts > 1 ? sum.cuts * node.shape.product() * 8 : 0;
+/// The elementwise ops that give the terms as f32. It has no nodes if an operand holds them.
+Task terms_of(const Task& task) {
+  const core::NodeId input = task.result().inputs[0];
+  if (task.is_operand(input) && task.dtype(input) == DType::f32) return {};
+  Task terms{task.operands, {task.nodes.begin(), task.nodes.end() - 1}};
+  if (task.dtype(input) != DType::f32) append_cast_to_f32(terms, input);
+  return terms;
+}
+
+KernelPtr sum_kernel(const Task& task, const Lines& lines, bool is_mean) {
+  const Task terms = terms_of(task);
+  const bool fused = !terms.nodes.empty();
+  Sum sum{lines, {}, is_mean ? static_cast<double>(lines.length) : 1};
+  if (fused) sum.map.emplace(terms, 0, core::strides_in_order(terms.result().shape, lines.order));
+  auto kernel = make_kernel(fused ? "elementwise and sum" : "sum", sum);
+  kernel->scratch_size = sum.cuts > 1 ? sum.cuts * task.result().shape.product() * 8 : 0;
   kernel->can_fail = fused && sum.map->can_fail();
   return kernel;
+}
+}  // namespace
+
+void offer_sum(const Offers& offers, const Dims& axes, bool is_mean) {
+  const Task& task = offers.task;
+  const Dims& shape = task.shape(task.result().inputs[0]);
+  const bool fused = task.nodes.size() > 1 || task[0].dtype != DType::f32;
+  const Lines lines = reduction_lines(
+      fused ? Operand{DType::f32, shape, Map::natural_strides(task, shape)} : task[0], axes);
+  Candidate& candidate =
+      offers.add([=](const Request& request) { return sum_kernel(request.task, lines, is_mean); });
+  if (!fused) candidate.reads[0] = core::strides_in_order(shape, lines.order);
+  candidate.writes[0] = core::strides_in_order(task.result().shape, lines.order);
 }
 }  // namespace onednnl::native

@@ -1,4 +1,4 @@
-// Which convolutions run as Winograd's, and their kernels.
+// Convolutions of 3 by 3 and their transposes as Winograd's, with fewer multiplications.
 module;
 #include <algorithm>
 #include <memory>
@@ -11,92 +11,80 @@ module onednnl.cpu.native;
 
 namespace onednnl::native {
 namespace {
-simd::Winograd problem_of(const Task& task) {
+simd::Winograd winograd_problem(const Task& task, bool transposed) {
   const Node& node = task.first();
   const auto image = [](const Dims& x) { return simd::Image{x[0], x[1], x[2], x[3]}; };
   const auto padding = [&](int axis) {
-    const Extent before = node.params.windows[axis].before;
-    return node.op == Op::conv_transpose ? 2 - before : before;
+    const Extent before = node.op.as<ops::Convolution>().windows[axis].before;
+    return transposed ? 2 - before : before;
   };
-  return {image(task[0].shape), image(node.shape), padding(0), padding(1)};
+  return {image(task[Layer::x].shape), image(node.shape), padding(0), padding(1)};
 }
 
-KernelPtr convolution_kernel(const Task& task, const Target& target) {
-  const simd::Winograd most = problem_of(task);
-  const simd::WinogradSizes sizes = simd::winograd_sizes(most, target.threads);
-  const bool transposed = task.first().op == Op::conv_transpose;
-  const std::size_t inputs = task.first().inputs.size();
+KernelPtr winograd_kernel(const Request& request, bool transposed) {
+  const Task& task = request.task;
+  const Target& target = request.target;
+  const simd::Winograd unbound = winograd_problem(task, transposed);
+  const simd::WinogradSizes sizes = simd::winograd_sizes(unbound, target.threads);
   std::shared_ptr<core::Buffer> packed;
-  if (task[1].constant) {
+  if (task[Layer::weight].constant) {
     const core::Digest digest =
-        core::Digest{}.add("Winograd", transposed, task[1].digest, target.device.get());
+        core::Digest{}.add("Winograd", transposed, task[Layer::weight].digest, target.device.get());
     packed = core::shared<core::Buffer>(digest, [&] {
-      const core::Value weights = core::in_row_major(task[1].constant());
+      const core::Value weights = core::in_row_major(task[Layer::weight].constant());
       auto buffer = std::make_shared<core::Buffer>(target.device, sizes.filters * 4);
-      simd::pack_filters(most, weights.raw_bytes(), transposed,
+      simd::pack_filters(unbound, weights.raw_bytes(), transposed,
                          reinterpret_cast<float*>(buffer->bytes()));
       return buffer;
     });
   }
-  const Dims writes = core::channels_last(task.first().shape);
-  auto kernel = std::make_shared<NativeKernel>(
-      task, core::text("Winograd convolution, {}", simd::target_name()),
-      [=, after = Epilogue{task, writes}](const Launch& launch) {
-        simd::Winograd problem = most;
-        problem.x = launch.input<float>(0);
+  auto kernel = make_kernel(
+      core::text("Winograd convolution, {}", simd::target_name()),
+      [=, scale = task.position(Layer::scale), bias = task.position(Layer::bias),
+       epilogue = Epilogue{task, request.writes}](const Launch& launch) {
+        simd::Winograd problem = unbound;
+        problem.x = launch.input<float>(Layer::x);
         auto* scratch = reinterpret_cast<float*>(launch.scratch);
         float* filters =
             packed ? reinterpret_cast<float*>(packed->bytes()) : scratch + sizes.scratch;
-        if (!packed) simd::pack_filters(problem, launch.inputs[1], transposed, filters);
+        if (!packed) simd::pack_filters(problem, launch.inputs[Layer::weight], transposed, filters);
         simd::convolve(problem,
-                       {filters, inputs > 3 ? launch.input<float>(3) : nullptr,
-                        inputs > 2 ? launch.input<float>(2) : nullptr,
-                        static_cast<float*>(launch.output), after.bind(launch)},
+                       {filters, launch.input<float>(scale), launch.input<float>(bias),
+                        launch.output<float>(), epilogue.bind(launch)},
                        scratch);
       });
-  kernel->reads[0] = core::channels_last(task[0].shape);
-  for (std::size_t i = 1; i < inputs; ++i) kernel->reads[i] = core::row_major(task[i].shape);
-  if (packed) kernel->reads[1].reset();
-  kernel->writes = writes;
   kernel->scratch_size = (sizes.scratch + (packed ? 0 : sizes.filters)) * 4;
   return kernel;
 }
-
-class Winograd final : public core::Backend {
- public:
-  bool supports(const Task& task, const Target& target) const override {
-    const Node& node = task.first();
-    if (task[0].dtype != DType::f32 || node.shape.rank() != 4 || node.params.groups != 1 ||
-        target.attributes.fpmath_mode != FpmathMode::strict)
-      return false;
-    for (const core::Window& window : std::span{node.params.windows}.first(2))
-      if (window.size != 3 || window.stride != 1 || window.dilation != 1) return false;
-    // The work for a pair of channels, in multiplications. Transforming a filter is worth some
-    // hundred, and the tiles' transforms a third on top.
-    const simd::Winograd p = problem_of(task);
-    // A tile with an output that sees little but padding would be summed directly.
-    if (std::max(p.top, p.left) > 1 || p.output.height - p.top >= p.input.height ||
-        p.output.width - p.left >= p.input.width)
-      return false;
-    const Extent tiles = core::ceil_div(p.output.height, 4) * core::ceil_div(p.output.width, 4);
-    return std::min(p.input.channels, p.output.channels) >= 16 &&
-           48 * p.output.batch * tiles + 130 <
-               9 * p.output.batch * p.output.height * p.output.width;
-  }
-
-  bool fuses(const Task& task, const Target& /*target*/) const override {
-    return Epilogue::takes(task);
-  }
-
-  std::shared_ptr<const core::Kernel> prepare(const Task& task,
-                                              const Target& target) const override {
-    return convolution_kernel(task, target);
-  }
-};
 }  // namespace
 
-const core::Backend& winograd_backend() {
-  static const Winograd& instance = *new Winograd;
-  return instance;
+void offer_winograd(const Offers& offers, bool transposed, double multiplications) {
+  const Task& task = offers.task;
+  const auto& op = task.first().op.as<ops::Convolution>();
+  const Dims& shape = task.first().shape;
+  if (shape.rank() != 4 || op.groups != 1 || task[Layer::x].shape.contains(0)) return;
+  for (const core::Window& window : std::span{op.windows}.first(2))
+    if (window.size != 3 || window.stride != 1 || window.dilation != 1) return;
+
+  // The work for a pair of channels, in multiplications. Transforming a filter is worth some
+  // hundred, and the tiles' transforms a third on top.
+  const simd::Winograd p = winograd_problem(task, transposed);
+  const Extent tiles = core::ceil_div(p.output.height, 4) * core::ceil_div(p.output.width, 4);
+  const Extent work = 48 * p.output.batch * tiles + 130,
+               direct_work = 9 * p.output.batch * p.output.height * p.output.width;
+  // A tile with an output that sees little but padding is summed directly.
+  const bool is_mostly_padding = std::max(p.top, p.left) > 1 ||
+                                 p.output.height - p.top >= p.input.height ||
+                                 p.output.width - p.left >= p.input.width;
+  const bool pays = work < direct_work && !is_mostly_padding &&
+                    std::min(p.input.channels, p.output.channels) >= 16;
+
+  Candidate& candidate = offers.in_row_major(offers.add(
+      [transposed](const Request& request) { return winograd_kernel(request, transposed); },
+      multiplications * static_cast<double>(work) / static_cast<double>(direct_work)));
+  if (!pays) candidate.estimate = offers.fallback_time(multiplications);
+  candidate.reads[Layer::x] = core::channels_last(task[Layer::x].shape);
+  if (task[Layer::weight].constant) candidate.reads[Layer::weight].reset();
+  candidate.writes[0] = core::channels_last(shape);
 }
 }  // namespace onednnl::native

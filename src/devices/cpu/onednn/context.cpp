@@ -34,7 +34,7 @@ const dnnl::engine& engine() {
   return instance;
 }
 
-Session::Session(core::Op op, int threads) : op_(op) {
+Session::Session(std::atomic<int>& exit_watches, int threads) : exit_watches_(exit_watches) {
   if (core::is_ending()) throw core::StaleKernel{};
   team_.emplace(threads);
 }
@@ -42,12 +42,8 @@ Session::Session(core::Op op, int threads) : op_(op) {
 Session::~Session() {
   // oneDNN makes its statics as it first needs them for each kind of op. A watch is never removed,
   // so there are only a few of them.
-#define ONEDNNL_UNUSED_YET(name) 0,
-  static std::atomic<int> watches[] = {ONEDNNL_OPS(ONEDNNL_UNUSED_YET)};
-#undef ONEDNNL_UNUSED_YET
-  std::atomic<int>& count = watches[static_cast<int>(op_)];
-  if (count >= 64) return;
-  ++count;
+  if (exit_watches_ >= 64) return;
+  ++exit_watches_;
   core::watch_for_exit();
 }
 

@@ -4,13 +4,19 @@
 // oneDNN's process-wide settings belong to the host program: none is changed, and none is relied
 // on.
 #pragma once
+#include <algorithm>
+#include <array>
+#include <atomic>
 #include <functional>
+#include <memory>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <oneapi/dnnl/dnnl_graph.hpp>
 #include <optional>
+#include <string>
 #include <unordered_map>
+#include <utility>
+#include <vector>
 
-#include "ir/op.hpp"
 #include "base/parallel.hpp"
 #include "base/process.hpp"
 
@@ -22,7 +28,8 @@ const dnnl::engine& engine();
 /// has ended, or if OpenMP will not give so many threads.
 class Session {
  public:
-  Session(core::Op op, int threads);
+  /// `exit_watches` is a count that the kernels of one op share.
+  Session(std::atomic<int>& exit_watches, int threads);
   ~Session();
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
@@ -30,7 +37,7 @@ class Session {
  private:
   core::CriticalSection section_;
   std::optional<core::WholeTeam> team_;
-  core::Op op_;
+  std::atomic<int>& exit_watches_;
 };
 
 /// Runs `work`, which may destroy compiled partitions. oneDNN crashes if that happens while a

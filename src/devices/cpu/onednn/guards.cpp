@@ -2,8 +2,8 @@
 module;
 #include <algorithm>
 #include <cstddef>
-#include <string>
-#include <vector>
+#include <iterator>
+#include <optional>
 
 #include "devices/cpu/onednn/context.hpp"
 module onednnl.cpu.onednn;
@@ -11,137 +11,92 @@ module onednnl.cpu.onednn;
 
 namespace onednnl::onednn {
 namespace {
-/// Its f32 sums are taken in one run, whose error grows with its length. Its reductions
-/// and pools do not even spread that over the lanes of a vector.
-constexpr Extent longest_sum = 4096, longest_scalar_sum = 128;
-
-bool is_activation(Op op) {
-  switch (op) {  // clang-format off
-    case Op::abs: case Op::clamp: case Op::elu: case Op::gelu: case Op::gelu_tanh:
-    case Op::hardsigmoid: case Op::hardswish: case Op::leaky_relu: case Op::mish: case Op::relu:
-    case Op::sigmoid: case Op::tanh:
-      return true;
-    default:
+bool is_proven_head(const Task& task, const OpRule& rule) {
+  const Node& head = task.first();
+  // Integers go through f32 there. The rules of the heavy ops say when bf16 will do.
+  const bool is_bf16 = rule.is_heavy() && task[0].dtype == DType::bf16;
+  if (is_bf16 ? has_scale(head) : head.dtype != DType::f32) return false;
+  const auto fits = [](const Dims& shape) {
+    return std::all_of(shape.begin(), shape.end(),
+                       [](Extent extent) { return extent > 0 && extent < Extent{1} << 31; });
+  };
+  for (const NodeId input : head.inputs)
+    if (!fits(task.shape(input)) || (task.dtype(input) != head.dtype && !is_bf16 && !is_int8(task)))
       return false;
-  }  // clang-format on
+  return fits(head.shape) && (rule.is_heavy() || head.shape.rank() > 0) &&
+         (!rule.is_coarse || !rule.is_coarse(task)) && (!rule.is_proven || rule.is_proven(task));
 }
 
-bool is_arithmetic(Op op) {
-  return (op >= Op::add && op <= Op::divide) || op == Op::maximum || op == Op::minimum;
+/// Whether a node reads the one before it once, and else only operands that the first does not.
+bool continues_chain(const Task& task, const Node& node, NodeId previous) {
+  return std::count(node.inputs.begin(), node.inputs.end(), previous) == 1 &&
+         std::all_of(node.inputs.begin(), node.inputs.end(), [&](NodeId id) {
+           return id == previous || (task.is_operand(id) && id >= std::ssize(task.first().inputs));
+         });
 }
 
-bool rank_within(const Node& node, int least, int most) {
-  return node.shape.rank() >= least && node.shape.rank() <= most;
+/// Whether it is an addition, a subtraction, a multiplication or a division.
+bool is_arithmetic(const Task& task, const Node& node, const OpRule& rule) {
+  return rule.post_op != algorithm::undef && rule.passes_nan && other_operand(task, node);
 }
 
-bool is_plain_pool(const Node& node, const Dims& input) {
-  if (node.params.has(core::Flag::adaptive)) return false;
-  Extent taps = 1;
-  for (int axis = 2; axis < input.rank(); ++axis) {
-    // It lacks ceil mode's divisor, and gives -FLT_MAX for a dilated window that sees only padding.
-    const core::Window& window = node.params.windows[axis - 2];
-    if (window.dilation != 1 || core::rules::places(input[axis], window, false) != node.shape[axis])
-      return false;
-    taps *= std::min(window.size, longest_scalar_sum + 1);
+bool is_proven_post_op(const Task& task, const Node& node, const OpRule& rule) {
+  const Node& head = task.first();
+  if (rule.post_op == algorithm::undef || node.dtype != head.dtype || node.shape != head.shape)
+    return false;
+  const std::optional<NodeId> operand = other_operand(task, node);
+  if (!operand) return !rule.is_coarse || !rule.is_coarse(task);
+  // Its SSE kernels read the other operand as if it were aligned, and crash where it is not.
+  if (has_isa(dnnl::cpu_isa::sse41) && !has_isa(dnnl::cpu_isa::avx)) return false;
+  if (node.inputs.front() == *operand && !rule.commutes) return false;
+
+  // After a product, any other broadcast is read from the wrong place.
+  const core::Operand& other = task[*operand];
+  const int axis = head.op->layer->channels, from_end = axis < 0 ? axis : axis - head.shape.rank();
+  const bool per_channel =
+      other.shape.rank() >= -from_end && other.shape[from_end] == other.shape.product();
+  return other.dtype == head.dtype &&
+         (other.shape == head.shape || other.shape.product() == 1 || per_channel);
+}
+
+/// All that is asked of a later node while the guards are off.
+bool runs_alone(const Task& task, const Node& node, const OpRule& rule) {
+  Task alone{.nodes = {node}};
+  for (NodeId& input : alone.nodes[0].inputs) {
+    alone.operands.push_back({task.dtype(input), task.shape(input)});
+    input = static_cast<NodeId>(alone.operands.size()) - 1;
   }
-  return taps <= longest_scalar_sum;
+  return is_proven_head(alone, rule) ||
+         (is_arithmetic(task, node, rule) && node.dtype == DType::f32);
+}
+}  // namespace
+
+bool is_residual(const Task& task, NodeId operand) {
+  const auto reads_it = [&](const Node& node) { return other_operand(task, node) == operand; };
+  return task[operand].shape == task.result().shape &&
+         std::count_if(task.nodes.begin() + 1, task.nodes.end(), reads_it) == 1;
 }
 
-bool has(dnnl::cpu_isa isa) {
+bool has_isa(dnnl::cpu_isa isa) {
   const auto wanted = static_cast<unsigned>(isa);
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
 }
 
-/// Its Mish, and with AVX-512 its GELU, are off by 1e-6 or more, which only narrow inputs hide.
-bool is_coarse(Op op, const Task& task) {
-  return task[0].dtype == DType::f32 &&
-         (op == Op::mish || (op == Op::gelu && has(dnnl::cpu_isa::avx512_core)));
-}
-
-/// The hardware multiplies pairs. An odd length is filled up with 0 times whatever comes next in
-/// memory, which may be NaN.
-bool suits_bf16(const Task& task) {
-  const Node& node = task.first();
-  const Extent length =
-      node.op == Op::matmul ? task[0].shape[-1] : task[0].shape[1] / node.params.groups;
-  return has(dnnl::cpu_isa::avx512_core_bf16) &&
-         (length % 2 == 0 || node.op == Op::conv_weight_gradient);
-}
-}  // namespace
-
-bool is_proven(const Task& task) {
-  const Node& node = task.first();
-  const bool heavy = node.op == Op::conv || node.op == Op::conv_transpose ||
-                     node.op == Op::conv_weight_gradient || node.op == Op::matmul;
-  // Integers go through f32 there, and bf16 needs the hardware.
-  const bool narrow = heavy && task[0].dtype == DType::bf16;
-  if (narrow ? !suits_bf16(task) : node.dtype != DType::f32) return false;
-  for (NodeId id = 0; id <= std::ssize(task.operands); ++id) {
-    if (task.dtype(id) != node.dtype && !is_int8(task) && !narrow) return false;
-    for (const Extent extent : task.shape(id))
-      if (extent == 0 || extent >= Extent{1} << 31) return false;
+bool is_proven(const Task& task, const Target& target) {
+  const OpRule& head = *rule_for(task.first());
+  const std::size_t longest = !target.guard_fusions ? 8 : head.takes_post_ops ? 5 : 1;
+  if (task.nodes.size() > longest || !is_proven_head(task, head)) return false;
+  bool may_be_nan = false;
+  for (std::size_t n = 1; n < task.nodes.size(); ++n) {
+    const Node& node = task.nodes[n];
+    const OpRule* rule = rule_for(node);
+    const auto previous = static_cast<NodeId>(task.operands.size() + n - 1);
+    if (!rule || rule->offer || !continues_chain(task, node, previous)) return false;
+    if (!(target.guard_fusions ? is_proven_post_op : runs_alone)(task, node, *rule)) return false;
+    // The finite guard cannot foresee a quotient's NaN, and only arithmetic is sure to pass it on.
+    if (target.guard_fusions && may_be_nan && !is_arithmetic(task, node, *rule)) return false;
+    may_be_nan |= rule->is_unbounded;
   }
-  // A strided transposed convolution can write past its scratch memory, and one with more output
-  // padding than padding is refused.
-  for (const core::Window& window : node.params.windows)
-    if (node.op == Op::conv_transpose && !is_conv_gradient(node) &&
-        (window.stride > 1 || window.after < 0))
-      return false;
-  if (node.op == Op::matmul && task[0].dtype == DType::f32) return task[0].shape[-1] <= longest_sum;
-  if (heavy) return true;
-  if (node.shape.rank() == 0) return false;
-  if (is_activation(node.op)) return !is_coarse(node.op, task);
-  // A broadcast first operand lands on a `ref` kernel.
-  if (is_arithmetic(node.op)) return task[0].shape == node.shape;
-  switch (node.op) {
-    case Op::sqrt:
-      return true;
-    case Op::softmax:  // Its log_softmax is off by 3e-6, which is much of a small loss.
-      return node.shape[node.params.axis] <= longest_sum;
-    case Op::sum:
-    case Op::mean:
-    case Op::max:
-    case Op::min:  // Other axes than the last ones land on a `ref` kernel.
-      return node.params.axes[0] + node.params.axes.rank() == node.shape.rank() &&
-             (!core::is_float_sum(node) ||
-              task[0].shape.product() / node.shape.product() <= longest_scalar_sum);
-    case Op::max_pool:
-    case Op::avg_pool:
-      return is_plain_pool(node, task[0].shape);
-    case Op::layer_norm:
-    case Op::rms_norm:
-      return rank_within(node, 2, 5) && node.params.alpha > 0 && node.shape[-1] <= longest_sum;
-    // Its group norm is inaccurate on a large image, and its interpolation on a long axis. Its
-    // batch norm gives infinity where PyTorch's gives NaN.
-    default:
-      return false;
-  }
-}
-
-bool is_proven_fusion(const Task& task) {
-  // Pools get a following add or multiply wrong, norms fail to compile with one, a product with a
-  // softmax is taken for attention, and two elementwise ops land on a `ref` kernel.
-  const Node &head = task.first(), &next = task.result();
-  if (head.op != Op::conv && head.op != Op::matmul) return false;
-  if (task.nodes.size() > 5 || next.dtype != head.dtype || next.shape != head.shape) return false;
-  // The magnitudes of the operands do not tell whether a quotient is finite, and only arithmetic is
-  // sure to pass on a NaN.
-  const bool passes_nan = next.op >= Op::add && next.op <= Op::divide;
-  for (const Node& node : task.nodes)
-    if (node.op == Op::divide && !passes_nan) return false;
-  if (is_activation(next.op) || next.op == Op::silu) return !is_coarse(next.op, task);
-  if (!is_arithmetic(next.op)) return false;
-  // Its SSE kernels read the other operand as if it were aligned, and crash where it is not.
-  if (has(dnnl::cpu_isa::sse41) && !has(dnnl::cpu_isa::avx)) return false;
-
-  const bool chain_first = !task.is_operand(next.inputs[0]);
-  if (!chain_first && (next.op == Op::subtract || next.op == Op::divide)) return false;
-  // After a product, any other broadcast is read from the wrong place.
-  const core::Operand& other = task[next.inputs[chain_first ? 1 : 0]];
-  const int channels = head.op == Op::conv ? 1 - head.shape.rank() : -1;
-  const bool per_channel =
-      other.shape.rank() >= -channels && other.shape[channels] == other.shape.product();
-  return other.dtype == head.dtype &&
-         (other.shape == head.shape || other.shape.product() == 1 || per_channel);
+  return true;
 }
 }  // namespace onednnl::onednn

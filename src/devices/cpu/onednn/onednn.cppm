@@ -1,10 +1,9 @@
-// The back ends on oneDNN. Only this folder includes it.
+// The kernels of oneDNN. Only this folder includes it.
 export module onednnl.cpu.onednn;
 import onednnl.core;
+import onednnl.ops;
 
 export namespace onednnl::onednn {
-/// Lowers an op, with the chain of ops after it that is proven to fuse, to a compiled partition.
-const core::Backend& graph_backend();
-/// Runs recurrent layers, which oneDNN Graph lacks, on oneDNN's primitives.
-const core::Backend& primitive_backend();
+/// Offers a partition or a primitive for an op and the chain after it, where that is proven right.
+const core::Provider& provider();
 }  // namespace onednnl::onednn

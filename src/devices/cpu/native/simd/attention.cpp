@@ -8,8 +8,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "devices/cpu/native/simd/kernels.hpp"
 #include "base/parallel.hpp"
+#include "devices/cpu/native/simd/kernels.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "devices/cpu/native/simd/attention.cpp"
@@ -114,7 +114,7 @@ float weigh(const Attention& p, float* row, Index batch, Index head, Index query
     sum += hn::ReduceSum(tag, sums);
   }
   for (; i < width; i += lanes) hn::StoreU(splat(0), tag, row + i);
-  return sum == 0 ? p.blind : 1 / static_cast<float>(sum);
+  return sum == 0 ? p.if_no_key : 1 / static_cast<float>(sum);
 }
 
 HWY_INLINE bool has_nan(const float* row, Index length) {

@@ -1,8 +1,8 @@
 // Convolutions in which each channel has one filter of its own, channels last.
 #include "devices/cpu/native/simd/targets.hpp"
 //
-#include "devices/cpu/native/simd/kernels.hpp"
 #include "base/parallel.hpp"
+#include "devices/cpu/native/simd/kernels.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "devices/cpu/native/simd/depthwise.cpp"
@@ -26,8 +26,8 @@ struct Taps {
 };
 
 HWY_INLINE void store_finished(const Convolution& run, Vec sum, Index at, Index left) {
-  if (run.finish.addend) sum = sum + load(run.finish.addend + at, left);
-  store(run.finish.relu ? relu(sum) : sum, run.out + at, left);
+  if (run.epilogue.addend) sum = sum + load(run.epilogue.addend + at, left);
+  store(run.epilogue.relu ? relu(sum) : sum, run.out + at, left);
 }
 
 /// One line of the output, at `to`, for any window.
@@ -109,7 +109,7 @@ void convolve_line(const Windows& w, const float* x, const Convolution& run, Ind
   if (in_strips && size == 7 && stride == 1) each = convolve_strips<7, 1>;
   each(w, run, {w.down, line % w.output.height, w.input.height},
        x + line / w.output.height * w.input.height * w.input.width * channels, first);
-  if (!run.finish.is_plain()) run.finish.rows(first, w.output.width, channels, channels);
+  if (!run.epilogue.is_plain()) run.epilogue.rows(first, w.output.width, channels, channels);
 }
 }  // namespace onednnl::native::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

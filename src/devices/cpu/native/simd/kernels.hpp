@@ -3,8 +3,7 @@
 #pragma once
 #include <cstdint>
 #include <span>
-
-#include "ir/op.hpp"
+#include <string_view>
 
 namespace onednnl::native::simd {
 using Index = std::int64_t;
@@ -20,14 +19,35 @@ inline constexpr int max_lanes = 16;
 struct Stream {
   const void* data = nullptr;
   int step = 1;
+
+  template <class T>
+  T at(Index i) const {
+    return static_cast<const T*>(data)[i * step];
+  }
 };
 
 /// Computes `count` elements, and returns false if it met an integer division by zero. `out` may
 /// be one of the operands that has step 1.
 using Loop = bool (*)(const Stream* operands, void* out, int count, double alpha, double beta);
 
-/// The loop of an elementwise op on f32, with booleans as 0 and 1.
-Loop float_loop(core::Op op);
+/// The loop of the elementwise op of this name on f32, with booleans as 0 and 1. May be null.
+Loop float_loop(std::string_view name);
+/// The same on s64. Comparisons give f32 booleans.
+Loop integer_loop(std::string_view name);
+/// The loop that picks its second or its third operand, of 4 or 8 bytes, by an f32 boolean.
+Loop choice_loop(Index bytes);
+
+/// The loops with which reductions and pools combine two rows of f32, f64 or s64.
+struct Combiners {
+  Loop sum, product, largest, smallest;
+};
+Combiners combiners(float type);
+Combiners combiners(double type);
+Combiners combiners(std::int64_t type);
+
+/// Whether the op of this name is one that the registers of a product can apply: see `Epilogue`.
+bool is_addition(std::string_view name);
+bool is_rectifier(std::string_view name);
 
 // encode.cpp
 enum class Narrow { s8, u8, bf16 };
@@ -80,7 +100,7 @@ struct Attention {
   Heads<float> out;
   /// Booleans beside a mask of floats, or null. Where one is false, the mask is the whole score.
   Heads<const void> counted = {};
-  float blind = 0;  ///< What a query gives whose scores are all -infinity: 0 or NaN.
+  float if_no_key = 0;  ///< What a query gives whose scores are all -infinity: 0 or NaN.
 };
 
 /// The floats of scratch memory that each thread needs.
@@ -99,8 +119,8 @@ void attention_gradient(const Attention& problem, const AttentionGradient& gradi
                         float* scratch);
 
 /// What a product calls on each finished run of its output, while that is still in the cache.
-struct Finish {
-  void (*call)(const Finish& self, Index begin, Index end) = nullptr;
+struct Epilogue {
+  void (*call)(const Epilogue& self, Index begin, Index end) = nullptr;
   const void* code = nullptr;
   const void* launch = nullptr;
   /// If all that `call` does is to add an array that is laid out as the output, to apply ReLU, or
@@ -139,7 +159,7 @@ struct Matmul {
   Matrix a, b;
   const float* bias = nullptr;
   float* out = nullptr;  ///< Row-major.
-  Finish finish = {};
+  Epilogue epilogue = {};
 };
 
 /// The floats of scratch memory that each thread needs.
@@ -164,7 +184,7 @@ struct Convolution {
   const float* scale;    ///< For each output channel, before the bias. Either may be null.
   const float* bias;
   float* out;
-  Finish finish;
+  Epilogue epilogue;
 };
 
 /// In floats: the packed filters, and the scratch memory of `convolve`.
@@ -237,7 +257,7 @@ struct Product {
   Index x_stride;
   const float* bias;  ///< May be null.
   float* out;         ///< [rows, columns]
-  Finish finish;
+  Epilogue epilogue;
   Rounding rounding = Rounding::none;
   /// If not null, x is an image, and each of its windows is a row. The weights are f32.
   const Windows* windows = nullptr;

@@ -1,10 +1,34 @@
-// The elementwise ops on f32. Those that networks use seldom call <cmath> on each element.
+// The loops of the elementwise ops on f32 and s64, by the names of the ops. Those that networks use
+// seldom call <cmath> on each element. An op that has no loop on floats runs through its formula.
 #include "devices/cpu/native/simd/targets.hpp"
 //
+#include <algorithm>
 #include <cmath>
+#include <cstdint>
+#include <cstring>
 #include <numbers>
+#include <span>
+#include <string_view>
+#include <type_traits>
 
 #include "devices/cpu/native/simd/kernels.hpp"
+
+#ifndef ONEDNNL_SIMD_NAMED_LOOP  // This file is read once for each target.
+#define ONEDNNL_SIMD_NAMED_LOOP
+namespace onednnl::native::simd {
+namespace {
+struct NamedLoop {
+  std::string_view name;
+  Loop loop;
+};
+
+Loop find_loop(std::span<const NamedLoop> loops, std::string_view name) {
+  const auto found = std::ranges::find(loops, name, &NamedLoop::name);
+  return found == loops.end() ? nullptr : found->loop;
+}
+}  // namespace
+}  // namespace onednnl::native::simd
+#endif
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "devices/cpu/native/simd/loops.cpp"
@@ -15,8 +39,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace onednnl::native::simd::HWY_NAMESPACE {
 namespace {
-using core::Op;
-
 HWY_INLINE Vec truth(hn::Mask<Tag> mask) { return hn::IfThenElseZero(mask, splat(1)); }
 
 HWY_INLINE Vec erf(Vec x) {
@@ -36,83 +58,94 @@ HWY_INLINE Vec log(Vec x) {
   return hn::IfThenElse(hn::And(x > splat(0), x < splat(infinity)), hn::Log(tag, x), special);
 }
 
-template <Op Kind>
-HWY_INLINE Vec apply(Vec x, Vec y, Vec z, float alpha, float beta) {
-  const Vec zero = splat(0), one = splat(1);
-  // clang-format off
-  if constexpr (Kind == Op::neg) return hn::Neg(x);
-  if constexpr (Kind == Op::abs) return hn::Abs(x);
-  if constexpr (Kind == Op::sign) return truth(x > zero) - truth(x < zero);
-  if constexpr (Kind == Op::sqrt) return hn::Sqrt(x);
-  if constexpr (Kind == Op::rsqrt) return one / hn::Sqrt(x);
-  if constexpr (Kind == Op::reciprocal) return one / x;
-  if constexpr (Kind == Op::exp) return exp(x);
-  if constexpr (Kind == Op::log) return log(x);
-  if constexpr (Kind == Op::round) return hn::Round(x);
-  if constexpr (Kind == Op::floor) return hn::Floor(x);
-  if constexpr (Kind == Op::ceil) return hn::Ceil(x);
-  if constexpr (Kind == Op::trunc) return hn::Trunc(x);
-  if constexpr (Kind == Op::tanh) return nan_or(x, hn::Tanh(tag, x));
-  if constexpr (Kind == Op::erf) return erf(x);
-  if constexpr (Kind == Op::relu) return relu(x);
-  if constexpr (Kind == Op::leaky_relu) return hn::IfThenElse(x > zero, x, x * splat(alpha));
-  if constexpr (Kind == Op::elu) return hn::IfThenElse(x < zero, hn::Expm1(tag, hn::Min(x, zero)) * splat(alpha), x);
-  if constexpr (Kind == Op::sigmoid) return sigmoid(x);
-  if constexpr (Kind == Op::silu) return x / (one + exp(hn::Neg(x)));
-  if constexpr (Kind == Op::hardsigmoid) return clamp(hn::MulAdd(x, splat(alpha), splat(beta)), 0, 1);
-  if constexpr (Kind == Op::hardswish) return x * clamp(x + splat(3), 0, 6) * splat(1.0F / 6);
-  if constexpr (Kind == Op::clamp) return clamp(x, alpha, beta);
-  if constexpr (Kind == Op::bitwise_not) return one - x;
-  if constexpr (Kind == Op::add) return x + y;
-  if constexpr (Kind == Op::subtract) return x - y;
-  if constexpr (Kind == Op::multiply) return x * y;
-  if constexpr (Kind == Op::divide) return x / y;
-  if constexpr (Kind == Op::maximum) return maximum(x, y);
-  if constexpr (Kind == Op::minimum) return minimum(x, y);
-  if constexpr (Kind == Op::if_positive) return hn::IfThenZeroElse(x <= zero, y);
-  if constexpr (Kind == Op::equal) return truth(x == y);
-  if constexpr (Kind == Op::not_equal) return one - truth(x == y);
-  if constexpr (Kind == Op::less) return truth(x < y);
-  if constexpr (Kind == Op::less_equal) return truth(x <= y);
-  if constexpr (Kind == Op::greater) return truth(x > y);
-  if constexpr (Kind == Op::greater_equal) return truth(x >= y);
-  if constexpr (Kind == Op::where) return hn::IfThenElse(x == zero, z, y);
-  // clang-format on
-  if constexpr (Kind == Op::gelu) {
-    const Vec tail = splat(0.5F) * erf_tail(x * splat(1 / std::numbers::sqrt2_v<float>));
-    return x * hn::IfThenElse(x < zero, tail, one - tail);
+/// A vector of each operand, and the op's coefficients.
+struct Operands {
+  Vec x, y, z;
+  float alpha, beta;
+};
+
+// clang-format off
+#define VECTOR_OP(name, result)                                       \
+  HWY_INLINE Vec name##_op(const Operands& operands) {                \
+    [[maybe_unused]] const auto& [x, y, z, alpha, beta] = operands;   \
+    [[maybe_unused]] const Vec zero = splat(0), one = splat(1);       \
+    return result;                                                    \
   }
-  if constexpr (Kind == Op::gelu_gradient) {
-    constexpr float root_half = 1 / std::numbers::sqrt2_v<float>;
-    const Vec bell = decay(x * x * splat(-0.5F));
-    const Vec tail = splat(0.5F) * scaled_erf_tail(x * splat(root_half)) * bell;
-    return y * hn::MulAdd(x * bell, splat(root_half * std::numbers::inv_sqrtpi_v<float>),
-                          hn::IfThenElse(x < zero, tail, one - tail));
-  }
-  if constexpr (Kind == Op::gelu_tanh) {
-    constexpr float factor = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
-    return x * sigmoid(x * hn::MulAdd(x * x, splat(factor * 0.044715F), splat(factor)));
-  }
-  if constexpr (Kind == Op::softplus) {
-    const Vec scaled = x * splat(alpha);
-    const Vec soft = hn::Log1p(tag, exp(hn::Min(scaled, splat(20)))) / splat(alpha);
-    return hn::IfThenElse(scaled <= splat(20), soft, x);
-  }
-  if constexpr (Kind == Op::mish) {
-    const Vec e = exp(hn::Min(x, splat(20))), n = e * (e + splat(2));
-    return x * (n / (n + splat(2)));
-  }
+VECTOR_OP(neg, hn::Neg(x))
+VECTOR_OP(abs, hn::Abs(x))
+VECTOR_OP(sign, truth(x > zero) - truth(x < zero))
+VECTOR_OP(sqrt, hn::Sqrt(x))
+VECTOR_OP(rsqrt, one / hn::Sqrt(x))
+VECTOR_OP(reciprocal, one / x)
+VECTOR_OP(exp, exp(x))
+VECTOR_OP(log, log(x))
+VECTOR_OP(round, hn::Round(x))
+VECTOR_OP(floor, hn::Floor(x))
+VECTOR_OP(ceil, hn::Ceil(x))
+VECTOR_OP(trunc, hn::Trunc(x))
+VECTOR_OP(tanh, nan_or(x, hn::Tanh(tag, x)))
+VECTOR_OP(erf, erf(x))
+VECTOR_OP(relu, relu(x))
+VECTOR_OP(leaky_relu, hn::IfThenElse(x > zero, x, x * splat(alpha)))
+VECTOR_OP(elu, hn::IfThenElse(x < zero, hn::Expm1(tag, hn::Min(x, zero)) * splat(alpha), x))
+VECTOR_OP(sigmoid, sigmoid(x))
+VECTOR_OP(silu, x / (one + exp(hn::Neg(x))))
+VECTOR_OP(hardsigmoid, clamp(hn::MulAdd(x, splat(alpha), splat(beta)), 0, 1))
+VECTOR_OP(hardswish, x * clamp(x + splat(3), 0, 6) * splat(1.0F / 6))
+VECTOR_OP(clamp, clamp(x, alpha, beta))
+VECTOR_OP(bitwise_not, one - x)
+VECTOR_OP(add, x + y)
+VECTOR_OP(subtract, x - y)
+VECTOR_OP(multiply, x * y)
+VECTOR_OP(divide, x / y)
+VECTOR_OP(maximum, maximum(x, y))
+VECTOR_OP(minimum, minimum(x, y))
+VECTOR_OP(if_positive, hn::IfThenZeroElse(x <= zero, y))
+VECTOR_OP(equal, truth(x == y))
+VECTOR_OP(not_equal, one - truth(x == y))
+VECTOR_OP(less, truth(x < y))
+VECTOR_OP(less_equal, truth(x <= y))
+VECTOR_OP(greater, truth(x > y))
+VECTOR_OP(greater_equal, truth(x >= y))
+VECTOR_OP(choice, hn::IfThenElse(x == zero, z, y))
+#undef VECTOR_OP
+// clang-format on
+
+HWY_INLINE Vec gelu_op(const Operands& operands) {
+  const Vec x = operands.x;
+  const Vec tail = splat(0.5F) * erf_tail(x * splat(1 / std::numbers::sqrt2_v<float>));
+  return x * hn::IfThenElse(x < splat(0), tail, splat(1) - tail);
 }
 
-constexpr bool is_cheap(Op op) {
-  return (op >= Op::add && op <= Op::multiply) || op == Op::relu || op == Op::clamp ||
-         op == Op::hardswish || op == Op::if_positive || op == Op::round;
+HWY_INLINE Vec gelu_gradient_op(const Operands& operands) {
+  constexpr float root_half = 1 / std::numbers::sqrt2_v<float>;
+  const Vec x = operands.x, bell = decay(x * x * splat(-0.5F));
+  const Vec tail = splat(0.5F) * scaled_erf_tail(x * splat(root_half)) * bell;
+  return operands.y * hn::MulAdd(x * bell, splat(root_half * std::numbers::inv_sqrtpi_v<float>),
+                                 hn::IfThenElse(x < splat(0), tail, splat(1) - tail));
 }
 
-template <Op Kind>
+HWY_INLINE Vec gelu_tanh_op(const Operands& operands) {
+  constexpr float factor = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+  const Vec x = operands.x;
+  return x * sigmoid(x * hn::MulAdd(x * x, splat(factor * 0.044715F), splat(factor)));
+}
+
+HWY_INLINE Vec softplus_op(const Operands& operands) {
+  const Vec scaled = operands.x * splat(operands.alpha);
+  const Vec soft = hn::Log1p(tag, exp(hn::Min(scaled, splat(20)))) / splat(operands.alpha);
+  return hn::IfThenElse(scaled <= splat(20), soft, operands.x);
+}
+
+HWY_INLINE Vec mish_op(const Operands& operands) {
+  const Vec e = exp(hn::Min(operands.x, splat(20))), n = e * (e + splat(2));
+  return operands.x * (n / (n + splat(2)));
+}
+
+template <Vec (*Apply)(const Operands&), int Arity, bool IsCheap = false>
 bool vector_loop(const Stream* operands, void* out, int count, double first, double second) {
   const auto alpha = static_cast<float>(first), beta = static_cast<float>(second);
-  constexpr int last = Kind == Op::where ? 2 : Kind >= Op::add ? 1 : 0;
+  constexpr int last = Arity - 1;
   const Stream x = operands[0], y = operands[HWY_MIN(1, last)], z = operands[last];
   const auto at = [](const Stream& s, Index i) {
     return static_cast<const float*>(s.data) + i * s.step;
@@ -123,12 +156,12 @@ bool vector_loop(const Stream* operands, void* out, int count, double first, dou
     for (; i + Index{4} * lanes <= count; i += Index{4} * lanes) {
 #pragma GCC unroll 4
       for (Index j = i; j < i + Index{4} * lanes; j += lanes)
-        hn::StoreU(apply<Kind>(hn::LoadU(tag, static_cast<const float*>(x.data) + j), other(j),
-                               splat(0), alpha, beta),
+        hn::StoreU(Apply({hn::LoadU(tag, static_cast<const float*>(x.data) + j), other(j), splat(0),
+                          alpha, beta}),
                    tag, static_cast<float*>(out) + j);
     }
   };
-  if constexpr (is_cheap(Kind)) {
+  if constexpr (IsCheap) {
     if (x.step == 1 && y.step == 1)
       sweep([&](Index j)
                 HWY_ATTR { return hn::LoadU(tag, static_cast<const float*>(y.data) + j); });
@@ -137,10 +170,8 @@ bool vector_loop(const Stream* operands, void* out, int count, double first, dou
   }
   for (; i < count; i += lanes) {
     const Index left = count - i;
-
-    store(
-        apply<Kind>(load(at(x, i), left), load(at(y, i), left), load(at(z, i), left), alpha, beta),
-        static_cast<float*>(out) + i, left);
+    store(Apply({load(at(x, i), left), load(at(y, i), left), load(at(z, i), left), alpha, beta}),
+          static_cast<float*>(out) + i, left);
   }
   return true;
 }
@@ -174,33 +205,45 @@ float floor_quotient(float a, float b) {
 }
 }  // namespace
 
-Loop float_loop(Op op) {
+Loop float_loop(std::string_view name) {
   // clang-format off
-#define VECTOR(name) case Op::name: return vector_loop<Op::name>;
-#define CMATH(name) case Op::name: return unary_loop<::name##f>;
-  switch (op) {
-    VECTOR(neg) VECTOR(abs) VECTOR(sign) VECTOR(sqrt) VECTOR(rsqrt) VECTOR(reciprocal) VECTOR(exp)
-    VECTOR(log) VECTOR(round) VECTOR(floor) VECTOR(ceil) VECTOR(trunc) VECTOR(tanh) VECTOR(erf)
-    VECTOR(relu) VECTOR(leaky_relu) VECTOR(elu) VECTOR(gelu) VECTOR(gelu_tanh) VECTOR(sigmoid)
-    VECTOR(silu) VECTOR(softplus) VECTOR(mish) VECTOR(hardsigmoid) VECTOR(hardswish) VECTOR(clamp)
-    VECTOR(bitwise_not) VECTOR(add) VECTOR(subtract) VECTOR(multiply) VECTOR(divide)
-    VECTOR(maximum) VECTOR(minimum) VECTOR(equal) VECTOR(not_equal) VECTOR(less)
-    VECTOR(less_equal) VECTOR(greater) VECTOR(greater_equal) VECTOR(where) VECTOR(if_positive)
-    VECTOR(gelu_gradient)
+#define VECTOR(name, arity) {#name, vector_loop<name##_op, arity>},
+#define CHEAP(name, arity) {#name, vector_loop<name##_op, arity, true>},
+#define CMATH(name) {#name, unary_loop<::name##f>},
+  static constexpr NamedLoop loops[] = {
+    CHEAP(add, 2) CHEAP(subtract, 2) CHEAP(multiply, 2) CHEAP(if_positive, 2)
+    CHEAP(relu, 1) CHEAP(clamp, 1) CHEAP(hardswish, 1) CHEAP(round, 1)
+    VECTOR(neg, 1) VECTOR(abs, 1) VECTOR(sign, 1) VECTOR(sqrt, 1) VECTOR(rsqrt, 1) VECTOR(exp, 1)
+    VECTOR(reciprocal, 1) VECTOR(log, 1) VECTOR(floor, 1) VECTOR(ceil, 1) VECTOR(trunc, 1)
+    VECTOR(tanh, 1) VECTOR(erf, 1) VECTOR(leaky_relu, 1) VECTOR(elu, 1) VECTOR(gelu, 1)
+    VECTOR(gelu_tanh, 1) VECTOR(sigmoid, 1) VECTOR(silu, 1) VECTOR(softplus, 1) VECTOR(mish, 1)
+    VECTOR(hardsigmoid, 1) VECTOR(bitwise_not, 1)
+    VECTOR(divide, 2) VECTOR(maximum, 2) VECTOR(minimum, 2) VECTOR(gelu_gradient, 2)
+    VECTOR(equal, 2) VECTOR(not_equal, 2) VECTOR(less, 2) VECTOR(less_equal, 2) VECTOR(greater, 2)
+    VECTOR(greater_equal, 2)
+    // Their formulas are in f64, which takes longer.
     CMATH(expm1) CMATH(log1p) CMATH(sin) CMATH(cos) CMATH(tan) CMATH(asin) CMATH(acos) CMATH(atan)
     CMATH(sinh) CMATH(cosh) CMATH(asinh) CMATH(acosh) CMATH(atanh)
-    case Op::bitwise_and: return vector_loop<Op::minimum>;
-    case Op::bitwise_or: return vector_loop<Op::maximum>;
-    case Op::bitwise_xor: return vector_loop<Op::not_equal>;
-    case Op::pow: return binary_loop<::powf>;
-    case Op::atan2: return binary_loop<::atan2f>;
-    case Op::remainder: return binary_loop<remainder_of>;
-    case Op::floor_divide: return binary_loop<floor_quotient>;
-    default: return nullptr;
-  }
+    {"pow", binary_loop<::powf>},
+    {"atan2", binary_loop<::atan2f>},
+    {"remainder", binary_loop<remainder_of>},
+    {"floor_divide", binary_loop<floor_quotient>},
+    {"bitwise_and", vector_loop<minimum_op, 2>},
+    {"bitwise_or", vector_loop<maximum_op, 2>},
+    {"bitwise_xor", vector_loop<not_equal_op, 2>},
+  };
 #undef VECTOR
+#undef CHEAP
 #undef CMATH
   // clang-format on
+  return find_loop(loops, name);
+}
+
+Loop float_choice_loop() { return vector_loop<choice_op, 3>; }
+
+Combiners float_combiners() {
+  return {vector_loop<add_op, 2, true>, vector_loop<multiply_op, 2, true>,
+          vector_loop<maximum_op, 2>, vector_loop<minimum_op, 2>};
 }
 
 const char* target_name() {
@@ -211,9 +254,106 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace onednnl::native::simd {
+namespace {
+using s64 = std::int64_t;
+using u64 = std::uint64_t;  // Overflow wraps around in it, as it does in PyTorch.
+
+s64 negated(s64 x) { return static_cast<s64>(0 - static_cast<u64>(x)); }
+s64 floor_remainder(s64 x, s64 y) {
+  return y == -1 ? 0 : x % y != 0 && (x < 0) != (y < 0) ? x % y + y : x % y;
+}
+s64 floor_quotient(s64 x, s64 y) {
+  return y == -1 ? negated(x) : x / y - (x % y != 0 && (x < 0) != (y < 0));
+}
+
+s64 power(s64 base, s64 exponent) {
+  if (exponent < 0 && base != 1 && base != -1) return 0;
+  u64 result = 1, square = base;
+  for (u64 bits = exponent; bits != 0; bits >>= 1, square *= square)
+    if (bits & 1) result *= square;
+  return static_cast<s64>(result);
+}
+
+template <auto Function>
+bool unary(const Stream* in, void* out, int count, double /*alpha*/, double /*beta*/) {
+  for (Index i = 0; i < count; ++i) static_cast<s64*>(out)[i] = Function(in[0].at<s64>(i));
+  return true;
+}
+
+template <auto Function, bool Divides = false, class T = s64>
+bool binary(const Stream* in, void* out, int count, double /*alpha*/, double /*beta*/) {
+  using Lane = std::conditional_t<std::is_same_v<decltype(Function(0, 0)), bool>, float, T>;
+  for (Index i = 0; i < count; ++i) {
+    if (Divides && in[1].at<T>(i) == 0) return false;
+    static_cast<Lane*>(out)[i] = static_cast<Lane>(Function(in[0].at<T>(i), in[1].at<T>(i)));
+  }
+  return true;
+}
+
+template <auto Function>
+constexpr Loop on_doubles = binary<Function, false, double>;
+
+bool choose_wide(const Stream* in, void* out, int count, double /*alpha*/, double /*beta*/) {
+  for (Index i = 0; i < count; ++i) {
+    const Stream& chosen = in[in[0].at<float>(i) != 0 ? 1 : 2];
+    std::memcpy(static_cast<s64*>(out) + i, static_cast<const s64*>(chosen.data) + i * chosen.step,
+                sizeof(s64));
+  }
+  return true;
+}
+
+constexpr NamedLoop integer_loops[] = {
+    {"add", binary<+[](u64 x, u64 y) { return x + y; }>},
+    {"subtract", binary<+[](u64 x, u64 y) { return x - y; }>},
+    {"multiply", binary<+[](u64 x, u64 y) { return x * y; }>},
+    {"floor_divide", binary<floor_quotient, true>},
+    {"remainder", binary<floor_remainder, true>},
+    {"pow", binary<power>},
+    {"maximum", binary<+[](s64 x, s64 y) { return x > y ? x : y; }>},
+    {"minimum", binary<+[](s64 x, s64 y) { return x < y ? x : y; }>},
+    {"neg", unary<negated>},
+    {"abs", unary<+[](s64 x) { return x < 0 ? negated(x) : x; }>},
+    {"sign", unary<+[](s64 x) { return s64{(x > 0) - (x < 0)}; }>},
+    {"relu", unary<+[](s64 x) { return std::max<s64>(x, 0); }>},
+    {"bitwise_not", unary<+[](s64 x) { return ~x; }>},
+    {"bitwise_and", binary<+[](s64 x, s64 y) { return x & y; }>},
+    {"bitwise_or", binary<+[](s64 x, s64 y) { return x | y; }>},
+    {"bitwise_xor", binary<+[](s64 x, s64 y) { return x ^ y; }>},
+    {"equal", binary<+[](s64 x, s64 y) { return x == y; }>},
+    {"not_equal", binary<+[](s64 x, s64 y) { return x != y; }>},
+    {"less", binary<+[](s64 x, s64 y) { return x < y; }>},
+    {"less_equal", binary<+[](s64 x, s64 y) { return x <= y; }>},
+    {"greater", binary<+[](s64 x, s64 y) { return x > y; }>},
+    {"greater_equal", binary<+[](s64 x, s64 y) { return x >= y; }>},
+};
+
+constexpr Combiners double_combiners = {
+    on_doubles<+[](double x, double y) { return x + y; }>,
+    on_doubles<+[](double x, double y) { return x * y; }>,
+    on_doubles<+[](double x, double y) { return std::isnan(y) ? y : std::max(x, y); }>,
+    on_doubles<+[](double x, double y) { return std::isnan(y) ? y : std::min(x, y); }>};
+}  // namespace
+
 HWY_EXPORT(float_loop);
+HWY_EXPORT(float_choice_loop);
+HWY_EXPORT(float_combiners);
 HWY_EXPORT(target_name);
-Loop float_loop(core::Op op) { return HWY_DYNAMIC_DISPATCH(float_loop)(op); }
+
+Loop float_loop(std::string_view name) { return HWY_DYNAMIC_DISPATCH(float_loop)(name); }
+Loop integer_loop(std::string_view name) { return find_loop(integer_loops, name); }
+Loop choice_loop(Index bytes) {
+  return bytes == 8 ? choose_wide : HWY_DYNAMIC_DISPATCH(float_choice_loop)();
+}
+
+Combiners combiners(float /*type*/) { return HWY_DYNAMIC_DISPATCH(float_combiners)(); }
+Combiners combiners(double /*type*/) { return double_combiners; }
+Combiners combiners(s64 /*type*/) {
+  return {integer_loop("add"), integer_loop("multiply"), integer_loop("maximum"),
+          integer_loop("minimum")};
+}
+
+bool is_addition(std::string_view name) { return name == "add"; }
+bool is_rectifier(std::string_view name) { return name == "relu"; }
 const char* target_name() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
 }  // namespace onednnl::native::simd
 #endif

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/parallel.hpp"
 #include "devices/cpu/native/simd/kernels.hpp"
 #include "devices/cpu/native/simd/transpose.hpp"
-#include "base/parallel.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "devices/cpu/native/simd/matmul.cpp"
@@ -164,11 +164,11 @@ void multiply_part(const Matmul& p, const Part& part, float* scratch) {
           PanelProduct tiles{
               a.data,    a.row_stride,     right + j * depth,     depth,          c, p.columns,
               width - j, k > 0 ? c : bias, k > 0 ? p.columns : 0, a.column_stride};
-          if (ends && p.finish.addend) tiles.addend = p.finish.addend + at + j;
-          tiles.relu = ends && p.finish.relu;
+          if (ends && p.epilogue.addend) tiles.addend = p.epilogue.addend + at + j;
+          tiles.relu = ends && p.epilogue.relu;
           multiply_panel(tiles, rows);
         }
-        if (ends && !p.finish.is_plain()) p.finish.rows(at, rows, width, p.columns);
+        if (ends && !p.epilogue.is_plain()) p.epilogue.rows(at, rows, width, p.columns);
       }
     }
   }

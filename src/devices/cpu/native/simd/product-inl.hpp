@@ -10,8 +10,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "devices/cpu/native/simd/tile-inl.hpp"
 #include "base/parallel.hpp"
+#include "devices/cpu/native/simd/tile-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace onednnl::native::simd::HWY_NAMESPACE {
@@ -26,14 +26,14 @@ HWY_INLINE Vec high_half(Words words) {
   return hn::BitCast(tag, hn::And(words, hn::Set(word_tag, 0xffff0000U)));
 }
 
-/// With the bias, and a plain finish.
+/// With the bias, and a plain epilogue.
 HWY_INLINE void store_sum(const Product& product, Vec sum, Index column, Index row = 0) {
   const Index left = product.packing.columns - column;
   if (left <= 0) return;
   const Index at = row * product.packing.columns + column;
   if (product.bias) sum = sum + load(product.bias + column, left);
-  if (product.finish.addend) sum = sum + load(product.finish.addend + at, left);
-  store(product.finish.relu ? relu(sum) : sum, product.out + at, left);
+  if (product.epilogue.addend) sum = sum + load(product.epilogue.addend + at, left);
+  store(product.epilogue.relu ? relu(sum) : sum, product.out + at, left);
 }
 
 /// Of the depth from `k` on, for the panel at `column`. The caller sets `b`.
@@ -50,8 +50,8 @@ HWY_INLINE PanelProduct share_of(const Product& product, Index row, Index column
   tiles.start = k > 0 ? tiles.c : product.bias ? product.bias + column : nullptr;
   tiles.start_stride = k > 0 ? columns : 0;
   if (k + depth < product.packing.depth) return tiles;
-  if (product.finish.addend) tiles.addend = product.finish.addend + at;
-  tiles.relu = product.finish.relu;
+  if (product.epilogue.addend) tiles.addend = product.epilogue.addend + at;
+  tiles.relu = product.epilogue.relu;
   return tiles;
 }
 
@@ -68,8 +68,8 @@ void each_stream(const Product& product, const Run& run) {
 
     if (Most > 2 && end - rest == 2) run(std::integral_constant<int, 2>{}, rest * panel, panel);
     if (end - rest == 1) run(std::integral_constant<int, 1>{}, rest * panel, 0);
-    if (!product.finish.is_plain())
-      product.finish.rows(begin * panel, 1, HWY_MIN(end * panel, p.columns) - begin * panel, 0);
+    if (!product.epilogue.is_plain())
+      product.epilogue.rows(begin * panel, 1, HWY_MIN(end * panel, p.columns) - begin * panel, 0);
   });
 }
 
@@ -84,7 +84,7 @@ void each_block(const Product& product, bool wide, const Run& run) {
   if (wide && blocks > threads) blocks = (blocks + threads - 1) / threads * threads;
   const Index height = (product.rows + blocks - 1) / blocks, cost = height * p.depth * panel / 8;
   blocks = (product.rows + height - 1) / height;
-  const Index least = HWY_MIN(panels, (wide || product.finish.is_costly ? 512 : 64) / panel);
+  const Index least = HWY_MIN(panels, (wide || product.epilogue.is_costly ? 512 : 64) / panel);
   Index grain = HWY_MAX(least, 50'000 / (cost + 1));
   if (grain > panels / 2) grain = (grain + panels - 1) / panels * panels;
   core::parallel_for(
@@ -96,8 +96,8 @@ void each_block(const Product& product, bool wide, const Run& run) {
           const Index first = task % panels * panel,
                       last = HWY_MIN(first + count * panel, p.columns);
           run(row, rows, first, last, thread);
-          if (!product.finish.is_plain())
-            product.finish.rows(row * p.columns + first, rows, last - first, p.columns);
+          if (!product.epilogue.is_plain())
+            product.epilogue.rows(row * p.columns + first, rows, last - first, p.columns);
           task += count;
         }
       },

@@ -11,9 +11,9 @@
 #include <cstring>
 #include <span>
 
+#include "base/parallel.hpp"
 #include "devices/cpu/native/simd/kernels.hpp"
 #include "devices/cpu/native/simd/transpose.hpp"
-#include "base/parallel.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "devices/cpu/native/simd/winograd.cpp"
@@ -176,9 +176,9 @@ void spread_filters(const float* filters, Index depth, int row, float* to, Index
 template <class Sums>
 HWY_INLINE void store_tile(const Winograd& p, const Convolution& run, Index tile, Index column,
                            const Sums& sums) {
-  const float* const addend = run.finish.addend;
+  const float* const addend = run.epilogue.addend;
   float* const out = run.out;
-  const bool clips = run.finish.relu;
+  const bool clips = run.epilogue.relu;
   const Square<4> square{p.output, p.output, tile};
   for (Index c = column; c < HWY_MIN(column + panel, p.output.channels); c += lanes) {
     const Index left = p.output.channels - c;
@@ -291,11 +291,11 @@ void convolve_block(const Winograd& p, const Convolution& run, const Forward& f,
   for (Index i = even; i < count; i += Forward::direct_tiles)
     convolve_directly(p, run, f, tiles.subspan(i, HWY_MIN(Forward::direct_tiles, count - i)), first,
                       last, scratch);
-  for (Index tile = begin; run.finish.call && !run.finish.is_plain() && tile < end; ++tile) {
+  for (Index tile = begin; run.epilogue.call && !run.epilogue.is_plain() && tile < end; ++tile) {
     const Square<4> square{p.output, p.output, tile};
     for (Index i = 0; i < 16 && square.at[i] >= 0; i += 4) {
       const Index pixels = 4 - std::count(square.at + i, square.at + i + 4, -1);
-      run.finish.rows(square.at[i] + first, pixels, last - first, p.output.channels);
+      run.epilogue.rows(square.at[i] + first, pixels, last - first, p.output.channels);
     }
   }
 }

@@ -9,12 +9,10 @@ module;
 #include <span>
 #include <utility>
 #include <vector>
-module onednnl.runtime.plan;
+module onednnl.passes;
 
-namespace onednnl::runtime {
+namespace onednnl::passes {
 namespace {
-using Kind = Storage::Kind;
-
 /// Offsets for blocks that come and go: the smallest gap that fits, or else the arena's end.
 class Arena {
  public:
@@ -64,37 +62,76 @@ class Arena {
   std::set<std::pair<Extent, Extent>> by_size_;
   Extent size_ = 0;
 };
+
+/// Notes for each step which others it reads from. A concat in place has many writers.
+void link_steps(Plan& plan, std::span<const Wiring> wiring, std::span<const Location> roots) {
+  std::vector<int> writer(roots.size(), -1);
+  std::map<int, std::vector<int>> part_writers;
+  for (int s = 0; s < std::ssize(wiring); ++s) {
+    std::vector<int>& after = plan.steps[s].after;
+    for (const Location& input : wiring[s].inputs) {
+      if (input.storage < 0) continue;
+      if (writer[input.storage] >= 0)
+        after.push_back(writer[input.storage]);
+      else if (const auto parts = part_writers.find(roots[input.storage].storage);
+               parts != part_writers.end())
+        after.insert(after.end(), parts->second.begin(), parts->second.end());
+    }
+    for (const Location& output : wiring[s].outputs) {
+      writer[output.storage] = s;
+      if (const int root = roots[output.storage].storage; root != output.storage)
+        part_writers[root].push_back(s);
+    }
+  }
+}
 }  // namespace
 
-void lay_out(Plan& plan, std::span<const Wiring> wiring, std::vector<Storage> storages,
+void lay_out(Plan& plan, std::vector<Wiring> wiring, std::vector<Storage> storages,
              std::span<const int> state, int argument_count) {
+  using Kind = Storage::Kind;
+  // The parts of a concat have one lifetime: from here on, only the outermost storage counts.
+  std::vector<Location> roots(storages.size());
+  for (int i = static_cast<int>(storages.size()) - 1; i >= 0; --i) {
+    roots[i] = storages[i].parent < 0 ? Location{i} : roots[storages[i].parent];
+    roots[i].offset += storages[i].offset;
+  }
+  link_steps(plan, wiring, roots);
+
   constexpr int never = std::numeric_limits<int>::max();
-  std::vector<int> last_use(storages.size(), -1), made_by(storages.size(), -1);
+  std::vector<int> last_use(storages.size(), -1), first_writer(storages.size(), -1);
+  std::vector<bool> writes_part(wiring.size());
   int last_risk = -1;
-  std::ptrdiff_t most_inputs = 0;
+  Extent max_addresses = 0;
   for (int s = 0; s < std::ssize(wiring); ++s) {
-    made_by[wiring[s].output] = last_use[wiring[s].output] = s;
-    for (const Placed& input : wiring[s].inputs) {
-      if (input.storage < 0) continue;
-      last_use[input.storage] = s;
-      if (made_by[input.storage] >= 0) plan.steps[s].after.push_back(made_by[input.storage]);
+    auto& [inputs, outputs] = wiring[s];
+    writes_part[s] = storages[outputs[0].storage].parent >= 0;
+    for (std::vector<Location>* locations : {&inputs, &outputs}) {
+      for (auto& [storage, offset] : *locations) {
+        if (storage < 0) continue;
+        offset += roots[storage].offset;
+        storage = roots[storage].storage;
+        last_use[storage] = s;
+      }
     }
+    for (const Location& output : outputs)
+      if (first_writer[output.storage] < 0) first_writer[output.storage] = s;
     if (plan.check_finite || plan.steps[s].kernel->can_fail) last_risk = s;
-    most_inputs = std::max(most_inputs, std::ssize(wiring[s].inputs));
+    max_addresses = std::max<Extent>(max_addresses, std::ssize(inputs) + std::ssize(outputs));
   }
   for (const int storage : state) last_use[storage] = never;
 
-  // A storage that a step may overwrite: one that dies there, and that it reads in no other way.
-  // It is the given argument's if that will do, and else a temporary.
-  const auto reusable = [&](int s, int argument) {
+  // A storage that its first writer may put a temporary over: one that dies there, and that the
+  // step reads in no other way. It is the given argument's if that will do, and else a temporary.
+  const auto reusable = [&](int output, int argument) {
+    const int s = first_writer[output];
+    if (writes_part[s] || wiring[s].outputs[0].storage != output) return -1;
     const std::vector<int>& operands = plan.steps[s].kernel->overwrites;
-    const std::vector<Placed>& inputs = wiring[s].inputs;
+    const std::vector<Location>& inputs = wiring[s].inputs;
     int found = -1;
     for (const int operand : operands) {
       const int old = inputs[operand].storage;
-      if (old < 0 || last_use[old] != s || storages[old].bytes != storages[wiring[s].output].bytes)
-        continue;
-      const auto reads_it = [&](const Placed& input) { return input.storage == old; };
+      if (old < 0 || last_use[old] != s || storages[old].bytes != storages[output].bytes) continue;
+      const auto reads_it = [&](const Location& input) { return input.storage == old; };
       if (std::count_if(inputs.begin(), inputs.end(), reads_it) !=
           std::count_if(operands.begin(), operands.end(),
                         [&](int i) { return reads_it(inputs[i]); }))
@@ -107,29 +144,32 @@ void lay_out(Plan& plan, std::span<const Wiring> wiring, std::vector<Storage> st
 
   // New state is made in the place of the old by steps that can be undone, or that come after all
   // that can fail.
+  const auto may_write_state = [&](int s) {
+    return s > last_risk || plan.steps[s].kernel->can_undo;
+  };
   for (std::size_t i = 0; i < state.size(); ++i) {
     std::vector<int> chain;
     int storage = state[i];
     while (storage >= 0 && storages[storage].kind == Kind::temporary &&
-           (made_by[storage] > last_risk || plan.steps[made_by[storage]].kernel->can_undo)) {
+           may_write_state(first_writer[storage])) {
       chain.push_back(storage);
-      storage = reusable(made_by[storage], plan.state[i].argument);
+      storage = reusable(storage, plan.state[i].argument);
     }
     if (storage < 0 || storages[storage].kind != Kind::argument) continue;
     plan.state[i].in_place = true;
     for (const int link : chain) {
       storages[link] = storages[storage];
-      plan.steps[made_by[link]].on_state = true;
+      plan.steps[first_writer[link]].on_state = true;
     }
   }
 
   Arena arena;
-  arena.take(most_inputs * Extent{sizeof(void*)});
+  arena.take(max_addresses * Extent{sizeof(void*)});
   std::vector<Extent> offsets(storages.size());
-  const auto address = [&](int storage, Extent offset) -> Address {
-    const Storage& where = storages[storage];
-    if (where.kind == Kind::temporary) return {0, offsets[storage] + offset};
-    return {1 + where.index + (where.kind == Kind::result ? argument_count : 0), offset};
+  const auto address = [&](const Location& at) -> Address {
+    const Storage& where = storages[at.storage];
+    if (where.kind == Kind::temporary) return {0, offsets[at.storage] + at.offset};
+    return {1 + where.index + (where.kind == Kind::result ? argument_count : 0), at.offset};
   };
   const auto release = [&](int storage, int s) {
     if (storage < 0 || storages[storage].kind != Kind::temporary || last_use[storage] != s) return;
@@ -138,24 +178,25 @@ void lay_out(Plan& plan, std::span<const Wiring> wiring, std::vector<Storage> st
   };
   for (int s = 0; s < std::ssize(wiring); ++s) {
     Step& step = plan.steps[s];
-    const auto& [inputs, output] = wiring[s];
-    if (storages[output].kind == Kind::temporary) {
-      const int old = reusable(s, -1);
-      offsets[output] = old >= 0 ? offsets[old] : arena.take(storages[output].bytes);
-      if (old >= 0) last_use[old] = never;
+    const auto& [inputs, outputs] = wiring[s];
+    for (const Location& output : outputs) {
+      const int storage = output.storage;
+      if (storages[storage].kind == Kind::temporary && first_writer[storage] == s) {
+        const int old = reusable(storage, -1);
+        offsets[storage] = old >= 0 ? offsets[old] : arena.take(storages[storage].bytes);
+        if (old >= 0) last_use[old] = never;
+      }
+      step.outputs.push_back(address(output));
     }
-    step.output = address(output, 0);
     step.scratch = arena.take(step.kernel->scratch_size);
     if (!step.on_state) arena.give_back(step.scratch, step.kernel->scratch_size);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs[i].storage >= 0)
-        step.inputs[i] =
-            address(inputs[i].storage, inputs[i].layout.offset * core::size_of(inputs[i].dtype));
+      if (inputs[i].storage >= 0) step.inputs[i] = address(inputs[i]);
       release(inputs[i].storage, s);
     }
-    release(output, s);
+    for (const Location& output : outputs) release(output.storage, s);
   }
   for (std::size_t i = 0; i < state.size(); ++i) plan.state[i].offset = offsets[state[i]];
   plan.arena_size = arena.size();
 }
-}  // namespace onednnl::runtime
+}  // namespace onednnl::passes

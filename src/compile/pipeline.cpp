@@ -1,0 +1,43 @@
+// The passes from a recording to its plan, in their order.
+module;
+#include <span>
+
+#include "base/process.hpp"
+module onednnl.passes;
+
+namespace onednnl::passes {
+namespace {
+/// `is_ending` says that `exit` has begun, and so that only the native kernels are left. They
+/// neither compute in static int8 nor fold a batch norm into every kind of convolution.
+Program run_passes(Program program, const PlanOptions& options, bool is_ending) {
+  const core::Target& target = options.target;
+  const Precision precision = options.precision.precision;
+  const bool fuses = !options.check_finite;
+  const bool lowers = !is_ending || precision != Precision::static_int8;
+
+  program = simplify(program, true);
+  if (fuses && !is_ending) program = fold_batch_norms(program);
+  const Program unlowered = program;
+  program = lower_precision(program, lowers ? options.precision : ops::PrecisionOptions{}, target);
+  // Products that share an input each added a cast of it. Merge those casts.
+  if (program.graph != unlowered.graph) program = simplify(program, true);
+  if (fuses) program = merge_products(program);
+  program = expand(program, target);
+  return program;
+}
+}  // namespace
+
+Plan compile_plan(const Program& program, std::span<const core::Dims> argument_strides,
+                  std::span<const int> state, const PlanOptions& options) {
+  // If this changes meanwhile, the passes have disagreed on which kernels there are.
+  const bool is_ending = core::is_ending();
+  try {
+    Plan plan =
+        make_plan({run_passes(program, options, is_ending), options, argument_strides, state});
+    if (is_ending == core::is_ending()) return plan;
+  } catch (const Error&) {
+    if (is_ending == core::is_ending()) throw;
+  }
+  throw core::StaleKernel{};
+}
+}  // namespace onednnl::passes

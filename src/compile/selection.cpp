@@ -1,0 +1,347 @@
+// Chooses a candidate for each group and a layout for each value, so that the sum of the estimates
+// and of the copies is small. A first sweep takes the cheapest candidate for the operands as they
+// come. Then each concat asks its parts to be written in place, and each copy asks the kernels
+// before it for the layout that it makes. Such a change is followed through all that it affects,
+// and is kept only if the whole graph gets cheaper. It has a bounded reach, so the time stays
+// linear.
+module;
+#include <algorithm>
+#include <cstddef>
+#include <limits>
+#include <optional>
+#include <set>
+#include <span>
+#include <utility>
+#include <vector>
+module onednnl.passes;
+
+namespace onednnl::passes {
+namespace {
+using core::Dims;
+using core::Node;
+using core::NodeId;
+using core::same_layout;
+
+/// A node, and the strides in which something would like to read it.
+struct Wish {
+  NodeId node;
+  Dims strides;
+};
+
+/// The microseconds that a step takes, however small it is.
+constexpr double step_time = 0.1;
+
+double copy_time(const Node& node) {
+  return step_time + core::ideal_time({{{node.dtype, node.shape}},
+                                       {Node{.dtype = node.dtype, .shape = node.shape}}});
+}
+
+/// The strides of an input from which a view that keeps every element has the given ones.
+std::optional<Dims> strides_before(const Node& view, const Dims& input, const Dims& strides) {
+  if (input.product() != view.shape.product()) return std::nullopt;
+  // The view of a row-major input tells in which of the view's axes each of the input's starts.
+  const Dims units = core::row_major(input);
+  const Dims moved = core::view_layout(view, {input, units})->strides;
+  Dims found = units;
+  for (int from = 0; from < input.rank(); ++from)
+    for (int to = 0; to < view.shape.rank(); ++to)
+      if (moved[to] <= units[from] && units[from] < moved[to] * view.shape[to])
+        found[from] = strides[to] * (units[from] / moved[to]);
+  const std::optional<core::Layout> check = core::view_layout(view, {input, found});
+  if (!check || !same_layout(view.shape, check->strides, strides)) return std::nullopt;
+  return found;
+}
+
+class Selector {
+ public:
+  Selector(const PlanRequest& request, std::span<Group> groups)
+      : request_(request),
+        graph_(*request.program.graph),
+        groups_(groups),
+        end_(graph_.size() + static_cast<NodeId>(request.program.outputs.size())),
+        choices_(groups.size()),
+        layouts_(graph_.size()),
+        group_of_(end_, -1),
+        costs_(end_) {
+    for (int g = 0; g < std::ssize(groups); ++g) group_of_[groups[g].nodes.back()] = g;
+    for (std::size_t i = 0; i < request.program.inputs.size(); ++i) {
+      const NodeId id = request.program.inputs[i];
+      layouts_[id] = {graph_[id].shape, request.argument_strides[i]};
+    }
+  }
+
+  Selection select() {
+    for (NodeId id = 0; id < end_; ++id)
+      if (is_live(id)) evaluate(id);
+    if (is_complete_) {
+      place_concats();
+      if (remove_copies()) place_concats();
+    }
+    return {std::move(choices_), std::move(layouts_), std::move(group_of_)};
+  }
+
+ private:
+  /// How many nodes one change may affect, and through how many kernels a wish goes back.
+  static constexpr int max_reach = 256, max_depth = 8;
+  /// A concat in place has a step for each part that is copied.
+  static constexpr int max_copied_parts = 16;
+
+  // The outputs of the program count as nodes, after those of the graph.
+  bool is_output(NodeId id) const { return id >= graph_.size(); }
+  bool is_live(NodeId id) const { return is_output(id) || request_.uses[id] > 0; }
+  Choice& choice_of(NodeId id) { return choices_[group_of_[id]]; }
+
+  /// The stored values that a node reads.
+  std::span<const NodeId> sources_of(NodeId id) const {
+    if (is_output(id)) return std::span{request_.program.outputs}.subspan(id - graph_.size(), 1);
+    if (group_of_[id] >= 0) return groups_[group_of_[id]].sources;
+    const Node& node = graph_[id];
+    if (node.is_view() || node.is_extra_output()) return node.inputs;
+    return {};
+  }
+
+  /// A constant is laid out once, when the plan is made.
+  bool needs_copy(NodeId source, const std::optional<Dims>& strides) const {
+    return strides && graph_[source].variable &&
+           !same_layout(layouts_[source].shape, layouts_[source].strides, *strides);
+  }
+
+  /// The copies that come before a node.
+  std::vector<Wish> copies_for(NodeId id) {
+    std::vector<Wish> copies;
+    const std::span<const NodeId> sources = sources_of(id);
+    const auto reads = [&](std::size_t i, const std::optional<Dims>& strides) {
+      if (needs_copy(sources[i], strides)) copies.push_back({sources[i], *strides});
+    };
+    if (is_output(id)) {
+      reads(0, request_.output_strides(id - graph_.size()));
+    } else if (group_of_[id] >= 0) {
+      for (std::size_t i = 0; i < sources.size() && !choice_of(id).is_in_place; ++i)
+        reads(i, choice_of(id).candidate->reads[i]);
+    } else if (costs_[id] > 0) {
+      reads(0, core::row_major(graph_[sources[0]].shape));
+    }
+    return copies;
+  }
+
+  /// Finds a node's layout and its cost from the layouts of its sources.
+  void evaluate(NodeId id) {
+    total_ -= std::exchange(costs_[id], 0);
+    if (is_output(id)) {
+      for (const Wish& copy : copies_for(id)) costs_[id] = copy_time(graph_[copy.node]);
+    } else if (group_of_[id] >= 0) {
+      choose(id);
+    } else if (const Node& node = graph_[id]; node.is_constant()) {
+      layouts_[id] = {node.shape, node.constant.strides()};
+    } else if (!node.is_input()) {
+      std::optional<core::Layout> layout;
+      if (node.is_view()) layout = core::view_layout(node, layouts_[node.inputs[0]]);
+      if (node.is_view() && !layout && node.variable) costs_[id] = copy_time(node);
+      if (const NodeId from = node.is_extra_output() ? node.inputs[0] : id;
+          group_of_[from] >= 0 && choice_of(from).candidate)
+        layout = {node.shape, choice_of(from).candidate->writes[id - from]};
+      layouts_[id] = layout ? *layout : core::Layout{node.shape, core::row_major(node.shape)};
+    }
+    total_ += costs_[id];
+  }
+
+  void choose(NodeId id) {
+    Group& group = groups_[group_of_[id]];
+    Choice& choice = choice_of(id);
+    const Node& result = graph_[id];
+    for (std::size_t i = 0; i < group.sources.size(); ++i)
+      group.task.operands[i].strides = layouts_[group.sources[i]].strides;
+    group.task.wanted = choice.wanted;
+    std::vector<core::Candidate> offers =
+        core::executor().candidates(group.task, request_.options.target);
+
+    double best = std::numeric_limits<double>::infinity();
+    for (std::size_t c = 0; c < offers.size(); ++c) {
+      if (!request_.rejected.empty() && request_.rejected.contains(group.key(c))) continue;
+      double cost = step_time + offers[c].estimate;
+      for (std::size_t i = 0; i < group.sources.size(); ++i)
+        if (needs_copy(group.sources[i], offers[c].reads[i]))
+          cost += copy_time(graph_[group.sources[i]]);
+      const bool saves_copy =
+          choice.wanted && same_layout(result.shape, offers[c].writes[0], *choice.wanted);
+      const double net = saves_copy ? cost - copy_time(result) : cost;
+      if (net >= best) continue;
+      best = net;
+      // Any other reader counts its own copy, but a concat in place counts one for every part.
+      costs_[id] = choice.destination.concat >= 0 ? net : cost;
+      choice.candidate = std::move(offers[c]);
+      choice.position = c;
+    }
+    is_complete_ &= choice.candidate.has_value();
+    layouts_[id] = {result.shape,
+                    choice.candidate ? choice.candidate->writes[0] : core::row_major(result.shape)};
+  }
+
+  struct Checkpoint {
+    std::size_t changes;
+    double total;
+  };
+  Checkpoint checkpoint() const { return {undo_log_.size(), total_}; }
+  bool is_cheaper_than(const Checkpoint& before) const { return total_ < before.total - 1e-6; }
+
+  void save(NodeId id) {
+    undo_log_.push_back({id, costs_[id], is_output(id) ? core::Layout{} : layouts_[id],
+                         group_of_[id] >= 0 ? choice_of(id) : Choice{}});
+  }
+
+  void roll_back(const Checkpoint& before) {
+    for (; undo_log_.size() > before.changes; undo_log_.pop_back()) {
+      Saved& saved = undo_log_.back();
+      costs_[saved.node] = saved.cost;
+      if (!is_output(saved.node)) layouts_[saved.node] = saved.layout;
+      if (group_of_[saved.node] >= 0) choice_of(saved.node) = std::move(saved.choice);
+    }
+    total_ = before.total;
+  }
+
+  /// Evaluates some nodes again, and then the readers of every layout that changes. False if that
+  /// reaches too far.
+  bool propagate(std::set<NodeId> pending) {
+    if (readers_.empty()) {
+      readers_.resize(graph_.size());
+      for (NodeId id = 0; id < end_; ++id)
+        for (const NodeId source : sources_of(id))
+          if (is_live(id) && graph_[source].variable) readers_[source].push_back(id);
+    }
+    for (int count = 0; !pending.empty(); ++count) {
+      const NodeId id = pending.extract(pending.begin()).value();
+      if (count == max_reach) return false;
+      if (group_of_[id] >= 0 && choice_of(id).is_in_place) continue;
+      save(id);
+      evaluate(id);
+      if (is_output(id)) continue;
+      const core::Layout &before = undo_log_.back().layout, &now = layouts_[id];
+      if (now.strides == before.strides && now.offset == before.offset &&
+          graph_[id].extra_outputs.empty())
+        continue;
+      if (readers_[id].size() > max_reach) return false;
+      pending.insert(readers_[id].begin(), readers_[id].end());
+    }
+    return true;
+  }
+
+  /// Carries a wish back through views, to a kernel whose layout is still free. Unless it has to be
+  /// `exact`, it passes a slice or a broadcast as an order of the axes.
+  std::optional<Wish> at_producer(Wish wish, bool exact) {
+    for (int depth = 0; graph_[wish.node].is_view() && depth < max_reach; ++depth) {
+      const Node& view = graph_[wish.node];
+      const Dims& input = graph_[view.inputs[0]].shape;
+      std::optional<Dims> strides = strides_before(view, input, wish.strides);
+      if (!strides && !exact && input.rank() == view.shape.rank())
+        strides = core::strides_in_order(input, core::memory_order(view.shape, wish.strides));
+      if (!strides) return std::nullopt;
+      wish = {view.inputs[0], *strides};
+    }
+    if (group_of_[wish.node] < 0) return std::nullopt;
+    const Choice& choice = choice_of(wish.node);
+    if (choice.is_in_place || choice.destination.concat >= 0) return std::nullopt;
+    return wish;
+  }
+
+  /// Returns whether anything has changed.
+  bool remove_copies() {
+    const Checkpoint start = checkpoint();
+    for (NodeId id = end_ - 1; id >= 0; --id)
+      if (costs_[id] != 0)
+        for (const Wish& copy : copies_for(id)) try_wish(copy);
+    return is_cheaper_than(start);
+  }
+
+  /// Asks the producer for a layout, then also the producers of its operands, and so on.
+  void try_wish(const Wish& first) {
+    undo_log_.clear();
+    Checkpoint best = checkpoint();
+    std::vector<Wish> wishes{
+        {first.node, core::dense_like(graph_[first.node].shape, first.strides)}};
+    for (int depth = 0; depth < max_depth && !wishes.empty(); ++depth) {
+      std::set<NodeId> asked;
+      for (const Wish& each : std::exchange(wishes, {})) {
+        const std::optional<Wish> wish = at_producer(each, false);
+        if (!wish || !asked.insert(wish->node).second) continue;
+        save(wish->node);
+        choice_of(wish->node).wanted = wish->strides;
+        // The layouts of a product's operands and of its result have nothing to do with each other.
+        const Group& group = groups_[group_of_[wish->node]];
+        if (group.task.first().op->multiplies) continue;
+        const Dims order = core::memory_order(graph_[wish->node].shape, wish->strides);
+        for (const NodeId source : group.sources)
+          if (const Dims& shape = graph_[source].shape; shape.rank() == order.rank())
+            if (const Dims strides = core::strides_in_order(shape, order);
+                needs_copy(source, strides))
+              wishes.push_back({source, strides});
+      }
+      if (asked.empty() || !propagate(std::move(asked))) break;
+      if (is_cheaper_than(best)) best = checkpoint();
+    }
+    roll_back(best);
+  }
+
+  /// From the last to the first, so that a concat knows its place in another before its parts do.
+  void place_concats() {
+    if (request_.options.check_finite) return;
+    for (NodeId id = graph_.size() - 1; id >= 0; --id) {
+      if (group_of_[id] < 0 || !graph_[id].op.is<ops::Concat>() || choice_of(id).is_in_place)
+        continue;
+      undo_log_.clear();
+      const Checkpoint before = checkpoint();
+      const int parts = static_cast<int>(graph_[id].inputs.size());
+      save(id);
+      choice_of(id).is_in_place = true;
+      total_ += (parts - 1) * step_time;
+      int copied = 0;
+      for (int i = 0; i < parts && copied <= max_copied_parts; ++i) copied += !try_part({id, i});
+      if (copied > max_copied_parts || !is_cheaper_than(before)) roll_back(before);
+    }
+  }
+
+  /// Asks the producer of a part to write into the concat. Returns whether it will.
+  bool try_part(const ConcatPart& part) {
+    const Node& concat = graph_[part.concat];
+    const NodeId input = concat.inputs[part.position];
+    const Dims& strides = layouts_[part.concat].strides;
+    const std::optional<Wish> wish = at_producer({input, strides}, true);
+    // The caller needs an output in memory of its own.
+    const std::vector<NodeId>& outputs = request_.program.outputs;
+    if (!wish || std::find(outputs.begin(), outputs.end(), wish->node) != outputs.end())
+      return false;
+    const Checkpoint before = checkpoint();
+    save(wish->node);
+    choice_of(wish->node).wanted = wish->strides;
+    choice_of(wish->node).destination = part;
+    if (propagate({wish->node}) && !needs_copy(input, strides) && is_cheaper_than(before))
+      return true;
+    roll_back(before);
+    return false;
+  }
+
+  struct Saved {
+    NodeId node;
+    double cost;
+    core::Layout layout;
+    Choice choice;
+  };
+
+  const PlanRequest& request_;
+  const core::Graph& graph_;
+  std::span<Group> groups_;
+  NodeId end_;
+  std::vector<Choice> choices_;
+  std::vector<core::Layout> layouts_;
+  std::vector<int> group_of_;
+  std::vector<double> costs_;  ///< For each node, of its kernel and of the copies before it.
+  double total_ = 0;
+  bool is_complete_ = true;  ///< Every group has a candidate.
+  std::vector<std::vector<NodeId>> readers_;
+  std::vector<Saved> undo_log_;
+};
+}  // namespace
+
+Selection select_kernels(const PlanRequest& request, std::span<Group> groups) {
+  return Selector{request, groups}.select();
+}
+}  // namespace onednnl::passes

@@ -1,0 +1,162 @@
+// Kernels, and the providers that offer them.
+module;
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+export module onednnl.core:provider;
+import :device;
+import :digest;
+import :dims;
+import :dtype;
+import :graph;
+import :op;
+import :value;
+
+export namespace onednnl {
+/// The type in which oneDNN may accumulate a matrix product. `strict` is f32 for floats.
+enum class AccumulationMode { strict, relaxed, any, s32, f32, f16 };
+
+/// The narrowest type to which oneDNN may round f32 operands, on CPUs where that is faster.
+enum class FpmathMode { strict, bf16, f16, tf32, any };
+
+/// oneDNN's numerical controls. They permit shortcuts; the defaults permit none.
+struct Attributes {
+  AccumulationMode accumulation_mode = AccumulationMode::strict;
+  bool deterministic = false;  ///< Results repeat bit for bit at one thread count.
+  FpmathMode fpmath_mode = FpmathMode::strict;
+
+  bool operator==(const Attributes&) const = default;
+};
+
+/// Which kernels a compiled function uses.
+enum class Route {
+  fastest,  ///< The quickest correct kernel for each op.
+  graph,    ///< oneDNN Graph partitions wherever they are correct.
+};
+}  // namespace onednnl
+
+export namespace onednnl::core {
+/// What kernels are made for.
+struct Target {
+  Device device;
+  int threads = 1;
+  Attributes attributes = {};
+  Route route = Route::fastest;
+  /// For a runner: kernels that allocate nothing come before faster ones.
+  bool wants_realtime = false;
+  /// Off, any chain of ops that oneDNN accepts is fused. Tests use that to show that they catch
+  /// the fusions which oneDNN gets wrong.
+  bool guard_fusions = true;
+};
+
+struct Operand {
+  DType dtype = DType::f32;
+  Dims shape = {};
+  Dims strides = {};
+  /// For a constant, computes its data. A kernel that packs it should first look under `digest`.
+  /// Both serve only while the kernel is being built.
+  std::function<Value()> constant = {};
+  Digest digest = {};
+};
+
+/// The work of one kernel: an op with the elementwise ops after it, or elementwise ops with any one
+/// op after them. In the nodes' `inputs`, the operands are numbered first and the nodes after them.
+/// Only the outputs of the last node are stored.
+struct Task {
+  std::vector<Operand> operands = {};
+  std::vector<Node> nodes = {};
+  /// The strides in which the users of the first output would like it. They have gaps if it is a
+  /// part of a larger array. A candidate follows them where that costs it little.
+  std::optional<Dims> wanted = {};
+
+  bool is_operand(NodeId id) const { return id < static_cast<NodeId>(operands.size()); }
+  const Node& node(NodeId id) const { return nodes[id - operands.size()]; }
+  const Dims& shape(NodeId id) const {
+    return is_operand(id) ? operands[id].shape : node(id).shape;
+  }
+  DType dtype(NodeId id) const { return is_operand(id) ? operands[id].dtype : node(id).dtype; }
+  /// An input of the first node. Those are the first operands, in order, one for each.
+  const Operand& operator[](std::size_t input) const { return operands[input]; }
+  const Operand& operator[](Slot slot) const { return operands[position(slot)]; }
+  bool has(Slot slot) const { return first().has(slot); }
+  /// Among the operands, or -1.
+  int position(Slot slot) const { return first().position(slot); }
+  const Node& first() const { return nodes.front(); }
+  const Node& result() const { return nodes.back(); }
+};
+
+/// The memory for one run of a kernel.
+struct Launch {
+  std::span<const void* const> inputs;
+  std::span<void* const> outputs;
+  std::byte* scratch;
+
+  /// Null for the position -1, which is that of an absent input.
+  template <class T>
+  const T* input(int position) const {
+    return position < 0 ? nullptr : static_cast<const T*>(inputs[position]);
+  }
+  template <class T>
+  T* output(int index = 0) const {
+    return static_cast<T*>(outputs[index]);
+  }
+};
+
+class Kernel {
+ public:
+  Kernel() = default;
+  virtual ~Kernel() = default;
+  Kernel(const Kernel&) = delete;
+  Kernel& operator=(const Kernel&) = delete;
+
+  /// Safe to call from many threads at once. A kernel that throws has not touched its operands.
+  virtual void run(const Launch& launch) const = 0;
+  /// Restores the operand that a finished run overwrote, from that run's scratch memory.
+  virtual void undo(const Launch& /*launch*/) const {}
+  /// For `explain`: the provider and the implementation.
+  virtual std::string name() const = 0;
+
+  std::int64_t scratch_size = 0;
+  /// The operands whose memory may serve as that of the first output, if that has no gaps.
+  std::vector<int> overwrites;
+  bool can_undo = false;
+  bool can_fail = true;
+  bool is_realtime = false;  ///< On one thread, a run allocates nothing and takes no lock.
+};
+
+/// One way to run all of a task. Offering it costs little: nothing is packed or compiled yet.
+struct Candidate {
+  /// Starts out reading the operands as they are, and writing row-major.
+  explicit Candidate(const Task& task);
+
+  /// The strides in which it reads each operand; nothing for a constant of which it keeps a copy.
+  std::vector<std::optional<Dims>> reads;
+  /// The strides in which it writes each output. Only those that the task wants may have gaps.
+  std::vector<Dims> writes;
+  /// The microseconds of one run, without the copies that `reads` may call for.
+  double estimate = 0;
+  /// Makes the kernel. The task is the one that it was offered for, now with its constants, and
+  /// with the strides of `reads`. Null if it cannot run the task after all.
+  std::function<std::shared_ptr<const Kernel>(const Task&, const Target&, const Candidate&)> build;
+  /// Building it generates code, so eager ops keep the kernel.
+  bool is_slow_to_build = false;
+};
+
+/// The microseconds that a good kernel takes for so many multiplications, and to move the task's
+/// operands and outputs through memory. Estimates are multiples of it.
+double ideal_time(const Task& task, double multiplications = 0);
+
+/// A source of kernels, such as a library.
+class Provider {
+ public:
+  virtual ~Provider() = default;
+  /// Appends its candidates for the task, if it has any. Whether it has may not depend on strides.
+  virtual void offer(const Task& task, const Target& target,
+                     std::vector<Candidate>& candidates) const = 0;
+};
+}  // namespace onednnl::core

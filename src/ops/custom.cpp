@@ -1,0 +1,47 @@
+// Users' own ops.
+module;
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+module onednnl.ops;
+
+namespace onednnl::ops {
+constinit const OpDef Custom::def{
+    .name = "custom",
+    .infer =
+        [](Node& node, const Inputs&) {
+          node.dtype = node.op.as<Custom>().dtype;
+          node.shape = node.op.as<Custom>().shape;
+        },
+    .gradient =
+        [](const Backward& b) {
+          const core::CustomOp& op = *b.node.op.custom;
+          check(op.gradient != nullptr, Errc::unimplemented,
+                "the op {} has no gradient rule: give it one, or use stop_gradient", op.name);
+          return op.gradient(b.inputs.all(), b.output, b.upstream);
+        }};
+
+Value custom(const std::shared_ptr<const core::CustomOp>& code, DType dtype, const Dims& shape,
+             std::span<const Value> inputs) {
+  Op op = Custom{code->serial, dtype, shape};
+  op.custom = code;
+  return ops::apply(op, inputs);
+}
+
+std::uint64_t next_custom_serial() {
+  static std::atomic<std::uint64_t> last{0};
+  return ++last;
+}
+
+Value custom_gradient(const Value& given, const Value& operand) {
+  if (!core::is_floating(operand.dtype())) return {};
+  if (!given.ok()) core::raise(given.error());
+  check(given.shape() == operand.shape(), Errc::invalid_shape,
+        "the rule gave {} as the gradient of {}", given, operand);
+  return given;
+}
+}  // namespace onednnl::ops

@@ -1,0 +1,348 @@
+// The attributes and the inputs of each primitive op. Its definition is in its family's file. An op
+// that names no inputs has one.
+module;
+#include <array>
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+export module onednnl.ops:primitives;
+import onednnl.core;
+import :precision;
+
+export namespace onednnl::ops {
+using core::Dims;
+using core::DType;
+using core::Node;
+using core::Op;
+using core::OpDef;
+using core::Outputs;
+using core::Slot;
+using core::Value;
+using core::Word;
+
+/// An operand that is a tensor or a plain number. It refers to its tensor.
+struct Term {
+  const Value* tensor = nullptr;
+  double real = 0;
+  std::int64_t integer = 0;
+  bool is_integer = false;
+
+  Term(const Value& value) : tensor(&value) {}
+  Term(double number) : real(number) {}
+  template <std::integral T>
+  Term(T number)
+      : real(static_cast<double>(number)),
+        integer(static_cast<std::int64_t>(number)),
+        is_integer(std::is_signed_v<T> || integer >= 0) {}
+};
+
+// unary.cpp, binary.cpp and activations.cpp
+/// The definition of every op that `is_elementwise`.
+struct Elementwise : OpDef {
+  enum class Takes { floats, numbers, bits, any };
+  /// An element of each operand, and the op for its attributes.
+  struct Scalars {
+    double x, y;
+    const Op& op;
+  };
+
+  Takes takes = Takes::floats;
+  int arity = 1;
+  bool compares = false;  ///< Its result is boolean.
+  /// What it means on floats, which serves as its kernel for f64. Casts, `where` and the bitwise
+  /// ops have none.
+  double (*formula)(Scalars s) = nullptr;
+
+  static const Elementwise& of(const Op& op) { return static_cast<const Elementwise&>(op.def()); }
+};
+/// Those without attributes are functions too.
+struct Unary : Elementwise {
+  Value operator()(const Value& x) const;
+};
+struct Binary : Elementwise {
+  Value operator()(Term a, Term b) const;
+};
+
+extern const Unary neg, abs, sign, sqrt, rsqrt, reciprocal, exp, expm1, log, log1p, round, floor,
+    ceil, trunc, sin, cos, tan, asin, acos, atan, sinh, cosh, tanh, asinh, acosh, atanh, erf,
+    bitwise_not, relu, gelu, gelu_tanh, sigmoid, silu, mish, hardswish;
+/// `if_positive(x, y)` is y where x > 0, and else 0. `gelu_gradient(x, y)` is y times GELU's slope.
+/// A factor or a divisor that is a number stays f32 beside a tensor of bf16 or f16.
+extern const Binary add, subtract, multiply, divide, floor_divide, remainder, pow, atan2, maximum,
+    minimum, bitwise_and, bitwise_or, bitwise_xor, equal, not_equal, less, less_equal, greater,
+    greater_equal, if_positive, gelu_gradient;
+
+struct Cast {
+  Word<DType> to;
+  static const Elementwise def;
+};
+struct Choose {
+  enum { condition, if_true, if_false };
+  static const Elementwise def;
+};
+struct Clamp {
+  double low = 0, high = 0;
+  static const Elementwise def;
+};
+struct LeakyRelu {
+  double slope = 0;
+  static const Elementwise def;
+};
+struct Elu {
+  double alpha = 1;
+  static const Elementwise def;
+};
+struct Softplus {
+  double beta = 1;
+  static const Elementwise def;
+};
+struct Hardsigmoid {
+  double slope = 0, offset = 0;
+  static const Elementwise def;
+};
+
+// creation.cpp
+/// A vector of `start + i * step`: of s64 from the integers, and else from the reals. No input.
+struct Iota {
+  Word<DType> dtype;
+  Extent count = 0, start = 0, step = 1;
+  double real_start = 0, real_step = 1;
+  static const OpDef def;
+};
+/// f32 or f64 numbers, uniform in [0, 1) or normal, or 63 random bits as s64.
+struct Random {
+  enum { state };
+  Word<DType> dtype;
+  Dims shape;
+  Word<bool> is_normal;
+  static const OpDef def;
+};
+
+// views.cpp
+struct Reshape {
+  Dims shape;
+  static const OpDef def;
+};
+struct Transpose {
+  Dims order;
+  static const OpDef def;
+};
+struct Broadcast {
+  Dims shape;
+  static const OpDef def;
+};
+struct Slice {
+  Extent axis = 0, start = 0, step = 1, count = 0;
+  static const OpDef def;
+};
+
+// shaping.cpp
+/// Of any number of inputs.
+struct Concat {
+  Extent axis = 0;
+  static const OpDef def;
+};
+
+// indexing.cpp. Indices are s64.
+/// The indices are a vector.
+struct Take {
+  enum { x, indices };
+  Extent axis = 0;
+  static const OpDef def;
+};
+struct Gather {
+  enum { x, indices };
+  Extent axis = 0;
+  static const OpDef def;
+};
+struct Scatter {
+  enum { x, indices, source };
+  Extent axis = 0;
+  Word<bool> adds;
+  static const OpDef def;
+};
+struct UpdateSlice {
+  enum { x, part, start };
+  Extent axis = 0;
+  static const OpDef def;
+};
+
+// reductions.cpp. The reduced axes stay, with extent 1.
+enum class Reducer { sum, mean, prod, max, min };
+/// It reads a narrow input as it is. Sums of floats give their working type, and those of integers
+/// s64.
+struct Reduce {
+  Word<Reducer> kind;
+  Dims axes;  ///< Ascending.
+  static const OpDef def;
+};
+struct ArgExtreme {
+  Extent axis = 0;
+  Word<bool> largest;
+  static const OpDef def;
+};
+struct Argsort {
+  Extent axis = 0, count = 0;
+  Word<bool> descending;
+  static const OpDef def;
+};
+struct Cumsum {
+  Extent axis = 0;
+  static const OpDef def;
+};
+
+// norms.cpp
+struct Softmax {
+  Extent axis = 0;
+  Word<bool> logarithm;
+  static const OpDef def;
+};
+/// Over the last axis: a layer norm, or else an RMS norm, which has no bias.
+struct RowNorm {
+  enum { x, weight };
+  static constexpr Slot bias{2};
+  double eps = 0;
+  Word<bool> centres;
+  static const OpDef def;
+};
+struct BatchNorm {
+  enum { x, weight, bias, mean, variance };
+  double eps = 0;
+  Word<bool> has_own_statistics;  ///< The mean and the variance are those of x.
+  static const OpDef def;
+};
+struct GroupNorm {
+  enum { x, weight, bias };
+  double eps = 0;
+  Extent groups = 1;
+  static const OpDef def;
+};
+
+/// What products and convolutions share: `(x - zero_point) weight * scale + bias`, where the last
+/// two have an element for each output channel. The scale is that of a folded batch norm, or of
+/// weights in s8, beside which x is u8.
+struct Layer {
+  enum { x, weight };
+  static constexpr Slot bias{2}, scale{3};
+  Extent zero_point = 0;
+  Word<bool> gives_f32;  ///< Else the result has the dtype of x.
+};
+
+// products.cpp
+/// A stack of rows by one matrix, or without a bias, two stacks of matrices of one rank.
+struct Matmul : Layer {
+  static const OpDef def;
+};
+
+// convolutions.cpp
+using Windows = std::array<core::Window, 3>;
+struct Convolution : Layer {
+  Windows windows;
+  Extent groups = 1;
+};
+struct Conv : Convolution {
+  static const OpDef def;
+};
+/// A window's `after` is less the output padding, and so may be negative.
+struct ConvTranspose : Convolution {
+  Word<bool> is_gradient;  ///< Of a convolution's input.
+  static const OpDef def;
+};
+/// The gradient of a convolution's weight.
+struct ConvWeightGradient {
+  enum { x, upstream };
+  Windows windows;
+  Extent groups = 1;
+  static const OpDef def;
+};
+
+// pools.cpp
+struct Pool {
+  Word<bool> averages;  ///< Else it takes the maximum.
+  Word<bool> adaptive;  ///< The windows follow from the sizes of the input and the result.
+  Word<bool> counts_padding;
+  Windows windows;
+  std::array<Extent, 3> size = {};  ///< Of the result's spatial axes.
+  static const OpDef def;
+};
+/// The gradient of a pool's input. That of a max pool also reads the pool's input and its result.
+struct Unpool {
+  enum { upstream };
+  static constexpr Slot x{1}, pooled{2};
+  Pool pool;
+  std::array<Extent, 3> size = {};  ///< Of the pool's input.
+  static const OpDef def;
+};
+/// Picks from `source` where a max pool picked from x: the transpose of its `Unpool`.
+struct MaxPick {
+  enum { source, x, pooled };
+  Pool pool;
+  static const OpDef def;
+};
+/// Linear interpolation.
+struct Interpolate {
+  Dims shape;
+  Word<bool> align_corners;
+  static const OpDef def;
+};
+
+// attention.cpp
+/// On [batch, heads, length, depth]. The mask is added to the scores, in the working type, and
+/// where the booleans `counted` are false, it is the whole score. The key length is one s64.
+struct Attention {
+  enum { q, k, v };
+  static constexpr Slot mask{3}, key_length{4}, counted{5};
+  double scale = 1;
+  double if_no_key = 0;  ///< What a query gives whose scores are all -infinity: 0 or NaN.
+  Word<bool> causal;
+  static const OpDef def;
+};
+/// Its outputs are the gradients of q, k and v. It always has `upstream`, and never `counted`.
+struct AttentionGradient : Attention {
+  static constexpr Slot upstream{6};
+  static const OpDef def;
+};
+
+// recurrent.cpp
+enum class Cell { lstm, gru, augru };
+/// One layer in one direction, on [steps, batch, inputs]. Its outputs are h after each step, the
+/// last h, and for an LSTM the last c. The weights are [gates * hidden, inputs], with the gates in
+/// oneDNN's order: i, f, g, o, or for a GRU z, r, n. The bias is [4 * hidden]; a GRU's fourth is
+/// the part of n's that the reset gate multiplies.
+struct Recurrent {
+  enum { x, h, weight_ih, weight_hh, bias };
+  static constexpr Slot c{5}, attention{6};
+  Word<Cell> cell;
+  Word<bool> reverse;
+  static const OpDef def;
+};
+
+// precision.cpp
+/// f32 rows to u8 rows of codes, as `coded_row_bytes` lays them out.
+struct Encode {
+  Extent bits = 8;
+  static const OpDef def;
+};
+/// The parts of an `Encoded` to f32.
+struct Decode {
+  enum { codes };
+  static constexpr Slot scale{1}, step{2}, offset{3};
+  Word<Precision> precision;
+  Dims shape;
+  Extent zero_point = 0;
+  static const OpDef def;
+};
+/// A product of f32 rows and the codes of a weight, which have a row for each output.
+struct CodedMatmul : Layer {
+  Extent bits = 8;
+  static const OpDef def;
+};
+
+// custom.cpp. The code is in `Op::custom`.
+struct Custom {
+  std::uint64_t serial = 0;
+  Word<DType> dtype;
+  Dims shape;
+  static const OpDef def;
+};
+}  // namespace onednnl::ops
