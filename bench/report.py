@@ -102,7 +102,8 @@ def tables(rows: list[Row]) -> str:
         f"At f32, the geometric mean of the rows above the MLP, against their fastest peers, is"
         f" {mean_of(rows, 'f32'):.2f}.\n\n"
         f"{speeds([row for row in rows if row not in exact], True)}\n"
-        f"At bf16 and int8 that mean is {mean_of(rows, 'bf16', 'int8'):.2f}.\n\n"
+        "At bf16 and int8, the geometric mean of our speed over the fastest peer's is"
+        f" {mean_of(rows, 'bf16', 'int8'):.2f}.\n\n"
         f"{table(head, *loading)}"
     )
 

@@ -21,15 +21,22 @@ import :tensor;
 namespace onednnl::detail {
 template <class DataType>
 DataType onednn_type(core::DType dtype) {
-  constexpr DataType numeric[] = {DataType::f32, DataType::bf16, DataType::f16, DataType::undef,
-                                  DataType::s8,  DataType::u8,   DataType::s32, DataType::s64};
+  switch (dtype) {  // clang-format off
+    case core::DType::f32: return DataType::f32;
+    case core::DType::bf16: return DataType::bf16;
+    case core::DType::f16: return DataType::f16;
+    case core::DType::s8: return DataType::s8;
+    case core::DType::u8: return DataType::u8;
+    case core::DType::s32: return DataType::s32;
+    case core::DType::s64: return DataType::s64;
+    default: break;
+  }  // clang-format on
   if (dtype == core::DType::f64) {
     if constexpr (requires { DataType::f64; })
       return DataType::f64;
     else
       core::fail(Errc::invalid_data_type, "a oneDNN logical tensor cannot hold f64");
   }
-  if (dtype != core::DType::boolean) return numeric[static_cast<std::size_t>(dtype)];
   if constexpr (requires { DataType::boolean; })
     return DataType::boolean;
   else

@@ -26,11 +26,11 @@ using importer::Access;
 using onednnl::detail::Extension;
 
 /// A compiled function takes dtypes and shapes from the values, so any tensor type can carry them.
-using Carrier = Tensor<f32, 0>;
-using Carriers = std::vector<Carrier>;
+using AnyTensor = Tensor<f32, 0>;
+using AnyTensors = std::vector<AnyTensor>;
 
 struct Arguments {
-  Carriers tensors;
+  AnyTensors tensors;
   std::string key;
 };
 
@@ -58,16 +58,16 @@ struct Untyped {
   detail::ModelPtr model;
   core::Where where;
 
-  Carriers operator()(const Carriers& tensors, const std::string& key) const {
+  AnyTensors operator()(const AnyTensors& tensors, const std::string& key) const {
     importer::Values inputs;
     auto next = tensors.begin();
     std::string_view rest = key;
     for (const importer::Port& port : model->inputs)
       inputs.push_back(model->decides_shapes[port.slot] ? take_first(rest)
                                                         : detail::value_of(*next++));
-    Carriers outputs;
+    AnyTensors outputs;
     for (const Value& output : importer::apply(*model, inputs, where))
-      outputs.push_back(detail::holding<Carrier>(output));
+      outputs.push_back(detail::holding<AnyTensor>(output));
     return outputs;
   }
 };
@@ -79,7 +79,7 @@ Arguments arguments_for(const importer::Model& model, const Tensors& given) {
     if (model.decides_shapes[model.inputs[i].slot])
       append(arguments.key, inputs[i]);
     else
-      arguments.tensors.push_back(detail::holding<Carrier>(inputs[i]));
+      arguments.tensors.push_back(detail::holding<AnyTensor>(inputs[i]));
   }
   return arguments;
 }
@@ -153,7 +153,7 @@ Model::Model(detail::ModelPtr model, const CompileOptions& options, const core::
 Result<Tensors> Model::operator()(const Tensors& inputs, core::Where where) const {
   return Extension::attempt("onnx model", where, [&] {
     const Arguments arguments = arguments_for(*model_, inputs);
-    const Result<Carriers> results = function_->compiled(arguments.tensors, arguments.key);
+    const Result<AnyTensors> results = function_->compiled(arguments.tensors, arguments.key);
     if (!results) core::raise(results.error());
     Tensors outputs;
     for (std::size_t i = 0; i < results->size(); ++i)

@@ -71,17 +71,36 @@ inline constexpr DType dtype_of = std::is_same_v<T, f32>    ? DType::f32
                                                             : DType::boolean;
 
 constexpr std::int64_t size_of(DType dtype) {
-  constexpr std::int64_t sizes[] = {4, 2, 2, 8, 1, 1, 4, 8, 1};
-  return sizes[static_cast<std::size_t>(dtype)];
+  switch (dtype) {  // clang-format off
+    case DType::f64: case DType::s64: return 8;
+    case DType::f32: case DType::s32: return 4;
+    case DType::bf16: case DType::f16: return 2;
+    default: return 1;
+  }  // clang-format on
 }
 
 constexpr const char* name_of(DType dtype) {
-  constexpr const char* names[] = {"f32", "bf16", "f16", "f64",    "s8",
-                                   "u8",  "s32",  "s64", "boolean"};
-  return names[static_cast<std::size_t>(dtype)];
+  switch (dtype) {  // clang-format off
+    case DType::f32: return "f32";
+    case DType::bf16: return "bf16";
+    case DType::f16: return "f16";
+    case DType::f64: return "f64";
+    case DType::s8: return "s8";
+    case DType::u8: return "u8";
+    case DType::s32: return "s32";
+    case DType::s64: return "s64";
+    default: return "boolean";
+  }  // clang-format on
 }
 
-constexpr bool is_floating(DType dtype) { return dtype <= DType::f64; }
+template <class Enum, class... Choices>
+constexpr bool is_one_of(Enum value, Choices... choices) {
+  return ((value == choices) || ...);
+}
+
+constexpr bool is_floating(DType dtype) {
+  return is_one_of(dtype, DType::f32, DType::bf16, DType::f16, DType::f64);
+}
 constexpr bool is_integer(DType dtype) { return !is_floating(dtype) && dtype != DType::boolean; }
 /// The type in which a floating dtype is computed and summed.
 constexpr DType working_type(DType dtype) { return dtype == DType::f64 ? dtype : DType::f32; }

@@ -235,8 +235,11 @@ std::string explain(const Arguments& arguments, const Engine& engine) {
 }  // namespace
 
 int execute(Command command, const Arguments& arguments) {
-  constexpr const char* names[] = {"inspect", "run", "bench", "explain"};
-  const core::Status failure = core::attempt({names[static_cast<int>(command)], nowhere}, [&] {
+  const char* name = command == Command::inspect ? "inspect"
+                     : command == Command::run   ? "run"
+                     : command == Command::bench ? "bench"
+                                                 : "explain";
+  const core::Status failure = core::attempt({name, nowhere}, [&] {
     const Engine engine = must(Engine::create({.threads = arguments.threads}, nowhere));
     const EngineScope scope{engine};
     const std::string out = command == Command::inspect ? inspect(arguments)
@@ -247,8 +250,8 @@ int execute(Command command, const Arguments& arguments) {
                 "cannot write to standard output");
   });
   if (failure) std::fprintf(stderr, "onednnl: %s\n", failure->message.c_str());
-  if (failure && failure->code == Errc::invalid_shape && command >= Command::bench &&
-      arguments.inputs.empty())
+  if (failure && failure->code == Errc::invalid_shape &&
+      core::is_one_of(command, Command::bench, Command::explain) && arguments.inputs.empty())
     std::fputs(
         "onednnl: the inputs were made up, with 1 for each open extent; give real ones with "
         "--inputs\n",

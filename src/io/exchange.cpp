@@ -74,8 +74,12 @@ Value with_strides(const Value& value, const Dims& strides) {
 }
 
 DLType dl_type(DType dtype) {
-  constexpr std::uint8_t codes[] = {2, 4, 2, 2, 0, 1, 0, 0, 6};
-  return {codes[static_cast<std::size_t>(dtype)],
+  enum : std::uint8_t { dl_int = 0, dl_uint = 1, dl_float = 2, dl_bfloat = 4, dl_bool = 6 };
+  return {dtype == DType::bf16       ? dl_bfloat
+          : core::is_floating(dtype) ? dl_float
+          : dtype == DType::boolean  ? dl_bool
+          : dtype == DType::u8       ? dl_uint
+                                     : dl_int,
           static_cast<std::uint8_t>(8 * core::size_of(dtype))};
 }
 

@@ -16,10 +16,10 @@ constexpr std::size_t max_candidates = 20'000;
 
 /// How many characters the two have in common at their starts and at their ends.
 std::size_t shared_ends(std::string_view a, std::string_view b) {
-  const std::size_t most = std::min(a.size(), b.size());
+  const std::size_t shorter = std::min(a.size(), b.size());
   std::size_t front = 0, back = 0;
-  while (front < most && a[front] == b[front]) ++front;
-  while (front + back < most && a[a.size() - 1 - back] == b[b.size() - 1 - back]) ++back;
+  while (front < shorter && a[front] == b[front]) ++front;
+  while (front + back < shorter && a[a.size() - 1 - back] == b[b.size() - 1 - back]) ++back;
   return front + back;
 }
 

@@ -144,7 +144,7 @@ class Use {
   /// Null if it is absent.
   const Value* optional(int operand) const;
   const Value& operator[](int operand) const;
-  const Value& ranked(int operand, int least, int most = max_rank) const;
+  const Value& ranked(int operand, int lowest, int highest = max_rank) const;
   /// The element type that an operand has in the model.
   DType declared_type(int operand) const { return types_[operand]; }
 

@@ -45,11 +45,12 @@ const Value& Use::operator[](int operand) const {
   return operands_[operand];
 }
 
-const Value& Use::ranked(int operand, int least, int most) const {
+const Value& Use::ranked(int operand, int lowest, int highest) const {
   const Value& x = (*this)[operand];
-  check(x.rank() >= least && x.rank() <= most, Errc::invalid_shape,
-        least == most ? "its input {} must have rank {}" : "its input {} must have rank {} to {}",
-        x, least, most);
+  check(
+      x.rank() >= lowest && x.rank() <= highest, Errc::invalid_shape,
+      lowest == highest ? "its input {} must have rank {}" : "its input {} must have rank {} to {}",
+      x, lowest, highest);
   return x;
 }
 

@@ -13,8 +13,9 @@ module onednnl.onnx.importer;
 namespace onednnl::importer {
 namespace {
 Value gemm(In n) {
-  const auto matrix = [&](int operand, const char* turned) {
-    return n.flag(turned) ? ops::swap_axes(n.ranked(operand, 2, 2), 0, 1) : n.ranked(operand, 2, 2);
+  const auto matrix = [&](int operand, const char* transposes) {
+    return n.flag(transposes) ? ops::swap_axes(n.ranked(operand, 2, 2), 0, 1)
+                              : n.ranked(operand, 2, 2);
   };
   const double alpha = n.real("alpha", 1), beta = n.optional(2) ? n.real("beta", 1) : 0;
   // Integers stay integers, unless a factor is a fraction.

@@ -123,10 +123,10 @@ class Resizer {
     const std::string_view policy =
         n_.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
     if (policy == "stretch") return;
-    const auto [least, most] =
+    const auto [smallest, largest] =
         std::minmax_element(chosen.begin(), chosen.end(),
                             [](const Axis* a, const Axis* b) { return a->scale() < b->scale(); });
-    const Axis leader = policy == "not_larger" ? **least : **most;
+    const Axis leader = policy == "not_larger" ? **smallest : **largest;
     for (Axis* axis : chosen) {
       axis->numerator = leader.numerator;
       axis->denominator = leader.denominator;

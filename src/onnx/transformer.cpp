@@ -124,9 +124,9 @@ Values attention(In n) {
 Value rotary(In n) {
   const Value x = in_heads(n, 0, "num_heads");
   const Extent depth = x.shape()[3], given = n.integer("rotary_embedding_dim", 0);
-  const Extent turned = given == 0 ? depth : given;
-  check(turned > 0 && turned <= depth && turned % 2 == 0, Errc::invalid_arguments,
-        "cannot turn {} of the {} elements of a head", turned, depth);
+  const Extent rotated = given == 0 ? depth : given;
+  check(rotated > 0 && rotated <= depth && rotated % 2 == 0, Errc::invalid_arguments,
+        "cannot turn {} of the {} elements of a head", rotated, depth);
   const auto table = [&](int operand) {
     return ops::unsqueeze(n.optional(3) ? ops::take(n.ranked(operand, 2, 2), 0, n.ranked(3, 2, 2))
                                         : n.ranked(operand, 3, 3),
@@ -134,11 +134,11 @@ Value rotary(In n) {
   };
   const Value cosines = table(1), sines = table(2);
   const bool pairs = n.flag("interleaved");
-  const Value a = pairs ? slice(x, 3, 0, turned, 2) : slice(x, 3, 0, turned / 2);
-  const Value b = pairs ? slice(x, 3, 1, turned, 2) : slice(x, 3, turned / 2, turned);
+  const Value a = pairs ? slice(x, 3, 0, rotated, 2) : slice(x, 3, 0, rotated / 2);
+  const Value b = pairs ? slice(x, 3, 1, rotated, 2) : slice(x, 3, rotated / 2, rotated);
   const Values parts{cosines * a - sines * b, sines * a + cosines * b};
   const Value joined = ops::flatten(ops::stack(parts, pairs ? 4 : 3), 3, 4);
-  return as_first_input(n, ops::concat({joined, slice(x, 3, turned, depth)}, 3));
+  return as_first_input(n, ops::concat({joined, slice(x, 3, rotated, depth)}, 3));
 }
 
 constexpr Importer transformer_table[] = {

@@ -34,10 +34,10 @@ void check_takes(const Elementwise& def, const Value& x) {
         "{} is neither boolean nor integer", x);
 }
 
-void check_rank(const Value& x, int least, int most, std::string_view role) {
-  check(x.rank() >= least && x.rank() <= most, Errc::invalid_shape,
-        least == most ? "{} {} must have rank {}" : "{} {} must have rank {} to {}", role, x, least,
-        most);
+void check_rank(const Value& x, int lowest, int highest, std::string_view role) {
+  check(x.rank() >= lowest && x.rank() <= highest, Errc::invalid_shape,
+        lowest == highest ? "{} {} must have rank {}" : "{} {} must have rank {} to {}", role, x,
+        lowest, highest);
 }
 
 void check_parameter(const Value* vector, const Value& x, Extent length, std::string_view role) {

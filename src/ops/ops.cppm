@@ -226,7 +226,7 @@ void check_same_dtype(const Value& a, const Value& b);
 void check_floating(const Value& x);
 void check_numeric(const Value& x);
 void check_takes(const Elementwise& def, const Value& x);
-void check_rank(const Value& x, int least, int most, std::string_view role = "the input");
+void check_rank(const Value& x, int lowest, int highest, std::string_view role = "the input");
 /// Fails unless `vector` is absent, or has `x`'s dtype and is as long as `length`.
 void check_parameter(const Value* vector, const Value& x, Extent length, std::string_view role);
 

@@ -137,7 +137,8 @@ Value adaptive_avg_pool(const Value& x, const Spatial& size) {
 
 Value interpolate(const Value& x, const Spatial& size, const InterpolateOptions& options) {
   const Dims shape = resized(x, size);
-  check(options.mode >= InterpolateMode::nearest && options.mode <= InterpolateMode::linear,
+  check(core::is_one_of(options.mode, InterpolateMode::nearest, InterpolateMode::nearest_exact,
+                        InterpolateMode::linear),
         Errc::invalid_arguments, "the mode is none of its enumerators");
   if (options.mode == InterpolateMode::linear) {
     check_floating(x);

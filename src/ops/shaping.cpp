@@ -189,7 +189,8 @@ Value flip(const Value& x, const Dims& axes) {
 
 Value pad(const Value& x, const Dims& axes, Extent before, Extent after,
           const PadOptions& options) {
-  check(options.mode >= PadMode::constant && options.mode <= PadMode::circular,
+  check(core::is_one_of(options.mode, PadMode::constant, PadMode::reflect, PadMode::replicate,
+                        PadMode::circular),
         Errc::invalid_arguments, "the mode is none of its enumerators");
   Value out = x;
   for (const Extent axis : axes)

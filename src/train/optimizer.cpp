@@ -44,8 +44,8 @@ void check_options(const Rule& rule, double lr, const StepOptions& options) {
   check(!rule.nesterov || rule.first > 0, Errc::invalid_arguments, "nesterov needs a momentum");
   check(options.accumulate > 0, Errc::invalid_arguments, "accumulate is {}, and must be 1 or more",
         options.accumulate);
-  check(schedule.decay >= Decay::none && schedule.decay <= Decay::step, Errc::invalid_arguments,
-        "the decay is none of its enumerators");
+  check(core::is_one_of(schedule.decay, Decay::none, Decay::linear, Decay::cosine, Decay::step),
+        Errc::invalid_arguments, "the decay is none of its enumerators");
   check(schedule.decay == Decay::none || schedule.steps > 0, Errc::invalid_arguments,
         "a schedule with a decay needs its steps");
   check(schedule.decay != Decay::none || (schedule.steps == 0 && schedule.factor == 0),
@@ -144,7 +144,7 @@ Optimizer::Optimizer(const core::Site& site, Walk model, const Rule& rule, doubl
       const auto zeros = [&](bool wanted) {
         return wanted ? full(dtype, weight.shape(), 0) : Value{};
       };
-      entries_.push_back({slots[i].key, dtype, zeros(rule.first > 0 || rule.kind >= Kind::adam),
+      entries_.push_back({slots[i].key, dtype, zeros(rule.first > 0 || rule.is_adam()),
                           zeros(rule.kind != Kind::sgd), zeros(options.accumulate > 1)});
     }
     check(!entries_.empty(), Errc::invalid_arguments, "the model has nothing to train");
@@ -255,7 +255,7 @@ void Optimizer::step(Walk model, Walk gradient) {
     if (entry.pending.ok())
       gradients.back() = entry.pending + gradients.back() / options_.accumulate;
   }
-  if (rule_.kind >= Kind::adam) {
+  if (rule_.is_adam()) {
     const Value count = cast(steps_ + 1, widest_);
     const auto warmth = [&](double beta) { return ops::neg(ops::expm1(count * std::log(beta))); };
     scalars.adam_lr = scalars.lr / warmth(rule_.first);
@@ -298,7 +298,7 @@ void Optimizer::walk(core::Walker& walker) {
   walk_own(walker, "lr", lr_, widest_, 0);
   if (options_.accumulate > 1) walk_own(walker, "pending", pending_, DType::s64, 0);
   // PyTorch's names.
-  const bool adam = rule_.kind >= Kind::adam;
+  const bool adam = rule_.is_adam();
   const char* first = adam ? "exp_avg" : "momentum_buffer";
   const char* second = adam ? "exp_avg_sq" : rule_.kind == Kind::adagrad ? "sum" : "square_avg";
   for (Entry& entry : entries_) {
@@ -341,7 +341,7 @@ void Optimizer::walk_options(core::Walker& walker) const {
   const auto option = [&](std::string_view name, double own, double standard) {
     compare(name, own, own == standard);
   };
-  const bool adam = rule_.kind >= Kind::adam;
+  const bool adam = rule_.is_adam();
   if (rule_.kind != Kind::adagrad)
     option(adam ? "beta1" : "momentum", rule_.first, adam ? AdamOptions{}.beta1 : 0);
   if (adam) option("beta2", rule_.second, AdamOptions{}.beta2);

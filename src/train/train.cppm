@@ -123,6 +123,8 @@ struct Rule {
   double eps = 0;
   double weight_decay = 0;
   std::int64_t nesterov = 0;
+
+  bool is_adam() const { return kind == Kind::adam || kind == Kind::adamw; }
 };
 
 class Optimizer {

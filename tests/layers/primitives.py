@@ -1,0 +1,56 @@
+"""Checks that few files know each primitive op, and that none guesses from counts or enum order.
+
+A file knows an op if it names the op's type, tests for the op or lists it in a table. Calling the
+op's function is not knowing it.
+"""
+
+import re
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+DECLARATIONS = "src/ops/primitives.cppm"
+LIMIT = 4
+GUESSES = {
+    "a count of inputs": r"\b(?:node|head|first\(\))\.inputs\.size\(\) *[<>=!]=? *[1-9]",
+    "an enum's order": r" [<>]=? (?:\w+::)*[A-Z]\w+::[a-z]\w*\b(?![(<:])",
+}
+
+
+def mentions(declarations):
+    """For each op, the pattern that finds a mention of it."""
+    for name, body in re.findall(r"^struct (\w+)(.*?)^\};", declarations, re.M | re.S):
+        if body.endswith(" def;\n"):
+            yield name, rf"(?:struct |ops::|[<(]){name}\b|\b{name}(?:::|\{{)"
+    for names in re.findall(r"^extern const (?:Unary|Binary) ([^;]+);", declarations, re.M):
+        for name in re.findall(r"\w+", names):
+            declared = rf"const (?:Unary|Binary) [\w,\s]*\b{name}\b"
+            yield name, rf"{declared}|\bops::{name}\b(?!\()|\bis\({name}\)|\b[A-Z]+\({name}\b"
+
+
+def faults(files):
+    code = {path: re.sub(r'//.*|"[^"\n]*"', "", text) for path, text in files.items()}
+    for name, pattern in mentions(code[DECLARATIONS]):
+        knowing = [
+            path
+            for path, text in code.items()
+            if path.startswith("src/") and "/onnx/" not in path and re.search(pattern, text)
+        ]
+        if len(knowing) > LIMIT:
+            yield f"{name} is known to {len(knowing)} files: {' '.join(sorted(knowing))}"
+    for path, text in code.items():
+        for what, pattern in GUESSES.items():
+            for found in re.findall(pattern, text):
+                yield f"{path} reads meaning from {what}: {found}"
+
+
+files = {
+    str(path.relative_to(ROOT)): path.read_text()
+    for folder in ("src", "modules")
+    for path in (ROOT / folder).rglob("*.[ch]pp*")
+}
+found = list(faults(files))
+guess = "node.op.is<ops::Cumsum>() && node.op.is(ops::atan2) && node.inputs.size() > 2 && a < K::b"
+planted = {f"src/planted{i}.cpp": guess.replace("K::", "Kind::") for i in range(LIMIT)}
+assert len(list(faults(files | planted))) == len(found) + 2 + 2 * LIMIT, "a planted fault is missed"
+sys.exit("\n".join(found) or 0)
