@@ -4,7 +4,8 @@ Usage: join.py [--unmarked] OUTPUT FILE...
 
 The files are all the interface files of one module, or implementation files of one module, or files
 of no module. Each is a valid unit by itself. #line markers make messages and std::source_location
-name the real files, unless the output is --unmarked.
+name the real files, unless the output is --unmarked. The code of a NAME_test.cpp goes in a namespace
+of its own, so its names and using-directives stay there.
 """
 
 import re
@@ -14,6 +15,7 @@ from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from pathlib import Path
 
+ROOT = Path(__file__).resolve().parents[1]
 DECLARATION = re.compile(r"((?:export )?module [\w.]+)(:\w+)?;")
 IMPORT = re.compile(r"(?:export )?import ([\w.]+|:\w+);")
 
@@ -44,7 +46,38 @@ def parse(file: str) -> Source:
             imports = [each for each in lines[at + 1 :] if IMPORT.match(each.text)]
             body = [each for each in lines[at + 1 :] if not IMPORT.match(each.text)]
             return Source(file, declared[1], declared[2] or "", preamble, imports, body)
-    return Source(file, "", "", [], [], lines)
+    end = end_of_includes(lines)
+    preamble = [line for line in lines[:end] if not brings_import(line.text, Path(file))]
+    imports = [line for line in lines[:end] if line not in preamble]
+    body = lines[end:]
+    if file.endswith("_test.cpp"):
+        body = [Line("", 0, f"namespace {Path(file).stem} {{"), *body, Line("", 0, "}")]
+    return Source(file, "", "", preamble, imports, body)
+
+
+def nesting(line: Line) -> int:
+    return line.text.startswith("#if") - line.text.startswith("#endif")
+
+
+def end_of_includes(lines: list[Line]) -> int:
+    """The count of lines up to the last #include or import, and the #endif that closes it."""
+    end = depth = 0
+    pending = False
+    for line in lines:
+        depth += nesting(line)
+        pending |= line.text.startswith(("#include", "import "))
+        if pending and depth == 0:
+            end, pending = line.number, False
+    return end
+
+
+def brings_import(text: str, file: Path) -> bool:
+    """Under g++ no standard header may follow an import, so such lines go after all others."""
+    if quoted := re.match(r'#include "(.+?)"', text):
+        for folder in (file.parent, ROOT / "tests", ROOT / "examples"):
+            if (header := folder / quoted[1]).exists():
+                return any(brings_import(each, header) for each in header.read_text().splitlines())
+    return bool(IMPORT.match(text))
 
 
 def imported(line: Line) -> str:
@@ -68,15 +101,15 @@ def without_repeats(lines: Iterable[Line]) -> Iterator[Line]:
     first_in: dict[str, str] = {}
     depth = 0
     for line in lines:
-        depth += line.text.startswith("#if") - line.text.startswith("#endif")
+        depth += nesting(line)
         if depth == 0 and (line.text.startswith("#include") or IMPORT.match(line.text)):
             if first_in.setdefault(line.text.partition("//")[0].strip(), line.file) != line.file:
                 continue
         yield line
 
 
-def joined(files: list[str]) -> list[Line]:
-    sources = [parse(file) for file in files]
+def joined(files: list[Path]) -> list[Line]:
+    sources = [parse(str(file)) for file in files]
     module = sources[0].module
     for source in sources:
         if source.module != module:
@@ -86,27 +119,38 @@ def joined(files: list[str]) -> list[Line]:
     lines = [line for source in sources for line in source.preamble]
     if module:
         lines = [Line("", 0, "module;"), *lines, Line("", 0, module + ";")]
-    lines += [line for each in sources for line in each.imports if imported(line)[0] != ":"]
+    lines += [line for each in sources for line in each.imports if imported(line)[:1] != ":"]
     lines += [line for source in sources for line in source.body]
     return list(without_repeats(lines))
 
 
-def with_markers(lines: list[Line]) -> Iterator[str]:
+def marked(lines: list[Line]) -> str:
+    texts = []
     expected = ("", 0)
     for line in lines:
         if line.file and (line.file, line.number) != expected:
-            yield f'#line {line.number} "{line.file}"'
-        yield line.text
+            texts.append(f'#line {line.number} "{line.file}"\n')
+        texts.append(line.text + "\n")
         expected = (line.file, line.number + 1)
+    return "".join(texts)
+
+
+def origin(unit: Path, number: int) -> tuple[str, int]:
+    """The file and the line that a line of a marked unit came from."""
+    before = unit.read_text().splitlines()[: number - 1]
+    for distance, text in enumerate(reversed(before)):
+        if marker := re.fullmatch(r'#line (\d+) "(.*)"', text):
+            return marker[2], int(marker[1]) + distance
+    return str(unit), number
 
 
 def main() -> None:
-    output, *files = (word for word in sys.argv[1:] if word != "--unmarked")
+    output, *files = (Path(word) for word in sys.argv[1:] if word != "--unmarked")
     lines = joined(files)
-    texts = (line.text for line in lines) if "--unmarked" in sys.argv else with_markers(lines)
-    text = "\n".join(texts) + "\n"
-    if not Path(output).exists() or Path(output).read_text() != text:
-        Path(output).write_text(text)
+    unmarked = "--unmarked" in sys.argv
+    text = "".join(line.text + "\n" for line in lines) if unmarked else marked(lines)
+    if not output.exists() or output.read_text() != text:
+        output.write_text(text)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,15 @@
 """Runs clang-format, clang-tidy, ruff and mypy on the given files, or on the whole project."""
 
 import argparse
+import re
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import join
+from units import Unit, read_units
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -22,7 +27,7 @@ def project_files(paths: list[Path]) -> list[Path]:
     return [Path(name) for name in listing.split("\0") if (ROOT / name).is_file()]
 
 
-def commands(files: list[Path], build: Path) -> list[list[str]]:
+def style_commands(files: list[Path]) -> list[list[str]]:
     def ending(*suffixes: str) -> list[str]:
         return [str(file) for file in files if file.suffix in suffixes]
 
@@ -33,19 +38,57 @@ def commands(files: list[Path], build: Path) -> list[list[str]]:
         (["ruff", "format", "--diff", "--quiet"], scripts),
         (["mypy"], [script for script in scripts if not script.startswith("tests/")]),
     ]
-    # Left to itself, clang-tidy would read the system's standard library, not the environment's.
-    config = next(Path(sys.prefix).glob("bin/*-clang++.cfg"))
-    flags = [f"--gcc-toolchain={sys.prefix}", f"--config={config}"]
-    tidy = ["clang-tidy", "--quiet", f"-p={build}", *(f"--extra-arg={flag}" for flag in flags)]
-    # Headers are checked through the files that include them.
-    batches += [(tidy, [unit]) for unit in ending(".cpp", ".cppm")]
     return [tool + names for tool, names in batches if names]
 
 
-def passes(command: list[str]) -> bool:
+def tidy_command(unit: Unit, chosen: list[Path], build: Path, scratch: Path) -> list[str]:
+    """Checks the chosen files of a unit together. A partition needs the rest of its module."""
+    source = chosen[0]
+    members = unit.files if source.suffix == ".cppm" else chosen
+    if len(members) > 1:
+        source = Path(tempfile.mkdtemp(dir=scratch), source.name)
+        source.write_text(join.marked(join.joined(members)))
+    config = next(each for folder in chosen[0].parents for each in folder.glob(".clang-tidy"))
+    # Left to itself, clang-tidy would read the system's standard library, not the environment's.
+    toolchain = next(Path(sys.prefix).glob("bin/*-clang++.cfg"))
+    flags = [f"--gcc-toolchain={sys.prefix}", f"--config={toolchain}", "-working-directory", build]
+    tidy = ["clang-tidy", "--quiet", f"--config-file={config}", source]
+    return list(map(str, [*tidy, "--", *unit.flags, *flags]))
+
+
+def tidy_commands(files: list[Path], build: Path, scratch: Path) -> list[list[str]]:
+    """The longest come first. Headers are checked through the files that include them."""
+    left = {ROOT / file for file in files if file.suffix in (".cpp", ".cppm")}
+    commands = []
+    for unit in sorted(read_units(build), key=lambda unit: -len(unit.files)):
+        if chosen := [file for file in unit.files if file in left]:
+            left -= set(chosen)
+            commands.append(tidy_command(unit, chosen, build, scratch))
+    if left:
+        sys.exit(f"lint: no meson.build lists {', '.join(map(str, sorted(left)))}")
+    return commands
+
+
+def at_real_places(report: str, build: Path) -> str:
+    """clang-tidy ignores #line, so this turns its places in joined units into those in sources."""
+
+    def place(found: re.Match[str]) -> str:
+        file, line = build / found[1], int(found[2])
+        if file.is_file() and file.resolve().is_relative_to(build):
+            name, line = join.origin(file, line)
+            file = build / name
+        return f"{file.resolve()}:{line}:"
+
+    report = re.sub(r"(?m)^ *\d+ \| ", "      | ", report)
+    return re.sub(r"(?m)^([^\s:][^:\n]*):(\d+):(?=\d+: )", place, report)
+
+
+def passes(command: list[str], build: Path) -> bool:
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     if run.returncode != 0:
-        print(f"{command[0]} failed:\n{run.stdout}{run.stderr}", flush=True)
+        report = run.stdout + run.stderr
+        report = at_real_places(report, build) if command[0] == "clang-tidy" else report
+        print(f"{command[0]} failed:\n{report}", flush=True)
     return run.returncode == 0
 
 
@@ -55,11 +98,15 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("paths", type=Path, nargs="*", help="files or folders")
     arguments = parser.parse_args()
-    checks = commands(project_files(arguments.paths), arguments.build.resolve())
-    if not checks:
-        sys.exit("lint: no C++ or Python file among these")
-    with ThreadPoolExecutor(arguments.jobs) as pool:
-        failures = list(pool.map(passes, checks)).count(False)
+    files, build = project_files(arguments.paths), arguments.build.resolve()
+    with (
+        tempfile.TemporaryDirectory(dir=build) as scratch,
+        ThreadPoolExecutor(arguments.jobs) as pool,
+    ):
+        checks = style_commands(files) + tidy_commands(files, build, Path(scratch))
+        if not checks:
+            sys.exit("lint: no C++ or Python file among these")
+        failures = list(pool.map(lambda command: passes(command, build), checks)).count(False)
     print(f"lint: {failures} of {len(checks)} checks found faults")
     sys.exit(failures > 0)
 

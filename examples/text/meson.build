@@ -1,5 +1,4 @@
-text_lib = static_library(
-  'text',
+sources = files(
   'added_tokens.cpp',
   'bpe.cpp',
   'byte_level.cpp',
@@ -12,6 +11,10 @@ text_lib = static_library(
   'tokenizer.cpp',
   'unicode.cpp',
   'word_piece.cpp',
+)
+text_lib = static_library(
+  'text',
+  custom_target(input: sources, output: 'text.cpp', kwargs: join),
   dependencies: [
     dependency('libpcre2-8', version: '>=10.40', include_type: 'system'),
     dependency('libutf8proc', include_type: 'system'),

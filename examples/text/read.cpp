@@ -144,7 +144,7 @@ void read_pre_tokenizers(const Config& steps, const Settings& settings, Pipeline
 }
 
 /// The ids that a TemplateProcessing step puts before and after a single text.
-std::pair<Ids, Ids> read_template(const Config& step) {
+std::pair<Ids, Ids> read_processing_template(const Config& step) {
   std::pair<Ids, Ids> frame;
   int texts = 0;
   for (const Config& item : step.members("single")) {
@@ -166,7 +166,7 @@ std::pair<Ids, Ids> read_frame(const std::string& type, const Config& step) {
   // In a post-processor, these change offsets alone.
   step.ignore("add_prefix_space use_regex");
   if (type == "ByteLevel") return {};
-  if (type == "TemplateProcessing") return read_template(step);
+  if (type == "TemplateProcessing") return read_processing_template(step);
   if (type != "BertProcessing" && type != "RobertaProcessing") {
     refuse("post-processor", type,
            "TemplateProcessing, BertProcessing, RobertaProcessing and ByteLevel");

@@ -1,8 +1,11 @@
-vision_lib = static_library(
-  'vision',
+sources = files(
   'image.cpp',
   'processor.cpp',
   'resample.cpp',
+)
+vision_lib = static_library(
+  'vision',
+  custom_target(input: sources, output: 'vision.cpp', kwargs: join),
   dependencies: [
     dependency('libturbojpeg', version: '>=3.0', include_type: 'system'),
     dependency('libpng', include_type: 'system'),

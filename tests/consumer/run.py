@@ -56,6 +56,7 @@ def make_project(project):
     for name, folder in {"app": HERE / "app", "examples": ROOT / "examples"}.items():
         shutil.copytree(folder, project / name)
     shutil.copytree(PROMISED, project / "promised")
+    shutil.copy(ROOT / "tools/join.py", project)
     for name, more in {"meson.build": "more.build", "CMakeLists.txt": "more.cmake"}.items():
         with (project / name).open("a") as file:
             file.write((HERE / "app" / more).read_text())

@@ -1,9 +1,12 @@
+sources = files(
+  'tokenizer_test.cpp',
+  'vision_test.cpp',
+)
 test(
   'examples',
   executable(
     'examples_test',
-    'tokenizer_test.cpp',
-    'vision_test.cpp',
+    custom_target(input: sources, output: 'examples_tests.cpp', kwargs: join),
     dependencies: [test_dep, json_dep, text_dep, vision_dep],
     override_options: test_options,
   ),

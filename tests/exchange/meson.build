@@ -1,12 +1,15 @@
+sources = files(
+  'descriptor_test.cpp',
+  'dlpack_test.cpp',
+  'kernel_names_test.cpp',
+  'mdspan_test.cpp',
+  'onednn_test.cpp',
+)
 test(
   'exchange',
   executable(
     'exchange_test',
-    'descriptor_test.cpp',
-    'dlpack_test.cpp',
-    'kernel_names_test.cpp',
-    'mdspan_test.cpp',
-    'onednn_test.cpp',
+    custom_target(input: sources, output: 'exchange_tests.cpp', kwargs: join),
     dependencies: [test_dep, onednnl_dep, dnnl_dep],
     override_options: test_options,
   ),

@@ -1,10 +1,13 @@
+sources = files(
+  'library.cpp',
+  'program.cpp',
+  'run.cpp',
+)
 harness_dep = declare_dependency(
   link_with: static_library(
     'harness',
+    custom_target(input: sources, output: 'harness.cpp', kwargs: join),
     'kernels.cpp',
-    'library.cpp',
-    'program.cpp',
-    'run.cpp',
     dependencies: [
       reference_dep,
       hwy_dep,

@@ -1,9 +1,12 @@
+sources = files(
+  'resnet_test.cpp',
+  'transformers_test.cpp',
+)
 test(
   'models',
   executable(
     'models_test',
-    'resnet_test.cpp',
-    'transformers_test.cpp',
+    custom_target(input: sources, output: 'models_tests.cpp', kwargs: join),
     dependencies: [test_dep, models_dep, vision_dep],
     override_options: test_options,
   ),

@@ -1,5 +1,4 @@
-ops_test = executable(
-  'ops_test',
+sources = files(
   'accuracy_test.cpp',
   'cases_test.cpp',
   'creation_test.cpp',
@@ -10,6 +9,10 @@ ops_test = executable(
   'special_values_test.cpp',
   'typed_test.cpp',
   'workarounds_test.cpp',
+)
+ops_test = executable(
+  'ops_test',
+  custom_target(input: sources, output: 'ops_tests.cpp', kwargs: join),
   dependencies: [test_dep, harness_dep, onednnl_dep],
   override_options: test_options,
 )

@@ -9,13 +9,12 @@
 #include <stdexcept>
 #include <tuple>
 
+#include "runtime/apart.hpp"
 #include "support/folder.hpp"
 // It imports, so it comes last.
 #include "support/checks.hpp"
 
 using namespace checks;
-
-bool works_without_includes(const char* file);
 
 namespace {
 using Vector = Tensor<f32, 1>;

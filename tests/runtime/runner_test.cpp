@@ -2,12 +2,12 @@
 #include <array>
 #include <span>
 
+#include "runtime/apart.hpp"
 #include "support/memory.hpp"
 //
 #include "support/checks.hpp"
 
 // heap.cpp
-long calls_that_may_wait();
 
 namespace {
 using namespace checks;

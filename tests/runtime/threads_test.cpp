@@ -4,11 +4,10 @@
 #include <latch>
 #include <thread>
 
+#include "runtime/apart.hpp"
 #include "support/checks.hpp"
 
 using namespace checks;
-
-void in_openmp_team(int threads, const std::function<void(int)>& work);
 
 namespace {
 void in_threads(int threads, const std::function<void(int)>& work) {

@@ -1,10 +1,13 @@
+sources = files(
+  'grad_test.cpp',
+  'pytorch_test.cpp',
+  'state_test.cpp',
+)
 test(
   'train',
   executable(
     'train_test',
-    'grad_test.cpp',
-    'pytorch_test.cpp',
-    'state_test.cpp',
+    custom_target(input: sources, output: 'train_tests.cpp', kwargs: join),
     dependencies: [test_dep, onednnl_dep],
     override_options: test_options,
   ),
