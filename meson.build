@@ -118,6 +118,7 @@ hwy_dep = found['libhwy']
 zip_dep = found['libzip']
 
 json_dep = dependency('nlohmann_json', version: '>=3.11', include_type: 'system')
+xxhash_dep = dependency('libxxhash', version: '>=0.8').partial_dependency(compile_args: true, includes: true).as_system()
 openmp_dep = dependency('openmp')
 dl_dep = dependency('dl')
 # range-v3's CMake package makes Meson warn about flags for MSVC, so its headers are tried first.

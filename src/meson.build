@@ -20,6 +20,7 @@ layers = {
       'device/value.cpp',
     ),
     'imports': ['onednnl.core'],
+    'deps': [xxhash_dep],
   },
   # Under clang, a file compiled with -fopenmp cannot import a module that was not.
   'parallel': {'sources': files('base/parallel.cpp', 'base/process.cpp'), 'deps': [openmp_dep]},

@@ -1,8 +1,8 @@
 module;
-#include <algorithm>
-#include <bit>
-#include <cstdint>
-#include <cstring>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <cstddef>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
@@ -12,13 +12,6 @@ module onednnl.core;
 
 namespace onednnl::core {
 namespace {
-// The finaliser of SplitMix64.
-std::uint64_t mixed(std::uint64_t x) {
-  x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9U;
-  x = (x ^ (x >> 27)) * 0x94d049bb133111ebU;
-  return x ^ (x >> 31);
-}
-
 constinit Mutex mutex;
 
 struct Table {
@@ -32,15 +25,12 @@ Table& table() {
 }
 }  // namespace
 
-Digest& Digest::add_bytes(const void* bytes, std::size_t size) {
-  for (std::size_t i = 0; i < size; i += 8) {
-    std::uint64_t word = 0;
-    std::memcpy(&word, static_cast<const char*>(bytes) + i, std::min<std::size_t>(8, size - i));
-    low = mixed(low + word + 0x9e3779b97f4a7c15U);
-    high = mixed(std::rotl(high, 23) ^ word ^ 0xd1b54a32d192ed03U) + low;
-  }
-  return *this;
+Digest Digest::of(const void* bytes, std::size_t size) noexcept {
+  const XXH128_hash_t hash = XXH3_128bits(bytes, size);
+  return {hash.low64, hash.high64};
 }
+
+Digest& Digest::add_bytes(const void* bytes, std::size_t size) { return add(of(bytes, size)); }
 
 std::shared_ptr<void> find_shared(const Digest& digest) {
   const std::scoped_lock lock{mutex};

@@ -128,8 +128,7 @@ class Region {
   int read_block(Extent block, std::byte* to, std::size_t& checksum) const noexcept {
     const Extent length = length_of(block);
     if (const int fault = file_->read(offset_ + block * block_size, length, to)) return fault;
-    checksum = std::hash<std::string_view>{}(
-        {reinterpret_cast<const char*>(to), static_cast<std::size_t>(length)});
+    checksum = core::Digest::of(to, length).low;
     return 0;
   }
 

@@ -27,15 +27,24 @@ Position read(const Value& value) {
   return position;
 }
 
+/// One step of SplitMix64 from `state + word`. A checkpoint resumes in the middle of an order, so
+/// this must never change.
+std::uint64_t split_mix(std::uint64_t state, std::uint64_t word) {
+  std::uint64_t x = state + word + 0x9e3779b97f4a7c15U;
+  x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9U;
+  x = (x ^ (x >> 27)) * 0x94d049bb133111ebU;
+  return x ^ (x >> 31);
+}
+
 /// A permutation of the numbers below `count`: a Feistel network over enough bits for them, applied
 /// until it gives one of them.
-Extent shuffled(Extent index, Extent count, const core::Digest& key) {
+Extent shuffled(Extent index, Extent count, std::uint64_t key) {
   const int half = (std::bit_width(static_cast<std::uint64_t>(count - 1)) + 1) / 2;
   const std::uint64_t mask = (std::uint64_t{1} << half) - 1;
   do {
     std::uint64_t left = index >> half, right = index & mask;
     for (int round = 0; round < 8; ++round) {
-      const std::uint64_t mixed = (left ^ core::Digest{key}.add(round, right).low) & mask;
+      const std::uint64_t mixed = (left ^ split_mix(split_mix(key, round), right)) & mask;
       left = right;
       right = mixed;
     }
@@ -60,7 +69,7 @@ Value Sampler::next() {
   if (used > count_ - batch_) ++epoch, used = 0;
   const Extent share = batch_ / ranks_;
   const Value indices = Value::allocate(DType::s64, {share});
-  const core::Digest key = core::Digest{}.add(seed, epoch);
+  const std::uint64_t key = split_mix(split_mix(0, seed), epoch);
   for (Extent i = 0; i < share; ++i)
     reinterpret_cast<s64*>(indices.raw_bytes())[i] =
         shuffled(used + rank_ * share + i, count_, key);
