@@ -148,32 +148,47 @@ if before_23
   )
 endif
 
-libonnx_dep = dependency(
-  'ONNX',
-  version: '>=1.22',
-  method: 'cmake',
-  modules: ['ONNX::onnx', 'ONNX::onnx_proto', 'protobuf::libprotobuf'],
-  include_type: 'system',
-  required: get_option('onnx').disable_auto_if(meson.is_subproject()),
-)
-with_onnx = libonnx_dep.found()
-openmpi_dep = dependency(
-  'ompi-c',
-  include_type: 'system',
-  required: get_option('mpi').disable_auto_if(meson.is_subproject()),
-)
+# A row makes the module onednnl.NAME, if its library is found. It needs an option of that name, and
+# src/NAME/meson.build sets its `layers`. The `typed` sources depend on the standard, as interfaces do.
+optional_modules = {
+  'onnx': {
+    'interfaces': files('src/onnx/importer.cppm', 'modules/onnx.cppm'),
+    'typed': files('modules/onnx.cpp'),
+    'library': 'ONNX',
+    'lookup': {
+      'version': '>=1.22',
+      'method': 'cmake',
+      'modules': ['ONNX::onnx', 'ONNX::onnx_proto', 'protobuf::libprotobuf'],
+    },
+    'cmake_packages': ['Protobuf CONFIG', 'ONNX'],
+    'cmake_targets': 'ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf',
+  },
+  'mpi': {
+    'interfaces': files('src/mpi/ranks.cppm', 'modules/mpi.cppm'),
+    'library': 'ompi-c',
+    'cmake_packages': ['MPI COMPONENTS CXX'],
+    'cmake_targets': 'MPI::MPI_CXX',
+  },
+}
+enabled_modules = {}
+foreach name, row : optional_modules
+  found += {
+    name: dependency(
+      row['library'],
+      include_type: 'system',
+      required: get_option(name).disable_auto_if(meson.is_subproject()),
+      kwargs: row.get('lookup', {}),
+    ),
+  }
+  enabled_modules += found[name].found() ? {name: row} : {}
+endforeach
+with_onnx = 'onnx' in enabled_modules
+openmpi_dep = found['mpi']
 
 subdir('modules')
 subdir('src')
-# An importer must have the interface's standard, also in a project that names none.
-standard_dep = declare_dependency(compile_args: standard == 'none' ? '-std=c++23' : [])
-meson.override_dependency('onednnl', declare_dependency(dependencies: [standard_dep, onednnl_dep]))
 if with_onnx
-  subdir('src/onnx')
   subdir('src/cli')
-endif
-if openmpi_dep.found()
-  subdir('src/mpi')
 endif
 if installable
   subdir('packaging')

@@ -71,12 +71,9 @@ interfaces = files(
   'onednnl.cppm',
 )
 
-if with_onnx
-  interfaces += files('../src/onnx/importer.cppm', 'onnx.cppm')
-endif
-if openmpi_dep.found()
-  interfaces += files('../src/mpi/ranks.cppm', 'mpi.cppm')
-endif
+foreach _, row : enabled_modules
+  interfaces += row['interfaces']
+endforeach
 
 gcc = cxx.get_id() == 'gcc'
 bmi_dir = meson.current_build_dir()
@@ -177,20 +174,17 @@ configure_file(
   configuration: {'ROOT': bmi_dir, 'MAP': '\n'.join(module_map)},
 )
 
-# The interfaces that each public module brings along, and their objects.
+# For each package: the interfaces that its importers need, and the objects of those and of the others.
 public_units = {}
 public_objects = {}
-foreach name : ['onednnl', 'onednnl.onnx', 'onednnl.mpi']
-  if name in units
-    own = []
-    objects = []
-    foreach other, unit : units
-      if other in units[name]['reached'] and (name == 'onednnl' or other not in units['onednnl']['reached'])
-        own += unit
-        objects += unit['objects']
-      endif
-    endforeach
-    public_units += {name: own}
-    public_objects += {name: objects}
+internal_objects = {}
+foreach name, unit : units
+  part = name.split('.').get(1, '')
+  package = part in enabled_modules ? 'onednnl-' + part : 'onednnl'
+  if name in units[package.replace('-', '.')]['reached']
+    public_units += {package: public_units.get(package, []) + unit}
+    public_objects += {package: public_objects.get(package, []) + unit['objects']}
+  else
+    internal_objects += {package: internal_objects.get(package, []) + unit['objects']}
   endif
 endforeach

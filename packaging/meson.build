@@ -4,14 +4,29 @@ source_dir = get_option('datadir') / 'onednnl/modules'
 compiled_dir = get_option('libdir') / 'onednnl'
 cmake_dir = get_option('libdir') / 'cmake/onednnl'
 
+find_components = []
+add_components = []
+foreach name, row : enabled_modules
+  condition = f'if(onednnl_@name@_FOUND)'
+  find_components += condition
+  foreach package : row['cmake_packages']
+    find_components += f'  find_dependency(@package@)'
+  endforeach
+  find_components += 'endif()'
+  targets = row['cmake_targets']
+  add_components += [condition, f'  _onednnl_add(@name@ onednnl-@name@ onednnl::onednnl @targets@)', 'endif()']
+endforeach
+
 facts = configuration_data(
   {
+    'ADD_COMPONENTS': '\n'.join(add_components),
     'AFTER_20': before_23 ? 0 : 1,
     'AFTER_23': standard.split('++')[-1] in ['26', '2c'] ? 1 : 0,
     'CLANG': gcc ? 0 : 1,
     'COMPILER': '@0@ @1@'.format(gcc ? 'g++' : 'clang', cxx.version()),
     'COMPILER_ID': gcc ? 'GNU' : 'Clang',
     'COMPILER_MAJOR': cxx.version().split('.')[0],
+    'FIND_COMPONENTS': '\n'.join(find_components),
     'MAP': '\n'.join(module_map),
     'OLDEST_DNNL': cmake_projects['dnnl']['oldest'],
     'ROOT': get_option('prefix') / compiled_dir,
@@ -20,18 +35,18 @@ facts = configuration_data(
   },
 )
 
-if with_onnx
-  install_data('../modules/onnx.cpp', install_dir: source_dir / 'onednnl-onnx')
-endif
 compiled = []
-foreach name, own : public_units
+foreach package, own : public_units
+  if 'typed' in packages[package]
+    install_data(packages[package]['typed'], install_dir: source_dir / package)
+  endif
   foreach unit : own
     custom_target(
       input: unit['sources'],
       output: unit['name'] + '.cppm',
       command: [python, join_tool, '--unmarked', '@OUTPUT@', '@INPUT@'],
       install: true,
-      install_dir: source_dir / name.replace('.', '-'),
+      install_dir: source_dir / package,
     )
     compiled += unit['bmi']
   endforeach
@@ -59,21 +74,14 @@ if gcc
 else
   importer_args += '-fprebuilt-module-path=${libdir}/onednnl'
 endif
-foreach name, others : {
-  'onednnl': [link_deps],
-  'onednnl.onnx': [libonnx_dep.partial_dependency(link_args: true)],
-  'onednnl.mpi': [openmpi_dep.partial_dependency(link_args: true)],
-}
-  if name in public_units
-    package = name.replace('.', '-')
-    core = name == 'onednnl'
-    static_library(package + '-implementation', objects: implementations[name], install: true)
-    import('pkgconfig').generate(
-      name: package,
-      description: 'import @0@;'.format(name),
-      libraries: ['-L${libdir}', '-l' + package, others],
-      requires: core ? [] : 'onednnl',
-      extra_cflags: core ? importer_args : [],
-    )
-  endif
+foreach package, objects : implementations
+  is_core = package == 'onednnl'
+  static_library(package + '-implementation', objects: objects, install: true)
+  import('pkgconfig').generate(
+    name: package,
+    description: 'import @0@;'.format(package.replace('-', '.')),
+    libraries: ['-L${libdir}', '-l' + package, link_deps[package]],
+    requires: is_core ? [] : 'onednnl',
+    extra_cflags: is_core ? importer_args : [],
+  )
 endforeach

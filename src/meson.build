@@ -187,40 +187,57 @@ layers = {
   },
 }
 
-objects = []
-foreach name, unit : units
-  if not name.startswith('onednnl.onnx') and not name.startswith('onednnl.mpi')
-    objects += name in units['onednnl']['reached'] ? [] : unit['objects']
-  endif
-endforeach
-foreach name, layer : layers
-  deps = layer.get('deps', [])
-  foreach module : layer.get('imports', [])
-    deps += imports[module]
-  endforeach
-  sources = layer.get('apart', [])
-  if 'sources' in layer
-    sources += custom_target(input: layer['sources'], output: name + '.cpp', kwargs: join)
-  endif
-  part = static_library(
-    'onednnl-' + name,
-    sources,
-    dependencies: deps,
-    override_options: cpp_std + layer.get('options', []),
-  )
-  objects += part.extract_all_objects(recursive: false)
+packages = {'onednnl': {'layers': layers, 'libraries': [dl_dep, dnnl_dep, hwy_dep, openmp_dep, zip_dep]}}
+foreach name, row : enabled_modules
+  subdir(name)
+  packages += {'onednnl-' + name: row + {'layers': layers, 'libraries': [found[name]]}}
 endforeach
 
-link_deps = []
-foreach dep : [dl_dep, dnnl_dep, hwy_dep, openmp_dep, zip_dep]
-  link_deps += dep.partial_dependency(link_args: true, links: true)
+# An importer must have the interface's standard, also in a project that names none.
+standard_dep = declare_dependency(compile_args: standard == 'none' ? '-std=c++23' : [])
+implementations = {}  # For each package, the objects that do not depend on the standard.
+link_deps = {}
+foreach package, contents : packages
+  objects = internal_objects.get(package, [])
+  foreach name, layer : contents['layers']
+    deps = layer.get('deps', [])
+    foreach module : layer.get('imports', [])
+      deps += imports[module]
+    endforeach
+    sources = layer.get('apart', [])
+    if 'sources' in layer
+      sources += custom_target(input: layer['sources'], output: name + '.cpp', kwargs: join)
+    endif
+    part = static_library(
+      'onednnl-' + name,
+      sources,
+      dependencies: deps,
+      override_options: cpp_std + layer.get('options', []),
+    )
+    objects += part.extract_all_objects(recursive: false)
+  endforeach
+  implementations += {package: objects}
+
+  libraries = []
+  foreach dep : contents['libraries']
+    libraries += dep.partial_dependency(link_args: true, links: true)
+  endforeach
+  link_deps += {package: libraries}
+  is_core = package == 'onednnl'
+  interface = imports[package.replace('-', '.')]
+  archive = static_library(
+    package,
+    contents.get('typed', []),
+    objects: [public_objects[package], objects],
+    link_with: is_core ? [] : onednnl_lib,
+    dependencies: [libraries, 'typed' in contents ? interface : []],
+    override_options: cpp_std + brief,
+    install: installable,
+  )
+  if is_core
+    onednnl_lib = archive
+  endif
+  dep = declare_dependency(link_with: archive, dependencies: [interface, is_core ? [] : onednnl_dep])
+  set_variable(package.split('-')[-1] + '_dep', dep)  # onednnl_dep, onnx_dep and so on.
+  meson.override_dependency(package, declare_dependency(dependencies: [standard_dep, dep]))
 endforeach
-# For each public module, the objects that do not depend on the standard.
-implementations = {'onednnl': objects}
-onednnl_lib = static_library(
-  'onednnl',
-  objects: [public_objects['onednnl'], objects],
-  dependencies: link_deps,
-  install: installable,
-)
-onednnl_dep = declare_dependency(link_with: onednnl_lib, dependencies: imports['onednnl'])

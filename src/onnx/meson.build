@@ -1,11 +1,3 @@
-import_options = cpp_std + brief
-
-onnx_reader = static_library(
-  'onednnl-onnx-proto',
-  'proto.cpp',
-  dependencies: [imports['onednnl.onnx.importer'], libonnx_dep],
-  override_options: import_options,
-)
 importer_sources = files(
   'apply.cpp',
   'elementwise.cpp',
@@ -24,26 +16,16 @@ importer_sources = files(
   'spatial.cpp',
   'transformer.cpp',
 )
-onnx_importers = static_library(
-  'onednnl-onnx-importers',
-  custom_target(input: importer_sources, output: 'importers.cpp', kwargs: join),
-  dependencies: [imports['onednnl.onnx.importer'], imports['onednnl.runtime']],
-  override_options: import_options,
-)
-implementations += {
-  'onednnl.onnx': [
-    onnx_reader.extract_all_objects(recursive: false),
-    onnx_importers.extract_all_objects(recursive: false),
-  ],
+layers = {
+  'onnx-proto': {
+    'apart': files('proto.cpp'),
+    'imports': ['onednnl.onnx.importer'],
+    'deps': [found['onnx']],
+    'options': brief,
+  },
+  'onnx-importers': {
+    'sources': importer_sources,
+    'imports': ['onednnl.onnx.importer', 'onednnl.runtime'],
+    'options': brief,
+  },
 }
-onnx_lib = static_library(
-  'onednnl-onnx',
-  '../../modules/onnx.cpp',
-  objects: [public_objects['onednnl.onnx'], implementations['onednnl.onnx']],
-  link_with: onednnl_lib,
-  dependencies: [imports['onednnl.onnx'], libonnx_dep.partial_dependency(link_args: true, links: true)],
-  override_options: import_options,
-  install: installable,
-)
-onnx_dep = declare_dependency(link_with: onnx_lib, dependencies: [imports['onednnl.onnx'], onednnl_dep])
-meson.override_dependency('onednnl-onnx', declare_dependency(dependencies: [standard_dep, onnx_dep]))
