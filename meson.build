@@ -13,6 +13,10 @@ python = find_program('python3')
 # For a custom_target that makes one unit of several files: most of a unit's cost is its headers.
 join_tool = files('tools/join.py')
 join = {'command': [python, join_tool, '@OUTPUT@', '@INPUT@']}
+if cxx.get_id() == 'gcc'
+  # It takes the files of a joined unit for headers.
+  add_project_arguments('-Wno-subobject-linkage', language: 'cpp')
+endif
 
 oldest = {'gcc': '16', 'clang': '22'}
 if not cxx.version().version_compare('>=' + oldest.get(cxx.get_id(), '999'))

@@ -28,7 +28,7 @@ test_dep = declare_dependency(
 )
 # The tests' own code is not optimised: it would take longer to compile than to run.
 test_options = cpp_std + ['optimization=0']
-# Under sanitizers, the default run is of the core library's own tests.
+# Under sanitizers, the default run is of the library's own tests, the importer's and the models'.
 slow_if_sanitized = 'address' in get_option('b_sanitize') ? ['slow'] : []
 script_env = {
   'PYTHONPATH': ':'.join(meson.current_source_dir() / 'support', meson.project_source_root() / 'tools'),

@@ -2,10 +2,10 @@
 
 Usage: join.py [--unmarked] OUTPUT FILE...
 
-The files are all the interface files of one module, or implementation files of one module, or files
-of no module. Each is a valid unit by itself. #line markers make messages and std::source_location
-name the real files, unless the output is --unmarked. The code of a NAME_test.cpp goes in a namespace
-of its own, so its names and using-directives stay there.
+The files are of one kind: all the interface files of a module, implementation files of one module,
+Highway's kernels, or plain files. Each is a valid unit by itself. #line markers make messages and
+std::source_location name the real files, unless the output is --unmarked. The code of a
+NAME_test.cpp goes in a namespace of its own, so that its names and using-directives stay there.
 """
 
 import re
@@ -17,6 +17,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 DECLARATION = re.compile(r"((?:export )?module [\w.]+)(:\w+)?;")
+# Here Highway includes the unit again for each instruction set, by the name in the line before.
+FOR_EACH_TARGET = "#include <hwy/foreach_target.h>"
 IMPORT = re.compile(r"(?:export )?import ([\w.]+|:\w+);")
 
 
@@ -30,7 +32,7 @@ class Line:
 @dataclass
 class Source:
     file: str
-    module: str  # Such as "export module a.b", or empty.
+    module: str  # Such as "export module a.b", or FOR_EACH_TARGET, or empty.
     partition: str
     preamble: list[Line]
     imports: list[Line]
@@ -46,10 +48,13 @@ def parse(file: str) -> Source:
             imports = [each for each in lines[at + 1 :] if IMPORT.match(each.text)]
             body = [each for each in lines[at + 1 :] if not IMPORT.match(each.text)]
             return Source(file, declared[1], declared[2] or "", preamble, imports, body)
+        if line.text.startswith(FOR_EACH_TARGET):
+            preamble = [each for each in lines[:at] if "HWY_TARGET_INCLUDE" not in each.text]
+            return Source(file, FOR_EACH_TARGET, "", preamble, [], lines[at + 1 :])
     end = end_of_includes(lines)
-    preamble = [line for line in lines[:end] if not brings_import(line.text, Path(file))]
-    imports = [line for line in lines[:end] if line not in preamble]
-    body = lines[end:]
+    # Under g++ no standard header may follow an import.
+    late = next((at for at in range(end) if brings_import(texts[at], Path(file))), end)
+    preamble, imports, body = lines[:late], lines[late:end], lines[end:]
     if file.endswith("_test.cpp"):
         body = [Line("", 0, f"namespace {Path(file).stem} {{"), *body, Line("", 0, "}")]
     return Source(file, "", "", preamble, imports, body)
@@ -72,7 +77,6 @@ def end_of_includes(lines: list[Line]) -> int:
 
 
 def brings_import(text: str, file: Path) -> bool:
-    """Under g++ no standard header may follow an import, so such lines go after all others."""
     if quoted := re.match(r'#include "(.+?)"', text):
         for folder in (file.parent, ROOT / "tests", ROOT / "examples"):
             if (header := folder / quoted[1]).exists():
@@ -108,7 +112,7 @@ def without_repeats(lines: Iterable[Line]) -> Iterator[Line]:
         yield line
 
 
-def joined(files: list[Path]) -> list[Line]:
+def joined(files: list[Path], output: Path) -> list[Line]:
     sources = [parse(str(file)) for file in files]
     module = sources[0].module
     for source in sources:
@@ -117,7 +121,10 @@ def joined(files: list[Path]) -> list[Line]:
     if module.startswith("export"):
         sources = in_import_order(sources)
     lines = [line for source in sources for line in source.preamble]
-    if module:
+    if module == FOR_EACH_TARGET:
+        name = f'#define HWY_TARGET_INCLUDE "{output.resolve()}"'
+        lines += [Line("", 0, text) for text in ("#undef HWY_TARGET_INCLUDE", name, module)]
+    elif module:
         lines = [Line("", 0, "module;"), *lines, Line("", 0, module + ";")]
     lines += [line for each in sources for line in each.imports if imported(line)[:1] != ":"]
     lines += [line for source in sources for line in source.body]
@@ -146,9 +153,11 @@ def origin(unit: Path, number: int) -> tuple[str, int]:
 
 def main() -> None:
     output, *files = (Path(word) for word in sys.argv[1:] if word != "--unmarked")
-    lines = joined(files)
+    lines = joined(files, output)
     unmarked = "--unmarked" in sys.argv
     text = "".join(line.text + "\n" for line in lines) if unmarked else marked(lines)
+    if output.suffix == ".cppm" and not unmarked:
+        text = "// ccache:disable, for it would not restore the compiled interface.\n" + text
     if not output.exists() or output.read_text() != text:
         output.write_text(text)
 

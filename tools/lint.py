@@ -47,7 +47,7 @@ def tidy_command(unit: Unit, chosen: list[Path], build: Path, scratch: Path) -> 
     members = unit.files if source.suffix == ".cppm" else chosen
     if len(members) > 1:
         source = Path(tempfile.mkdtemp(dir=scratch), source.name)
-        source.write_text(join.marked(join.joined(members)))
+        source.write_text(join.marked(join.joined(members, source)))
     config = next(each for folder in chosen[0].parents for each in folder.glob(".clang-tidy"))
     # Left to itself, clang-tidy would read the system's standard library, not the environment's.
     toolchain = next(Path(sys.prefix).glob("bin/*-clang++.cfg"))

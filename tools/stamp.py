@@ -11,8 +11,8 @@ from pathlib import Path
 def main() -> None:
     output, *inputs = map(Path, sys.argv[1:])
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()
-    # A #line survives preprocessing, so ccache, which ignores compiled interfaces, sees a change.
-    text = f"#line {int(digest, 16) % 2_000_000_000 + 1}\n"
+    # ccache ignores compiled interfaces, and must see a change also after preprocessing.
+    text = f"// {digest}\n#line {int(digest, 16) % 2_000_000_000 + 1}\n"
     if not output.exists() or output.read_text() != text:
         output.write_text(text)
 

@@ -1,4 +1,10 @@
-# Each of these builds the whole library again. The default run has one, and does not optimise it.
+compiler = []
+foreach word : cxx.cmd_array()
+  compiler += fs.name(word) == 'ccache' ? [] : word  # CMake would take it for the compiler.
+endforeach
+consumer_env = {'CXX': ' '.join(compiler), 'ONEDNNL_BUILD': meson.project_build_root()}
+
+# Each of these builds the whole library again, but for the one in the default run.
 consumers = [['c++20', 'wrap'], ['c++23', 'wrap'], [gcc ? 'c++23' : 'c++20', 'installed']]
 if gcc
   consumers += [['c++20', 'quick'], ['c++20', 'dist']]
@@ -9,8 +15,9 @@ foreach arguments : consumers
     name,
     python,
     args: [files('run.py'), meson.current_build_dir() / name, arguments],
-    env: {'CXX': ' '.join(cxx.cmd_array())},
+    env: consumer_env,
     suite: 'quick' in arguments ? [] : 'slow',
+    depends: onednnl_lib,
     priority: 1,
     timeout: 3600,
   )
@@ -19,7 +26,7 @@ test(
   'old_tools_are_named',
   python,
   args: files('old_tools.py'),
-  env: {'CXX': ' '.join(cxx.cmd_array())},
+  env: consumer_env,
   suite: slow_if_sanitized,
 )
 

@@ -1,8 +1,8 @@
 """Builds and runs the starter project, with further programs, as a project of its own.
 
 Usage: run.py WORK_DIR CPP_STD WAY, with the compiler in CXX. The ways to get onednnl are:
-  quick      a wrap with a git URL, with the library unoptimised, for one CPU, and no examples
-  wrap       the same, with the defaults
+  wrap       a wrap with a git URL
+  quick      the same without the examples, and with most objects taken from ONEDNNL_BUILD
   dist       a wrap with the archive of `meson dist`, and the optional modules
   installed  a prefix installed from that archive, through Meson and at both standards through CMake
 """
@@ -104,10 +104,12 @@ def as_subproject(work, standard, way):
     else:
         wrap = f"[wrap-git]\nurl = {publish(work).as_uri()}\nrevision = main\n"
     (project / "subprojects/onednnl.wrap").write_text(wrap)
+    if way == "quick":
+        os.environ["CXX"] = f"{HERE / 'borrow.sh'} {os.environ['CXX']}"
     run("meson", "setup", "build", f"-Dcpp_std={standard}", cwd=project)
     check_subproject(project / "build", standard)
     options, programs = {
-        "quick": (["-Donednnl:optimization=0", "-Dcpp_args=-DHWY_COMPILE_ONLY_STATIC"], []),
+        "quick": (["-Donednnl:optimization=0"], []),
         "wrap": ([], EXAMPLES),
         "dist": (["-Donednnl:onnx=enabled", "-Donednnl:mpi=enabled"], [*EXAMPLES, "optional"]),
     }[way]

@@ -31,22 +31,29 @@ def blocks(page: Path) -> list[tuple[int, str]]:
 
 
 def check_blocks(build: Path) -> None:
-    command = [*syntax_command(build, IMPORTER), "-xc++", "-"]
+    """Blocks with the same includes and imports share a compiler, each in a namespace."""
+    command = [*syntax_command(build, IMPORTER), "-Wno-return-type", "-xc++", "-"]
     built = (build / "compile_commands.json").read_text()
-    units = [
-        f'#line {line} "{page}"\n{code}'
-        for page in PAGES
-        for line, code in blocks(page)
-        if all(f"{name}.stamp" in built for name in re.findall(r"import (onednnl\.\w+);", code))
-    ]
+    bodies: dict[str, list[str]] = {}
+    for page in PAGES:
+        for line, code in blocks(page):
+            if all(
+                f"{name}.stamp" in built for name in re.findall(r"import (onednnl\.\w+);", code)
+            ):
+                head, body = re.fullmatch(r"(?s)((?:.*\n)?import [^\n]*\n)(.*)", code).groups()
+                first = line + head.count("\n")
+                group = bodies.setdefault(re.sub(r" *//.*", "", head).replace("\n\n", "\n"), [])
+                group.append(f'namespace block{len(group)} {{\n#line {first} "{page}"\n{body}}}\n')
 
-    def compile_unit(unit: str) -> subprocess.CompletedProcess[str]:
+    def compile_unit(head: str) -> subprocess.CompletedProcess[str]:
+        unit = head + "".join(bodies[head])
         return subprocess.run(command, cwd=build, input=unit, capture_output=True, text=True)
 
     with ThreadPoolExecutor(2) as pool:
-        faults = [run.stderr for run in pool.map(compile_unit, units) if run.returncode != 0]
-    print(*faults, f"{len(units) - len(faults)} of {len(units)} blocks compile", sep="\n")
-    sys.exit(bool(faults) or not units)
+        faults = [run.stderr for run in pool.map(compile_unit, bodies) if run.returncode != 0]
+    count = sum(map(len, bodies.values()))
+    print(*faults, f"{count} blocks in {len(bodies)} units, of which {len(faults)} fail", sep="\n")
+    sys.exit(bool(faults) or not bodies)
 
 
 def check_first() -> None:

@@ -10,6 +10,5 @@ test(
     dependencies: [test_dep, models_dep, vision_dep],
     override_options: test_options,
   ),
-  suite: slow_if_sanitized,
   timeout: 600,
 )

@@ -11,7 +11,6 @@ foreach name, program : scripts
     'onnx_' + name,
     python,
     args: [files(name + '.py'), program],
-    suite: slow_if_sanitized,
     timeout: 300,
   )
 endforeach
@@ -32,6 +31,5 @@ test(
     override_options: test_options,
   ),
   depends: api_models,
-  suite: slow_if_sanitized,
   workdir: meson.current_build_dir(),
 )

@@ -143,6 +143,12 @@ TEST_CASE("a step that would silently train nothing is refused") {
               {"outside the compiled"});
 }
 
+TEST_CASE("a sampler keeps the order that the checkpoints of release 0.1 resume in") {
+  Sampler sampler{10, 10, 7};
+  CHECK(values(sampler.next()) == std::vector<double>{3, 6, 8, 4, 0, 1, 5, 2, 7, 9});
+  CHECK(values(sampler.next()) == std::vector<double>{9, 3, 8, 6, 2, 7, 5, 4, 0, 1});
+}
+
 TEST_CASE("a sampler gives each index once an epoch, in a new order, and shards its batches") {
   for (const Extent count : {1, 2, 5, 64, 65, 1000}) {
     Sampler sampler{count, count, 7};
