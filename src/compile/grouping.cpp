@@ -126,8 +126,15 @@ class Grouper {
       return id != none && can_fuse(id) &&
              (graph_[id].op->is_elementwise || !request_.options.target.guard_fusions);
     };
+    // A sum gains more from the ops before it, whose result is then never stored.
+    const auto takes_ops_before = [&](NodeId id) {
+      const std::vector<NodeId>& inputs = graph_[id].inputs;
+      return !graph_[id].op->multiplies && !inputs.empty() && may_follow(only_consumer[id]) &&
+             graph_[inputs[0]].op->is_elementwise && is_open(inputs[0]) &&
+             estimate({graph_, {inputs[0], id}}) < not_offered;
+    };
     for (const NodeId id : live_nodes()) {
-      if (graph_[id].op->is_elementwise || !can_fuse(id)) continue;
+      if (graph_[id].op->is_elementwise || !can_fuse(id) || takes_ops_before(id)) continue;
       std::vector<NodeId> chain{id};
       double before = 0;
       for (NodeId next = only_consumer[id]; may_follow(next); next = only_consumer[next]) {

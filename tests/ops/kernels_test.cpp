@@ -1,5 +1,6 @@
 // The native kernels, on either side of their blocks, which random calls are too small to reach.
 #include <catch2/catch_test_macros.hpp>
+#include <cstddef>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,58 @@ void check_kernel(const std::string& kernel, const std::string& text,
       CHECK(harness::fault(program, harness::ways[way], {draw.bits(), threads++ % 3 + 1}) == "");
   }
 }
+
+/// A program of several calls, whose first random tensor is its input and the others constants.
+class Network {
+ public:
+  Array random(const Shape& shape) { return draw_.array(Type::f32, shape, -1, 1); }
+
+  Array call(const std::string& text, const std::vector<Array>& inputs) {
+    Call next = parse_call(text).call;
+    for (const Array& input : inputs) next.add(input);
+    return program_.values[program_.add(next, evaluate(next))];
+  }
+
+  /// With a square window, and padding that keeps the size at a stride of 1.
+  Array conv(const Array& x, Extent outputs, Extent window, Extent groups = 1) {
+    const std::string pad = std::to_string(window / 2), pads = pad + "," + pad;
+    return call("conv stride=1,1 dilation=1,1 padding=" + pads + " padding_end=" + pads +
+                    " groups=" + std::to_string(groups),
+                {x, random({outputs, x.shape[1] / groups, window, window}), random({outputs})});
+  }
+
+  Array linear(const Array& x, Extent outputs) {
+    return call("linear", {x, random({outputs, x.extent(-1)}), random({outputs})});
+  }
+
+  /// Checks the outputs on each count of threads, and returns the plan.
+  std::string check(const std::vector<Array>& outputs) {
+    program_.outputs.clear();
+    for (const Array& output : outputs) program_.outputs.push_back(output.id);
+    for (const int threads : {1, 2, 3})
+      CHECK(harness::fault(program_, harness::ways[2], {draw_.bits(), threads}) == "");
+    return harness::run(program_, harness::ways[2], {.explain = true}).plan;
+  }
+
+ private:
+  Draw draw_{1};
+  harness::Program program_;
+};
+
+/// Whether a plan moves elements between its first and its last kernel of this name.
+bool copies_between(const std::string& plan, const std::string& kernel) {
+  const std::size_t first = plan.find(kernel);
+  const std::string middle = plan.substr(first, plan.rfind(kernel) - first);
+  return middle.find("native copy") != std::string::npos ||
+         middle.find("native concat") != std::string::npos;
+}
+
+bool names(const std::string& plan, const std::string& text) {
+  return plan.find(text) != std::string::npos;
+}
+
+const std::string pool_options =
+    " ceil_mode=0 dilation=1,1 padding=1,1 padding_end=1,1 stride=1,1 window=3,3";
 }  // namespace
 
 TEST_CASE("products are right across their blocks of rows, columns and depth") {
@@ -72,4 +125,138 @@ TEST_CASE("a depthwise convolution is right at its borders and in its last chann
       check_kernel(
           kernel, "conv stride=2," + stride + " dilation=1,1 padding=1,2 padding_end=1,2 groups=21",
           {{1, 21, 3, 17}, {21, 1, 3, size}, {21}});
+}
+
+TEST_CASE("convolutions and their epilogues write into a concat, and read from it") {
+  struct Case {
+    const char* kernel;
+    Shape input;
+    Extent window, groups;
+  };
+  const Case cases[] = {{"packed convolution", {2, 35, 3, 5}, 1, 1},
+                        {"packed convolution", {1, 37, 1, 1}, 1, 1},
+                        {"packed convolution", {2, 11, 4, 3}, 5, 1},
+                        {"depthwise convolution", {2, 21, 3, 9}, 3, 21},
+                        {"depthwise convolution", {2, 5, 3, 4}, 5, 5},
+                        {"Winograd convolution", {2, 17, 7, 7}, 3, 1}};
+  for (const auto& [kernel, input, window, groups] : cases) {
+    Network net;
+    const Extent channels = input[1];
+    const Array stem = net.conv(net.random({input[0], 2, input[2], input[3]}), channels, 1);
+    const auto branch = [&] { return net.conv(stem, channels, window, groups); };
+    // The residuals are a slice of the concat, and an array of their own.
+    const Array apart = net.conv(stem, channels, 1);
+    const Array joined =
+        net.call("concat axis=1", {net.conv(stem, 3, 1), stem, branch(),
+                                   net.call("relu", {net.call("add", {branch(), stem})}),
+                                   net.call("add", {apart, branch()}), net.call("abs", {branch()}),
+                                   net.call("neg", {net.call("multiply", {branch(), stem})})});
+    const std::string plan = net.check({joined, net.conv(apart, 2, 1)});
+    const std::string inner = net.check({net.conv(joined, 2, 1), net.conv(apart, 2, 1)});
+    INFO(inner);
+    CHECK(names(plan, kernel));
+    CHECK_FALSE(copies_between(inner, "convolution"));
+  }
+}
+
+TEST_CASE("pools and elementwise ops write into a concat, and read from it") {
+  for (const Shape& shape : {Shape{2, 5, 3, 4}, Shape{1, 261, 2, 3}, Shape{3, 1, 4, 2}}) {
+    Network net;
+    const Array stem = net.conv(net.random({shape[0], 2, shape[2], shape[3]}), shape[1], 1);
+    const Array joined = net.call(
+        "concat axis=1",
+        {stem, net.call("max_pool" + pool_options, {stem}),
+         net.call("abs", {net.call("avg_pool count_include_pad=0" + pool_options, {stem})}),
+         net.call("subtract",
+                  {net.call("max_pool" + pool_options, {net.call("neg", {stem})}), stem}),
+         net.call("multiply", {stem, net.random({shape[1], 1, 1})}), net.conv(stem, 2, 1)});
+    net.check({joined});
+    const std::string plan = net.check({net.conv(joined, 2, 1)});
+    INFO(plan);
+    CHECK_FALSE(copies_between(plan, "convolution"));
+  }
+}
+
+TEST_CASE("packed products write into a concat of columns") {
+  // The last is deep enough for its sums to pass through the output.
+  for (const Shape& shape : {Shape{1, 9}, Shape{2, 41, 9}, Shape{3, 1031}}) {
+    Network net;
+    // Each has an input of its own, for products that share one are merged.
+    Array x = net.linear(net.random(shape), shape.back());
+    const auto branch = [&](Extent outputs) {
+      return net.linear(x = net.call("abs", {x}), outputs);
+    };
+    const Array first = branch(35);
+    const Array joined =
+        net.call("concat axis=-1",
+                 {branch(1), first, net.call("relu", {net.call("add", {branch(35), first})}),
+                  net.call("abs", {branch(67)}), net.call("multiply", {branch(35), first})});
+    const std::string plan = net.check({joined, net.linear(joined, 2)});
+    INFO(plan);
+    CHECK_FALSE(names(plan, "native concat"));
+    CHECK_FALSE(copies_between(plan, "matmul"));
+  }
+}
+
+TEST_CASE("an elementwise op writes each dtype into a concat") {
+  for (const Type type : {Type::bf16, Type::f16, Type::f64, Type::s8, Type::s64}) {
+    Network net;
+    const Array x = net.call("multiply", {net.random({37, 19}), net.random({19})});
+    const std::string cast = "cast type=" + std::to_string(static_cast<int>(type));
+    const Array scaled = net.call("round", {net.call("exp", {x})});
+    const std::string plan = net.check({net.call(
+        "concat axis=1", {net.call(cast, {scaled}), net.call(cast, {net.call("neg", {scaled})})})});
+    INFO(plan);
+    CHECK_FALSE(names(plan, "native concat"));
+  }
+}
+
+TEST_CASE("the elementwise ops after a kernel of any family run in it") {
+  const auto check_epilogues = [](const std::string& text, const Shape& shape, const auto& others) {
+    // One op, a chain with a row, and a chain that reads the input, which must then be kept.
+    for (const int chain : {0, 1, 2}) {
+      Network net;
+      const Array x = net.conv(net.random({shape[0], 1, shape[2], shape[3]}), shape[1], 1);
+      std::vector<Array> inputs = others(net);
+      inputs.insert(inputs.begin(), x);
+      Array y = net.call(text, inputs);
+      if (chain == 1) y = net.call("multiply", {y, net.random({y.extent(-1)})});
+      if (chain == 2) y = net.call("add", {y, y.shape == shape ? x : net.random(y.shape)});
+      const std::string plan = net.check({net.call("neg", {y})});
+      INFO(plan);
+      CHECK_FALSE(names(plan, "native elementwise"));
+    }
+  };
+  const auto none = [](Network&) { return std::vector<Array>{}; };
+  const auto indices = [](const Shape& shape, Extent length) {
+    return [=](Network&) {
+      Array picks{Type::s64, shape};
+      for (Extent i = 0; i < size_of(shape); ++i)
+        picks.values.push_back({static_cast<Real>(i * 11 % length)});
+      return std::vector{picks};
+    };
+  };
+  // The larger is done in many blocks, and on several threads.
+  for (const Shape& shape : {Shape{2, 3, 5, 7}, Shape{2, 19, 21, 23}}) {
+    check_epilogues("softmax axis=1", shape, none);
+    check_epilogues("layer_norm eps=0.125", shape, [&](Network& net) {
+      return std::vector{net.random({shape[3]}), net.random({shape[3]})};
+    });
+    check_epilogues("max_pool" + pool_options, shape, none);
+    check_epilogues("take axis=2", shape, indices({shape[2] + 1}, shape[2]));
+    check_epilogues("gather axis=3", shape, indices(shape, shape[3]));
+  }
+  check_epilogues("mean axes=2 keep=1", {2, 9, 5, 7}, none);
+  check_epilogues("max axes=1 keep=1", {2, 9, 5, 7}, none);
+  check_epilogues("attention causal=0", {2, 3, 5, 7}, [](Network& net) {
+    return std::vector{net.random({2, 3, 4, 7}), net.random({2, 3, 4, 7}), absent, absent, absent};
+  });
+}
+
+TEST_CASE("a sum keeps the elementwise ops before it") {
+  Network net;
+  const Array squares = net.call("square", {net.random({5, 33})});
+  const std::string plan =
+      net.check({net.call("sqrt", {net.call("mean axes=1 keep=1", {squares})})});
+  CHECK(names(plan, "elementwise and sum"));
 }

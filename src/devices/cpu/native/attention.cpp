@@ -92,10 +92,12 @@ KernelPtr with_scratch(KernelPtr kernel, Extent floats_of_a_thread, const Target
 
 KernelPtr attention_kernel(const Request& request) {
   const simd::Attention unbound = attention_problem(request.task);
-  const auto run = [unbound, inputs = AttentionInputs{request.task}](const Launch& launch) {
+  const auto run = [unbound, inputs = AttentionInputs{request.task}, epilogue = Epilogue{request},
+                    size = request.task.first().shape.product()](const Launch& launch) {
     simd::Attention problem = inputs.bind(unbound, launch);
     problem.out.data = launch.output<float>();
     simd::attend(problem, reinterpret_cast<float*>(launch.scratch));
+    epilogue.run(launch, 0, size);
   };
   return with_scratch(make_kernel("attention", run), simd::attention_scratch(unbound),
                       request.target);
@@ -190,6 +192,7 @@ void offer_attention(const Offers& offers) {
   const Node& node = task.first();
   const bool is_forward = node.op.is<ops::Attention>();
   if (!is_forward && !node.op.is<ops::AttentionGradient>()) return;
+  if (is_forward ? !Epilogue::pays(task, 1) : task.nodes.size() > 1) return;
   const Operand& q = task[ops::Attention::q];
   if (is_forward && q.dtype == DType::f64) offers.in_row_major(offers.add(plain_attention_kernel));
   if (q.dtype != DType::f32) return;

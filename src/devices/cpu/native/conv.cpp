@@ -13,14 +13,13 @@ module onednnl.cpu.native;
 
 namespace onednnl::native {
 namespace {
-simd::Windows windows_of(const ops::Windows& windows, const Dims& input, const Dims& output) {
-  const bool flat = input.rank() == 3;
-  const auto image = [&](const Dims& x) { return simd::Image{x[0], x[1], flat ? 1 : x[2], x[-1]}; };
+simd::Windows windows_of(const ops::Windows& windows, const Operand& input, const Operand& output) {
+  const bool flat = input.shape.rank() == 3;
   const auto axis = [](const core::Window& w) {
     return simd::Windows::Axis{w.size, w.stride, w.dilation, w.before};
   };
-  return {image(input), image(output), flat ? simd::Windows::Axis{1, 1, 1, 0} : axis(windows[0]),
-          axis(windows[flat ? 0 : 1])};
+  return {image_of(input.shape, input.strides), image_of(output.shape, output.strides),
+          flat ? simd::Windows::Axis{1, 1, 1, 0} : axis(windows[0]), axis(windows[flat ? 0 : 1])};
 }
 
 bool is_depthwise(const Task& task) {
@@ -66,7 +65,7 @@ KernelPtr direct_kernel(const Request& request) {
   const auto& [task, target, writes] = request;
   const Node& node = task.first();
   const simd::Windows windows =
-      windows_of(node.op.as<ops::Conv>().windows, task[Layer::x].shape, node.shape);
+      windows_of(node.op.as<ops::Conv>().windows, task[Layer::x], {node.dtype, node.shape, writes});
   const simd::Packing packing = packing_of(task);
   const simd::PackedKernels kernels = simd::float_kernels();
   const Extent rows = node.shape.product() / packing.columns;
@@ -80,17 +79,17 @@ KernelPtr direct_kernel(const Request& request) {
   auto kernel = make_kernel(
       core::text("{} convolution, {}", depthwise ? "depthwise" : "packed", simd::target_name()),
       [=, filters = packed_filters(task, target), bias_at = task.position(Layer::bias),
-       epilogue = Epilogue{task, writes}](const Launch& launch) {
-        const float *x = launch.input<float>(Layer::x), *bias = launch.input<float>(bias_at);
+       epilogue = Epilogue{request, 1}](const Launch& launch) {
+        const auto *x = launch.input<float>(Layer::x), *bias = launch.input<float>(bias_at);
         auto* out = launch.output<float>();
         if (depthwise)
           return simd::convolve_depthwise(windows, x,
                                           {reinterpret_cast<float*>(filters->bytes()), nullptr,
                                            bias, out, epilogue.bind(launch)});
-        kernels.multiply(
-            {packing, filters->bytes(), x, rows, packing.depth, bias, out, epilogue.bind(launch),
-             simd::Rounding::none, pointwise ? nullptr : &windows},
-            reinterpret_cast<float*>(launch.scratch));
+        kernels.multiply({packing, filters->bytes(), x, rows, windows.input.stride, bias, out,
+                          windows.output.stride, epilogue.bind(launch), simd::Rounding::none,
+                          pointwise ? nullptr : &windows},
+                         reinterpret_cast<float*>(launch.scratch));
       });
   kernel->scratch_size = depthwise ? 0 : kernels.scratch(packing, rows, target.threads) * 4;
   return kernel;
@@ -100,7 +99,7 @@ KernelPtr filter_gradient_kernel(const Request& request) {
   using Gradient = ops::ConvWeightGradient;
   const Task& task = request.task;
   const simd::Windows windows = windows_of(task.first().op.as<Gradient>().windows,
-                                           task[Gradient::x].shape, task[Gradient::upstream].shape);
+                                           task[Gradient::x], task[Gradient::upstream]);
   const Dims shape = task.first().shape, spatial = Dims::iota(shape.rank()).slice(2, shape.rank());
   const Extent sums = core::round_up(shape.product(), core::alignment);
   auto kernel = make_kernel(
@@ -146,10 +145,14 @@ void offer_forward(const Offers& offers, const ops::Conv& op) {
       (scaled && !task[Layer::scale].constant))
     return;
   Candidate& candidate = offers.in_row_major(offers.add(direct_kernel, multiplications));
-  candidate.reads[Layer::x] = core::channels_last(task[Layer::x].shape);
+  // Gaps cut the lines of a window into its taps, which costs more than a copy if those are short.
+  const Operand& x = task[Layer::x];
+  const bool has_short_taps = op.groups == 1 && x.shape[1] < 8 && task[Layer::weight].shape[-1] > 1;
+  candidate.reads[Layer::x] =
+      has_short_taps ? core::channels_last(x.shape) : as_rows(x.shape, x.strides, 1);
   candidate.reads[Layer::weight].reset();
   if (scaled) candidate.reads[task.position(Layer::scale)].reset();
-  candidate.writes[0] = core::channels_last(shape);
+  candidate.writes[0] = offers.rows_to_write(1);
 }
 
 // Winograd's would give each tap the rounding errors, and the NaN, of the other eight.

@@ -84,19 +84,19 @@ KernelPtr take_kernel(const Request& request) {
   const Lines lines = lines_of(task[0], task.first().op.as<ops::Take>().axis);
   const Extent count = task[ops::Take::indices].shape[0],
                size = lines.inner * core::size_of(task[0].dtype);
-  return make_kernel("take", [=](const Launch& launch) {
+  return make_kernel("take", [=, epilogue = Epilogue{request}](const Launch& launch) {
     check_indices(launch.inputs[ops::Take::indices], count, lines.length);
-    core::parallel_for(
-        lines.outer * count, lines.inner / 2 + 4, [&](Extent begin, Extent end, int) {
-          Extent outer = begin / count, at = begin % count;
-          for (Extent i = begin; i < end; ++i) {
-            const Extent from =
-                outer * lines.length + index_at(launch.inputs[ops::Take::indices], at);
-            copy_bytes(launch.output<std::byte>() + i * size,
-                       launch.input<std::byte>(0) + from * size, size);
-            if (++at == count) at = 0, ++outer;
-          }
-        });
+    epilogue.after_blocks(launch, lines.outer * count, lines.inner, lines.inner / 2 + 4,
+                          [&](Extent begin, Extent end, int) {
+                            Extent outer = begin / count, at = begin % count;
+                            for (Extent i = begin; i < end; ++i) {
+                              const Extent from = outer * lines.length +
+                                                  index_at(launch.inputs[ops::Take::indices], at);
+                              copy_bytes(launch.output<std::byte>() + i * size,
+                                         launch.input<std::byte>(0) + from * size, size);
+                              if (++at == count) at = 0, ++outer;
+                            }
+                          });
   });
 }
 
@@ -105,22 +105,23 @@ KernelPtr gather_kernel(const Request& request) {
   const Extent axis = task.first().op.as<ops::Gather>().axis;
   const Lines lines = lines_of(task[0], axis);
   const Extent count = task[ops::Gather::indices].shape[axis], size = core::size_of(task[0].dtype);
-  return make_kernel("gather", [=](const Launch& launch) {
+  return make_kernel("gather", [=, epilogue = Epilogue{request}](const Launch& launch) {
     check_indices(launch.inputs[ops::Gather::indices], lines.outer * count * lines.inner,
                   lines.length);
-    core::parallel_for(lines.outer * count, lines.inner * 4, [&](Extent begin, Extent end, int) {
-      for (Extent row = begin; row < end; ++row) {
-        for (Extent i = 0; i < lines.inner; ++i) {
-          const Extent to = row * lines.inner + i;
-          const Extent from =
-              (row / count * lines.length + launch.input<s64>(ops::Gather::indices)[to]) *
-                  lines.inner +
-              i;
-          copy_bytes(launch.output<std::byte>() + to * size,
-                     launch.input<std::byte>(0) + from * size, size);
-        }
-      }
-    });
+    epilogue.after_blocks(launch, lines.outer * count, lines.inner, lines.inner * 4,
+                          [&](Extent begin, Extent end, int) {
+                            for (Extent row = begin; row < end; ++row) {
+                              for (Extent i = 0; i < lines.inner; ++i) {
+                                const Extent to = row * lines.inner + i;
+                                const Extent from = (row / count * lines.length +
+                                                     launch.input<s64>(ops::Gather::indices)[to]) *
+                                                        lines.inner +
+                                                    i;
+                                copy_bytes(launch.output<std::byte>() + to * size,
+                                           launch.input<std::byte>(0) + from * size, size);
+                              }
+                            }
+                          });
   });
 }
 
@@ -195,13 +196,17 @@ KernelPtr update_slice_kernel(const Request& request) {
 void offer_indexing(const Offers& offers) {
   const Task& task = offers.task;
   const Node& node = task.first();
-  const auto order_of_x = [&] { return core::memory_order(task[0].shape, task[0].strides); };
+  const auto offer_lookup = [&](auto build, Extent axis) {
+    if (Epilogue::pays(task, node.shape[axis]))
+      offers.in_order(lines_of(task[0], axis).order, offers.add(build));
+  };
+  if (const auto* take = node.op.get_if<ops::Take>()) offer_lookup(take_kernel, take->axis);
+  if (const auto* gather = node.op.get_if<ops::Gather>()) offer_lookup(gather_kernel, gather->axis);
+  // An epilogue would hide a concatenation from the planner, and make the others rewrite all of x.
+  if (task.nodes.size() > 1) return;
   if (node.op.is<ops::Concat>()) {
-    offers.add(concat_kernel).writes[0] = core::strides_in_order(node.shape, order_of_x());
-  } else if (node.op.is<ops::Take>()) {
-    offers.in_order(order_of_x(), offers.add(take_kernel));
-  } else if (node.op.is<ops::Gather>()) {
-    offers.in_order(order_of_x(), offers.add(gather_kernel));
+    offers.add(concat_kernel).writes[0] = task.wanted.value_or(
+        core::strides_in_order(node.shape, core::memory_order(task[0].shape, task[0].strides)));
   } else if (node.op.is<ops::UpdateSlice>()) {
     Candidate& candidate = offers.add(update_slice_kernel);
     candidate.reads[0] = candidate.writes[0] = core::dense_like(node.shape, task[0].strides);

@@ -53,17 +53,14 @@ KernelPtr map_kernel(const Request& request) {
   const Dims& writes = request.writes;
   Map map{task, 0, writes};
   const bool can_fail = map.can_fail();
-  auto kernel =
-      make_kernel("elementwise", [map = std::move(map), size = result.shape.product(),
-                                  width = core::size_of(result.dtype)](const Launch& launch) {
+  auto kernel = make_kernel(
+      "elementwise", [map = std::move(map), size = result.shape.product()](const Launch& launch) {
         constexpr Extent unit = 64;  // Threads do not share cache lines.
         std::atomic<bool> sound = true;
         core::parallel_for(
             core::ceil_div(size, unit), unit / 4 * map.cost(),
             [&](Extent begin, Extent end, int) {
-              if (!map.run(launch, begin * unit, std::min(end * unit, size),
-                           launch.output<std::byte>() + begin * unit * width))
-                sound = false;
+              if (!map.run(launch, begin * unit, std::min(end * unit, size))) sound = false;
             },
             size >= 1 << 18 ? 512 : 0);
         core::check(sound, Errc::invalid_arguments, "an integer is divided by zero");
@@ -145,7 +142,9 @@ Map::Map(const Task& task, std::size_t first, const Dims& writes)
   strides.push_back(writes);
   collapse(shape_, core::memory_order(shape_, writes), strides);
   for (std::size_t i = 0; i < sources_.size(); ++i) sources_[i].strides = strides[i];
-  classify_sources(strides.back());
+  const Dims gapless = core::row_major(shape_);
+  if (strides.back() != gapless) runs_ = Runs::of(shape_, strides.back()).value();
+  classify_sources(gapless);
   const Extent loops = std::count_if(code_.begin(), code_.end(),
                                      [](const Instruction& step) { return bool(step.loop); });
   if (first > 0 || loops < 2 || dtype_ != DType::f32 || shape_.product() < Extent{1} << 20) return;
@@ -155,11 +154,11 @@ Map::Map(const Task& task, std::size_t first, const Dims& writes)
       streamed_.push_back(source.operand);
 }
 
-void Map::classify_sources(const Dims& writes) {
+void Map::classify_sources(const Dims& gapless) {
   using enum Source::Kind;
   const Dims still = Dims::filled(shape_.rank(), 0);
   for (Source& source : sources_) {
-    source.kind = source.strides == writes                                                ? dense
+    source.kind = source.strides == gapless                                               ? dense
                   : source.strides == still                                               ? number
                   : source.strides.with(-1, 0) == still && shape_[-1] <= tile_length_ / 2 ? row
                                                                                           : strided;
@@ -243,8 +242,13 @@ simd::Stream Map::load(const Source& source, const Launch& launch, Extent at, in
   });
 }
 
-bool Map::run(const Launch& launch, Extent begin, Extent end, void* out) const {
-  const std::size_t bytes = static_cast<std::size_t>(registers_) * tile_bytes;
+bool Map::run(const Launch& launch, Extent begin, Extent end, void* buffer) const {
+  const Extent size = core::size_of(dtype_);
+  std::byte* out =
+      buffer ? static_cast<std::byte*>(buffer) : launch.output<std::byte>() + begin * size;
+  // An output with gaps is gathered in one tile more.
+  const bool has_gaps = runs_.has_gaps();
+  const std::size_t bytes = static_cast<std::size_t>(registers_ + has_gaps) * tile_bytes;
   auto* kept = static_cast<std::byte*>(__builtin_alloca_with_align(bytes + kept_bytes_, 512));
   std::byte* tiles = kept + kept_bytes_;
   auto* streams =
@@ -270,7 +274,8 @@ bool Map::run(const Launch& launch, Extent begin, Extent end, void* out) const {
     Extent span = std::min<Extent>(tile_length_, end - begin);
     if (by_rows_) span = std::min(span, row - begin % row);
     const auto count = static_cast<int>(span);
-    void* to = static_cast<std::byte*>(out) + (begin - first) * core::size_of(dtype_);
+    std::byte* to =
+        has_gaps ? tiles + Extent{registers_} * tile_bytes : out + (begin - first) * size;
     Extent fetched = 0;
     for (const Instruction& step : code_) {
       void* tile = tiles + Extent{step.out} * tile_bytes;
@@ -281,7 +286,7 @@ bool Map::run(const Launch& launch, Extent begin, Extent end, void* out) const {
       // Memory would idle while the later loops run, so each asks for a part of the next tile.
       for (const Extent stop = std::min(fetched + fetch_bytes_, Extent{tile_bytes}); fetched < stop;
            fetched += 64) {
-        __builtin_prefetch(static_cast<std::byte*>(to) + tile_bytes + fetched, 1);
+        __builtin_prefetch(to + tile_bytes + fetched, 1);
         for (const int operand : streamed_)
           __builtin_prefetch(launch.input<std::byte>(operand) + begin * 4 + tile_bytes + fetched);
       }
@@ -291,6 +296,11 @@ bool Map::run(const Launch& launch, Extent begin, Extent end, void* out) const {
       if (last && !direct) write_tile(dtype_, tile, count, to);
       streams[step.out] = {tile, 1};
     }
+    if (has_gaps)
+      runs_.each(begin, begin + count, [&](Extent element, Extent offset, int length) {
+        std::memcpy(launch.output<std::byte>() + offset * size, to + (element - begin) * size,
+                    length * size);
+      });
     begin += count;
   }
   return true;
@@ -322,7 +332,23 @@ std::optional<core::Value> run_small(const Node& node, std::span<const core::Val
 }
 
 void offer_map(const Offers& offers) {
-  offers.add(map_kernel).writes[0] = Map::natural_strides(offers.task, offers.task.result().shape);
+  const Task& task = offers.task;
+  const Dims &shape = task.result().shape, natural = Map::natural_strides(task, shape);
+  if (task.wanted && Runs::of(shape, *task.wanted)) {
+    Candidate& candidate = offers.add(map_kernel);
+    candidate.writes[0] = *task.wanted;
+    if (core::same_layout(shape, natural, core::dense_like(shape, *task.wanted))) return;
+    // In another order than its own, an operand is read in short runs, at worst of one element.
+    constexpr double microseconds_per_run = 0.002;
+    for (const Operand& operand : task.operands) {
+      if (operand.shape.product() != shape.product()) continue;
+      Dims joined = shape, strides = core::broadcast_strides(operand.shape, operand.strides, shape);
+      collapse(joined, core::memory_order(shape, *task.wanted), {&strides, 1});
+      const Extent runs = (strides[-1] > 1 ? joined : joined.with(-1, 1)).product();
+      candidate.estimate += static_cast<double>(runs) * microseconds_per_run;
+    }
+  }
+  offers.add(map_kernel).writes[0] = natural;
 }
 
 void append_cast_to_f32(Task& task, core::NodeId input) {

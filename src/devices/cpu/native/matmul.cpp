@@ -29,13 +29,14 @@ KernelPtr tall_kernel(const Request& request, const simd::Matmul& p) {
   auto kernel = make_kernel(
       core::text("matmul, {}", simd::target_name()),
       [=, bias = task.position(Layer::bias),
-       epilogue = Epilogue{task, writes}](const Launch& launch) {
+       epilogue = Epilogue{request, writes.rank() - 1}](const Launch& launch) {
         kernels.pack(packing, {launch.inputs[Layer::weight], p.b.row_stride, p.b.column_stride},
                      launch.scratch);
-        kernels.multiply({packing, launch.scratch, launch.input<float>(Layer::x), p.rows,
-                          p.a.row_stride, launch.input<float>(bias), launch.output<float>(),
-                          epilogue.bind(launch), simd::Rounding::none, nullptr, p.a.column_stride},
-                         reinterpret_cast<float*>(launch.scratch + bytes));
+        kernels.multiply(
+            {packing, launch.scratch, launch.input<float>(Layer::x), p.rows, p.a.row_stride,
+             launch.input<float>(bias), launch.output<float>(), p.columns, epilogue.bind(launch),
+             simd::Rounding::none, nullptr, p.a.column_stride},
+            reinterpret_cast<float*>(launch.scratch + bytes));
       });
   kernel->scratch_size = bytes + kernels.scratch(packing, p.rows, target.threads) * 4;
   return kernel;
@@ -44,18 +45,19 @@ KernelPtr tall_kernel(const Request& request, const simd::Matmul& p) {
 KernelPtr batched_kernel(const Request& request, const simd::Matmul& unbound,
                          const std::vector<simd::Matmul::Axis>& batch) {
   const auto& [task, target, writes] = request;
-  auto kernel = make_kernel(core::text("matmul, {}", simd::target_name()),
-                            [=, bias = task.position(Layer::bias),
-                             epilogue = Epilogue{task, writes}](const Launch& launch) {
-                              simd::Matmul problem = unbound;
-                              problem.batch = batch;
-                              problem.a.data = launch.input<float>(Layer::x);
-                              problem.b.data = launch.input<float>(Layer::weight);
-                              problem.bias = launch.input<float>(bias);
-                              problem.out = launch.output<float>();
-                              problem.epilogue = epilogue.bind(launch);
-                              simd::matmul(problem, reinterpret_cast<float*>(launch.scratch));
-                            });
+  auto kernel =
+      make_kernel(core::text("matmul, {}", simd::target_name()),
+                  [=, bias = task.position(Layer::bias),
+                   epilogue = Epilogue{request, writes.rank() - 1}](const Launch& launch) {
+                    simd::Matmul problem = unbound;
+                    problem.batch = batch;
+                    problem.a.data = launch.input<float>(Layer::x);
+                    problem.b.data = launch.input<float>(Layer::weight);
+                    problem.bias = launch.input<float>(bias);
+                    problem.out = launch.output<float>();
+                    problem.epilogue = epilogue.bind(launch);
+                    simd::matmul(problem, reinterpret_cast<float*>(launch.scratch));
+                  });
   kernel->scratch_size = simd::matmul_scratch(unbound) * 4 * target.threads;
   return kernel;
 }

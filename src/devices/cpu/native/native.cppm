@@ -104,6 +104,8 @@ struct Offers {
   double fallback_time(double multiplications) const {
     return 16 * core::ideal_time(task, multiplications) + 100;
   }
+  /// The strides of the result as rows along `axis`: those that are wanted, if they are such.
+  Dims rows_to_write(int axis) const;
   /// A caller who permits narrower arithmetic wants oneDNN's products and convolutions.
   bool is_strict_f32() const {
     return task[0].dtype == DType::f32 && target.attributes.fpmath_mode == FpmathMode::strict;
@@ -138,6 +140,33 @@ Lines reduction_lines(const Operand& x, const Dims& axes);
 /// Puts the axes in `order`, drops those of extent 1, and joins neighbours that are contiguous in
 /// every one of `strides`. At least one axis remains.
 void collapse(Dims& shape, const Dims& order, std::span<Dims> strides);
+
+/// The stride between rows, if the array is a matrix or a slice of a matrix's columns: its rows are
+/// contiguous along `axis`, and follow each other in the order of the other axes.
+std::optional<Extent> row_stride(const Dims& shape, const Dims& strides, int axis);
+/// The given strides if they have a `row_stride`, and else gapless ones that have.
+Dims as_rows(const Dims& shape, const Dims& strides, int axis);
+/// Of strides that have a `row_stride` along the channels, with one or two spatial axes.
+simd::Image image_of(const Dims& shape, const Dims& strides);
+
+/// An array as contiguous runs of one length, evenly spaced. A gapless one is cut so that an `int`
+/// can count a run.
+struct Runs {
+  Extent length = 1 << 30, stride = length;
+
+  static std::optional<Runs> of(Dims shape, Dims strides);
+  bool has_gaps() const { return stride != length; }
+  /// Calls `visit(element, offset, count)` on what each run holds of the elements from `begin` to
+  /// `end`.
+  template <class Visit>
+  void each(Extent begin, Extent end, const Visit& visit) const {
+    for (Extent run = end <= length ? 0 : begin / length; begin < end; ++run) {
+      const Extent stop = std::min(end, (run + 1) * length);
+      visit(begin, begin + run * (stride - length), static_cast<int>(stop - begin));
+      begin = stop;
+    }
+  }
+};
 
 /// The type in which loops hold an element: s64 for integers, f64 for itself, and else f32.
 template <class T>
@@ -194,12 +223,12 @@ simd::Loop cast_loop(DType from, DType to);
 /// A group of elementwise ops, compiled to run a cache-sized tile at a time.
 class Map {
  public:
-  /// Of the task's nodes from `first` on, written with the strides `writes`. If `first` is 1, the
-  /// result of node 0 is read from the output.
+  /// Of the task's nodes from `first` on, written with the strides `writes`, which must be `Runs`.
+  /// If `first` is 1, the result of node 0 is read from the output.
   Map(const Task& task, std::size_t first, const Dims& writes);
-  /// Computes the output's elements from `begin` to `end`, and puts the first of them at `out`.
+  /// Computes the elements from `begin` to `end`, into the output or else the start of `buffer`.
   /// False on an integer division by zero.
-  bool run(const Launch& launch, Extent begin, Extent end, void* out) const;
+  bool run(const Launch& launch, Extent begin, Extent end, void* buffer = nullptr) const;
   Extent cost() const { return static_cast<Extent>(code_.size()); }
   bool can_fail() const { return divides_; }
   /// For a result of this shape: the strides of the operand that is broadcast least.
@@ -207,7 +236,8 @@ class Map {
 
  private:
   struct Source {
-    /// Laid out as the output; one number; one short row for all rows; or anything else.
+    /// Gapless in the order of the output; one number; one short row for all rows; or anything
+    /// else.
     enum class Kind { dense, number, row, strided };
     int operand;  ///< -1 for the output.
     DType dtype;
@@ -224,9 +254,10 @@ class Map {
   simd::Stream load(const Source& source, const Launch& launch, Extent at, int count,
                     void* tile) const;
   void assign_registers();
-  void classify_sources(const Dims& writes);
+  void classify_sources(const Dims& gapless);
 
   Dims shape_;
+  Runs runs_;  ///< Of the output.
   std::vector<Source> sources_;
   std::vector<Instruction> code_;
   int registers_ = 0;
@@ -243,18 +274,36 @@ class Map {
 /// Adds a node, for a `Map` that has to give f32.
 void append_cast_to_f32(Task& task, core::NodeId input);
 
-/// The elementwise ops that follow a product or a convolution in its task.
+/// The elementwise ops that follow the first op of a task. They run in place on its result, while
+/// that is in the cache.
 class Epilogue {
  public:
-  Epilogue(const Task& task, const Dims& writes);
+  /// A kernel that can add a residual in its registers gives the axis along which its rows lie.
+  explicit Epilogue(const Request& request, std::optional<int> row_axis = {});
   /// Whether all of the task's nodes after the first can be one.
   static bool takes(const Task& task);
+  /// Whether it is as quick as a separate pass after a kernel that finishes its result in so many
+  /// blocks, one thread to a block.
+  static bool pays(const Task& task, Extent blocks);
+
+  /// For the vector kernels.
   simd::Epilogue bind(const Launch& launch) const;
+  /// On the elements from `begin` to `end`, which are numbered as `simd::Epilogue` says.
+  void run(const Launch& launch, Extent begin, Extent end) const;
+  /// As `core::parallel_for`, where `produce` writes blocks of `size` elements in the order of
+  /// memory, and each few of them are finished before the next.
+  void after_blocks(const Launch& launch, Extent blocks, Extent size, Extent cost,
+                    core::FunctionRef<void(Extent, Extent, int)> produce) const;
+
+  /// So many elements stay in the second-level cache, and are too few to share among threads.
+  static constexpr Extent small = 16384;
 
  private:
   std::optional<Map> map_;
   ElementLoop unary_;  ///< In its place, for one unary op.
-  int addend_ = -1;    ///< With `relu_`, what `simd::Epilogue` calls plain.
+  Runs runs_;
+  int addend_ = -1;  ///< With `relu_`, what `simd::Epilogue` calls plain.
+  Extent addend_stride_ = 0;
   bool relu_ = false;
 };
 
@@ -272,8 +321,8 @@ void offer_rows(const Offers& offers);
 
 // These are for tasks whose ops another file has recognised.
 void offer_map(const Offers& offers);
-/// For the last node, which gives f32, with any elementwise ops before it.
-void offer_sum(const Offers& offers, const Dims& axes, bool is_mean);
+/// For a node that gives f32, with any elementwise ops before it or after it.
+void offer_sum(const Offers& offers, const Node& node, const Dims& axes, bool is_mean);
 void offer_winograd(const Offers& offers, bool transposed, double multiplications);
 /// `bits` are those of a weight's codes, or 0 for f32.
 void offer_packed_product(const Offers& offers, Extent bits);

@@ -60,6 +60,7 @@ KernelPtr packed_kernel(const Request& request, Extent bits) {
                               task[Layer::x].shape[-1], shape[-1], ops::coded_group(bits)};
   const simd::PackedKernels kernels = kernels_for(packing);
   const Extent rows = shape.product() / shape[-1];
+  const Extent out_stride = row_stride(shape, writes, shape.rank() - 1).value();
   const simd::Rounding rounding = rounding_for(packing, rows, target.attributes);
 
   auto kernel = make_kernel(
@@ -73,11 +74,11 @@ KernelPtr packed_kernel(const Request& request, Extent bits) {
                                                       : "",
                  simd::target_name()),
       [=, weights = packed_weights(task, packing, target), bias = task.position(Layer::bias),
-       epilogue = Epilogue{task, writes}](const Launch& launch) {
-        kernels.multiply(
-            {packing, weights->bytes(), launch.input<float>(Layer::x), rows, packing.depth,
-             launch.input<float>(bias), launch.output<float>(), epilogue.bind(launch), rounding},
-            reinterpret_cast<float*>(launch.scratch));
+       epilogue = Epilogue{request, shape.rank() - 1}](const Launch& launch) {
+        kernels.multiply({packing, weights->bytes(), launch.input<float>(Layer::x), rows,
+                          packing.depth, launch.input<float>(bias), launch.output<float>(),
+                          out_stride, epilogue.bind(launch), rounding},
+                         reinterpret_cast<float*>(launch.scratch));
       });
   kernel->scratch_size = kernels.scratch(packing, rows, target.threads) * 4;
   return kernel;
@@ -89,6 +90,7 @@ void offer_packed_product(const Offers& offers, Extent bits) {
       offers.add([bits](const Request& request) { return packed_kernel(request, bits); },
                  product_multiplications(offers.task)));
   candidate.reads[Layer::weight].reset();
+  candidate.writes[0] = offers.rows_to_write(offers.task.first().shape.rank() - 1);
 }
 
 void offer_coded_product(const Offers& offers) {

@@ -44,6 +44,7 @@ struct Pooling {
   ops::Pool pool;
   Dims input, output;
   Dims strides = core::channels_last(input);
+  Extent out_stride = input[1];  ///< Between pixels.
   Extent channels = input[1], pixels = output.product() / channels;
 
   Cover cover(int axis, Extent place) const {
@@ -84,7 +85,7 @@ void each_band(const Pooling& p, Extent begin, Extent end, const Run& run) {
   for (Extent pixel = begin; pixel < end; ++pixel) {
     const Taps taps = p.taps(pixel);
     for (Extent channel = 0; channel < p.channels; channel += band)
-      run(taps, channel, std::min(band, p.channels - channel), pixel * p.channels + channel);
+      run(taps, channel, std::min(band, p.channels - channel), pixel * p.out_stride + channel);
   }
 }
 
@@ -125,7 +126,8 @@ void avg_pool(const Pooling& p, Extent begin, Extent end, const T* x, T* out) {
 
 /// Hands each output's gradient to its window: to the first maximum, or evenly to all.
 template <class T>
-void unpool(const Pooling& p, int x_at, int pooled_at, const Launch& launch) {
+void unpool(const Pooling& p, int x_at, int pooled_at, const Epilogue& epilogue,
+            const Launch& launch) {
   const bool mean = p.pool.averages;
   const T *x = launch.input<T>(x_at), *pooled = launch.input<T>(pooled_at);
   const Extent each = p.pixels / p.input[0], size = p.input.product() / p.input[0];
@@ -150,7 +152,7 @@ void unpool(const Pooling& p, int x_at, int pooled_at, const Launch& launch) {
     });
   };
   // Windows overlap, so one thread has all of an image.
-  core::parallel_for(p.input[0], 2 * size, [&](Extent begin, Extent end, int) {
+  epilogue.after_blocks(launch, p.input[0], size, 2 * size, [&](Extent begin, Extent end, int) {
     for (Extent image = begin; image < end; ++image) {
       std::fill_n(out + image * size, size, 0);
       each_band(p, image * each, (image + 1) * each, hand_out);
@@ -176,28 +178,31 @@ void pick(const Pooling& p, const Launch& launch) {
 
 KernelPtr pool_kernel(const Request& request) {
   const Node& node = request.task.first();
-  const Pooling p{node.op.as<ops::Pool>(), request.task[0].shape, node.shape};
-  return make_kernel("pool", [p, dtype = node.dtype](const Launch& launch) {
-    const auto run = [&](Extent begin, Extent end, int) {
-      core::with_type(dtype, [&]<class T>(T) {
-        if (!p.pool.averages)
-          max_pool(p, begin, end, launch.input<T>(0), launch.output<T>());
-        else if constexpr (std::is_floating_point_v<T>)
-          avg_pool(p, begin, end, launch.input<T>(0), launch.output<T>());
-      });
-    };
-    core::parallel_for(p.pixels, p.input.product() / p.pixels + p.channels, run);
-  });
+  const Pooling p{node.op.as<ops::Pool>(), request.task[0].shape, node.shape,
+                  request.task[0].strides, row_stride(node.shape, request.writes, 1).value()};
+  return make_kernel("pool",
+                     [p, dtype = node.dtype, epilogue = Epilogue{request}](const Launch& launch) {
+                       const auto run = [&](Extent begin, Extent end, int) {
+                         core::with_type(dtype, [&]<class T>(T) {
+                           if (!p.pool.averages)
+                             max_pool(p, begin, end, launch.input<T>(0), launch.output<T>());
+                           else if constexpr (std::is_floating_point_v<T>)
+                             avg_pool(p, begin, end, launch.input<T>(0), launch.output<T>());
+                         });
+                       };
+                       epilogue.after_blocks(launch, p.pixels, p.channels,
+                                             p.input.product() / p.pixels + p.channels, run);
+                     });
 }
 
 KernelPtr unpool_kernel(const Request& request) {
   const Task& task = request.task;
   const Node& node = task.first();
   const Pooling p{node.op.as<ops::Unpool>().pool, node.shape, task[ops::Unpool::upstream].shape};
-  return make_kernel(
-      p.pool.averages ? "avg_unpool" : "max_unpool",
-      std::bind_front(node.dtype == DType::f32 ? unpool<f32> : unpool<f64>, p,
-                      task.position(ops::Unpool::x), task.position(ops::Unpool::pooled)));
+  return make_kernel(p.pool.averages ? "avg_unpool" : "max_unpool",
+                     std::bind_front(node.dtype == DType::f32 ? unpool<f32> : unpool<f64>, p,
+                                     task.position(ops::Unpool::x),
+                                     task.position(ops::Unpool::pooled), Epilogue{request}));
 }
 
 KernelPtr pick_kernel(const Request& request) {
@@ -209,14 +214,21 @@ KernelPtr pick_kernel(const Request& request) {
 }  // namespace
 
 void offer_pool(const Offers& offers) {
-  const Node& node = offers.task.first();
+  const Task& task = offers.task;
+  const Node& node = task.first();
   const auto offer = [&](auto build) {
     offers.in_order(Dims::iota(node.shape.rank()).without(1) + Dims{1}, offers.add(build));
   };
   const bool is_wide = node.dtype == DType::f32 || node.dtype == DType::f64;
-  const auto* pool = node.op.get_if<ops::Pool>();
-  if (pool && (is_wide || !pool->averages)) offer(pool_kernel);
-  if (node.op.is<ops::Unpool>() && is_wide) offer(unpool_kernel);
-  if (node.op.is<ops::MaxPick>() && is_wide) offer(pick_kernel);
+  if (const auto* pool = node.op.get_if<ops::Pool>()) {
+    if ((pool->averages && !is_wide) || !Epilogue::pays(task, node.shape.without(1).product()))
+      return;
+    Candidate& candidate = offers.add(pool_kernel);
+    candidate.reads[0] = as_rows(task[0].shape, task[0].strides, 1);
+    candidate.writes[0] = offers.rows_to_write(1);
+  }
+  if (node.op.is<ops::Unpool>() && is_wide && Epilogue::pays(task, node.shape[0]))
+    offer(unpool_kernel);
+  if (node.op.is<ops::MaxPick>() && is_wide && task.nodes.size() == 1) offer(pick_kernel);
 }
 }  // namespace onednnl::native

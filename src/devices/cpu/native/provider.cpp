@@ -37,15 +37,14 @@ class NativeProvider final : public core::Provider {
     const auto is_elementwise = [](const Node& node) { return node.op->is_elementwise; };
     if (std::all_of(task.nodes.begin(), task.nodes.end() - 1, is_elementwise)) {
       if (is_elementwise(task.result())) return offer_map(offers);
-      offer_reduction(offers);
+      if (task.nodes.size() > 1) return offer_reduction(offers);
     }
     if (!Epilogue::takes(task)) return;
-    for (const auto family : {offer_product, offer_coded_product, offer_convolution})
+    for (const auto family : {offer_product, offer_coded_product, offer_convolution, offer_rows,
+                              offer_reduction, offer_attention, offer_pool, offer_indexing})
       family(offers);
     if (task.nodes.size() > 1) return;
-    for (const auto family : {offer_rows, offer_attention, offer_pool, offer_indexing,
-                              offer_generator, offer_codes, offer_custom})
-      family(offers);
+    for (const auto family : {offer_generator, offer_codes, offer_custom}) family(offers);
   }
 };
 }  // namespace
@@ -64,5 +63,10 @@ Candidate& Offers::in_order(const Dims& order, Candidate& candidate) const {
     candidate.reads[i] = ordered(task[i].shape);
   candidate.writes[0] = ordered(task.result().shape);
   return candidate;
+}
+
+Dims Offers::rows_to_write(int axis) const {
+  const Dims& shape = task.result().shape;
+  return task.wanted ? as_rows(shape, *task.wanted, axis) : core::strides_with_last(shape, axis);
 }
 }  // namespace onednnl::native

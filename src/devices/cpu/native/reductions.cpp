@@ -157,13 +157,14 @@ Extent axis_of(const Op& op) {
 KernelPtr reduce_kernel(const Request& request) {
   const Task& task = request.task;
   const auto& reduction = task.first().op.as<ops::Reduce>();
-  return make_kernel("reduction",
-                     [kind = reduction.kind, from = task[0].dtype, to = task.first().dtype,
-                      lines = reduction_lines(task[0], reduction.axes)](const Launch& launch) {
-                       core::with_type(from, [&]<class T>(T) {
-                         reduce(kind, to, lines, launch.input<T>(0), launch.outputs[0]);
-                       });
-                     });
+  return make_kernel("reduction", [kind = reduction.kind, from = task[0].dtype,
+                                   to = task.first().dtype,
+                                   lines = reduction_lines(task[0], reduction.axes),
+                                   epilogue = Epilogue{request}](const Launch& launch) {
+    core::with_type(
+        from, [&]<class T>(T) { reduce(kind, to, lines, launch.input<T>(0), launch.outputs[0]); });
+    epilogue.run(launch, 0, lines.outer * lines.inner);
+  });
 }
 
 KernelPtr row_kernel(const Request& request) {
@@ -176,19 +177,20 @@ KernelPtr row_kernel(const Request& request) {
   const int bias = task.position(ops::RowNorm::bias);
   const char* name =
       is_norm ? (bias < 0 ? "rms_norm" : "layer_norm") : (logarithm ? "log_softmax" : "softmax");
-  auto kernel = make_kernel(name, [=](const Launch& launch) {
-    core::parallel_for(lines.outer, lines.length * (is_norm ? 2 : 6),
-                       [&](Extent begin, Extent end, int) {
-                         for (Extent i = begin; i < end; ++i) {
-                           const float* x = launch.input<float>(0) + i * lines.length;
-                           float* out = launch.output<float>() + i * lines.length;
-                           if (is_norm)
-                             simd::normalise_row(x, launch.input<float>(ops::RowNorm::weight),
-                                                 launch.input<float>(bias), out, lines.length, eps);
-                           else
-                             simd::softmax_row(x, out, lines.length, logarithm);
-                         }
-                       });
+  auto kernel = make_kernel(name, [=, epilogue = Epilogue{request}](const Launch& launch) {
+    epilogue.after_blocks(launch, lines.outer, lines.length, lines.length * (is_norm ? 2 : 6),
+                          [&](Extent begin, Extent end, int) {
+                            for (Extent i = begin; i < end; ++i) {
+                              const float* x = launch.input<float>(0) + i * lines.length;
+                              float* out = launch.output<float>() + i * lines.length;
+                              if (is_norm)
+                                simd::normalise_row(x, launch.input<float>(ops::RowNorm::weight),
+                                                    launch.input<float>(bias), out, lines.length,
+                                                    eps);
+                              else
+                                simd::softmax_row(x, out, lines.length, logarithm);
+                            }
+                          });
   });
   kernel->overwrites = {0};
   return kernel;
@@ -235,12 +237,16 @@ Lines reduction_lines(const Operand& x, const Dims& axes) {
 
 void offer_reduction(const Offers& offers) {
   const Task& task = offers.task;
-  const auto* reduction = task.result().op.get_if<ops::Reduce>();
+  const bool comes_first = !task.first().op->is_elementwise;
+  const Node& node = comes_first ? task.first() : task.result();
+  const auto* reduction = node.op.get_if<ops::Reduce>();
   if (!reduction) return;
+  // Beside a large input, an epilogue saves nothing, and keeps the ops before a sum from joining.
+  if (comes_first && task.nodes.size() > 1 && task[0].shape.product() > Epilogue::small) return;
   const Reducer kind = reduction->kind;
-  if ((kind == Reducer::sum || kind == Reducer::mean) && task.result().dtype == DType::f32)
-    return offer_sum(offers, reduction->axes, kind == Reducer::mean);
-  if (task.nodes.size() == 1 && kind != Reducer::mean)
+  if ((kind == Reducer::sum || kind == Reducer::mean) && node.dtype == DType::f32)
+    return offer_sum(offers, node, reduction->axes, kind == Reducer::mean);
+  if (comes_first && kind != Reducer::mean)
     offers.in_order(reduction_lines(task[0], reduction->axes).order, offers.add(reduce_kernel));
 }
 
@@ -253,9 +259,12 @@ void offer_rows(const Offers& offers) {
   if (op.is<ops::Softmax>() || op.is<ops::RowNorm>()) {
     // The loop centres a row if it has a bias.
     const auto* norm = op.get_if<ops::RowNorm>();
-    if (task[0].dtype == DType::f32 && (!norm || norm->centres == task.has(ops::RowNorm::bias)))
-      offer(row_kernel);
-  } else if (op.is<ops::Argsort>() || op.is<ops::Cumsum>()) {
+    if (norm && norm->centres != task.has(ops::RowNorm::bias)) return;
+    const Extent rows = task[0].shape.with(axis_of(op), 1).product();
+    if (task[0].dtype == DType::f32 && Epilogue::pays(task, rows)) offer(row_kernel);
+  }
+  if (task.nodes.size() > 1) return;
+  if (op.is<ops::Argsort>() || op.is<ops::Cumsum>()) {
     if (is_lane_type(task[0].dtype)) offer(scan_kernel);
   } else if (op.is<ops::ArgExtreme>()) {
     offer(scan_kernel);

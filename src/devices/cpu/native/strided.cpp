@@ -5,10 +5,12 @@ module;
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "base/parallel.hpp"
+#include "devices/cpu/native/simd/kernels.hpp"
 #include "devices/cpu/native/simd/transpose.hpp"
 module onednnl.cpu.native;
 
@@ -90,6 +92,31 @@ void collapse(Dims& shape, const Dims& order, std::span<Dims> strides) {
   }
   shape = joined.rank() > 0 ? joined : Dims{1};
   for (Dims& each : strides) each = joined.rank() > 0 ? each.permuted(innermost) : Dims{1};
+}
+
+std::optional<Extent> row_stride(const Dims& shape, const Dims& strides, int axis) {
+  if (shape.contains(0)) return shape[axis];
+  if (shape[axis] > 1 && strides[axis] != 1) return std::nullopt;
+  Dims rows = shape.without(axis), steps = strides.without(axis);
+  collapse(rows, Dims::iota(rows.rank()), {&steps, 1});
+  if (rows == Dims{1}) return shape[axis];
+  return rows.rank() == 1 && steps[0] >= shape[axis] ? std::optional{steps[0]} : std::nullopt;
+}
+
+Dims as_rows(const Dims& shape, const Dims& strides, int axis) {
+  return row_stride(shape, strides, axis) ? strides : core::strides_with_last(shape, axis);
+}
+
+simd::Image image_of(const Dims& shape, const Dims& strides) {
+  return {shape[0], shape[1], shape.rank() == 3 ? 1 : shape[2], shape[-1],
+          row_stride(shape, strides, 1).value()};
+}
+
+std::optional<Runs> Runs::of(Dims shape, Dims strides) {
+  collapse(shape, core::memory_order(shape, strides), {&strides, 1});
+  if (shape.rank() == 1) return strides[0] == 1 ? Runs{} : Runs{1, strides[0]};
+  if (shape.rank() > 2 || strides[1] != 1 || shape[1] > Runs{}.length) return std::nullopt;
+  return Runs{shape[1], strides[0]};
 }
 
 void copy(DType dtype, const Dims& shape, const void* from, const Dims& from_strides, void* to,

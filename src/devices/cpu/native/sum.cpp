@@ -18,6 +18,7 @@ constexpr Extent piece = 4096, sum_band = 1024;
 struct Sum {
   Lines lines;
   std::optional<Map> map;
+  std::optional<Epilogue> epilogue;
   double divisor;
   Extent bands = core::ceil_div(lines.inner, sum_band);
   /// Few lines are cut up for the threads, by their shape alone, so that the result is the same.
@@ -82,40 +83,43 @@ struct Sum {
       for (Extent cut = 0; cut < cuts; ++cut) total += parts[cut * size + i];
       out[i] = static_cast<float>(total / divisor);
     }
+    if (epilogue) epilogue->run(launch, 0, size);
     core::check(sound, Errc::invalid_arguments, "an integer is divided by zero");
   }
 };
 
-/// The elementwise ops that give the terms as f32. It has no nodes if an operand holds them.
-Task terms_of(const Task& task) {
-  const core::NodeId input = task.result().inputs[0];
-  if (task.is_operand(input) && task.dtype(input) == DType::f32) return {};
-  Task terms{task.operands, {task.nodes.begin(), task.nodes.end() - 1}};
-  if (task.dtype(input) != DType::f32) append_cast_to_f32(terms, input);
-  return terms;
-}
+bool has_ops_before(const Task& task) { return task.first().op->is_elementwise; }
+/// Whether the terms have to be computed or converted.
+bool needs_map(const Task& task) { return has_ops_before(task) || task[0].dtype != DType::f32; }
 
-KernelPtr sum_kernel(const Task& task, const Lines& lines, bool is_mean) {
-  const Task terms = terms_of(task);
-  const bool fused = !terms.nodes.empty();
-  Sum sum{lines, {}, is_mean ? static_cast<double>(lines.length) : 1};
-  if (fused) sum.map.emplace(terms, 0, core::strides_in_order(terms.result().shape, lines.order));
-  auto kernel = make_kernel(fused ? "elementwise and sum" : "sum", sum);
+KernelPtr sum_kernel(const Request& request, const Lines& lines, bool is_mean) {
+  const Task& task = request.task;
+  Sum sum{lines, {}, {}, is_mean ? static_cast<double>(lines.length) : 1};
+  if (!has_ops_before(task)) sum.epilogue.emplace(request);
+  if (needs_map(task)) {
+    const auto node = has_ops_before(task) ? task.nodes.end() - 1 : task.nodes.begin();
+    const core::NodeId input = node->inputs[0];
+    Task terms{task.operands, {task.nodes.begin(), node}};
+    if (task.dtype(input) != DType::f32) append_cast_to_f32(terms, input);
+    sum.map.emplace(terms, 0, core::strides_in_order(task.shape(input), lines.order));
+  }
+  auto kernel = make_kernel(sum.map ? "elementwise and sum" : "sum", sum);
   kernel->scratch_size = sum.cuts > 1 ? sum.cuts * task.result().shape.product() * 8 : 0;
-  kernel->can_fail = fused && sum.map->can_fail();
+  kernel->can_fail = sum.map && sum.map->can_fail();
   return kernel;
 }
 }  // namespace
 
-void offer_sum(const Offers& offers, const Dims& axes, bool is_mean) {
+void offer_sum(const Offers& offers, const Node& node, const Dims& axes, bool is_mean) {
   const Task& task = offers.task;
-  const Dims& shape = task.shape(task.result().inputs[0]);
-  const bool fused = task.nodes.size() > 1 || task[0].dtype != DType::f32;
+  const Dims& shape = task.shape(node.inputs[0]);
   const Lines lines = reduction_lines(
-      fused ? Operand{DType::f32, shape, Map::natural_strides(task, shape)} : task[0], axes);
+      has_ops_before(task) ? Operand{DType::f32, shape, Map::natural_strides(task, shape)}
+                           : task[0],
+      axes);
   Candidate& candidate =
-      offers.add([=](const Request& request) { return sum_kernel(request.task, lines, is_mean); });
-  if (!fused) candidate.reads[0] = core::strides_in_order(shape, lines.order);
-  candidate.writes[0] = core::strides_in_order(task.result().shape, lines.order);
+      offers.add([=](const Request& request) { return sum_kernel(request, lines, is_mean); });
+  if (!needs_map(task)) candidate.reads[0] = core::strides_in_order(shape, lines.order);
+  candidate.writes[0] = core::strides_in_order(node.shape, lines.order);
 }
 }  // namespace onednnl::native

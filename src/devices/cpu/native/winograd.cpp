@@ -11,20 +11,22 @@ module onednnl.cpu.native;
 
 namespace onednnl::native {
 namespace {
-simd::Winograd winograd_problem(const Task& task, bool transposed) {
+simd::Winograd winograd_problem(const Task& task, bool transposed, const Dims& reads,
+                                const Dims& writes) {
   const Node& node = task.first();
-  const auto image = [](const Dims& x) { return simd::Image{x[0], x[1], x[2], x[3]}; };
   const auto padding = [&](int axis) {
     const Extent before = node.op.as<ops::Convolution>().windows[axis].before;
     return transposed ? 2 - before : before;
   };
-  return {image(task[Layer::x].shape), image(node.shape), padding(0), padding(1)};
+  return {image_of(task[Layer::x].shape, reads), image_of(node.shape, writes), padding(0),
+          padding(1)};
 }
 
 KernelPtr winograd_kernel(const Request& request, bool transposed) {
   const Task& task = request.task;
   const Target& target = request.target;
-  const simd::Winograd unbound = winograd_problem(task, transposed);
+  const simd::Winograd unbound =
+      winograd_problem(task, transposed, task[Layer::x].strides, request.writes);
   const simd::WinogradSizes sizes = simd::winograd_sizes(unbound, target.threads);
   std::shared_ptr<core::Buffer> packed;
   if (task[Layer::weight].constant) {
@@ -41,7 +43,7 @@ KernelPtr winograd_kernel(const Request& request, bool transposed) {
   auto kernel = make_kernel(
       core::text("Winograd convolution, {}", simd::target_name()),
       [=, scale = task.position(Layer::scale), bias = task.position(Layer::bias),
-       epilogue = Epilogue{task, request.writes}](const Launch& launch) {
+       epilogue = Epilogue{request, 1}](const Launch& launch) {
         simd::Winograd problem = unbound;
         problem.x = launch.input<float>(Layer::x);
         auto* scratch = reinterpret_cast<float*>(launch.scratch);
@@ -66,9 +68,11 @@ void offer_winograd(const Offers& offers, bool transposed, double multiplication
   for (const core::Window& window : std::span{op.windows}.first(2))
     if (window.size != 3 || window.stride != 1 || window.dilation != 1) return;
 
+  const Dims reads = as_rows(task[Layer::x].shape, task[Layer::x].strides, 1),
+             writes = offers.rows_to_write(1);
+  const simd::Winograd p = winograd_problem(task, transposed, reads, writes);
   // The work for a pair of channels, in multiplications. Transforming a filter is worth some
   // hundred, and the tiles' transforms a third on top.
-  const simd::Winograd p = winograd_problem(task, transposed);
   const Extent tiles = core::ceil_div(p.output.height, 4) * core::ceil_div(p.output.width, 4);
   const Extent work = 48 * p.output.batch * tiles + 130,
                direct_work = 9 * p.output.batch * p.output.height * p.output.width;
@@ -83,8 +87,8 @@ void offer_winograd(const Offers& offers, bool transposed, double multiplication
       [transposed](const Request& request) { return winograd_kernel(request, transposed); },
       multiplications * static_cast<double>(work) / static_cast<double>(direct_work)));
   if (!pays) candidate.estimate = offers.fallback_time(multiplications);
-  candidate.reads[Layer::x] = core::channels_last(task[Layer::x].shape);
+  candidate.reads[Layer::x] = reads;
   if (task[Layer::weight].constant) candidate.reads[Layer::weight].reset();
-  candidate.writes[0] = core::channels_last(shape);
+  candidate.writes[0] = writes;
 }
 }  // namespace onednnl::native

@@ -25,27 +25,36 @@ struct Taps {
   }
 };
 
-HWY_INLINE void store_finished(const Convolution& run, Vec sum, Index at, Index left) {
-  if (run.epilogue.addend) sum = sum + load(run.epilogue.addend + at, left);
-  store(run.epilogue.relu ? relu(sum) : sum, run.out + at, left);
-}
+/// One line of the output and of the addend, which may be null.
+struct Line {
+  float* out;
+  const float* addend;
+  Index stride, addend_stride;
+};
 
-/// One line of the output, at `to`, for any window.
+/// One line, for any window.
 void convolve_pixels(const Windows& w, const Convolution& run, const Taps& down, const float* x,
-                     Index to) {
-  const Index channels = w.input.channels;
-  for (Index pixel = 0; pixel < w.output.width; ++pixel, to += channels) {
+                     const Line& to) {
+  const Index channels = w.input.channels, step = w.input.stride, line_step = w.input.width * step;
+  const Index down_step = w.down.dilation * line_step, across_step = w.across.dilation * step;
+  const Index filter_step = w.across.size * channels, lines = down.end - down.first;
+  for (Index pixel = 0; pixel < w.output.width; ++pixel) {
     const Taps across{w.across, pixel, w.input.width};
+    const Index corner = down.place * line_step + across.place * step,
+                first_tap = down.first * filter_step + across.first * channels,
+                taps = across.end - across.first;
+    const float* addend = to.addend ? to.addend + pixel * to.addend_stride : nullptr;
+    float* out = to.out + pixel * to.stride;
     for (Index c = 0; c < channels; c += lanes) {
-      Vec sum = run.bias ? load(run.bias + c, channels - c) : splat(0);
-      for (Index i = down.first; i < down.end; ++i) {
-        const Index line = down.place + (i - down.first) * w.down.dilation;
-        const float* from = x + (line * w.input.width + across.place) * channels + c;
-        for (Index j = across.first; j < across.end; ++j, from += w.across.dilation * channels)
-          sum = hn::MulAdd(load(run.filters + (i * w.across.size + j) * channels + c, channels - c),
-                           load(from, channels - c), sum);
+      const Index left = channels - c;
+      Vec sum = run.bias ? load(run.bias + c, left) : splat(0);
+      for (Index i = 0; i < lines; ++i) {
+        Index at = corner + i * down_step + c, tap = first_tap + i * filter_step + c;
+        for (Index j = 0; j < taps; ++j, at += across_step, tap += channels)
+          sum = hn::MulAdd(load(run.filters + tap, left), load(x + at, left), sum);
       }
-      store_finished(run, sum, to + c, channels - c);
+      if (addend) sum = sum + load(addend + c, left);
+      store(run.epilogue.relu ? relu(sum) : sum, out + c, left);
     }
   }
 }
@@ -57,9 +66,11 @@ constexpr Index strip = 7;
 /// channels overlap those before them.
 template <Index Size, Index Stride>
 void convolve_strips(const Windows& w, const Convolution& given, const Taps& down, const float* x,
-                     Index to) {
+                     const Line& line) {
   const Convolution run = given;
-  const Index channels = w.input.channels, width = w.input.width;
+  const Line to = line;
+  const Index channels = w.input.channels, step = w.input.stride, width = w.input.width;
+  const Index lines = down.end - down.first, down_step = w.down.dilation * width * step;
   for (Index next = 0; next < w.output.width; next += strip) {
     const Index pixel = HWY_MIN(next, w.output.width - strip),
                 start = pixel * Stride - w.across.before;
@@ -69,14 +80,15 @@ void convolve_strips(const Windows& w, const Convolution& given, const Taps& dow
       Vec sums[strip], weights[Size];
 #pragma GCC unroll 7
       for (Vec& sum : sums) sum = run.bias ? hn::LoadU(tag, run.bias + c) : splat(0);
-      for (Index i = down.first; i < down.end; ++i) {
+      Index tap = down.first * Size * channels + c,
+            corner = (down.place * width + start) * step + c;
+      for (Index i = 0; i < lines; ++i, corner += down_step) {
 #pragma GCC unroll 7
-        for (Index j = 0; j < Size; ++j)
-          weights[j] = hn::LoadU(tag, run.filters + (i * Size + j) * channels + c);
-        Index at =
-            ((down.place + (i - down.first) * w.down.dilation) * width + start) * channels + c;
+        for (Index j = 0; j < Size; ++j, tap += channels)
+          weights[j] = hn::LoadU(tag, run.filters + tap);
+        Index at = corner;
 #pragma GCC unroll 20
-        for (Index column = 0; column < (strip - 1) * Stride + Size; ++column, at += channels) {
+        for (Index column = 0; column < (strip - 1) * Stride + Size; ++column, at += step) {
           // The first `Size` and the last `Size` columns alone can lie in the padding.
           if ((column < Size && column < first) ||
               (column >= (strip - 1) * Stride && column >= end))
@@ -88,16 +100,27 @@ void convolve_strips(const Windows& w, const Convolution& given, const Taps& dow
               sums[p] = hn::MulAdd(value, weights[j], sums[p]);
         }
       }
+      if (to.addend) {
+        const float* addend = to.addend + pixel * to.addend_stride + c;
 #pragma GCC unroll 7
-      for (Index p = 0; p < strip; ++p)
-        store_finished(run, sums[p], to + (pixel + p) * channels + c, lanes);
+        for (Index p = 0; p < strip; ++p)
+          sums[p] = sums[p] + hn::LoadU(tag, addend + p * to.addend_stride);
+      }
+      if (run.epilogue.relu) {
+#pragma GCC unroll 7
+        for (Vec& sum : sums) sum = relu(sum);
+      }
+      float* out = to.out + pixel * to.stride + c;
+#pragma GCC unroll 7
+      for (Index p = 0; p < strip; ++p) hn::StoreU(sums[p], tag, out + p * to.stride);
     }
   }
 }
 }  // namespace
 
 void convolve_line(const Windows& w, const float* x, const Convolution& run, Index line) {
-  const Index channels = w.input.channels, first = line * w.output.width * channels;
+  const Index channels = w.input.channels, first = line * w.output.width;
+  const Epilogue& epilogue = run.epilogue;
   const auto [size, stride, dilation, before] = w.across;
   const bool in_strips = dilation == 1 && w.output.width >= strip && channels >= lanes &&
                          before < size && (w.output.width - 1) * stride - before < w.input.width;
@@ -108,8 +131,11 @@ void convolve_line(const Windows& w, const float* x, const Convolution& run, Ind
     each = stride == 1 ? convolve_strips<5, 1> : convolve_strips<5, 2>;
   if (in_strips && size == 7 && stride == 1) each = convolve_strips<7, 1>;
   each(w, run, {w.down, line % w.output.height, w.input.height},
-       x + line / w.output.height * w.input.height * w.input.width * channels, first);
-  if (!run.epilogue.is_plain()) run.epilogue.rows(first, w.output.width, channels, channels);
+       x + line / w.output.height * w.input.height * w.input.width * w.input.stride,
+       {run.out + first * w.output.stride,
+        epilogue.addend ? epilogue.addend + first * epilogue.addend_stride : nullptr,
+        w.output.stride, epilogue.addend_stride});
+  if (!epilogue.is_plain()) epilogue.rows(first * channels, w.output.width, channels, channels);
 }
 }  // namespace onednnl::native::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -2,8 +2,8 @@
 // output. The depth of that product is the pixels, which are packed a block at a time.
 #include "devices/cpu/native/simd/targets.hpp"
 //
-#include "devices/cpu/native/simd/kernels.hpp"
 #include "base/parallel.hpp"
+#include "devices/cpu/native/simd/kernels.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "devices/cpu/native/simd/filter_gradient.cpp"
@@ -15,7 +15,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace onednnl::native::simd::HWY_NAMESPACE {
 namespace {
-constexpr Index block_pixels = 256, most_rows = Index{12} * tile_rows;
+constexpr Index block_pixels = 256, max_rows = Index{12} * tile_rows;
 constexpr Index windows_size = (block_pixels + 1) * column_gap;
 }  // namespace
 
@@ -29,7 +29,7 @@ void filter_gradient(const Windows& w, const float* x, const float* gradient, fl
               filters = w.output.channels;
   const Index taps = w.down.size * w.across.size * w.input.channels,
               threads = core::available_threads();
-  const Index blocks = (taps + most_rows * threads - 1) / (most_rows * threads) * threads;
+  const Index blocks = (taps + max_rows * threads - 1) / (max_rows * threads) * threads;
   const Index step = (pixels - 1) / ((pixels - 1) / block_pixels + 1) + 1;
   core::parallel_for(
       blocks, pixels * filters * (taps / blocks + 1) / 8,

@@ -118,23 +118,26 @@ Index attention_gradient_scratch(const Attention& problem);
 void attention_gradient(const Attention& problem, const AttentionGradient& gradient,
                         float* scratch);
 
-/// What a product calls on each finished run of its output, while that is still in the cache.
+/// What a kernel calls on each finished run of its output, while that is still in the cache. The
+/// elements are numbered as they lie in memory, and gaps do not count.
 struct Epilogue {
   void (*call)(const Epilogue& self, Index begin, Index end) = nullptr;
   const void* code = nullptr;
   const void* launch = nullptr;
-  /// If all that `call` does is to add an array that is laid out as the output, to apply ReLU, or
-  /// both, a kernel may do that in its registers instead.
+  /// If all that `call` does is to add an array with the output's rows, to apply ReLU, or both, a
+  /// product or a convolution may do that in its registers instead.
   const float* addend = nullptr;
+  Index addend_stride = 0;  ///< Between its rows, or its pixels.
   bool relu = false;
   bool is_costly = false;  ///< A call costs as much as a run of a hundred numbers or more.
 
   bool is_plain() const { return addend || relu; }
 
-  void rows(Index first, Index count, Index width, Index stride) const {
+  /// On `width` elements of each of `count` rows of this `length`, from element `first` on.
+  void rows(Index first, Index count, Index width, Index length) const {
     if (!call) return;
-    if (width == stride) return call(*this, first, first + count * width);
-    for (Index i = 0; i < count; ++i) call(*this, first + i * stride, first + i * stride + width);
+    if (width == length) return call(*this, first, first + count * width);
+    for (Index i = 0; i < count; ++i) call(*this, first + i * length, first + i * length + width);
   }
 };
 
@@ -170,6 +173,7 @@ void matmul(const Matmul& problem, float* scratch);
 /// Its channels are innermost.
 struct Image {
   Index batch, channels, height, width;
+  Index stride = channels;  ///< Between pixels: more, if it is a slice of a larger image.
 };
 
 /// A convolution of 3 by 3 with stride 1.
@@ -257,6 +261,7 @@ struct Product {
   Index x_stride;
   const float* bias;  ///< May be null.
   float* out;         ///< [rows, columns]
+  Index out_stride;
   Epilogue epilogue;
   Rounding rounding = Rounding::none;
   /// If not null, x is an image, and each of its windows is a row. The weights are f32.

@@ -24,8 +24,8 @@ HWY_INLINE Vec decay(Vec x) {
             shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), magic);
   const Vec power = shifted - magic;
   // The logarithm of 2 in two parts, of which the first has so few bits that its product is exact.
-  constexpr float most = 355.0F / 512, excess = most - std::numbers::ln2;
-  const Vec rest = hn::MulAdd(power, splat(excess), hn::MulAdd(power, splat(-most), x));
+  constexpr float coarse = 355.0F / 512, excess = coarse - std::numbers::ln2;
+  const Vec rest = hn::MulAdd(power, splat(excess), hn::MulAdd(power, splat(-coarse), x));
   Vec sum = hn::MulAdd(rest, splat(1.0F / 720), splat(1.0F / 120));
   sum = hn::MulAdd(rest, sum, splat(1.0F / 24));
   sum = hn::MulAdd(rest, sum, splat(1.0F / 6));

@@ -24,7 +24,7 @@ HWY_NOINLINE void store_narrow(const PanelProduct& p, const float* sums, Index r
       const Index left = p.columns - i;
       Vec sum = hn::LoadU(tag, sums + i);
       if (p.start) sum = sum + load(p.start + r * p.start_stride + i, left);
-      if (p.addend) sum = sum + load(p.addend + r * p.c_stride + i, left);
+      if (p.addend) sum = sum + load(p.addend + r * p.addend_stride + i, left);
       store(p.relu ? relu(sum) : sum, p.c + r * p.c_stride + i, left);
     }
   }
@@ -89,7 +89,7 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& p, Index row, Index end, co
       rows[r] = Step == column_gap ? p.a + row + r : p.a + (row + r) * p.a_stride;
     }
     fetch_rows<Rows>(p.c + row * p.c_stride, p.c_stride);
-    if (p.addend) fetch_rows<Rows>(p.addend + row * p.c_stride, p.c_stride);
+    if (p.addend) fetch_rows<Rows>(p.addend + row * p.addend_stride, p.addend_stride);
     const char* next = fetched;
     const float *b = p.b, *last = b + p.depth * panel;
     Index at = 0;
@@ -112,7 +112,7 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& p, Index row, Index end, co
       continue;
     }
     if (p.start) sums.add(p.start + row * p.start_stride, p.start_stride);
-    if (p.addend) sums.add(p.addend + row * p.c_stride, p.c_stride);
+    if (p.addend) sums.add(p.addend + row * p.addend_stride, p.addend_stride);
     if (p.relu) sums.each(0, [](Vec& sum, Index) HWY_ATTR { sum = relu(sum); });
     sums.store(p.c + row * p.c_stride, p.c_stride);
   }
@@ -141,7 +141,7 @@ void pack_block(const Matrix& b, Index depth, Index width, float* to) {
 /// Some rows and columns of one product.
 struct Part {
   Matrix a, b;
-  Index offset;  ///< Of the product in the output.
+  Index top;  ///< The row of the output at which the product starts.
   Index row, last_row, column, last_column;
 };
 
@@ -156,7 +156,7 @@ void multiply_part(const Matmul& p, const Part& part, float* scratch) {
         const Index rows = HWY_MIN(block_rows, part.last_row - row);
         Matrix a = part.a.from(row, k);
         if (a.column_stride != 1) a = pack_transposed(a, rows, depth, left);
-        const Index at = part.offset + row * p.columns + first;
+        const Index at = (part.top + row) * p.columns + first;
         const bool ends = k + depth == p.depth;
         for (Index j = 0; j < width; j += panel) {
           float* c = p.out + at + j;
@@ -164,7 +164,9 @@ void multiply_part(const Matmul& p, const Part& part, float* scratch) {
           PanelProduct tiles{
               a.data,    a.row_stride,     right + j * depth,     depth,          c, p.columns,
               width - j, k > 0 ? c : bias, k > 0 ? p.columns : 0, a.column_stride};
-          if (ends && p.epilogue.addend) tiles.addend = p.epilogue.addend + at + j;
+          tiles.addend_stride = p.epilogue.addend_stride;
+          if (ends && p.epilogue.addend)
+            tiles.addend = p.epilogue.addend + (part.top + row) * tiles.addend_stride + first + j;
           tiles.relu = ends && p.epilogue.relu;
           multiply_panel(tiles, rows);
         }
@@ -240,7 +242,7 @@ void matmul(const Matmul& p, float* scratch) {
       batches * cuts, cost,
       [&](Index begin, Index end, int thread) {
         for (Index task = begin; task < end; ++task) {
-          Part part{p.a, p.b, task / cuts * p.rows * p.columns, 0, p.rows, 0, p.columns};
+          Part part{p.a, p.b, task / cuts * p.rows, 0, p.rows, 0, p.columns};
           Index index = task / cuts;
           for (auto axis = p.batch.rbegin(); axis != p.batch.rend(); index /= axis++->extent) {
             part.a.data += index % axis->extent * axis->a_stride;

@@ -8,9 +8,9 @@
 #include <cstdint>
 #include <cstring>
 
+#include "base/parallel.hpp"
 #include "devices/cpu/native/simd/kernels.hpp"
 #include "devices/cpu/native/simd/transpose.hpp"
-#include "base/parallel.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "devices/cpu/native/simd/packed.cpp"
@@ -23,7 +23,7 @@ HWY_BEFORE_NAMESPACE();
 namespace onednnl::native::simd::HWY_NAMESPACE {
 namespace {
 /// So much of a block of rows stays in the second-level cache while the panels pass.
-constexpr Index most_depth = 1024;
+constexpr Index max_depth = 1024;
 /// What is copied first, the windows of an image or a bf16 panel, is cut finer.
 constexpr Index copied_depth = 256;
 constexpr Index copied_size = std::max(block_rows * row_gap, copied_depth* column_gap);
@@ -57,7 +57,7 @@ void multiply_vector(const Product& product, Index first, Index gap) {
     Vec sums[vectors];
 #pragma GCC unroll 8
     for (Vec& sum : sums) sum = splat(0);
-    for (const Index end = HWY_MIN(k + most_depth, p.depth); k < end;
+    for (const Index end = HWY_MIN(k + max_depth, p.depth); k < end;
          k += per_word(F), words += panel) {
       const Vec x = splat(product.x[k]), next = splat(k + 1 < p.depth ? product.x[k + 1] : 0);
 #pragma GCC unroll 8
@@ -90,8 +90,9 @@ void multiply_block(const Product& product, Index row, Index rows, Index first, 
     return static_cast<const Word*>(product.weights) + column * panel_rows +
            word_rows(p, k) * panel;
   };
-  const Index most = F == Format::f32 && !is_copied(product) ? most_depth : copied_depth;
-  const Index cuts = (p.depth + most - 1) / most, step = (p.depth + cuts * 4 - 1) / (cuts * 4) * 4;
+  const Index longest = F == Format::f32 && !is_copied(product) ? max_depth : copied_depth;
+  const Index cuts = (p.depth + longest - 1) / longest,
+              step = (p.depth + cuts * 4 - 1) / (cuts * 4) * 4;
   // With few rows, all of x stays in the cache, and the weights are best read in their order.
   const Index width = rows * p.depth <= 32768 && !is_copied(product) ? panel : last - first;
   for (Index left = first; left < last; left += width) {

@@ -30,43 +30,47 @@ HWY_INLINE Vec high_half(Words words) {
 HWY_INLINE void store_sum(const Product& product, Vec sum, Index column, Index row = 0) {
   const Index left = product.packing.columns - column;
   if (left <= 0) return;
-  const Index at = row * product.packing.columns + column;
+  const Epilogue& epilogue = product.epilogue;
   if (product.bias) sum = sum + load(product.bias + column, left);
-  if (product.epilogue.addend) sum = sum + load(product.epilogue.addend + at, left);
-  store(product.epilogue.relu ? relu(sum) : sum, product.out + at, left);
+  if (epilogue.addend)
+    sum = sum + load(epilogue.addend + row * epilogue.addend_stride + column, left);
+  store(epilogue.relu ? relu(sum) : sum, product.out + row * product.out_stride + column, left);
 }
 
 /// Of the depth from `k` on, for the panel at `column`. The caller sets `b`.
 HWY_INLINE PanelProduct share_of(const Product& product, Index row, Index column, Index k,
                                  Index depth) {
-  const Index columns = product.packing.columns, at = row * columns + column;
   PanelProduct tiles{product.x + row * product.x_stride + k,
                      product.x_stride,
                      nullptr,
                      depth,
-                     product.out + at,
-                     columns,
-                     columns - column};
+                     product.out + row * product.out_stride + column,
+                     product.out_stride,
+                     product.packing.columns - column};
   tiles.start = k > 0 ? tiles.c : product.bias ? product.bias + column : nullptr;
-  tiles.start_stride = k > 0 ? columns : 0;
+  tiles.start_stride = k > 0 ? product.out_stride : 0;
   if (k + depth < product.packing.depth) return tiles;
-  if (product.epilogue.addend) tiles.addend = product.epilogue.addend + at;
+  tiles.addend_stride = product.epilogue.addend_stride;
+  if (product.epilogue.addend)
+    tiles.addend = product.epilogue.addend + row * tiles.addend_stride + column;
   tiles.relu = product.epilogue.relu;
   return tiles;
 }
 
 /// For one row: calls `run(streams, first, gap)` on so many panels that lie `gap` columns apart.
 /// One stream of reads does not keep memory busy.
-template <int Most, class Run>
+template <int MaxStreams, class Run>
 void each_stream(const Product& product, const Run& run) {
   const Packing& p = product.packing;
   core::parallel_for(panels_in(p.columns), p.depth * panel / 2, [&](Index begin, Index end, int) {
-    const Index share = (end - begin) / Most, rest = begin + Most * share;
+    const Index share = (end - begin) / MaxStreams, rest = begin + MaxStreams * share;
     for (Index i = begin; i < begin + share; ++i)
-      run(std::integral_constant<int, Most>{}, i * panel, share * panel);
-    if (Most > 3 && end - rest == 3) run(std::integral_constant<int, 3>{}, rest * panel, panel);
+      run(std::integral_constant<int, MaxStreams>{}, i * panel, share * panel);
+    if (MaxStreams > 3 && end - rest == 3)
+      run(std::integral_constant<int, 3>{}, rest * panel, panel);
 
-    if (Most > 2 && end - rest == 2) run(std::integral_constant<int, 2>{}, rest * panel, panel);
+    if (MaxStreams > 2 && end - rest == 2)
+      run(std::integral_constant<int, 2>{}, rest * panel, panel);
     if (end - rest == 1) run(std::integral_constant<int, 1>{}, rest * panel, 0);
     if (!product.epilogue.is_plain())
       product.epilogue.rows(begin * panel, 1, HWY_MIN(end * panel, p.columns) - begin * panel, 0);

@@ -37,7 +37,8 @@ struct PanelProduct {
   /// Memory to fetch meanwhile, spread over the work.
   const void* next = nullptr;
   Index next_bytes = 0;
-  const float* addend = nullptr;  ///< Laid out as c.
+  const float* addend = nullptr;
+  Index addend_stride = 0;
   bool relu = false;
 };
 

@@ -21,23 +21,23 @@ HWY_INLINE void copy_run(const float* from, Index count, float* to) {
 /// write a vector beyond each.
 inline Matrix pack_windows(const Windows& w, const float* image, Index row, Index rows, Index k,
                            Index depth, float* to, Index gap) {
-  const Index channels = w.input.channels, first_tap = k / channels;
+  const Index channels = w.input.channels, pixel = w.input.stride, first_tap = k / channels;
   const Index first_i = first_tap / w.across.size, first_j = first_tap % w.across.size;
+  const bool taps_touch = w.across.dilation == 1 && pixel == channels;
   Index x = row % w.output.width, y = row / w.output.width % w.output.height;
-  image += row / w.output.width / w.output.height * w.input.height * w.input.width * channels;
+  image += row / w.output.width / w.output.height * w.input.height * w.input.width * pixel;
   for (Index r = 0; r < rows; ++r) {
     const Index top = y * w.down.stride - w.down.before,
                 left = x * w.across.stride - w.across.before;
     // Then the taps of a line of the window are one run.
-    const bool joined =
-        w.across.dilation == 1 && left >= 0 && left + w.across.size <= w.input.width;
+    const bool joined = taps_touch && left >= 0 && left + w.across.size <= w.input.width;
     for (Index done = 0, i = first_i, j = first_j, c = k - first_tap * channels; done < depth;
          c = 0) {
       const Index line = top + i * w.down.dilation, place = left + j * w.across.dilation;
       const bool inside = line >= 0 && line < w.input.height && place >= 0 && place < w.input.width;
       const Index taps = joined ? w.across.size - j : 1,
                   count = HWY_MIN(taps * channels - c, depth - done);
-      copy_run(inside ? image + (line * w.input.width + place) * channels + c : nullptr, count,
+      copy_run(inside ? image + (line * w.input.width + place) * pixel + c : nullptr, count,
                to + r * gap + done);
       done += count;
       j += taps;
@@ -47,7 +47,7 @@ inline Matrix pack_windows(const Windows& w, const float* image, Index row, Inde
     x = 0;
     if (++y < w.output.height) continue;
     y = 0;
-    image += w.input.height * w.input.width * channels;
+    image += w.input.height * w.input.width * pixel;
   }
   return {to, gap, 1};
 }

@@ -98,7 +98,7 @@ struct Square {
   Index at[Side * Side];
 
   /// For a tile of `tiled`, moved up and left.
-  Square(const Image& image, const Image& tiled, Index tile, Index up = 0, Index back = 0) {
+  Square(const Image& image, const Image& tiled, Index tile, Index up, Index back, Index stride) {
     const Index across = parts_in(tiled.width, 4), down = parts_in(tiled.height, 4);
     const Index top = tile / across % down * 4 - up, left = tile % across * 4 - back;
     const Index first = (tile / across / down * image.height + top) * image.width + left;
@@ -106,18 +106,26 @@ struct Square {
       for (Index j = 0; j < Side; ++j) {
         const bool inside =
             top + i >= 0 && top + i < image.height && left + j >= 0 && left + j < image.width;
-        at[i * Side + j] = inside ? (first + i * image.width + j) * image.channels : -1;
+        at[i * Side + j] = inside ? (first + i * image.width + j) * stride : -1;
       }
     }
   }
 };
+
+HWY_INLINE Square<6> inputs_of(const Winograd& p, Index tile) {
+  return {p.input, p.output, tile, p.top, p.left, p.input.stride};
+}
+/// In pixels, for the output and the addend have strides of their own.
+HWY_INLINE Square<4> outputs_of(const Winograd& p, Index tile) {
+  return {p.output, p.output, tile, 0, 0, 1};
+}
 
 /// Writes planes [tiles, `row_gap`] for the channels from `first` on.
 HWY_NOINLINE void spread_inputs(const Winograd& p, std::span<const Index> tiles, Index first,
                                 Index channels, float* to, Index plane) {
   const float* x = p.x + first;
   for (const Index tile : tiles) {
-    const Square<6> square{p.input, p.output, tile, p.top, p.left};
+    const Square<6> square = inputs_of(p, tile);
     for (Index c = 0; c < channels; c += lanes)
       transform<6, 6, from_input>(
           [&](int i) HWY_ATTR {
@@ -130,16 +138,16 @@ HWY_NOINLINE void spread_inputs(const Winograd& p, std::span<const Index> tiles,
 
 /// How a thread's scratch memory is laid out for a convolution.
 struct Forward {
-  static constexpr Index most_tiles = Index{9} * tile_rows, most_depth = 256, direct_tiles = 3;
+  static constexpr Index max_tiles = Index{9} * tile_rows, max_depth = 256, direct_tiles = 3;
   Index tiles, blocks, height, chunk, input_plane, filter_plane, output_plane, window_gap;
 
   explicit Forward(const Winograd& p)
       : tiles(tiles_in(p.output)),
-        blocks(parts_in(tiles, most_tiles)),
+        blocks(parts_in(tiles, max_tiles)),
         height(parts_in(tiles, blocks)),
         chunk(height * row_gap),
-        input_plane(spaced(chunk * parts_in(p.input.channels, most_depth))),
-        filter_plane(spaced(HWY_MIN(most_depth, p.input.channels) * panel)),
+        input_plane(spaced(chunk * parts_in(p.input.channels, max_depth))),
+        filter_plane(spaced(HWY_MIN(max_depth, p.input.channels) * panel)),
         output_plane(spaced(height * panel)),
         window_gap(spaced(p.input.channels * 9)) {}
   Index size() const {
@@ -178,8 +186,9 @@ HWY_INLINE void store_tile(const Winograd& p, const Convolution& run, Index tile
                            const Sums& sums) {
   const float* const addend = run.epilogue.addend;
   float* const out = run.out;
+  const Index stride = p.output.stride, addend_stride = run.epilogue.addend_stride;
   const bool clips = run.epilogue.relu;
-  const Square<4> square{p.output, p.output, tile};
+  const Square<4> square = outputs_of(p, tile);
   for (Index c = column; c < HWY_MIN(column + panel, p.output.channels); c += lanes) {
     const Index left = p.output.channels - c;
     const Vec scale = run.scale ? load(run.scale + c, left) : splat(1);
@@ -187,8 +196,8 @@ HWY_INLINE void store_tile(const Winograd& p, const Convolution& run, Index tile
     sums(c - column, [&](int i, Vec y) HWY_ATTR {
       if (square.at[i] < 0) return;
       y = hn::MulAdd(y, scale, bias);
-      if (addend) y = y + load(addend + square.at[i] + c, left);
-      store(clips ? relu(y) : y, out + square.at[i] + c, left);
+      if (addend) y = y + load(addend + square.at[i] * addend_stride + c, left);
+      store(clips ? relu(y) : y, out + square.at[i] * stride + c, left);
     });
   }
 }
@@ -209,18 +218,18 @@ void convolve_transformed(const Winograd& p, const Convolution& run, const Forwa
                           std::span<const Index> tiles, Index first, Index last, float* inputs) {
   float *sums = inputs + planes * f.input_plane, *filters = sums + planes * f.output_plane;
   const Index channels = p.input.channels, panel_floats = channels * 9 * panel;
-  const auto inputs_at = [&](Index k) { return inputs + k / Forward::most_depth * f.chunk; };
-  for (Index k = 0; k < channels; k += Forward::most_depth)
-    spread_inputs(p, tiles, k, HWY_MIN(Forward::most_depth, channels - k), inputs_at(k),
+  const auto inputs_at = [&](Index k) { return inputs + k / Forward::max_depth * f.chunk; };
+  for (Index k = 0; k < channels; k += Forward::max_depth)
+    spread_inputs(p, tiles, k, HWY_MIN(Forward::max_depth, channels - k), inputs_at(k),
                   f.input_plane);
   for (Index column = first; column < last; column += panel) {
-    for (Index k = 0; k < channels; k += Forward::most_depth) {
-      const Index depth = HWY_MIN(Forward::most_depth, channels - k);
-      const float* own = run.filters + column / panel * panel_floats + k * 9 * panel;
+    for (Index k = 0; k < channels; k += Forward::max_depth) {
+      const Index depth = HWY_MIN(Forward::max_depth, channels - k);
+      const float* taps = run.filters + column / panel * panel_floats + k * 9 * panel;
       const bool more = k + depth < channels || column + panel < last;
       for (Index i = 0; i < planes; ++i) {
         if (i % 6 == 0)
-          spread_filters(own, depth, static_cast<int>(i / 6), filters, f.filter_plane);
+          spread_filters(taps, depth, static_cast<int>(i / 6), filters, f.filter_plane);
         float* c = sums + i * f.output_plane;
         PanelProduct product{inputs_at(k) + i * f.input_plane,
                              row_gap,
@@ -232,7 +241,7 @@ void convolve_transformed(const Winograd& p, const Convolution& run, const Forwa
                              k > 0 ? c : nullptr,
                              panel};
         if (more) {  // The next filters come from memory meanwhile.
-          product.next = own + depth * 9 * panel + i * depth * panel / 4;
+          product.next = taps + depth * 9 * panel + i * depth * panel / 4;
           product.next_bytes = depth * panel;
         }
         multiply_panel(product, std::ssize(tiles));
@@ -248,7 +257,7 @@ void convolve_directly(const Winograd& p, const Convolution& run, const Forward&
   const Index channels = p.input.channels, depth = channels * 9;
   float* row = windows;
   for (const Index tile : tiles) {
-    const Square<6> square{p.input, p.output, tile, p.top, p.left};
+    const Square<6> square = inputs_of(p, tile);
     for (Index i = 0; i < 16; ++i, row += f.window_gap) {
       for (Index tap = 0; tap < 9; ++tap) {
         const Index at = square.at[(i / 4 + tap / 3) * 6 + i % 4 + tap % 3];
@@ -258,9 +267,9 @@ void convolve_directly(const Winograd& p, const Convolution& run, const Forward&
   }
   alignas(64) float sums[Forward::direct_tiles * 16 * panel];
   for (Index column = first; column < last; column += panel) {
-    for (Index k = 0; k < depth; k += Forward::most_depth)
+    for (Index k = 0; k < depth; k += Forward::max_depth)
       multiply_panel({windows + k, f.window_gap, run.filters + column * depth + k * panel,
-                      HWY_MIN(Forward::most_depth, depth - k), sums, panel, panel,
+                      HWY_MIN(Forward::max_depth, depth - k), sums, panel, panel,
                       k > 0 ? sums : nullptr, panel},
                      std::ssize(tiles) * 16);
     for (const float* from = sums; const Index tile : tiles) {
@@ -278,12 +287,11 @@ void convolve_block(const Winograd& p, const Convolution& run, const Forward& f,
   const float* importance = run.filters + packed_floats(p);
   const bool filters_suit = importance[p.input.channels] != 0;
   // The tiles that may be transformed come first.
-  Index order[Forward::most_tiles], even = 0, count = end - begin;
+  Index order[Forward::max_tiles], even = 0, count = end - begin;
   for (Index tile = begin, back = count; tile < end; ++tile) {
     const bool suits =
-        filters_suit &&
-        is_even_tile(p.x, Square<6>{p.input, p.output, tile, p.top, p.left}.at,
-                     Square<4>{p.output, p.output, tile}.at, importance, p.input.channels);
+        filters_suit && is_even_tile(p.x, inputs_of(p, tile).at, outputs_of(p, tile).at, importance,
+                                     p.input.channels);
     order[suits ? even++ : --back] = tile;
   }
   const std::span<const Index> tiles(order, count);
@@ -292,10 +300,11 @@ void convolve_block(const Winograd& p, const Convolution& run, const Forward& f,
     convolve_directly(p, run, f, tiles.subspan(i, HWY_MIN(Forward::direct_tiles, count - i)), first,
                       last, scratch);
   for (Index tile = begin; run.epilogue.call && !run.epilogue.is_plain() && tile < end; ++tile) {
-    const Square<4> square{p.output, p.output, tile};
+    const Square<4> square = outputs_of(p, tile);
     for (Index i = 0; i < 16 && square.at[i] >= 0; i += 4) {
       const Index pixels = 4 - std::count(square.at + i, square.at + i + 4, -1);
-      run.epilogue.rows(square.at[i] + first, pixels, last - first, p.output.channels);
+      run.epilogue.rows(square.at[i] * p.output.channels + first, pixels, last - first,
+                        p.output.channels);
     }
   }
 }

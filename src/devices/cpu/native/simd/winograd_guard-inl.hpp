@@ -12,8 +12,8 @@
 #include <algorithm>
 #include <atomic>
 
-#include "devices/cpu/native/simd/tile-inl.hpp"
 #include "base/parallel.hpp"
+#include "devices/cpu/native/simd/tile-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace onednnl::native::simd::HWY_NAMESPACE {
@@ -49,14 +49,14 @@ inline bool are_dense(const float* filters, Index channels, const float* importa
   Vec taps[9], top = splat(0);
   for (Vec& tap : taps) tap = splat(0);
   for (Index c = 0; c < channels; ++c) {
-    Vec own = splat(0);
+    Vec channel_top = splat(0);
 #pragma GCC unroll 9
     for (Index i = 0; i < 9; ++i) {
       const Vec size = hn::Abs(hn::LoadU(tag, filters + (c * 9 + i) * panel));
       taps[i] = taps[i] + size;
-      own = hn::Max(own, size);
+      channel_top = hn::Max(channel_top, size);
     }
-    top = hn::Max(top, own);
+    top = hn::Max(top, channel_top);
   }
   Vec total = splat(0), least = taps[0];
   for (const Vec& tap : taps) total = total + tap, least = hn::Min(least, tap);
@@ -69,16 +69,16 @@ inline bool are_dense(const float* filters, Index channels, const float* importa
   for (Index c = 0; c < channels; ++c) {
     const Vec tiny =
         total * splat(importance[c] < least_importance ? 0 : importance[c] * 0x1p-14F / count);
-    Vec own_fraction = splat(0), own_negligible = splat(0);
+    Vec channel_fraction = splat(0), channel_negligible = splat(0);
 #pragma GCC unroll 9
     for (Index i = 0; i < 9; ++i) {
       const Vec size = hn::Abs(hn::LoadU(tag, filters + (c * 9 + i) * panel)),
                 units = size * to_units;
-      own_fraction = hn::Max(own_fraction, hn::Abs(units - hn::Round(units)));
-      own_negligible = own_negligible + hn::IfThenElseZero(size < tiny, splat(1));
+      channel_fraction = hn::Max(channel_fraction, hn::Abs(units - hn::Round(units)));
+      channel_negligible = channel_negligible + hn::IfThenElseZero(size < tiny, splat(1));
     }
-    fraction = hn::Max(fraction, own_fraction);
-    negligible = negligible + own_negligible;
+    fraction = hn::Max(fraction, channel_fraction);
+    negligible = negligible + channel_negligible;
   }
   const auto dense = hn::And(hn::And(least * splat(9 * 16) >= total, fraction > splat(0)),
                              negligible <= splat(count / 32));
@@ -128,11 +128,11 @@ HWY_INLINE bool is_even_tile(const float* x, const Index (&pixels)[36], const In
                       threes[i / 4][i % 4] + threes[i / 4 + 1][i % 4] + threes[i / 4 + 2][i % 4]);
   // An even tile is 4 times a window, and 9 times one in a corner. A longer direct sum may round
   // more.
-  const auto most = static_cast<float>(std::clamp<Index>(channels, 24, 96));
+  const auto largest_ratio = static_cast<float>(std::clamp<Index>(channels, 24, 96));
   // An element that makes up a window may meet a small weight there, and large ones in the
   // transform.
   const float top = hn::ReduceMax(tag, hn::Max(tops[0], hn::Max(tops[1], tops[2])));
-  return total < largest_tile && total <= least * most && 2.5F * top <= least;
+  return total < largest_tile && total <= least * largest_ratio && 2.5F * top <= least;
 }
 }  // namespace onednnl::native::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
