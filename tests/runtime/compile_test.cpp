@@ -222,6 +222,19 @@ TEST_CASE("oneDNN's convolutions with constant filters pack them once, and fuse 
         {2, 4, 4, 6, 22, 8, 26, 10});
 }
 
+TEST_CASE("a residual that a later op of the chain reads is not overwritten", "[avx]") {
+  // Without AVX2, oneDNN keeps partial sums in the result.
+  using Signal = Tensor<f32, 3>;
+  const auto weight = Signal::ones({1024, 512, 1});
+  const auto model = [=](const Signal& x) {
+    const auto residual = x + 1;
+    return (conv(x, weight, {.groups = 2}) + residual) * residual;
+  };
+  for (const Route route : {Route::fastest, Route::graph})
+    check_near(values(compile(model, {.route = route})(Signal::ones({1, 1024, 8}))),
+               std::vector<double>(8192, (512 + 2) * 2));
+}
+
 TEST_CASE("check_finite names the first op and line to make a NaN or an infinity") {
   unsigned line = 0;
   const auto model = [&](const Vector& x) {

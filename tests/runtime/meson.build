@@ -9,16 +9,14 @@ sources = files(
   'threads_test.cpp',
 )
 team = static_library('team', 'team.cpp', dependencies: openmp_dep, override_options: test_options)
-test(
-  'runtime',
-  executable(
-    'runtime_test',
-    custom_target(input: sources, output: 'runtime_tests.cpp', kwargs: join),
-    'heap.cpp',
-    'no_includes.cpp',
-    link_with: team,
-    dependencies: [dependency('dl'), test_dep, onednnl_dep],
-    override_options: test_options,
-  ),
-  timeout: 600,
+runtime_test = executable(
+  'runtime_test',
+  custom_target(input: sources, output: 'runtime_tests.cpp', kwargs: join),
+  'heap.cpp',
+  'no_includes.cpp',
+  link_with: team,
+  dependencies: [dependency('dl'), test_dep, onednnl_dep],
+  override_options: test_options,
 )
+test('runtime', runtime_test, timeout: 600)
+test('runtime_avx', runtime_test, args: '[avx]', env: {'ONEDNN_MAX_CPU_ISA': 'AVX'})
