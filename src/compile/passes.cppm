@@ -17,8 +17,11 @@ using core::Value;
 /// Drops what no output needs, computes equal nodes once, and joins runs of reshapes. If
 /// `is_final`, nothing is left to differentiate, and it drops what stops gradients too.
 Program simplify(const Program& program, bool is_final);
-/// Folds each batch norm with constant statistics into the convolution before it. That gets a
-/// fourth input, the factor for each of its filters.
+/// Puts one op in the place of the many that spell out an activation, a norm, attention or a layer
+/// of int8. It takes a simplified program, and gives one.
+Program fuse_patterns(const Program& program, const core::Target& target);
+/// Folds each batch norm with constant statistics into the scale and the bias of the convolution
+/// before it.
 Program fold_batch_norms(const Program& program);
 /// Runs convolutions and products on the codes of their constant weights: those that the weights
 /// were decoded from, or else new ones. At static int8 a node takes u8 and s8, a bias, and a factor

@@ -16,6 +16,7 @@ Program run_passes(Program program, const PlanOptions& options, bool is_ending) 
   const bool lowers = !is_ending || precision != Precision::static_int8;
 
   program = simplify(program, true);
+  if (fuses) program = fuse_patterns(program, target);
   if (fuses && !is_ending) program = fold_batch_norms(program);
   const Program unlowered = program;
   program = lower_precision(program, lowers ? options.precision : ops::PrecisionOptions{}, target);

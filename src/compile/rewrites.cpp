@@ -37,15 +37,6 @@ std::vector<Value> apply_rule(const Program& program, std::span<const Value> inp
   return outputs;
 }
 
-/// An infinite factor of a batch norm does not distribute over a convolution's sum.
-bool has_finite_factors(Constants& constants, const Node& norm) {
-  std::vector<Value> inputs = constants.evaluate(std::span{norm.inputs}.subspan(1));
-  inputs.insert(inputs.begin(), Value{});
-  const core::Recording eager{nullptr};
-  const Value scale = ops::batch_norm_affine(inputs, norm.op.as<ops::BatchNorm>().eps).scale;
-  return *reinterpret_cast<const bool*>(ops::all(ops::is_finite(scale), {}, false).bytes());
-}
-
 template <class Predicate>
 bool any_node(const Program& program, const Predicate& holds) {
   return ranges::any_of(ranges::views::iota(NodeId{0}, program.graph->size()), holds);
@@ -96,36 +87,6 @@ Program simplify(const Program& program, bool is_final) {
     if (!outputs.first.ok()) outputs = same(node, inputs);
     outputs.first = core::Recording::graph_for({})->adopt(outputs.first);
     return outputs;
-  });
-}
-
-Program fold_batch_norms(const Program& program) {
-  const Graph& graph = *program.graph;
-  const std::vector<int> uses = program.count_uses();
-  const auto fixed_but_first = [&](const Node& node) {
-    return !ranges::any_of(std::span{node.inputs}.subspan(1),
-                           [&](NodeId id) { return graph[id].variable; });
-  };
-  Constants constants{graph};
-  const auto folds = [&](NodeId id) {
-    const Node& norm = graph[id];
-    if (!norm.op.is<ops::BatchNorm>() || norm.dtype != core::DType::f32 || !norm.variable)
-      return false;
-    const Node& conv = graph[norm.inputs[0]];
-    return conv.op.is<ops::Conv>() && uses[norm.inputs[0]] == 1 && fixed_but_first(norm) &&
-           fixed_but_first(conv) && has_finite_factors(constants, norm);
-  };
-  std::vector<bool> folded;
-  for (NodeId id = 0; id < graph.size(); ++id) folded.push_back(uses[id] > 0 && folds(id));
-  if (!any_node(program, [&](NodeId id) -> bool { return folded[id]; })) return program;
-  return rewrite(program, [&](NodeId id, std::span<const Value> inputs) {
-    if (!folded[id]) return same(graph[id], inputs);
-    const Node conv = (*inputs[0].graph())[inputs[0].node()];
-    const auto input = [&](std::size_t i) { return Value{inputs[0].graph(), conv.inputs[i]}; };
-    auto [scale, shift] = ops::batch_norm_affine(inputs, graph[id].op.as<ops::BatchNorm>().eps);
-    if (conv.has(ops::Conv::bias)) shift = ops::add(ops::multiply(input(2), scale), shift);
-    const core::SiteScope site{conv.site};
-    return Outputs{ops::apply(conv.op, {input(0), input(1), shift, scale})};
   });
 }
 

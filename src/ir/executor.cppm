@@ -23,6 +23,8 @@ class Executor {
   /// Whether some kernel runs the node whole. If none does, it has to be decomposed.
   virtual bool supports(const Node& node, std::span<const Value> inputs,
                         const Target& target) const = 0;
+  /// As `Provider::sums_int8_exactly`, of all the target's providers.
+  virtual bool sums_int8_exactly(const Target& target) const = 0;
   /// Runs a node at once. Nothing, if it has to be decomposed.
   virtual std::optional<Outputs> run(const Node& node, std::span<const Value> inputs) const = 0;
   /// A copy of a value's data with the given gapless strides.

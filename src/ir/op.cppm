@@ -21,6 +21,7 @@ import :dtype;
 import :value;
 
 export namespace onednnl::core {
+class Op;
 struct Node;
 struct Task;
 
@@ -92,6 +93,16 @@ struct LayerAxes {
   int outputs;   ///< Of the weight.
 };
 
+/// Of an op that ends by multiplying each row by one input, and adding another if it has that.
+struct RowAffine {
+  Slot weight, bias;
+};
+
+/// `x * scale + shift`, with an element of each for each channel.
+struct ChannelAffine {
+  Value scale, shift;
+};
+
 /// All that the passes and the runtime know of a primitive op. Its rules are written with ordinary
 /// ops, so that they can be differentiated, fused and decomposed in their turn.
 struct OpDef {
@@ -109,8 +120,13 @@ struct OpDef {
   /// A simpler value that equals the recorded node's, or an empty one. If `is_final`, nothing is
   /// left to differentiate.
   Value (*simplify)(const Node& node, const Inputs& inputs, bool is_final) = nullptr;
+  /// If the op is such a function of its first input: its parts, from the other inputs alone.
+  ChannelAffine (*channel_affine)(const Op& op, const Inputs& inputs) = nullptr;
+  /// Whether each element of the result is one of the first input's. Views need not say so.
+  bool (*picks)(const Op& op) = nullptr;
 
   std::optional<LayerAxes> layer = {};
+  std::optional<RowAffine> row_affine = {};
   /// Each element of the result follows from those in the same place of its broadcast inputs.
   bool is_elementwise = false;
   /// Elementwise, and cheaper to compute again than to store.

@@ -158,5 +158,7 @@ class Provider {
   /// Appends its candidates for the task, if it has any. Whether it has may not depend on strides.
   virtual void offer(const Task& task, const Target& target,
                      std::vector<Candidate>& candidates) const = 0;
+  /// Whether its static int8 is exact for all weights of s8, and not only for those within ±64.
+  virtual bool sums_int8_exactly() const { return true; }
 };
 }  // namespace onednnl::core

@@ -1,5 +1,6 @@
-// Importers of the ops on quantised tensors. They are written in f32, where int8.cpp finds them.
-// Products of codes are summed in runs so short that f32 holds every sum exactly.
+// Importers of the ops on quantised tensors. They are written in f32, where the pattern
+// rewriter finds them. Products of codes are summed in runs so short that f32 holds every sum
+// exactly.
 module;
 #include <algorithm>
 #include <initializer_list>
@@ -121,23 +122,13 @@ Value exact_matmul(const Codes& a, const Codes& b) {
   });
 }
 
-/// In int8, or else by plain sums. Winograd's transforms of a 3 by 3 window have fractions, so such
-/// a window gets a fourth column of zeros.
-Value direct_conv(const Value& x, const Value& weight, ConvOptions options) {
-  const bool square = weight.rank() == 4 && weight.shape()[2] == 3 && weight.shape()[3] == 3;
-  Value y = ops::conv(x, weight, nullptr, options);
-  if (!square) return y;
-  options.padding_end = {(*options.padding_end)[0],
-                         (*options.padding_end)[1] + options.dilation[1]};
-  return ops::conv(x, ops::pad(weight, {3}, 0, 1, {}), nullptr, options);
-}
-
+/// It counts on Winograd's kernel to sum filters of small integers directly, without fractions.
 Value exact_conv(In n, const Codes& x, const Codes& weight) {
   const ConvOptions options = conv_options(n, weight.codes);
   const Dims& shape = weight.codes.shape();
   const Extent depth = shape[1], taps = shape.slice(2, shape.rank()).product();
   if (depth * taps <= exact_terms || sums_at_once(weight, Dims::iota(shape.rank()).without(0)))
-    return direct_conv(x.centred(x.codes), weight.centred(weight.codes), options);
+    return ops::conv(x.centred(x.codes), weight.centred(weight.codes), nullptr, options);
   if (taps > exact_terms)
     return cast(ops::conv(cast(x.centred(x.codes), DType::s64),
                           cast(weight.centred(weight.codes), DType::s64), nullptr, options),
@@ -146,8 +137,8 @@ Value exact_conv(In n, const Codes& x, const Codes& weight) {
   const Value groups =
       ops::reshape(x.codes, x.codes.shape().with(1, depth).inserted(1, options.groups));
   return in_runs(depth, exact_terms / taps, [&](Extent start, Extent end) {
-    return direct_conv(x.centred(ops::flatten(ops::slice(groups, 2, start, end), 1, 2)),
-                       weight.centred(ops::slice(weight.codes, 1, start, end)), options);
+    return ops::conv(x.centred(ops::flatten(ops::slice(groups, 2, start, end), 1, 2)),
+                     weight.centred(ops::slice(weight.codes, 1, start, end)), nullptr, options);
   });
 }
 

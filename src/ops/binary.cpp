@@ -48,18 +48,19 @@ constexpr Binary comparison(const char* name, double (*formula)(Scalars)) {
 constinit const Binary add =
     with_trait(&OpDef::is_cheap, elementwise<Binary>(
                                      "add", Takes::numbers, [](Scalars s) { return s.x + s.y; },
-                                     [](Point p) { return Gradients{p.g, p.g}; }));
+                                     [](Point p) { return Gradients{p.g, p.g}; }, plain_sum));
 constinit const Binary subtract = with_trait(
     &OpDef::is_cheap, elementwise<Binary>(
                           "subtract", Takes::numbers, [](Scalars s) { return s.x - s.y; },
-                          [](Point p) { return Gradients{p.g, neg(p.g)}; }));
+                          [](Point p) { return Gradients{p.g, neg(p.g)}; }, plain_difference));
 constinit const Binary multiply = with_trait(
     &OpDef::is_cheap, elementwise<Binary>(
                           "multiply", Takes::numbers, [](Scalars s) { return s.x * s.y; },
-                          [](Point p) { return Gradients{p.g * p.y, p.g * p.x}; }));
+                          [](Point p) { return Gradients{p.g * p.y, p.g * p.x}; }, plain_product));
 constinit const Binary divide = elementwise<Binary>(
     "divide", Takes::floats, [](Scalars s) { return s.x / s.y; },
-    [](Point p) { return Gradients{p.g / p.y, p.g * p.out / p.y * -1}; });
+    [](Point p) { return Gradients{p.g / p.y, p.g * p.out / p.y * -1}; },
+    {Algebra::product, {1, -1}});
 constinit const Binary floor_divide =
     with_trait(&OpDef::divides, elementwise<Binary>(
                                     "floor_divide", Takes::numbers,
@@ -83,7 +84,8 @@ constinit const Binary pow = elementwise<Binary>(
     [](Point p) {
       return Gradients{where(equal(p.y, 0), 0, p.g * p.y * pow(p.x, p.y - 1)),
                        p.g * p.out * log(where(equal(p.x, 0), 1, p.x))};
-    });
+    },
+    {Algebra::power});
 constinit const Binary atan2 = elementwise<Binary>(
     "atan2", Takes::floats, [](Scalars s) { return std::atan2(s.x, s.y); },
     [](Point p) {
@@ -117,6 +119,7 @@ constinit const Elementwise Choose::def = [] {
     return Gradients{{}, where(p.x, p.g, 0), where(p.x, 0, p.g)};
   });
   choose.arity = 3;
+  choose.algebra.kind = Algebra::choice;
   choose.infer = [](Node& node, const Inputs& in) {
     const Value &a = in[if_true], &b = in[if_false];
     const Dims choices = checked(rules::broadcast(a.shape(), b.shape()), a, b);

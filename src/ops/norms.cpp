@@ -69,6 +69,13 @@ Gradients batch_norm_gradients(const Backward& b) {
           total};
 }
 
+core::ChannelAffine batch_norm_affine(const Op& op, const Inputs& in) {
+  const auto wide = [&](int input) { return in_working_type(in[input]); };
+  const Value scale =
+      wide(BatchNorm::weight) / sqrt(wide(BatchNorm::variance) + op.as<BatchNorm>().eps);
+  return {scale, wide(BatchNorm::bias) - wide(BatchNorm::mean) * scale};
+}
+
 Outputs decompose_group_norm(const Node& node, const Inputs& in) {
   const Value& x = in[GroupNorm::x];
   const Extent batch = x.shape()[0], channels = x.shape()[1],
@@ -112,15 +119,17 @@ constinit const OpDef RowNorm::def{.name = "layer_norm or rms_norm",
                                      const Value scaled = centred * scale * in[weight];
                                      return in.has(bias) ? scaled + in[bias] : scaled;
                                    },
+                                   .row_affine = core::RowAffine{{weight}, bias},
                                    .has_wide_gradient = true};
 
 constinit const OpDef BatchNorm::def{
     .name = "batch_norm",
     .gradient = batch_norm_gradients,
     .decompose = [](const Node& node, const Inputs& in) -> Outputs {
-      const auto [scale, shift] = batch_norm_affine(in.all(), node.op.as<BatchNorm>().eps);
+      const auto [scale, shift] = batch_norm_affine(node.op, in);
       return in[x] * per_channel(scale, node.shape.rank()) + per_channel(shift, node.shape.rank());
     },
+    .channel_affine = batch_norm_affine,
     .has_wide_gradient = true};
 
 constinit const OpDef GroupNorm::def{
@@ -186,12 +195,6 @@ Value batch_norm_by(const Value& x, const Moments& moments, const Value* weight,
                     {wide, in_working_type(along(x, 1, weight, "weight", 1)),
                      in_working_type(along(x, 1, bias, "bias")), moments.mean, moments.variance}),
               x.dtype());
-}
-
-Affine batch_norm_affine(std::span<const Value> inputs, double eps) {
-  const auto wide = [&](int i) { return in_working_type(inputs[i]); };
-  const Value scale = wide(BatchNorm::weight) / sqrt(wide(BatchNorm::variance) + eps);
-  return {scale, wide(BatchNorm::bias) - wide(BatchNorm::mean) * scale};
 }
 
 }  // namespace onednnl::ops

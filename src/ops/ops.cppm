@@ -132,12 +132,6 @@ Value moved_towards(const Value& running, const Value& moment, double factor, do
 /// A batch norm by the input's own moments.
 Value batch_norm_by(const Value& x, const Moments& moments, const Value* weight, const Value* bias,
                     double eps);
-/// A batch norm as `x * scale + shift`, in the working type, from the inputs of its node.
-struct Affine {
-  Value scale;
-  Value shift;
-};
-Affine batch_norm_affine(std::span<const Value> inputs, double eps);
 
 // products.cpp
 Value matmul(const Value& a, const Value& b);
@@ -270,13 +264,15 @@ struct Flat {
 inline constexpr Flat flat;
 /// The definition of an elementwise op. The rule gives a gradient, or one for each operand.
 template <class Kind = Unary, class Rule>
-constexpr Kind elementwise(const char* name, Takes takes, double (*formula)(Scalars), Rule) {
+constexpr Kind elementwise(const char* name, Takes takes, double (*formula)(Scalars), Rule,
+                           Algebra algebra = {}) {
   Kind def{};
   def.name = name;
   def.is_elementwise = def.has_wide_gradient = true;
   def.gradient = gradients_at_point<Rule>;
   def.takes = takes;
   def.formula = formula;
+  def.algebra = algebra;
   if constexpr (std::is_same_v<Kind, Binary>) def.arity = 2, def.infer = infer_broadcast;
   return def;
 }

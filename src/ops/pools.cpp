@@ -97,7 +97,8 @@ constinit const OpDef Pool::def{
       const Unpool op{b.node.op.as<Pool>(), spatial_size(b.inputs[0].shape())};
       if (op.pool.averages) return {apply(op, {b.upstream})};
       return {apply(op, {b.upstream, b.inputs[0], b.output})};
-    }};
+    },
+    .picks = [](const Op& op) { return !op.as<Pool>().averages; }};
 
 constinit const OpDef Unpool::def{
     .name = "unpool",

@@ -37,6 +37,24 @@ struct Term {
 };
 
 // unary.cpp, binary.cpp and activations.cpp
+/// What patterns may know of an elementwise op.
+struct Algebra {
+  enum Kind {
+    other,
+    sum,         ///< Of its operands, each times its number.
+    product,     ///< Of its operands, each to the power of its number.
+    power,       ///< The first operand to the power of the second.
+    choice,      ///< The second operand where the first is true, and else the third.
+    conversion,  ///< To another dtype.
+  };
+  Kind kind = other;
+  std::array<double, 2> numbers = {};
+
+  bool operator==(const Algebra&) const = default;
+};
+inline constexpr Algebra plain_sum{Algebra::sum, {1, 1}}, plain_difference{Algebra::sum, {1, -1}},
+    plain_product{Algebra::product, {1, 1}};
+
 /// The definition of every op that `is_elementwise`.
 struct Elementwise : OpDef {
   enum class Takes { floats, numbers, bits, any };
@@ -52,6 +70,7 @@ struct Elementwise : OpDef {
   /// What it means on floats, which serves as its kernel for f64. Casts, `where` and the bitwise
   /// ops have none.
   double (*formula)(Scalars s) = nullptr;
+  Algebra algebra = {};
 
   static const Elementwise& of(const Op& op) { return static_cast<const Elementwise&>(op.def()); }
 };

@@ -17,7 +17,8 @@ double from_cmath(Scalars s) {
 }  // namespace
 
 constinit const Unary neg = elementwise(
-    "neg", Takes::numbers, [](Scalars s) { return -s.x; }, [](Point p) { return neg(p.g); });
+    "neg", Takes::numbers, [](Scalars s) { return -s.x; }, [](Point p) { return neg(p.g); },
+    {Algebra::sum, {-1}});
 constinit const Unary abs = elementwise(
     "abs", Takes::numbers, [](Scalars s) { return std::abs(s.x); },
     [](Point p) { return p.g * sign(p.x); });
@@ -30,14 +31,15 @@ constinit const Unary round =
 constinit const Unary floor = elementwise("floor", Takes::floats, from_cmath<std::floor>, flat);
 constinit const Unary ceil = elementwise("ceil", Takes::floats, from_cmath<std::ceil>, flat);
 constinit const Unary trunc = elementwise("trunc", Takes::floats, from_cmath<std::trunc>, flat);
-constinit const Unary sqrt = elementwise("sqrt", Takes::floats, from_cmath<std::sqrt>,
-                                         [](Point p) { return p.g / (p.out * 2); });
+constinit const Unary sqrt =
+    elementwise("sqrt", Takes::floats, from_cmath<std::sqrt>,
+                [](Point p) { return p.g / (p.out * 2); }, {Algebra::product, {0.5}});
 constinit const Unary rsqrt = elementwise(
     "rsqrt", Takes::floats, [](Scalars s) { return 1 / std::sqrt(s.x); },
-    [](Point p) { return p.g * (p.out * p.out * p.out * -0.5); });
+    [](Point p) { return p.g * (p.out * p.out * p.out * -0.5); }, {Algebra::product, {-0.5}});
 constinit const Unary reciprocal = elementwise(
     "reciprocal", Takes::floats, [](Scalars s) { return 1 / s.x; },
-    [](Point p) { return p.g * (p.out * p.out * -1); });
+    [](Point p) { return p.g * (p.out * p.out * -1); }, {Algebra::product, {-1}});
 constinit const Unary exp =
     elementwise("exp", Takes::floats, from_cmath<std::exp>, [](Point p) { return p.g * p.out; });
 constinit const Unary expm1 = elementwise("expm1", Takes::floats, from_cmath<std::expm1>,
@@ -78,6 +80,7 @@ constinit const Unary bitwise_not = elementwise("bitwise_not", Takes::bits, null
 constinit const Elementwise Cast::def = [] {
   auto cast = elementwise<Elementwise>("cast", Takes::any, nullptr, [](Point p) { return p.g; });
   cast.infer = [](Node& node, const Inputs&) { node.dtype = node.op.as<Cast>().to; };
+  cast.algebra.kind = Algebra::conversion;
   return cast;
 }();
 

@@ -77,6 +77,10 @@ class Eager final : public core::Executor {
     return native::copy_kernel(from, strides);
   }
 
+  bool sums_int8_exactly(const Target& /*target*/) const override {
+    return cpu::provider().sums_int8_exactly();
+  }
+
   bool supports(const Node& node, std::span<const Value> inputs,
                 const Target& target) const override {
     if (node.is_view() || node.shape.contains(0)) return true;

@@ -141,6 +141,13 @@ class Types(unittest.TestCase):
     def test_integer_convolutions(self):
         x, w = np.ones((1, 16, 12, 12), u8), np.ones((16, 16, 3, 3), np.int8)
         check("y = ConvInteger(x, w)", {"x": x}, np.full((1, 16, 10, 10), 144, s32), w=w)
+        # Large enough for Winograd's transforms, which have fractions.
+        x = RANDOM.integers(0, 256, (1, 24, 12, 12), u8)
+        w = RANDOM.integers(0, 256, (16, 24, 3, 3), u8)
+        windows = np.lib.stride_tricks.sliding_window_view(x.astype(s32), (3, 3), (2, 3))
+        sums = np.einsum("nchwij,ocij->nohw", windows, w.astype(s32))
+        check("y = ConvInteger(x, w)", {"x": x}, sums, 0, w=w)
+        check("y = ConvInteger(x, w)", {"x": x, "w": w}, sums, 0)
         for shape in ((64, 3, 3), (1, 21, 21)):  # Sums beyond 2^24, over channels and over taps.
             x, w = RANDOM.integers(250, 256, (2, 1, *shape), u8)
             total = (x.astype(s32) * w).sum(dtype=s32).reshape(1, 1, 1, 1)

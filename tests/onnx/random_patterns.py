@@ -1,4 +1,4 @@
-"""Draws what the importer recognises, as exporters spell it and with one thing changed."""
+"""Draws what the pattern rewriter recognises, as exporters spell it and with one thing changed."""
 
 import math
 

@@ -44,6 +44,8 @@ class CpuProvider final : public core::Provider {
     for (std::size_t i = first_native; is_reserved && i < candidates.size(); ++i)
       candidates[i].estimate += 1e9;
   }
+
+  bool sums_int8_exactly() const override { return onednn::provider().sums_int8_exactly(); }
 };
 }  // namespace
 

@@ -80,6 +80,14 @@ class OnednnProvider final : public core::Provider {
     };
     candidates.push_back(std::move(*candidate));
   }
+
+#ifdef __x86_64__
+  // Without VNNI, two products of u8 and s8 are summed in 16 bits, which saturate.
+  bool sums_int8_exactly() const override {
+    return !core::is_ending() &&
+           (has_isa(dnnl::cpu_isa::avx512_core_vnni) || has_isa(dnnl::cpu_isa::avx2_vnni));
+  }
+#endif
 };
 }  // namespace
 

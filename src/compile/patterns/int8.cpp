@@ -1,0 +1,129 @@
+// Finds convolutions and products of dequantised operands. Their weight becomes one of static int8,
+// with the input's own step and zero point, so the precision pass recovers exactly the same codes.
+module;
+#include <cmath>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+module onednnl.passes;
+#include "compile/patterns/rules.hpp"
+
+namespace onednnl::passes {
+namespace {
+/// `(codes - zero_point) * scale`.
+struct Dequantized {
+  NodeCursor codes, zero_point, scale;
+
+  bool is_signed() const { return codes.node().dtype == DType::s8; }
+};
+
+std::optional<Dequantized> as_dequantized(NodeCursor x) {
+  if (x.algebra() != ops::plain_product || x[0].algebra() != ops::plain_difference ||
+      x[0][0].algebra().kind != Algebra::conversion)
+    return std::nullopt;
+  const Dequantized parts{x[0][0][0], x[0][1], x[1]};
+  if ((!parts.is_signed() && parts.codes.node().dtype != DType::u8) ||
+      parts.codes.shape() != x.shape() || parts.zero_point.is_variable() ||
+      parts.scale.is_variable())
+    return std::nullopt;
+  return parts;
+}
+
+bool is_whole_number(double number) { return number == std::floor(number); }
+
+/// Whether all elements of a constant are from `low` to `high`.
+bool lies_within(NodeCursor constant, double low, double high) {
+  const core::Recording eager{nullptr};
+  const Value data = ops::cast(constant.data(), DType::f32);
+  return number_in(ops::reduce(ops::Reducer::min, data, {}, false)) >= low &&
+         number_in(ops::reduce(ops::Reducer::max, data, {}, false)) <= high;
+}
+
+/// Products of two such scales, and of a sum of s32, neither overflow nor vanish in f32.
+bool is_ordinary_scale(NodeCursor scale) { return lies_within(scale, 1e-14, 1e14); }
+
+/// Whether a weight's codes are symmetric, and the target multiplies them exactly.
+bool has_exact_products(const Dequantized& weight, const core::Target& target) {
+  const double centre = weight.is_signed() ? 0 : 128;
+  return lies_within(weight.zero_point, centre, centre) &&
+         (core::executor().sums_int8_exactly(target) ||
+          lies_within(weight.codes, centre - 64, centre + 64));
+}
+}  // namespace
+
+Replacement as_int8(NodeCursor y, const core::Target& target) {
+  using ops::Layer;
+  if (!y.def().layer || y[Layer::weight].is_variable()) return nullptr;
+  // These ops only move or choose elements, which so stay on their steps.
+  NodeCursor source = y[Layer::x];
+  while (source.node().is_view() || (source.def().picks && source.def().picks(source.node().op)))
+    source = source[0];
+  const std::optional<Dequantized> input = as_dequantized(source);
+  const bool is_product = y.is_matrix_product();
+  if (!input || (is_product && y[Layer::weight].shape().rank() != 2)) return nullptr;
+  const std::optional<double> step = input->scale.number();
+  const double zero_point =
+      input->zero_point.number().value_or(0.5) + (input->is_signed() ? 128 : 0);
+  if (!step || !is_ordinary_scale(input->scale) || zero_point < 0 || zero_point > 255 ||
+      !is_whole_number(zero_point))
+    return nullptr;
+
+  const NodeCursor transposed = is_product ? y[Layer::weight].transposed_from() : NodeCursor{};
+  const std::optional<Dequantized> weight =
+      as_dequantized(transposed ? transposed : y[Layer::weight]);
+  if (!weight) return nullptr;
+  const int outputs_axis = is_product && !transposed ? 1 : 0;
+  const Dims stored = weight->codes.shape();
+  const Extent outputs = stored[outputs_axis];
+  const Dims per_output = Dims::filled(stored.rank(), 1).with(outputs_axis, outputs);
+  constexpr Extent max_terms = 1 << 16;  // Any more could overflow a sum of s32.
+  if (!core::rules::broadcast_to(weight->scale.shape(), per_output) ||
+      stored.product() > max_terms * outputs || !is_ordinary_scale(weight->scale) ||
+      !has_exact_products(*weight, target))
+    return nullptr;
+
+  return [=] {
+    const auto filled = [](Extent count, double number) {
+      return ops::broadcast_to(ops::scalar(DType::f32, number), {count});
+    };
+    Value codes = weight->codes.value();
+    if (!weight->is_signed()) codes = ops::cast(ops::cast(codes, DType::f32) - 128, DType::s8);
+    codes = ops::swap_axes(codes, 0, outputs_axis);
+    const Value scales =
+        ops::reshape(ops::broadcast_to(weight->scale.value(), per_output), {outputs});
+    const Value decoded =
+        ops::decode({.precision = Precision::static_int8,
+                     .shape = codes.shape(),
+                     .codes = codes,
+                     .scale = scales * *step,
+                     .step = filled(y[Layer::x].shape()[y.def().layer->channels], *step),
+                     .offset = filled(outputs, 0),
+                     .zero_point = static_cast<Extent>(zero_point)});
+    std::vector<Value> slots = y.slots({0});
+    slots[Layer::weight] = is_product ? ops::swap_axes(decoded, 0, 1) : decoded;
+    return ops::apply(core::Op{y.node().op}, slots);
+  };
+}
+
+Replacement as_rounding(NodeCursor y) {
+  const std::optional<Dequantized> parts = as_dequantized(y);
+  if (!parts || parts->codes.algebra().kind != Algebra::conversion || parts->codes.uses() > 1 ||
+      parts->codes[0].algebra() != ops::plain_sum)
+    return nullptr;
+  static const auto& rounded =
+      *new Formula{[](const Formula::Wildcards& w) { return ops::round(w.x); }};
+  const NodeCursor levels = parts->codes[0][0];
+  const std::optional<double> zero = parts->zero_point.number();
+  if (!zero || !is_whole_number(*zero) || parts->codes[0][1].number() != zero ||
+      levels.shape() != y.shape() || !rounded.match(levels))
+    return nullptr;
+  return [=] {
+    const double lowest = (parts->is_signed() ? -128 : 0) - *zero;
+    // The cast gives the code 0 for NaN.
+    const Value whole = ops::where(ops::is_nan(levels.value()), -*zero, levels.value());
+    return ops::clamp(whole, lowest, lowest + 255) * parts->scale.value();
+  };
+}
+}  // namespace onednnl::passes

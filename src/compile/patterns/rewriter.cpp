@@ -1,0 +1,63 @@
+// The pattern rewriter: it rebuilds a graph, and tries its rules on each new node.
+module;
+#include <cmath>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <range/v3/algorithm/none_of.hpp>
+#include <range/v3/view/iota.hpp>
+#include <span>
+#include <vector>
+module onednnl.passes;
+#include "compile/patterns/rules.hpp"
+
+namespace onednnl::passes {
+namespace {
+/// A rule sees what the rules have made of the nodes before its own. Where none matches, the result
+/// is the program itself.
+Program replace_matches(const Program& program, core::FunctionRef<Replacement(NodeCursor)> rule) {
+  const auto replacement_for = [&](NodeCursor y) {
+    const core::Node& node = y.node();
+    const bool fits = node.variable && node.dtype == DType::f32 && node.shape.product() > 0;
+    return fits && y.uses() > 0 ? rule(y) : nullptr;
+  };
+  const CountedGraph before{program.graph, program.count_uses()};
+  if (ranges::none_of(ranges::views::iota(NodeId{0}, program.graph->size()),
+                      [&](NodeId id) { return bool(replacement_for({before, id})); }))
+    return program;
+
+  std::optional<CountedGraph> after;
+  return rewrite(program, [&](NodeId id, std::span<const Value> inputs) {
+    core::Outputs y = same((*program.graph)[id], inputs);
+    if (!(*program.graph)[id].variable) return y;
+    if (!after) after.emplace(CountedGraph{y.first.graph(), {}});
+    const auto note_uses = [&] {
+      after->uses.resize(after->graph->size(), 1);
+      after->uses[y.first.node()] = before.uses[id];
+    };
+    note_uses();
+    if (const Replacement replacement = replacement_for({*after, y.first.node()})) {
+      y = replacement();
+      note_uses();
+    }
+    return y;
+  });
+}
+}  // namespace
+
+Program fuse_patterns(const Program& program, const core::Target& target) {
+  const Program fused = replace_matches(program, [&](NodeCursor y) {
+    for (const auto rule : {as_activation_or_norm, with_weight_or_bias, as_attention})
+      if (Replacement replacement = rule(y)) return replacement;
+    return as_int8(y, target);
+  });
+  // This comes last, for it removes the codes by which int8 layers are found.
+  const Program rounded = replace_matches(fused, [](NodeCursor y) { return as_rounding(y); });
+  // Layers that share a mask have each prepared it. Merge those ops.
+  return rounded.graph == program.graph ? program : simplify(rounded, true);
+}
+
+Program fold_batch_norms(const Program& program) {
+  return replace_matches(program, [](NodeCursor y) { return with_batch_norm_folded(y); });
+}
+}  // namespace onednnl::passes
