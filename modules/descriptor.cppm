@@ -51,6 +51,7 @@ class Descriptor {
     requires same_dtype<std::ranges::range_value_t<Values>, D> && outlives_the_view<Values>
   Result<Tensor<D, Rank>> view(Values&& values, Where where = Where::current()) const {
     return detail::attempt("view", where, [&] {
+      core::require_host(*core::current_device());
       return detail::Access::make<Tensor<D, Rank>>(
           core::Value::wrap(core::dtype_of<D>, shape_, strides_, std::ranges::data(values),
                             std::ranges::ssize(values)));

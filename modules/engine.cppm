@@ -37,15 +37,15 @@ class Engine {
 
  private:
   friend detail::EngineAccess;
-  explicit Engine(core::Device device) : device_(std::move(device)) {}
-  core::Device device_;
+  explicit Engine(core::DevicePtr device) : device_(std::move(device)) {}
+  core::DevicePtr device_;
 };
 }  // namespace onednnl
 
 namespace onednnl::detail {
 struct EngineAccess {
-  static const core::Device& device(const Engine& engine) { return engine.device_; }
-  static Engine engine(const core::Device& device) { return Engine{device}; }
+  static const core::DevicePtr& device(const Engine& engine) { return engine.device_; }
+  static Engine engine(const core::DevicePtr& device) { return Engine{device}; }
 };
 }  // namespace onednnl::detail
 

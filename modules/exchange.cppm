@@ -98,6 +98,7 @@ template <versioned_dlpack Managed, class D, int R, Extent... E>
 Result<DLPack<Managed>> to_dlpack(Tensor<D, R, E...> tensor, Where where = Where::current()) {
   return detail::attempt("to_dlpack", where, [&] {
     core::Value value = runtime::readable(std::exchange(detail::Access::value(tensor), {}));
+    core::require_host(*value.device());
     const bool copied = exchange::may_dangle(value);
     if (copied) value = core::owned_copy(value);
     auto exported = std::make_unique<detail::Exported<Managed>>();
@@ -111,7 +112,8 @@ Result<DLPack<Managed>> to_dlpack(Tensor<D, R, E...> tensor, Where where = Where
     exported->layout = value.layout();
     const exchange::DLType type = exchange::dl_type(value.dtype());
     auto& described = managed.dl_tensor;
-    described.data = value.size() > 0 ? const_cast<std::byte*>(value.bytes()) : nullptr;
+    described.data =
+        value.size() > 0 ? const_cast<std::byte*>(core::to_host(value).get()) : nullptr;
     described.device.device_type = decltype(described.device.device_type)(detail::dl_cpu);
     described.ndim = R;
     described.dtype = {type.code, type.bits, 1};
@@ -161,13 +163,14 @@ Result<T> from_dlpack(DLPack<Managed> managed, Where where = Where::current()) {
 template <class View>
 class Lent : public View {
  public:
-  Lent(View view, core::Value value) : View(std::move(view)), value_(std::move(value)) {}
+  Lent(View view, std::shared_ptr<const std::byte> bytes)
+      : View(std::move(view)), bytes_(std::move(bytes)) {}
   // Moving copies, so that none is left with a view of memory that it does not keep.
   Lent(const Lent&) = default;
   Lent& operator=(const Lent&) = default;
 
  private:
-  core::Value value_;
+  std::shared_ptr<const std::byte> bytes_;
 };
 
 /// `std::mdspan` or a type like it, with strides and a plain pointer to elements of a dtype.
@@ -227,7 +230,8 @@ Result<Lent<Span>> to_mdspan(const Tensor<D, R, E...>& tensor, Where where = Whe
         return fixed;
       }
     }();
-    return Lent<Span>{Span{reinterpret_cast<const D*>(value.bytes()), mapping}, value};
+    const auto bytes = core::to_host(value);
+    return Lent<Span>{Span{reinterpret_cast<const D*>(bytes.get()), mapping}, bytes};
   });
 }
 }  // namespace onednnl

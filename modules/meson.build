@@ -6,7 +6,9 @@
 interfaces = files(
   '../src/base/dtype.cppm',
   '../src/base/dims.cppm',
+  '../src/device/queue.cppm',
   '../src/device/device.cppm',
+  '../src/device/context.cppm',
   '../src/base/rules.cppm',
   '../src/base/error.cppm',
   '../src/base/digest.cppm',
@@ -15,7 +17,6 @@ interfaces = files(
   '../src/ir/op.cppm',
   '../src/ir/graph.cppm',
   '../src/ir/provider.cppm',
-  '../src/ir/executor.cppm',
   '../src/ir/core.cppm',
   '../src/io/exchange.cppm',
   '../src/ops/options.cppm',

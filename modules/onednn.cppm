@@ -92,7 +92,8 @@ Result<Lent<Memory>> to_memory(const Tensor<D, R, E...>& tensor, const OneDnnEng
         detail::listed(R == 0 ? core::Dims{1} : value.shape()),
         detail::onednn_type<typename Memory::data_type>(value.dtype()),
         detail::listed(R == 0 ? core::Dims{1} : value.strides())};
-    return Lent<Memory>{Memory{layout, engine, const_cast<std::byte*>(value.bytes())}, value};
+    const auto bytes = core::to_host(value);
+    return Lent<Memory>{Memory{layout, engine, const_cast<std::byte*>(bytes.get())}, bytes};
   });
 }
 
@@ -150,10 +151,11 @@ Result<Lent<GraphTensor>> to_graph_tensor(const Tensor<D, R, E...>& tensor,
   return detail::attempt("to_graph_tensor", where, [&] {
     detail::check_on_cpu(engine);
     const core::Value value = exchange::with_distinct_elements(detail::Access::value(tensor));
+    const auto bytes = core::to_host(value);
     return Lent<GraphTensor>{GraphTensor{detail::logical_tensor<Logical>(
                                              id, value.dtype(), value.shape(), value.strides()),
-                                         engine, const_cast<std::byte*>(value.bytes())},
-                             value};
+                                         engine, const_cast<std::byte*>(bytes.get())},
+                             bytes};
   });
 }
 

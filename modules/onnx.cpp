@@ -40,7 +40,7 @@ void append(std::string& key, const Value& value) {
   const core::Dims& shape = data.shape();
   key += static_cast<char>(data.dtype());
   key.append(reinterpret_cast<const char*>(&shape), sizeof shape);
-  key.append(reinterpret_cast<const char*>(data.raw_bytes()), data.size() * size_of(data.dtype()));
+  key.append(core::to_host<char>(data).get(), data.size() * size_of(data.dtype()));
 }
 
 Value take_first(std::string_view& key) {
@@ -48,8 +48,9 @@ Value take_first(std::string_view& key) {
   key.copy(reinterpret_cast<char*>(&shape), sizeof shape, 1);
   Value value = Value::allocate(static_cast<core::DType>(key[0]), shape);
   key.remove_prefix(1 + sizeof shape);
-  key.remove_prefix(
-      key.copy(reinterpret_cast<char*>(value.raw_bytes()), value.size() * size_of(value.dtype())));
+  core::to_device(value, [&](std::byte* to) {
+    key.remove_prefix(key.copy(reinterpret_cast<char*>(to), value.size() * size_of(value.dtype())));
+  });
   return value;
 }
 

@@ -89,7 +89,10 @@ class [[nodiscard]] Tensor : detail::Operators<Tensor<D, Rank, Extents...>, D> {
     requires same_dtype<std::ranges::range_value_t<Values>, D> && outlives_the_view<Values>
   static Result<Tensor> view(Values&& values, const Shape<Rank>& shape,
                              Where where = Where::current()) {
-    return detail::attempt("view", where, [&] { return holding(borrow(values, shape)); });
+    return detail::attempt("view", where, [&] {
+      core::require_host(*core::current_device());
+      return holding(borrow(values, shape));
+    });
   }
 
   /// Every element is 0, or false.
@@ -152,7 +155,8 @@ class [[nodiscard]] Tensor : detail::Operators<Tensor<D, Rank, Extents...>, D> {
   Result<std::vector<D>> to_vector(Where where = Where::current()) const {
     return detail::attempt("to_vector", where, [&] {
       const core::Value data = runtime::contiguous(value_);
-      const auto* first = reinterpret_cast<const D*>(data.bytes());
+      const auto bytes = core::to_host(data);
+      const auto* first = reinterpret_cast<const D*>(bytes.get());
       return std::vector<D>(first, first + data.size());
     });
   }
@@ -174,8 +178,9 @@ class [[nodiscard]] Tensor : detail::Operators<Tensor<D, Rank, Extents...>, D> {
   template <std::invocable<std::span<D>> Edit>
   Result<void> write(Edit&& edit, Where where = Where::current()) {
     return detail::attempt("write", where, [&] {
-      auto* first = static_cast<D*>(runtime::writable(value_));
-      edit(std::span<D>{first, static_cast<std::size_t>(value_.size())});
+      runtime::edit_on_host(value_, [&](void* first) {
+        edit(std::span<D>{static_cast<D*>(first), static_cast<std::size_t>(value_.size())});
+      });
     });
   }
 

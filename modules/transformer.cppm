@@ -40,13 +40,14 @@ class Overwritten {
     const Extent rows = part.shape()[2];
     if (whole.shape().with(2, rows) != part.shape() || start < 0 || start > whole.shape()[2] - rows)
       return std::nullopt;
-    runtime::writable(whole);
+    runtime::make_writable(whole);
     return Overwritten{whole, core::owned_copy(ops::slice(whole, 2, start, start + rows)), start};
   }
 
   void write(const Value& part) const {
-    const Extent offset = start_ * whole_->strides()[2] * core::size_of(part.dtype());
-    core::executor().copy_to(part, whole_->raw_bytes() + offset, whole_->strides());
+    const Extent offset = whole_->layout().offset + start_ * whole_->strides()[2];
+    core::overwrite({part.dtype(), {part.shape(), whole_->strides(), offset}, whole_->buffer()},
+                    part);
   }
   void restore() const { write(before_); }
 
@@ -71,6 +72,11 @@ Value attend_to_cache(Value& keys, Value& values, const Value& k, const Value& v
     const Value all_keys = ops::update_slice(keys, 2, k, position),
                 all_values = ops::update_slice(values, 2, v, position);
     Value result = attend(all_keys, all_values);
+    // On a late queue, only a read tells whether it has failed.
+    result = core::attempt(core::current_site(), std::initializer_list<const Value*>{&result}, [&] {
+      if (result.buffer()) core::to_host(result.buffer(), 0, 0);
+      return result;
+    });
     if (result.ok()) keys = all_keys, values = all_values;
     return result;
   }

@@ -12,9 +12,12 @@ brief = get_option('optimization') in ['2', '3'] ? ['optimization=1'] : []
 layers = {
   'core': {
     'sources': files(
+      'device/context.cpp',
       'device/device.cpp',
+      'device/transfer.cpp',
       'base/digest.cpp',
       'base/error.cpp',
+      'ir/eager.cpp',
       'ir/graph.cpp',
       'ir/provider.cpp',
       'device/value.cpp',
@@ -161,25 +164,24 @@ layers = {
     'deps': [dnnl_dep],
   },
   'cpu': {
-    'sources': files('devices/cpu/cpu.cpp'),
+    'sources': files('devices/cpu/cpu.cpp', 'devices/cpu/device.cpp'),
     'imports': ['onednnl.cpu', 'onednnl.cpu.native', 'onednnl.cpu.onednn'],
   },
   'plan': {
-    'sources': files('runtime/cache.cpp', 'runtime/captures.cpp', 'runtime/plan.cpp'),
-    'imports': ['onednnl.cpu.native', 'onednnl.runtime.plan'],
+    'apart': files('runtime/cache.cpp'),
+    'imports': ['onednnl.runtime.plan'],
   },
   'runtime': {
     'sources': files(
       'runtime/access.cpp',
-      'runtime/eager.cpp',
+      'runtime/captures.cpp',
       'runtime/encodings.cpp',
       'runtime/function.cpp',
+      'runtime/recorder.cpp',
       'runtime/runner.cpp',
       'runtime/subgraph.cpp',
     ),
     'imports': [
-      'onednnl.cpu',
-      'onednnl.cpu.native',
       'onednnl.passes',
       'onednnl.runtime',
       'onednnl.runtime.leaves',

@@ -58,10 +58,10 @@ subdir('models')
 if with_onnx
   subdir('onnx')
 endif
-subdir('runtime')
-subdir('process')
 subdir('reference')
 subdir('harness')
+subdir('runtime')
+subdir('process')
 subdir('ops')
 subdir('graphs')
 subdir('train')

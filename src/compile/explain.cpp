@@ -8,8 +8,8 @@ module onednnl.passes;
 
 namespace onednnl::passes {
 bool Plan::has_realtime_kernels() const {
-  return std::all_of(steps.begin(), steps.end(),
-                     [](const Step& step) { return step.kernel->is_realtime; });
+  return std::all_of(commands.begin(), commands.end(),
+                     [](const core::Command& command) { return command.kernel->is_realtime; });
 }
 
 std::string Step::ops() const {
@@ -31,8 +31,9 @@ std::string Plan::explain() const {
                  steps.size() == 1 ? "" : "s", threads, threads == 1 ? "" : "s", arena_size);
   for (std::size_t s = 0; s < steps.size(); ++s) {
     const Step& step = steps[s];
+    const core::Command& command = commands[step.command];
     out += core::text("{}: {}{} = {} [{}{}]\n", s, step.dtype, step.shape, step.ops(),
-                      step.kernel->name(), step.on_state ? ", in place" : "");
+                      command.kernel->name(), command.writes_state ? ", in place" : "");
   }
   return out;
 }

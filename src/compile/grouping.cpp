@@ -108,7 +108,7 @@ class Grouper {
 
   /// Of the fastest candidate that has not been rejected.
   double estimate(const Group& group) const {
-    const auto offers = core::executor().candidates(group.task, request_.options.target);
+    const auto offers = core::candidates(group.task, request_.options.target);
     double best = not_offered;
     for (std::size_t c = 0; c < offers.size(); ++c)
       if (!request_.rejected.contains(group.key(c))) best = std::min(best, offers[c].estimate);

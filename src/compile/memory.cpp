@@ -101,7 +101,6 @@ void lay_out(Plan& plan, std::vector<Wiring> wiring, std::vector<Storage> storag
   std::vector<int> last_use(storages.size(), -1), first_writer(storages.size(), -1);
   std::vector<bool> writes_part(wiring.size());
   int last_risk = -1;
-  Extent max_addresses = 0;
   for (int s = 0; s < std::ssize(wiring); ++s) {
     auto& [inputs, outputs] = wiring[s];
     writes_part[s] = storages[outputs[0].storage].parent >= 0;
@@ -115,8 +114,7 @@ void lay_out(Plan& plan, std::vector<Wiring> wiring, std::vector<Storage> storag
     }
     for (const Location& output : outputs)
       if (first_writer[output.storage] < 0) first_writer[output.storage] = s;
-    if (plan.check_finite || plan.steps[s].kernel->can_fail) last_risk = s;
-    max_addresses = std::max<Extent>(max_addresses, std::ssize(inputs) + std::ssize(outputs));
+    if (plan.check_finite || plan.commands[s].kernel->can_fail) last_risk = s;
   }
   for (const int storage : state) last_use[storage] = never;
 
@@ -125,7 +123,7 @@ void lay_out(Plan& plan, std::vector<Wiring> wiring, std::vector<Storage> storag
   const auto reusable = [&](int output, int argument) {
     const int s = first_writer[output];
     if (writes_part[s] || wiring[s].outputs[0].storage != output) return -1;
-    const std::vector<int>& operands = plan.steps[s].kernel->overwrites;
+    const std::vector<int>& operands = plan.commands[s].kernel->overwrites;
     const std::vector<Location>& inputs = wiring[s].inputs;
     int found = -1;
     for (const int operand : operands) {
@@ -145,7 +143,7 @@ void lay_out(Plan& plan, std::vector<Wiring> wiring, std::vector<Storage> storag
   // New state is made in the place of the old by steps that can be undone, or that come after all
   // that can fail.
   const auto may_write_state = [&](int s) {
-    return s > last_risk || plan.steps[s].kernel->can_undo;
+    return s > last_risk || plan.commands[s].kernel->can_undo;
   };
   for (std::size_t i = 0; i < state.size(); ++i) {
     std::vector<int> chain;
@@ -159,17 +157,17 @@ void lay_out(Plan& plan, std::vector<Wiring> wiring, std::vector<Storage> storag
     plan.state[i].in_place = true;
     for (const int link : chain) {
       storages[link] = storages[storage];
-      plan.steps[first_writer[link]].on_state = true;
+      plan.commands[first_writer[link]].writes_state = true;
     }
   }
 
   Arena arena;
-  arena.take(max_addresses * Extent{sizeof(void*)});
   std::vector<Extent> offsets(storages.size());
-  const auto address = [&](const Location& at) -> Address {
+  const auto address = [&](const Location& at) -> core::RelativeAddress {
     const Storage& where = storages[at.storage];
-    if (where.kind == Kind::temporary) return {0, offsets[at.storage] + at.offset};
-    return {1 + where.index + (where.kind == Kind::result ? argument_count : 0), at.offset};
+    if (where.kind == Kind::temporary) return {0, {.offset = offsets[at.storage] + at.offset}};
+    return {1 + where.index + (where.kind == Kind::result ? argument_count : 0),
+            {.offset = at.offset}};
   };
   const auto release = [&](int storage, int s) {
     if (storage < 0 || storages[storage].kind != Kind::temporary || last_use[storage] != s) return;
@@ -177,7 +175,7 @@ void lay_out(Plan& plan, std::vector<Wiring> wiring, std::vector<Storage> storag
     last_use[storage] = never;
   };
   for (int s = 0; s < std::ssize(wiring); ++s) {
-    Step& step = plan.steps[s];
+    core::Command& command = plan.commands[s];
     const auto& [inputs, outputs] = wiring[s];
     for (const Location& output : outputs) {
       const int storage = output.storage;
@@ -186,12 +184,13 @@ void lay_out(Plan& plan, std::vector<Wiring> wiring, std::vector<Storage> storag
         offsets[storage] = old >= 0 ? offsets[old] : arena.take(storages[storage].bytes);
         if (old >= 0) last_use[old] = never;
       }
-      step.outputs.push_back(address(output));
+      command.outputs.push_back(address(output));
     }
-    step.scratch = arena.take(step.kernel->scratch_size);
-    if (!step.on_state) arena.give_back(step.scratch, step.kernel->scratch_size);
+    const Extent scratch = arena.take(command.kernel->scratch_size);
+    command.scratch = {0, {.offset = scratch}};
+    if (!command.writes_state) arena.give_back(scratch, command.kernel->scratch_size);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs[i].storage >= 0) step.inputs[i] = address(inputs[i]);
+      if (inputs[i].storage >= 0) command.inputs[i] = address(inputs[i]);
       release(inputs[i].storage, s);
     }
     for (const Location& output : outputs) release(output.storage, s);

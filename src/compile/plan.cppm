@@ -12,25 +12,13 @@ import onednnl.core;
 import onednnl.ops;
 
 export namespace onednnl::passes {
-/// Where a run finds an array: at an offset from one of its bases, or in a constant. The bases are
-/// the arena, then the arguments, then the results.
-struct Address {
-  int base = -1;
-  Extent offset = 0;
-  const std::byte* constant = nullptr;
-};
-
+/// What `explain` and profiles say of a kernel that computes or copies.
 struct Step {
-  std::shared_ptr<const core::Kernel> kernel;
-  std::vector<Address> inputs = {};
-  std::vector<Address> outputs = {};
-  Extent scratch = 0;     ///< Its offset in the arena.
-  bool on_state = false;  ///< It writes into the caller's state, and must be undone on a failure.
+  std::size_t command = 0;  ///< Its index in the plan.
   core::DType dtype = {};
   core::Dims shape = {};
   std::vector<core::TensorSpec> extra_outputs = {};
   std::vector<core::Site> sites = {};  ///< Of its ops.
-  core::Site blamed = {};              ///< The one that its errors name.
   bool computes = true;                ///< False for a copy.
   std::vector<int> after = {};         ///< The steps whose results it reads.
 
@@ -42,15 +30,18 @@ struct Step {
 struct StateOutput {
   int argument = 0;
   bool in_place = false;
-  Extent offset = 0;  ///< Else where in the arena its new value waits until the run has succeeded.
+  Extent offset = 0;  ///< Else where in the arena its new value waits for the last commands.
 };
 
 struct Plan {
+  /// Their bases are the arena, then the arguments, then the results.
+  std::vector<core::Command> commands;
   std::vector<Step> steps;
+  /// Of the work on a late queue that has made its constants.
+  std::vector<std::shared_ptr<const core::StatusWord>> sources;
   std::vector<std::shared_ptr<const void>> held;  ///< Constants, and the names of users' ops.
   std::vector<core::TensorSpec> results;
   std::vector<StateOutput> state;
-  /// The arena starts with room for the addresses of any one step's inputs and outputs.
   Extent arena_size = 0;
   int threads = 1;
   bool check_finite = false;

@@ -41,10 +41,11 @@ class Planner {
     for (int i = 0; i < arguments; ++i)
       storage_of_[program.inputs[i]] = store(program.inputs[i], Kind::argument, i);
     plan_.steps.reserve(groups_.size());
+    plan_.commands.reserve(groups_.size());
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (request_.uses[id] == 0 || storage_of_[id] >= 0) continue;
       const core::SiteScope site{graph_[id].site};
-      if (graph_[id].op.custom) plan_.held.push_back(graph_[id].op.custom);
+      if (graph_[id].op.custom) hold_custom_op(graph_[id]);
       if (const int g = selection_.group_of[id]; g < 0)
         place(id);
       else if (selection_.choices[g].is_in_place)
@@ -67,6 +68,8 @@ class Planner {
       plan_.results.push_back({graph_[program.outputs[i]].dtype, graph_[program.outputs[i]].shape});
     }
     lay_out(plan_, std::move(wiring_), std::move(storages_), new_state, arguments);
+    if (plan_.check_finite) add_finite_checks();
+    add_state_commits();
     return std::move(plan_);
   }
 
@@ -82,6 +85,7 @@ class Planner {
                 group.task.dtype(0), group.task.shape(0));
   }
 
+  const core::Device& device() const { return *request_.options.target.device; }
   const core::Layout& layout_of(NodeId id) const { return selection_.layouts[id]; }
   bool has_strides(NodeId id, const Dims& strides) const {
     return core::same_layout(graph_[id].shape, layout_of(id).strides, strides);
@@ -118,13 +122,19 @@ class Planner {
     plan_.constants.emplace_back(digest, constant->buffer()->size());
   }
 
+  void hold_custom_op(const Node& node) {
+    core::check(!node.variable || device().is_host(), Errc::unimplemented,
+                "it runs on the host, which a plan for {} cannot wait for", device().name);
+    plan_.held.push_back(node.op.custom);
+  }
+
   void check_folded(NodeId id) {
     const std::shared_ptr<const Value> folded = constants_.value(id);
     hold(constants_.digest(id), folded);
     if (!core::is_floating(folded->dtype())) return;
     const core::Recording eager{nullptr};
     const Value is_finite = ops::all(ops::is_finite(*folded), {}, false);
-    core::check(*reinterpret_cast<const bool*>(is_finite.bytes()), Errc::not_finite,
+    core::check(*core::to_host<bool>(is_finite), Errc::not_finite,
                 "its result {} holds a NaN or an infinity", *folded);
   }
 
@@ -142,9 +152,8 @@ class Planner {
     return {graph_[id].dtype, layout, whole->buffer()};
   }
 
-  Address constant_address(NodeId id, const Dims& strides) {
-    alignas(core::alignment) static constexpr std::byte nothing{};
-    if (bytes_of(id) == 0) return {.constant = &nothing};
+  core::RelativeAddress constant_address(NodeId id, const Dims& strides) {
+    if (bytes_of(id) == 0) return {.base = 0};
     std::shared_ptr<const Value> held;
     Value data;
     core::Digest digest = constants_.digest(viewed_constant(id));
@@ -152,18 +161,19 @@ class Planner {
       data = data_of(id, held);
     } else {
       digest.add(layout_of(id), strides);
-      held = core::shared<Value>(digest, [&] {
-        return std::make_shared<Value>(core::executor().copy(data_of(id, held), strides));
-      });
+      held = core::shared<Value>(
+          digest, [&] { return std::make_shared<Value>(core::copy(data_of(id, held), strides)); });
       data = *held;
     }
     hold(digest, held);
-    return {.constant = data.bytes()};
+    if (data.buffer()->status) plan_.sources.push_back(data.buffer()->status);
+    return {.address = data.address()};
   }
 
   /// Adds an input to a step. Without strides, its kernel has a copy of that constant.
-  void add_input(Step& step, Wiring& wiring, NodeId id, const std::optional<Dims>& strides) {
-    Address address;
+  void add_input(core::Command& command, Wiring& wiring, NodeId id,
+                 const std::optional<Dims>& strides, const core::Site& site) {
+    core::RelativeAddress address;
     Location location;
     if (!strides)
       plan_.constants.emplace_back(digest_of(id), bytes_of(id));
@@ -172,24 +182,27 @@ class Planner {
     else if (has_strides(id, *strides))
       location = {storage_of_[id], layout_of(id).offset * core::size_of(graph_[id].dtype)};
     else
-      location = {shared_copy(id, *strides, step.sites[0])};
-    step.inputs.push_back(address);
+      location = {shared_copy(id, *strides, site)};
+    command.inputs.push_back(address);
     wiring.inputs.push_back(location);
+  }
+
+  void add_step(Step step, core::Command command) {
+    step.command = plan_.commands.size();
+    plan_.steps.push_back(std::move(step));
+    plan_.commands.push_back(std::move(command));
   }
 
   /// Adds a step that copies a node, and returns the storage of the copy.
   int add_copy(NodeId id, const Dims& strides, const core::Site& site) {
     const Node& node = graph_[id];
     const Dims& from = layout_of(id).strides;
-    Step step{.kernel = core::executor().copy_kernel({node.dtype, node.shape, from}, strides),
-              .dtype = node.dtype,
-              .shape = node.shape,
-              .sites = {site},
-              .blamed = site,
-              .computes = false};
+    core::Command command{.kernel = device().copy_kernel(node.dtype, {node.shape, from}, strides),
+                          .site = site};
     Wiring wiring{{}, {{store(id)}}};
-    add_input(step, wiring, id, from);
-    plan_.steps.push_back(std::move(step));
+    add_input(command, wiring, id, from, site);
+    add_step({.dtype = node.dtype, .shape = node.shape, .sites = {site}, .computes = false},
+             std::move(command));
     return wiring_.emplace_back(std::move(wiring)).outputs[0].storage;
   }
 
@@ -217,12 +230,12 @@ class Planner {
       };
     }
     const core::SiteScope site{task.first().site};
-    Step step{.kernel = candidate.build(task, request_.options.target, candidate),
-              .dtype = task.result().dtype,
+    core::Command command{.kernel = candidate.build(task, request_.options.target, candidate),
+                          .site = task.first().site};
+    Step step{.dtype = task.result().dtype,
               .shape = task.result().shape,
-              .extra_outputs = task.result().extra_outputs,
-              .blamed = task.first().site};
-    if (!step.kernel) request_.rejected.insert(group.key(choice.position));
+              .extra_outputs = task.result().extra_outputs};
+    if (!command.kernel) request_.rejected.insert(group.key(choice.position));
     for (const Node& node : task.nodes) {
       step.sites.push_back(node.site);
       // Beside integers, the scale is that of the weights' codes.
@@ -231,19 +244,19 @@ class Planner {
         step.sites.push_back({"folded batch_norm"});
       if (node.op->layer && node.has(ops::Layer::bias)) step.sites.push_back({"bias"});
       // The only fault of an elementwise group is an integer division by zero.
-      if (node.op->divides) step.blamed = node.site;
+      if (node.op->divides) command.site = node.site;
     }
 
     Wiring wiring;
-    step.inputs.reserve(group.sources.size());
+    command.inputs.reserve(group.sources.size());
     wiring.inputs.reserve(group.sources.size());
     for (std::size_t i = 0; i < group.sources.size(); ++i)
-      add_input(step, wiring, group.sources[i], candidate.reads[i]);
+      add_input(command, wiring, group.sources[i], candidate.reads[i], step.sites[0]);
     const NodeId first_output = group.nodes.back();
     for (NodeId id = first_output; id <= first_output + std::ssize(step.extra_outputs); ++id)
       wiring.outputs.push_back({storage_of_[id] = store(id)});
     if (choice.destination.concat >= 0) note_destination(first_output, choice.destination);
-    plan_.steps.push_back(std::move(step));
+    add_step(std::move(step), std::move(command));
     wiring_.push_back(std::move(wiring));
   }
 
@@ -284,6 +297,37 @@ class Planner {
                       storage.bytes == bytes_of(id) && has_strides(id, strides) &&
                       std::find(claimed.begin(), claimed.end(), storage_of_[id]) == claimed.end();
     return fits ? storage_of_[id] : add_copy(id, strides, graph_[id].site);
+  }
+
+  /// Follows each step with a command for each floating result, which fails as the step would.
+  void add_finite_checks() {
+    std::vector<core::Command> unchecked = std::exchange(plan_.commands, {});
+    for (Step& step : plan_.steps) {
+      const core::Command& command = unchecked[std::exchange(step.command, plan_.commands.size())];
+      plan_.commands.push_back(command);
+      for (std::size_t i = 0; step.computes && i < command.outputs.size(); ++i) {
+        const auto [dtype, shape] =
+            i == 0 ? core::TensorSpec{step.dtype, step.shape} : step.extra_outputs[i - 1];
+        if (core::is_floating(dtype))
+          plan_.commands.push_back({.kernel = device().finite_check(dtype, shape),
+                                    .inputs = {command.outputs[i]},
+                                    .site = command.site});
+      }
+    }
+  }
+
+  /// After all that can fail, copies the new state that waits in the arena over the old.
+  void add_state_commits() {
+    for (const StateOutput& state : plan_.state) {
+      const Node& node = graph_[request_.program.inputs[state.argument]];
+      if (state.in_place || node.shape.contains(0)) continue;
+      plan_.commands.push_back(
+          {.kernel = device().copy_kernel(node.dtype, {{node.shape.product()}, {1}}, {1}),
+           .inputs = {{0, {.offset = state.offset}}},
+           .outputs = {{1 + state.argument}},
+           .site = node.site,
+           .writes_state = true});
+    }
   }
 
   PlanRequest& request_;

@@ -59,7 +59,7 @@ Value as_operand(const Node& node, const Value& weight) {
 std::optional<Value> if_supported(const core::Op& op, std::vector<Value> slots,
                                   const core::Target& target) {
   const Node node = ops::infer(op, slots);
-  if (!core::executor().supports(node, slots, target)) return std::nullopt;
+  if (!core::supports(node, slots, target)) return std::nullopt;
   return ops::emit(node, slots).first;
 }
 

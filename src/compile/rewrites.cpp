@@ -95,7 +95,7 @@ Program expand(const Program& program, const core::Target& target) {
   const std::vector<int> uses = program.count_uses();
   const auto runs_whole = [&](const Node& node, std::span<const Value> inputs) {
     return node.is_input() || node.is_constant() || node.is_extra_output() ||
-           core::executor().supports(node, inputs, target);
+           core::supports(node, inputs, target);
   };
   const auto needs_expanding = [&](NodeId id) {
     if (uses[id] == 0 || graph[id].op->is_elementwise || graph[id].is_view()) return false;

@@ -152,8 +152,7 @@ class Selector {
     for (std::size_t i = 0; i < group.sources.size(); ++i)
       group.task.operands[i].strides = layouts_[group.sources[i]].strides;
     group.task.wanted = choice.wanted;
-    std::vector<core::Candidate> offers =
-        core::executor().candidates(group.task, request_.options.target);
+    std::vector<core::Candidate> offers = core::candidates(group.task, request_.options.target);
 
     double best = std::numeric_limits<double>::infinity();
     for (std::size_t c = 0; c < offers.size(); ++c) {

@@ -1,4 +1,4 @@
-// Where tensors live: a thread count, an allocator, and the buffers that come from it.
+// Where tensors live and kernels run, and the buffers that come from there.
 module;
 #include <atomic>
 #include <cstddef>
@@ -7,8 +7,15 @@ module;
 #include <memory>
 #include <memory_resource>
 #include <mutex>
+#include <optional>
 #include <span>
+#include <string>
+#include <vector>
 export module onednnl.core:device;
+import :dims;
+import :dtype;
+import :error;
+import :queue;
 
 export namespace onednnl {
 /// The kind of processor that an engine runs on. Only `cpu` is implemented.
@@ -30,25 +37,77 @@ inline constexpr int max_threads = 1024;
 /// Of every buffer that the library allocates.
 inline constexpr std::size_t alignment = 64;
 
-/// Checked options, with `threads` and both callbacks filled in. Whatever was made on a device
-/// shares it, so that tensors and plans may outlive their `Engine`.
-using Device = std::shared_ptr<const EngineOptions>;
+class Provider;
+class Value;
+struct Node;
 
-Device make_device(EngineOptions options);
-/// The device of this thread's innermost `DeviceScope`, or the process's default.
-const Device& current_device();
-
-/// While one lives, this thread makes new tensors on `device`.
-class DeviceScope {
+/// Memory, a queue that runs kernels in order, and the providers of those kernels. Any thread may
+/// use it.
+///
+/// A host device, such as the CPU, shares the host's memory, and has run its work when `enqueue`
+/// returns. The memory of any other is out of the host's reach, and its queue may run late.
+class Device {
  public:
-  explicit DeviceScope(Device device) noexcept;
-  ~DeviceScope();
-  DeviceScope(const DeviceScope&) = delete;
-  DeviceScope& operator=(const DeviceScope&) = delete;
+  virtual ~Device() = default;
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
 
- private:
-  Device outer_;
+  bool is_host() const { return memory_space == 0; }
+
+  /// Uninitialised. Throws if there is none.
+  virtual Memory allocate(Extent size) const = 0;
+  /// The work that is already queued may still use the memory.
+  virtual void free(Memory memory, Extent size) const noexcept = 0;
+
+  /// A late queue keeps its own copy of the commands, and so their kernels. Call `submit`.
+  virtual void enqueue(const Work& work) const = 0;
+  /// Finishes the queued work, and returns the first fault since the last wait. Call `to_host`.
+  virtual Status wait() const = 0;
+  /// After a wait. Call `to_host`.
+  virtual void download(Address from, std::span<std::byte> to) const = 0;
+  /// Takes its turn in the queue. Call `to_device`.
+  virtual void upload(std::vector<std::byte> from, Address to) const = 0;
+
+  /// It gathers the candidates of all the libraries that the device has.
+  virtual const Provider& provider() const = 0;
+  /// A kernel that copies its input into other strides. It cannot fail.
+  virtual std::shared_ptr<const Kernel> copy_kernel(DType dtype, const Layout& from,
+                                                    const Dims& to) const = 0;
+  /// A kernel that fails if its gapless, floating input holds a NaN or an infinity.
+  virtual std::shared_ptr<const Kernel> finite_check(DType dtype, const Dims& shape) const = 0;
+
+  /// Copies the elements of a value into another, which is new unless it `is_state`.
+  virtual void copy(const Value& from, const Value& to, bool is_state) const;
+  /// The result of an op so small that making a kernel would take longer than the work, if the
+  /// device has a shortcut for it.
+  virtual std::optional<Value> run_small(const Node& node, std::span<const Value> inputs) const;
+
+  const std::string name;  ///< For errors.
+  const EngineKind kind;
+  const int threads;
+  /// Devices with one number can read each other's memory. The host's is 0.
+  const std::uint64_t memory_space;
+
+ protected:
+  Device(std::string device_name, EngineKind device_kind, int thread_count, bool on_host);
 };
+
+/// Whatever was made on a device shares it, so that tensors and plans may outlive their `Engine`.
+using DevicePtr = std::shared_ptr<const Device>;
+
+/// The CPU defines it, in a later layer.
+extern "C++" DevicePtr make_device(EngineOptions options);
+
+inline void check_same_memory(const Device& a, const Device& b) {
+  check(a.memory_space == b.memory_space, Errc::invalid_arguments,
+        "{} and {} do not share their memory, so one op or function cannot use both", a.name,
+        b.name);
+}
+/// Refuses a feature that works on the caller's own memory.
+inline void require_host(const Device& device) {
+  check(device.is_host(), Errc::unimplemented,
+        "it needs the host's memory, which {} does not share", device.name);
+}
 
 /// The thread count to use now: one inside a caller's parallel region, where more can hang oneDNN.
 int usable_threads(int wanted);
@@ -72,24 +131,26 @@ class Buffer {
   using Reader = std::function<void(std::int64_t offset, std::span<std::byte> to)>;
 
   /// Allocates, uninitialised.
-  Buffer(Device device, std::int64_t size);
-  /// Without an `owner` to keep them alive, the bytes are borrowed.
-  Buffer(Device device, const void* bytes, std::int64_t size, std::shared_ptr<const void> owner);
+  Buffer(DevicePtr device, std::int64_t size);
+  /// On a host device. Without an `owner` to keep them alive, the bytes are borrowed.
+  Buffer(DevicePtr device, const void* bytes, std::int64_t size, std::shared_ptr<const void> owner);
   /// Allocates and reads on first use, and keeps the bytes from then on.
-  Buffer(Device device, std::int64_t size, Reader reader);
+  Buffer(DevicePtr device, std::int64_t size, Reader reader);
   ~Buffer();
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
 
-  const Device& device() const { return device_; }
+  const DevicePtr& device() const { return device_; }
   std::int64_t size() const { return size_; }
   bool is_owned() const { return owned_; }
   bool is_borrowed() const { return !owned_ && !owner_; }
-  /// Throws if they have yet to be read, and cannot be.
-  std::byte* bytes() const {
-    std::byte* resident = bytes_.load(std::memory_order_acquire);
-    return resident ? resident : read_in();
+  /// Throws if the bytes have yet to be read, and cannot be.
+  Address address() const {
+    MemoryBlock* resident = memory_.load(std::memory_order_acquire);
+    return {resident ? resident : read_in()};
   }
+  /// For a device's own kernels. All other code goes through `to_host` and `to_device`.
+  std::byte* kernel_bytes() const { return address().kernel_bytes(); }
   /// A copy of a part of a buffer that has yet to be read, which stays so. Null for any other.
   std::shared_ptr<Buffer> peek(std::int64_t offset, std::int64_t size) const;
 
@@ -97,11 +158,14 @@ class Buffer {
   std::uint64_t serial() const { return serial_; }
   void touch();
 
- private:
-  std::byte* read_in() const;
+  /// That of the work which fills it, on a late queue. After a fault the bytes mean nothing.
+  std::shared_ptr<const StatusWord> status;
 
-  Device device_;
-  mutable std::atomic<std::byte*> bytes_;
+ private:
+  Memory read_in() const;
+
+  DevicePtr device_;
+  mutable std::atomic<Memory> memory_;
   std::int64_t size_;
   bool owned_;
   std::uint64_t serial_;

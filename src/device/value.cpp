@@ -9,14 +9,10 @@ module;
 #include <string>
 #include <string_view>
 #include <utility>
-
-#include "device/copies.hpp"
 module onednnl.core;
 
 namespace onednnl::core {
 namespace {
-thread_local bool detaching = false;
-
 bool is_users(const Where& where) {
   return where.line() != 0 && std::strstr(where.file_name(), "/include/c++/") == nullptr;
 }
@@ -54,10 +50,9 @@ Extent footprint(const Dims& shape, const Dims& strides) {
 }
 
 Value::Value(const Value& other) : data_(other.data_) {
-  if (copy_observer && ok() && buffer()) [[unlikely]]
-    copy_observer->copied(&other);
-  if (detaching && ok() && buffer() && buffer()->is_borrowed()) [[unlikely]]
-    *this = owned_copy(other);
+  if (CopyObserver* observer = thread_context().copy_observer; observer && ok() && buffer())
+      [[unlikely]]
+    observer->copied(other, *this);
 }
 
 Value& Value::operator=(const Value& other) { return *this = Value{other}; }
@@ -72,15 +67,16 @@ Value::Value(DType dtype, const Layout& layout, std::shared_ptr<Buffer> buffer)
                                         .where = current_site().where})) {}
 
 Value::Value(std::shared_ptr<Graph> graph, NodeId node) {
-  const Node& made = (*graph)[node];
-  data_ = std::make_shared<Data>(Data{.dtype = made.dtype,
-                                      .layout = {.shape = made.shape},
+  const Node& recorded = (*graph)[node];
+  data_ = std::make_shared<Data>(Data{.dtype = recorded.dtype,
+                                      .layout = {.shape = recorded.shape},
                                       .graph = std::move(graph),
                                       .node = node,
-                                      .where = made.site.where});
+                                      .where = recorded.site.where});
 }
 
-Value Value::allocate(DType dtype, const Dims& shape, const Dims& strides, const Device& device) {
+Value Value::allocate(DType dtype, const Dims& shape, const Dims& strides,
+                      const DevicePtr& device) {
   return {
       dtype, {shape, strides}, std::make_shared<Buffer>(device, shape.product() * size_of(dtype))};
 }
@@ -98,16 +94,17 @@ Value Value::wrap(DType dtype, const Dims& shape, const Dims& strides, const voi
   check(elements != nullptr || needed == 0, Errc::null_pointer, "the data is a null pointer");
   if (needed == 0) return allocate(dtype, shape);
   const Extent size = needed * size_of(dtype);
-  if (reinterpret_cast<std::uintptr_t>(elements) % size_of(dtype) == 0)
+  const DevicePtr& device = current_device();
+  if (device->is_host() && reinterpret_cast<std::uintptr_t>(elements) % size_of(dtype) == 0)
     return {dtype,
             {shape, strides},
-            std::make_shared<Buffer>(current_device(), elements, size, std::move(owner))};
-  const auto aligned = std::make_shared<Buffer>(
-      current_device(), size, [elements, owner](Extent offset, std::span<std::byte> to) {
+            std::make_shared<Buffer>(device, elements, size, std::move(owner))};
+  const auto lazy_copy = std::make_shared<Buffer>(
+      device, size, [elements, owner](Extent offset, std::span<std::byte> to) {
         std::memcpy(to.data(), static_cast<const std::byte*>(elements) + offset, to.size());
       });
-  if (!owner) aligned->bytes();
-  return {dtype, {shape, strides}, aligned};
+  if (!owner) lazy_copy->address();
+  return {dtype, {shape, strides}, lazy_copy};
 }
 
 Error Value::error() const {
@@ -118,10 +115,10 @@ Error Value::error() const {
           site.where};
 }
 
-const Device& Value::device() const { return graph() ? graph()->device() : buffer()->device(); }
+const DevicePtr& Value::device() const { return graph() ? graph()->device() : buffer()->device(); }
 
-std::byte* Value::raw_bytes() const {
-  return buffer()->bytes() + layout().offset * size_of(dtype());
+Address Value::address() const {
+  return {buffer()->address().memory, layout().offset * size_of(dtype())};
 }
 
 bool Value::is_exclusive() const {
@@ -129,12 +126,6 @@ bool Value::is_exclusive() const {
 }
 
 std::string describe(const Value& value) { return text("{}{}", value.dtype(), value.shape()); }
-
-Value owned_copy(const Value& value) { return executor().copy(value, row_major(value.shape())); }
-
-Value in_row_major(const Value& value) {
-  return value.layout().is_row_major() ? value : owned_copy(value);
-}
 
 Value transient(const Value& value) {
   // A small tensor costs less to keep than to read again.
@@ -146,8 +137,10 @@ Value transient(const Value& value) {
   return part ? Value{value.dtype(), {value.shape(), value.strides()}, std::move(part)} : value;
 }
 
-DetachScope::DetachScope() : outer_(std::exchange(detaching, true)) {}
-DetachScope::~DetachScope() { detaching = outer_; }
+void DetachScope::copied(const Value& source, Value& copy) {
+  if (scope_.outer()) scope_.outer()->copied(source, copy);
+  if (copy.buffer()->is_borrowed()) copy = owned_copy(copy);
+}
 
 Site users_site(Site site, std::span<const Value* const> operands) noexcept {
   if (is_users(site.where)) return site;
@@ -165,9 +158,16 @@ Value attempt(const Site& site, std::span<const Value* const> operands,
   Status status = attempt(users_site(site, operands), [&] {
     for (const Value* operand : operands)
       if (operand && operand->is_empty()) raise(operand->error());
-    Value made = make();
-    const bool borrows = made.ok() && made.buffer() && made.buffer()->is_borrowed();
-    result = borrows && !may_borrow(site.name) ? owned_copy(made) : std::move(made);
+    // The constants that an op makes for itself have to be within reach of its operands.
+    std::optional<DeviceScope> scope;
+    const DevicePtr& scoped = thread_context().device;
+    for (const Value* operand : operands)
+      if (operand && !scope &&
+          operand->device()->memory_space != (scoped ? scoped->memory_space : 0))
+        scope.emplace(operand->device());
+    Value value = make();
+    const bool borrows = value.ok() && value.buffer() && value.buffer()->is_borrowed();
+    result = borrows && !may_borrow(site.name) ? owned_copy(value) : std::move(value);
   });
   // If even the error cannot be stored, the result stays empty, which is an error too.
   if (status) attempt(site, [&] { result = Value{std::move(*status)}; });

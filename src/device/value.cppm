@@ -6,13 +6,14 @@ module;
 #include <span>
 #include <string>
 export module onednnl.core:value;
+import :context;
 import :device;
 import :dims;
 import :dtype;
 import :error;
+import :queue;
 
 export namespace onednnl::core {
-class Graph;
 using NodeId = std::int32_t;
 
 /// The most elements that a tensor may have. Sizes in bytes and sums of extents stay in 64 bits.
@@ -38,11 +39,12 @@ class Value {
   Value(std::shared_ptr<Graph> graph, NodeId node);
 
   /// Uninitialised elements, with gapless `strides`.
-  static Value allocate(DType dtype, const Dims& shape, const Dims& strides, const Device& device);
+  static Value allocate(DType dtype, const Dims& shape, const Dims& strides,
+                        const DevicePtr& device);
   /// Uninitialised elements, row-major, on the current device.
   static Value allocate(DType dtype, const Dims& shape);
-  /// `count` elements of someone else's, borrowed unless `owner` keeps them alive. Misaligned ones
-  /// are copied.
+  /// `count` elements of someone else's, borrowed unless `owner` keeps them alive. They are copied
+  /// if they are misaligned, or if the current device does not share the host's memory.
   static Value wrap(DType dtype, const Dims& shape, const Dims& strides, const void* elements,
                     Extent count, std::shared_ptr<const void> owner = {});
 
@@ -58,7 +60,7 @@ class Value {
   Extent size() const { return shape().product(); }
   /// The line of the op that made it.
   const Where& where() const { return data_->where; }
-  const Device& device() const;
+  const DevicePtr& device() const;
 
   /// Null unless the value is recorded.
   const std::shared_ptr<Graph>& graph() const { return data_->graph; }
@@ -68,10 +70,10 @@ class Value {
   const Layout& layout() const { return data_->layout; }
   const Dims& strides() const { return data_->layout.strides; }
   const std::shared_ptr<Buffer>& buffer() const { return data_->buffer; }
-  /// The first element. That of a loaded tensor is read on first use, which can throw.
-  const std::byte* bytes() const { return raw_bytes(); }
-  /// The same. Only its maker, or the holder of an exclusive value, may write to it.
-  std::byte* raw_bytes() const;
+  /// Of the first element. A loaded tensor is read on first use, which can throw.
+  Address address() const;
+  /// For a device's own kernels. All other code goes through `to_host` and `to_device`.
+  std::byte* kernel_bytes() const { return address().kernel_bytes(); }
   /// Whether the buffer is our own and nothing else refers to it.
   bool is_exclusive() const;
 
@@ -94,7 +96,33 @@ class Value {
 /// "f32[2,3]".
 std::string describe(const Value& value);
 
-/// A copy of a value's data in a buffer of our own.
+/// The one way to read a device's memory, and the one place where the host waits for a queue. It
+/// throws the first fault since the last wait, and else any of the work that filled the buffer. On
+/// a host device it gives the bytes themselves, which it keeps alive.
+std::shared_ptr<const std::byte> to_host(const std::shared_ptr<Buffer>& buffer, Extent offset,
+                                         Extent size);
+/// The first of a value's elements, which keep their strides.
+std::shared_ptr<const std::byte> to_host(const Value& value);
+template <class T>
+std::shared_ptr<const T> to_host(const Value& value) {
+  return std::reinterpret_pointer_cast<const T>(to_host(value));
+}
+/// The one way to write a device's memory: `fill` gives all of the bytes, on a host device in
+/// place.
+void to_device(const Device& device, Address to, Extent size, FunctionRef<void(std::byte*)> fill);
+/// Fills a gapless value that nothing else refers to.
+void to_device(const Value& target, FunctionRef<void(std::byte*)> fill);
+
+/// Queues work. If it or one of its `inputs` fails late, reading any of its `results` gives the
+/// fault.
+void submit(const Device& device, Work work, std::span<const Value> inputs,
+            std::span<const Value> results);
+
+/// Copies the elements of `source` over those of `target`, which may be a part of a larger array.
+void overwrite(const Value& target, const Value& source);
+/// A copy of a value's data in a buffer of our own, with the given gapless strides.
+Value copy(const Value& value, const Dims& strides);
+/// The same, row-major.
 Value owned_copy(const Value& value);
 /// The value itself if it is row-major, and else a copy that is.
 Value in_row_major(const Value& value);
@@ -104,15 +132,13 @@ Value transient(const Value& value);
 
 /// While one lives, copying a value that borrows memory copies its elements. That is how a copy of
 /// a lambda, whose captures cannot be listed, is freed from the caller's memory.
-class DetachScope {
+class DetachScope final : CopyObserver {
  public:
-  DetachScope();
-  ~DetachScope();
-  DetachScope(const DetachScope&) = delete;
-  DetachScope& operator=(const DetachScope&) = delete;
+  DetachScope() : scope_(this) {}
 
  private:
-  bool outer_;
+  void copied(const Value& source, Value& copy) override;
+  CopyObserverScope scope_;
 };
 
 /// `site`, or if that is inside the standard library (as under `std::invoke`), the same op on the

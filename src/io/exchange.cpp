@@ -33,6 +33,7 @@ Dims dims_from(std::span<const Extent> list, int rank) {
 
 Value adopt(DType dtype, const Dims& extents, const Dims& shape, Dims strides, const void* base,
             std::uint64_t offset, std::shared_ptr<const void> owner) {
+  core::require_host(*core::current_device());
   ops::check_extents(shape, extents);
   // A stride that is never taken may be anything.
   for (int axis = 0; axis < shape.rank(); ++axis)
@@ -70,7 +71,7 @@ Value with_strides(const Value& value, const Dims& strides) {
   if (core::same_layout(data.shape(), data.strides(), strides)) return data;
   check(core::Layout{data.shape(), strides}.is_dense(), Errc::invalid_layout,
         "{} does not have the strides {}, and a copy cannot have their gaps", data, strides);
-  return core::executor().copy(data, strides);
+  return core::copy(data, strides);
 }
 
 DLType dl_type(DType dtype) {

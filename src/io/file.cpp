@@ -85,7 +85,7 @@ void replace_file(const Path& path, std::string_view head, std::span<const Value
     };
     append(head);
     for (const Value& tensor : tensors)
-      append(bytes_of(core::in_row_major(core::transient(tensor))));
+      append(HostBytes{core::in_row_major(core::transient(tensor))}.view);
   });
 }
 }  // namespace onednnl::io

@@ -244,7 +244,12 @@ void write_npz(const Path& path, const NamedValues& tensors, const Metadata& met
 bool within_limit(const Dims& shape);
 /// The entry for elements of a type that tensors do not have.
 Stored unsupported(std::string_view type);
-std::string_view bytes_of(const Value& dense);
+/// The elements of a gapless value on the host.
+struct HostBytes {
+  explicit HostBytes(const Value& dense);
+  std::shared_ptr<const char> first;
+  std::string_view view;
+};
 
 // keys.cpp
 /// Is shown the settings of a model that are not skipped, under their keys.

@@ -57,8 +57,8 @@ Value transposed_if(bool transposed, const Value& value) {
 
 bool same_bits(const Value& a, const Value& b) {
   if (!a.ok() || !b.ok()) return a.ok() == b.ok();
-  return a.shape() == b.shape() && bytes_of(core::in_row_major(core::transient(a))) ==
-                                       bytes_of(core::in_row_major(core::transient(b)));
+  return a.shape() == b.shape() && HostBytes{core::in_row_major(core::transient(a))}.view ==
+                                       HostBytes{core::in_row_major(core::transient(b))}.view;
 }
 
 /// Notes it if the field cannot take a tensor that `holder` has in the shape `given`.

@@ -135,10 +135,11 @@ std::string_view take_dict(const Source& source, std::string_view& rest) {
 Value byte_swapped(const Value& value) {
   Value swapped = Value::allocate(value.dtype(), value.shape(), value.strides(), value.device());
   const Extent width = core::size_of(value.dtype()), size = value.size() * width;
-  const std::byte* from = value.raw_bytes();
-  std::byte* to = swapped.raw_bytes();
-  for (Extent at = 0; at < size; at += width)
-    std::reverse_copy(from + at, from + at + width, to + at);
+  const auto from = core::to_host(value);
+  core::to_device(swapped, [&](std::byte* to) {
+    for (Extent at = 0; at < size; at += width)
+      std::reverse_copy(from.get() + at, from.get() + at + width, to + at);
+  });
   return swapped;
 }
 }  // namespace

@@ -5,6 +5,7 @@ module;
 #include <unistd.h>
 #include <zip.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <cstdio>
 #include <deque>
@@ -95,16 +96,19 @@ Source extract(const Source& source, zip_t* archive, const zip_stat_t& member,
   if (!file) source.refuse("has a member {} that cannot be read: {}", name, zip_strerror(archive));
   const auto size = static_cast<std::int64_t>(member.size);
   const auto buffer = std::make_shared<core::Buffer>(core::current_device(), size);
+  zip_int64_t count = 0;
+  core::to_device(*buffer->device(), buffer->address(), size,
+                  [&](std::byte* to) { count = zip_fread(file.get(), to, member.size); });
   // The checksum is tested only by a read past the end.
   char beyond = 0;
-  if (zip_fread(file.get(), buffer->bytes(), member.size) != size ||
-      zip_fread(file.get(), &beyond, 1) != 0) {
+  if (count != size || zip_fread(file.get(), &beyond, 1) != 0) {
     const bool explained = zip_error_code_zip(zip_file_get_error(file.get())) != ZIP_ER_OK;
     source.refuse("has a damaged member {}: {}", name,
                   explained ? zip_file_strerror(file.get()) : "its size is wrong");
   }
-  return {{reinterpret_cast<const char*>(buffer->bytes()), member.size},
-          buffer,
+  const auto bytes = core::to_host(buffer, 0, size);
+  return {{reinterpret_cast<const char*>(bytes.get()), member.size},
+          bytes,
           text("{} in {}", name, source.name)};
 }
 }  // namespace
@@ -143,7 +147,7 @@ void write_npz(const Path& path, const NamedValues& tensors, const Metadata& met
         "an .npz file has no place for {} bytes of settings; use .safetensors", json.size());
   replace_file(path, [&](const Path& temporary) {
     // libzip reads these when it closes the archive.
-    std::deque<std::pair<std::string, Value>> contents;
+    std::deque<std::pair<std::string, HostBytes>> contents;
     ZipError error;
     Owned<zip_t> archive =
         open_archive(Owned<zip_source_t>{zip_source_file_create(temporary.c_str(), 0, -1, &error)},
@@ -163,7 +167,7 @@ void write_npz(const Path& path, const NamedValues& tensors, const Metadata& met
         return zip_buffer_fragment_t{
             reinterpret_cast<zip_uint8_t*>(const_cast<char*>(bytes.data())), bytes.size()};
       };
-      const zip_buffer_fragment_t fragments[] = {fragment(header), fragment(bytes_of(elements))};
+      const zip_buffer_fragment_t fragments[] = {fragment(header), fragment(elements.view)};
       Owned<zip_source_t> member{zip_source_buffer_fragment(archive.get(), fragments, 2, 0)};
       check_zip(member != nullptr);
       const std::string name = key + std::string{extension};

@@ -188,7 +188,7 @@ void seal(const Stored& stored) {
   if (stored.value.buffer()->size() > block_size / 2 && has_descriptors_to_spare())
     stored.region->seal();
   else
-    stored.value.bytes();
+    stored.value.address();  // This reads it in.
 }
 
 int descriptor_of(const OpenFile& file) { return file.descriptor(); }

@@ -1,6 +1,7 @@
 // Between the elements of a file and those of a tensor.
 module;
 #include <algorithm>
+#include <cstddef>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -11,12 +12,15 @@ namespace onednnl::io {
 namespace {
 // A C++ bool that is neither 0 nor 1 is undefined behaviour.
 Value with_proper_booleans(const Value& value) {
-  const std::string_view bytes = bytes_of(value);
+  const HostBytes held{value};
+  const std::string_view bytes = held.view;
   if (std::all_of(bytes.begin(), bytes.end(), [](unsigned char byte) { return byte <= 1; }))
     return value;
   Value proper = Value::allocate(DType::boolean, value.shape(), value.strides(), value.device());
-  std::transform(bytes.begin(), bytes.end(), reinterpret_cast<bool*>(proper.raw_bytes()),
-                 [](char byte) { return byte != 0; });
+  core::to_device(proper, [&](std::byte* to) {
+    std::transform(bytes.begin(), bytes.end(), reinterpret_cast<bool*>(to),
+                   [](char byte) { return byte != 0; });
+  });
   return proper;
 }
 }  // namespace
@@ -55,8 +59,7 @@ Value decode(const Stored& stored, DType dtype) {
   return value;
 }
 
-std::string_view bytes_of(const Value& dense) {
-  return {reinterpret_cast<const char*>(dense.raw_bytes()),
-          static_cast<std::size_t>(dense.size() * core::size_of(dense.dtype()))};
-}
+HostBytes::HostBytes(const Value& dense)
+    : first(core::to_host<char>(dense)),
+      view(first.get(), dense.size() * core::size_of(dense.dtype())) {}
 }  // namespace onednnl::io

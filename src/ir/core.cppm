@@ -1,14 +1,15 @@
 // The untyped core. It knows no back end.
 export module onednnl.core;
+export import :context;
 export import :device;
 export import :digest;
 export import :dims;
 export import :dtype;
 export import :error;
-export import :executor;
 export import :graph;
 export import :op;
 export import :provider;
+export import :queue;
 export import :rules;
 export import :value;
 export import :walk;

@@ -10,10 +10,6 @@ module;
 module onednnl.core;
 
 namespace onednnl::core {
-namespace {
-thread_local Graph* recording = nullptr;
-}  // namespace
-
 constinit const OpDef graph_input{"input"}, graph_constant{"constant"}, extra_output{"output"};
 
 std::size_t GivenSlots::index_at(std::size_t position) const {
@@ -45,7 +41,8 @@ Digest digest_of(const Value& value) {
   digest.add(value.dtype(), value.layout());
   const Buffer& buffer = *value.buffer();
   if (buffer.size() > tiny) return digest.add(buffer.serial());
-  return digest.add(buffer.size()).add_bytes(buffer.bytes(), buffer.size());
+  return digest.add(buffer.size())
+      .add_bytes(to_host(value.buffer(), 0, buffer.size()).get(), buffer.size());
 }
 
 std::optional<Layout> view_layout(const Node& node, const Layout& input) {
@@ -97,6 +94,7 @@ Value Graph::adopt(const Value& value) {
           "the tensors belong to two different graphs");
     return value;
   }
+  check_same_memory(*device_, *value.device());
   return append({.op = graph_constant,
                  .dtype = value.dtype(),
                  .shape = value.shape(),
@@ -114,11 +112,8 @@ std::vector<int> Program::count_uses() const {
   return uses;
 }
 
-Recording::Recording(Graph* graph) : outer_(std::exchange(recording, graph)) {}
-Recording::~Recording() { recording = outer_; }
-
 Graph* Recording::graph_for(std::span<const Value> inputs) {
-  if (recording) return recording;
+  if (Graph* graph = thread_context().graph) return graph;
   for (const Value& input : inputs)
     if (input.graph()) return input.graph().get();
   return nullptr;

@@ -6,6 +6,7 @@ module;
 #include <span>
 #include <vector>
 export module onednnl.core:graph;
+import :context;
 import :device;
 import :digest;
 import :dims;
@@ -58,9 +59,9 @@ std::optional<Layout> view_layout(const Node& node, const Layout& input);
 
 class Graph : public std::enable_shared_from_this<Graph> {
  public:
-  explicit Graph(Device device) : device_(std::move(device)) {}
+  explicit Graph(DevicePtr device) : device_(std::move(device)) {}
 
-  const Device& device() const { return device_; }
+  const DevicePtr& device() const { return device_; }
   NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
   const Node& operator[](NodeId id) const { return nodes_[id]; }
 
@@ -74,10 +75,17 @@ class Graph : public std::enable_shared_from_this<Graph> {
   /// From now on, recording is an error: the function that the graph stood for has returned.
   void close() { closed_ = true; }
 
+  /// Nodes of which the outputs of a compiled function have to depend on one, or else it fails.
+  struct ExpectedUse {
+    std::vector<NodeId> nodes;
+    Error error;
+  };
+  std::vector<ExpectedUse> expected_uses;
+
  private:
   Value append(Node node);
 
-  Device device_;
+  DevicePtr device_;
   std::vector<Node> nodes_;
   bool closed_ = false;
 };
@@ -94,17 +102,10 @@ struct Program {
 };
 
 /// While one lives, every op of this thread is recorded in `graph`; with null, none is.
-class Recording {
- public:
-  explicit Recording(Graph* graph);
-  ~Recording();
-  Recording(const Recording&) = delete;
-  Recording& operator=(const Recording&) = delete;
+struct Recording : ContextScope<&ThreadContext::graph> {
+  explicit Recording(Graph* graph) : ContextScope(graph) {}
 
   /// The graph in which an op on `inputs` is recorded, or null if it runs at once.
   static Graph* graph_for(std::span<const Value> inputs);
-
- private:
-  Graph* outer_;
 };
 }  // namespace onednnl::core

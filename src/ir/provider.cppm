@@ -43,7 +43,7 @@ enum class Route {
 export namespace onednnl::core {
 /// What kernels are made for.
 struct Target {
-  Device device;
+  DevicePtr device;
   int threads = 1;
   Attributes attributes = {};
   Route route = Route::fastest;
@@ -90,7 +90,7 @@ struct Task {
   const Node& result() const { return nodes.back(); }
 };
 
-/// The memory for one run of a kernel.
+/// The memory for one run of a kernel, on a device whose addresses are pointers.
 struct Launch {
   std::span<const void* const> inputs;
   std::span<void* const> outputs;
@@ -161,4 +161,11 @@ class Provider {
   /// Whether its static int8 is exact for all weights of s8, and not only for those within ±64.
   virtual bool sums_int8_exactly() const { return true; }
 };
+
+/// The ways to run a task on the target's device. There are none if its sums would be too long.
+std::vector<Candidate> candidates(const Task& task, const Target& target);
+/// Whether some kernel runs the node whole. If none does, it has to be decomposed.
+bool supports(const Node& node, std::span<const Value> inputs, const Target& target);
+/// Runs a node on its inputs' device, as a plan of one step. Nothing, if it has to be decomposed.
+std::optional<Outputs> run_eagerly(const Node& node, std::span<const Value> inputs);
 }  // namespace onednnl::core

@@ -211,7 +211,9 @@ class Job final : public Ranks, public std::enable_shared_from_this<Job> {
     });
     meet(failure ? failed(*failure) : Intent{Intent::Kind::broadcast, shapes.low});
     for (std::size_t i = 0; i < slots.size(); ++i)
-      if (slots[i].source == i) broadcast(copies[i].raw_bytes(), copies[i].buffer()->size());
+      if (slots[i].source == i)
+        runtime::edit_on_host(copies[i],
+                              [&](void* bytes) { broadcast(bytes, copies[i].buffer()->size()); });
     for (const io::Slot& slot : slots) *slot.value = copies[slot.source];
     diverged_ = false;
   }

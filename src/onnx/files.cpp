@@ -3,6 +3,7 @@ module;
 #include <algorithm>
 #include <cerrno>
 #include <charconv>
+#include <cstddef>
 #include <filesystem>
 #include <fstream>
 #include <string>
@@ -92,7 +93,8 @@ Value read_external(const Path& model, const std::string& location, const std::s
         "\"{}\" is truncated: it has {} bytes, and {} are wanted from {} on", printable(location),
         size, bytes, start);
   Value value = Value::allocate(dtype, shape);
-  file.seekg(start).read(reinterpret_cast<char*>(value.raw_bytes()), bytes);
+  core::to_device(
+      value, [&](std::byte* to) { file.seekg(start).read(reinterpret_cast<char*>(to), bytes); });
   check(file.good(), Errc::io_error, "cannot read \"{}\"", printable(location));
   return value;
 }

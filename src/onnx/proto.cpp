@@ -5,6 +5,7 @@ module;
 #include <onnx/onnx_pb.h>
 
 #include <algorithm>
+#include <cstddef>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -102,14 +103,16 @@ Value from_field(const Field& field, DType dtype, const Dims& shape) {
   check(field.size() == shape.product(), Errc::invalid_file, "it has {} elements for the shape {}",
         field.size(), shape);
   Value value = Value::allocate(dtype, shape);
-  core::with_type(dtype, [&]<class T>(T) {
-    auto* to = reinterpret_cast<T*>(value.raw_bytes());
-    for (const auto element : field) {
-      if constexpr (std::is_class_v<T>)
-        (to++)->bits = static_cast<std::uint16_t>(element);
-      else
-        *to++ = static_cast<T>(element);
-    }
+  core::to_device(value, [&](std::byte* first) {
+    core::with_type(dtype, [&]<class T>(T) {
+      auto* to = reinterpret_cast<T*>(first);
+      for (const auto element : field) {
+        if constexpr (std::is_class_v<T>)
+          (to++)->bits = static_cast<std::uint16_t>(element);
+        else
+          *to++ = static_cast<T>(element);
+      }
+    });
   });
   return value;
 }

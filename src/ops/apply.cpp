@@ -47,8 +47,7 @@ Outputs apply_all(const Op& op, std::span<const Value> slots) {
 Outputs emit(const Node& node, std::span<const Value> inputs) {
   core::check_shape(node.shape);
   if (core::Graph* graph = core::Recording::graph_for(inputs)) return graph->record(node, inputs);
-  if (std::optional<Outputs> results = core::executor().run(node, inputs))
-    return std::move(*results);
+  if (std::optional<Outputs> results = core::run_eagerly(node, inputs)) return std::move(*results);
   return decompose(node, inputs);
 }
 

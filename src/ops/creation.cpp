@@ -2,6 +2,7 @@
 module;
 #include <algorithm>
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
@@ -68,7 +69,7 @@ Value scalar(DType dtype, Term number) {
   Value value = Value::allocate(dtype, {});
   core::with_type(dtype, [&]<class T>(T) {
     const T element = number_as<T>(number);
-    std::memcpy(value.raw_bytes(), &element, sizeof element);
+    core::to_device(value, [&](std::byte* to) { std::memcpy(to, &element, sizeof element); });
   });
   return value;
 }

@@ -11,8 +11,6 @@ module onednnl.ops;
 
 namespace onednnl::ops {
 namespace {
-thread_local Ranges* observed = nullptr;
-
 /// A weight as [groups, outputs of a group, inputs of a group, taps].
 Value in_groups(const Value& weight, Extent channels) {
   const Extent groups = channels / weight.shape()[1];
@@ -59,15 +57,13 @@ Encoded encode_static(const Value& weight, const InputRange& range) {
       .zero_point = range.has_negatives ? 128 : 0};
 }
 
-float only_element(const Value& x) { return *reinterpret_cast<const float*>(x.bytes()); }
+float only_element(const Value& x) { return *core::to_host<float>(x); }
 }  // namespace
 
-Observer::Observer(Ranges& ranges) : outer_(std::exchange(observed, &ranges)) {}
-Observer::~Observer() { observed = outer_; }
-
-bool Observer::is_active() { return observed != nullptr; }
+bool Observer::is_active() { return core::thread_context().calibration != nullptr; }
 
 void Observer::observe(const Value& weight, const Value& input, int axis) {
+  auto* observed = static_cast<Ranges*>(core::thread_context().calibration);
   if (!observed || !core::is_floating(input.dtype()) || input.size() == 0 ||
       core::Recording::graph_for(std::array{weight, input}))
     return;

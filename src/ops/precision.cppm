@@ -39,17 +39,14 @@ using Ranges = std::unordered_map<core::Digest, InputRange, core::Digest::Hash>;
 /// While one lives, this thread's eager convolutions and products note their inputs' ranges.
 class Observer {
  public:
-  explicit Observer(Ranges& ranges);
-  ~Observer();
-  Observer(const Observer&) = delete;
-  Observer& operator=(const Observer&) = delete;
+  explicit Observer(Ranges& ranges) : scope_(&ranges) {}
 
   static bool is_active();
   /// `weight` is [outputs, inputs, ...], and `axis` is that of the input's channels.
   static void observe(const core::Value& weight, const core::Value& input, int axis);
 
  private:
-  Ranges* outer_;
+  core::ContextScope<&core::ThreadContext::calibration> scope_;
 };
 
 struct PrecisionOptions {

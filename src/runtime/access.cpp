@@ -3,7 +3,6 @@ module;
 #include <charconv>
 #include <cstddef>
 #include <cstring>
-#include <functional>
 #include <memory>
 #include <string>
 #include <type_traits>
@@ -17,9 +16,9 @@ std::string all_digits(double number) {
   return {text, std::to_chars(text, text + sizeof text, number).ptr};
 }
 
-std::string element_at(const Value& value, Extent offset) {
-  return core::with_type(value.dtype(), [&]<class T>(T element) -> std::string {
-    std::memcpy(&element, value.raw_bytes() + offset * sizeof element, sizeof element);
+std::string element_at(core::DType dtype, const std::byte* bytes) {
+  return core::with_type(dtype, [&]<class T>(T element) -> std::string {
+    std::memcpy(&element, bytes, sizeof element);
     if constexpr (std::is_same_v<T, bool>)
       return element ? "true" : "false";
     else if constexpr (std::is_integral_v<T>)
@@ -31,9 +30,10 @@ std::string element_at(const Value& value, Extent offset) {
   });
 }
 
-void print_axis(const Value& value, int axis, Extent offset, Extent edge, std::string& out) {
+void print_axis(const Value& value, int axis, const std::byte* first, Extent edge,
+                std::string& out) {
   if (axis == value.rank()) {
-    out += element_at(value, offset);
+    out += element_at(value.dtype(), first);
     return;
   }
   const Extent length = value.shape()[axis];
@@ -44,7 +44,8 @@ void print_axis(const Value& value, int axis, Extent offset, Extent edge, std::s
       out += "..., ";
       i = length - edge;
     }
-    print_axis(value, axis + 1, offset + i * value.strides()[axis], edge, out);
+    print_axis(value, axis + 1, first + i * value.strides()[axis] * core::size_of(value.dtype()),
+               edge, out);
   }
   out += ']';
 }
@@ -64,23 +65,39 @@ Value readable(const Value& value) {
 Value contiguous(const Value& value) { return core::in_row_major(readable(value)); }
 
 void copy_out(const Value& value, void* to, Extent count) {
-  Value data = readable(value);
+  const Value data = readable(value);
   core::check(data.size() == count, Errc::invalid_shape,
               "{} has {} elements, and exactly {} are wanted", data, data.size(), count);
   core::check(to != nullptr || count == 0, Errc::null_pointer, "the buffer is a null pointer");
-  // A view may be of the very memory that it is copied to.
-  const std::byte *first = data.buffer()->bytes(), *target = static_cast<const std::byte*>(to);
-  if (std::less{}(target, first + data.buffer()->size()) &&
-      std::less{}(first, target + count * core::size_of(data.dtype())))
-    data = core::owned_copy(data);
-  core::executor().copy_to(data, to, core::row_major(data.shape()));
+  const Extent size = count * core::size_of(data.dtype());
+  // Many elements are copied by all threads, and strided ones in a single pass. But a view may be
+  // of the very memory that it is copied to.
+  if (data.device()->is_host() && (size > 1 << 16 || !data.layout().is_row_major()) &&
+      !core::overlap_on_host(data.buffer()->address(), data.buffer()->size(),
+                             core::Address::on_host(to), size)) {
+    const auto target = std::make_shared<core::Buffer>(data.device(), to, size, nullptr);
+    return core::overwrite({data.dtype(), {data.shape(), core::row_major(data.shape())}, target},
+                           data);
+  }
+  const auto from = core::to_host(core::in_row_major(data));
+  if (size > 0) std::memmove(to, from.get(), size);
 }
 
-void* writable(Value& value) {
+void make_writable(Value& value) {
   if (!value.ok() || value.graph() || !value.is_exclusive() || !value.layout().is_row_major())
     value = core::owned_copy(readable(value));
   value.buffer()->touch();
-  return value.raw_bytes();
+}
+
+void edit_on_host(Value& value, core::FunctionRef<void(void*)> edit) {
+  make_writable(value);
+  std::shared_ptr<const std::byte> old = core::to_host(value);
+  core::to_device(value, [&](std::byte* elements) {
+    if (elements != old.get())
+      std::memcpy(elements, old.get(), value.size() * core::size_of(value.dtype()));
+    old.reset();
+    edit(elements);
+  });
 }
 
 std::string print(const Value& value) {
@@ -89,9 +106,11 @@ std::string print(const Value& value) {
   std::string out = core::describe(value) + ' ';
   if (value.graph()) return out + "recorded";
   if (value.size() == 0) return out + "[]";
-  if (const core::Status unread = core::attempt({"print", value.where()}, [&] { value.bytes(); }))
+  std::shared_ptr<const std::byte> first;
+  if (const core::Status unread =
+          core::attempt({"print", value.where()}, [&] { first = core::to_host(value); }))
     return "error: " + unread->text();
-  print_axis(value, 0, 0, value.size() <= 1000 ? 1000 : value.rank() <= 4 ? 3 : 1, out);
+  print_axis(value, 0, first.get(), value.size() <= 1000 ? 1000 : value.rank() <= 4 ? 3 : 1, out);
   return out;
 }
 }  // namespace onednnl::runtime

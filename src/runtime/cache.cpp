@@ -30,7 +30,8 @@ struct Entry {
 /// An estimate. A kernel that is not for real time may have generated code.
 Extent bytes_of_steps(const Plan& plan) {
   Extent bytes = 0;
-  for (const Step& step : plan.steps) bytes += step.kernel->is_realtime ? 1 << 10 : 32 << 10;
+  for (const core::Command& command : plan.commands)
+    bytes += command.kernel->is_realtime ? 1 << 10 : 32 << 10;
   return bytes;
 }
 
@@ -94,9 +95,9 @@ struct PlanCache::State {
   /// model's size beside the newest. A model may pick among its weights by its arguments.
   void make_room(const Compilation& newest, std::size_t capacity,
                  std::vector<std::shared_ptr<Entry>>& evicted) {
-    Footprint own;
-    own.add(newest.plan);
-    const Extent budget = own.bytes() + newest.model_bytes + spare_bytes;
+    Footprint newest_alone;
+    newest_alone.add(newest.plan);
+    const Extent budget = newest_alone.bytes() + newest.model_bytes + spare_bytes;
     while (entries.size() > capacity || footprint.bytes() > budget) {
       const auto oldest = std::min_element(
           entries.begin(), entries.end(),
@@ -116,7 +117,7 @@ std::shared_ptr<const Compilation> PlanCache::find(const Digest& key, std::size_
   State& state = *state_;
   // What is dropped goes after the lock, for it calls the user's allocator.
   std::vector<std::shared_ptr<Entry>> evicted;
-  std::shared_ptr<const Compilation> made, replaced;
+  std::shared_ptr<const Compilation> compiled, replaced;
   std::shared_ptr<Entry> entry;
   std::unique_lock<std::mutex> compiling;
   std::unique_lock lock{state.mutex};
@@ -125,7 +126,7 @@ std::shared_ptr<const Compilation> PlanCache::find(const Digest& key, std::size_
     lock.unlock();
     compiling = std::unique_lock{entry->compiling};
     try {
-      if (!entry->compilation) made = std::make_shared<Compilation>(compile());
+      if (!entry->compilation) compiled = std::make_shared<Compilation>(compile());
     } catch (...) {
       lock.lock();
       if (state.holds(key, entry)) state.entries.erase(key);
@@ -133,12 +134,12 @@ std::shared_ptr<const Compilation> PlanCache::find(const Digest& key, std::size_
     }
     lock.lock();
   }
-  if (made) {
-    if (state.holds(key, entry)) state.footprint.add(made->plan);
-    entry->compilation = made;
+  if (compiled) {
+    if (state.holds(key, entry)) state.footprint.add(compiled->plan);
+    entry->compilation = compiled;
     entry->last_used = ++state.clock;
     // Only now, so that the new plan has found the weights that the old ones packed.
-    state.make_room(*made, capacity, evicted);
+    state.make_room(*compiled, capacity, evicted);
   }
   replaced = std::exchange(state.latest, entry->compilation);
   return entry->compilation;
@@ -154,7 +155,7 @@ std::size_t PlanCache::size() const {
   return state_->entries.size();
 }
 
-std::unique_ptr<core::Buffer> PlanCache::lease(const core::Device& device, Extent size) {
+std::unique_ptr<core::Buffer> PlanCache::lease(const core::DevicePtr& device, Extent size) {
   std::unique_ptr<core::Buffer> arena;
   if (const std::scoped_lock lock{state_->mutex}; !state_->idle_arenas.empty()) {
     arena = std::move(state_->idle_arenas.back());

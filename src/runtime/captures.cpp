@@ -12,14 +12,12 @@ module;
 #include <utility>
 #include <vector>
 
-#include "device/copies.hpp"
 #include "base/process.hpp"
-module onednnl.runtime.plan;
+module onednnl.runtime;
 
 namespace onednnl::runtime {
 namespace {
 using core::Digest;
-using core::Value;
 
 /// Buffers that are made or written from now on have greater serials.
 std::uint64_t serial_now() { return core::Buffer{nullptr, nullptr, 0, {}}.serial(); }
@@ -28,26 +26,25 @@ Digest contents_of(const Value& value) {
   Digest digest = core::digest_of(value);
   // Its owner changes borrowed memory without our knowing.
   const core::Buffer& buffer = *value.buffer();
-  return buffer.is_borrowed() ? digest.add_bytes(buffer.bytes(), buffer.size()) : digest;
+  if (buffer.is_borrowed())
+    digest.add_bytes(core::to_host(value.buffer(), 0, buffer.size()).get(), buffer.size());
+  return digest;
 }
 }  // namespace
 
 /// The first handle of an older buffer to be copied is one that outlives the recording, for every
 /// temporary handle has been copied from such a one.
 struct CaptureWatch::State final : core::CopyObserver {
-  core::CopyObserver* outer = std::exchange(core::copy_observer, this);
+  core::CopyObserverScope scope{this};
   std::uint64_t start = serial_now();
   std::unordered_set<std::uint64_t> seen;
   std::vector<Capture> captures;
 
-  ~State() { core::copy_observer = outer; }
-
-  void copied(const void* source) override {
-    const auto& value = *static_cast<const Value*>(source);
+  void copied(const Value& value, Value& /*copy*/) override {
     const std::uint64_t serial = value.buffer()->serial();
     if (serial > start || !seen.insert(serial).second) return;
     // What is not recorded is the library's own work, such as finding a folded constant.
-    if (core::Recording::graph_for({})) captures.push_back({source, value});
+    if (core::Recording::graph_for({})) captures.push_back({&value, value});
   }
 };
 

@@ -60,7 +60,7 @@ Encodings::Encodings(Walk model, const ops::PrecisionOptions& options) {
 Value Encodings::add(ops::Encoded encoded, const core::Dims& shape) {
   // These bytes are a NaN in every floating dtype.
   const Value number = Value::allocate(core::DType::f64, {});
-  std::memset(number.raw_bytes(), 0xff, sizeof(f64));
+  core::to_device(number, [](std::byte* bytes) { std::memset(bytes, 0xff, sizeof(f64)); });
   weights_.emplace(number.buffer(), std::move(encoded));
   return {core::DType::f32, {shape, core::Dims::filled(shape.rank(), 0)}, number.buffer()};
 }

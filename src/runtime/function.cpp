@@ -1,9 +1,9 @@
-// Compiled functions: recording one, and a call from arguments to committed state.
+// A call of a compiled function, from its arguments to its new state.
 module;
 #include <algorithm>
 #include <cstddef>
+#include <initializer_list>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -12,7 +12,6 @@ module;
 #include "base/parallel.hpp"
 #include "base/process.hpp"
 module onednnl.runtime;
-import onednnl.cpu.native;
 import onednnl.passes;
 import onednnl.runtime.leaves;
 import onednnl.runtime.plan;
@@ -23,73 +22,10 @@ using core::check;
 using core::Digest;
 using core::Dims;
 
-class Recorder;
-thread_local Recorder* innermost = nullptr;
-
-class Recorder final : public Tracer {
- public:
-  explicit Recorder(const core::Device& device) : program{std::make_shared<core::Graph>(device)} {}
-  ~Recorder() override {
-    innermost = outer_;
-    program.graph->close();
-  }
-
-  struct Expectation {
-    std::vector<core::NodeId> nodes;
-    Error error;
-  };
-
-  /// Refuses a function whose calls would silently lose some of its work.
-  void check_effects() const {
-    check(program.graph.use_count() == 1, Errc::invalid_graph,
-          "it assigns a tensor to something that it has captured, which a plan cannot repeat: make "
-          "that a reference argument");
-    const std::vector<int> uses = expectations.empty() ? std::vector<int>{} : program.count_uses();
-    for (const auto& [nodes, error] : expectations)
-      if (std::none_of(nodes.begin(), nodes.end(), [&](core::NodeId id) { return uses[id] > 0; }))
-        core::raise(error);
-  }
-
-  void begin(Walk arguments) override {
-    const Leaves leaves{arguments};
-    structure_ = leaves.structure;
-    for (Value* value : leaves.values) {
-      *value = program.graph->input(value->dtype(), value->shape());
-      program.inputs.push_back(value->node());
-    }
-    watch_.emplace();
-  }
-
-  void end(Walk arguments, Walk result) override {
-    captures = watch_->stop();
-    const Leaves results{result}, after{arguments};
-    for (Value* value : results.checked().values)
-      program.outputs.push_back(program.graph->adopt(std::exchange(*value, {})).node());
-    check(after.structure == structure_, Errc::invalid_graph,
-          "the function changes a setting or the length of a list in its state; what changes "
-          "between calls must be a tensor");
-    after.checked();
-    for (int i = 0; i < std::ssize(after.values); ++i) {
-      const Value value = program.graph->adopt(*after.values[i]);
-      if (value.node() == program.inputs[i]) continue;
-      const Dims& before = (*program.graph)[program.inputs[i]].shape;
-      check(value.shape() == before, Errc::invalid_shape,
-            "state must keep its shape, and {} became {}", before, value.shape());
-      program.outputs.push_back(value.node());
-      state.push_back(i);
-    }
-  }
-
-  core::Program program;
-  std::vector<int> state;
-  std::vector<Expectation> expectations;
-  std::vector<CaptureWatch::Capture> captures;
-
- private:
-  Recorder* outer_ = std::exchange(innermost, this);
-  Digest structure_;
-  std::optional<CaptureWatch> watch_;
-};
+template <class Enum>
+bool is_one_of(Enum value, std::initializer_list<Enum> known) {
+  return std::find(known.begin(), known.end(), value) != known.end();
+}
 
 void check_options(const FunctionOptions& options) {
   const auto& [accumulation, deterministic, fpmath] = options.target.attributes;
@@ -98,25 +34,33 @@ void check_options(const FunctionOptions& options) {
   check(options.target.threads > 0 && options.target.threads <= core::max_threads,
         Errc::invalid_arguments, "the thread count {} is not between 1 and {}",
         options.target.threads, core::max_threads);
-  check(accumulation >= AccumulationMode::strict && accumulation <= AccumulationMode::f16 &&
-            fpmath >= FpmathMode::strict && fpmath <= FpmathMode::any,
+  using A = AccumulationMode;
+  using F = FpmathMode;
+  check(is_one_of(accumulation, {A::strict, A::relaxed, A::any, A::s32, A::f32, A::f16}) &&
+            is_one_of(fpmath, {F::strict, F::bf16, F::f16, F::tf32, F::any}),
         Errc::invalid_arguments, "a mode in the attributes is none of its enumerators");
-  check(options.target.route == Route::fastest || options.target.route == Route::graph,
-        Errc::invalid_arguments, "the route is none of its enumerators");
+  check(is_one_of(options.target.route, {Route::fastest, Route::graph}), Errc::invalid_arguments,
+        "the route is none of its enumerators");
+}
+
+void run_timed(const Plan& plan, core::Work work, std::span<const Value> arguments,
+               std::span<const Value> results, const core::DevicePtr& device,
+               std::vector<ProfileStep>& profile) {
+  profile.clear();
+  for (const Step& step : plan.steps)
+    profile.push_back({core::text("{}{}", step.dtype, step.shape), step.ops(),
+                       plan.commands[step.command].kernel->name(), step.after});
+  std::vector<double> times(plan.commands.size());
+  work.milliseconds = times;
+  // Reading anything waits for a late queue. The first read keeps earlier faults apart from ours.
+  const auto empty = std::make_shared<core::Buffer>(device, 0);
+  core::to_host(empty, 0, 0);
+  core::submit(*device, std::move(work), arguments, results);
+  core::to_host(empty, 0, 0);
+  for (std::size_t s = 0; s < profile.size(); ++s)
+    profile[s].milliseconds = times[plan.steps[s].command];
 }
 }  // namespace
-
-void expect_use(std::span<const Value> values, const char* complaint) {
-  std::vector<core::NodeId> nodes;
-  for (const Value& value : values)
-    if (innermost && value.graph() == innermost->program.graph &&
-        (*value.graph())[value.node()].variable)
-      nodes.push_back(value.node());
-  if (nodes.empty()) return;
-  const core::Site& site = core::current_site();
-  innermost->expectations.push_back(
-      {nodes, {Errc::invalid_graph, core::text("{}: {}", site.name, complaint), site.where}});
-}
 
 struct Function::Shared {
   core::Status failure;
@@ -126,30 +70,22 @@ struct Function::Shared {
   Compilation compile(const Call& call, const std::vector<Dims>& strides,
                       const FunctionOptions& options) {
     const core::DeviceScope device{options.target.device};
-    Recorder recorder{options.target.device};
-    Compilation made;
-    {
-      const core::Recording recording{recorder.program.graph.get()};
-      made.result = call.trace(recorder);
-    }
-    recorder.check_effects();
-    made.model_bytes = captures.add(recorder.captures);
+    const Trace trace = record(call, options.target.device, captures);
     const passes::PlanOptions settings{options.target, options.check_finite, options.precision};
-    made.plan = passes::compile_plan(recorder.program, strides, recorder.state, settings);
-    if (call.runner && !made.plan.has_realtime_kernels()) {
-      made.plan.remake = [program = recorder.program, strides, state = recorder.state,
-                          settings](int threads) {
+    Plan plan = passes::compile_plan(trace.program, strides, trace.state, settings);
+    if (call.runner && !plan.has_realtime_kernels()) {
+      plan.remake = [program = trace.program, strides, state = trace.state, settings](int threads) {
         const core::DeviceScope scope{settings.target.device};
         passes::PlanOptions fewer = settings;
         fewer.target.threads = threads;
         return passes::compile_plan(program, strides, state, fewer);
       };
     }
-    return made;
+    return {std::move(plan), trace.result, trace.model_bytes};
   }
 
   void run(const Compilation& compilation, const Call& call, std::span<Value* const> given,
-           std::vector<Value> arguments, const core::Device& device) {
+           std::vector<Value> arguments, const core::DevicePtr& device) {
     const Plan& plan = compilation.plan;
     std::vector<Value> results;
     for (const auto& [dtype, shape] : plan.results)
@@ -162,34 +98,27 @@ struct Function::Shared {
       Value& value = arguments[state.argument];
       if (value.is(*given[state.argument])) {
         value = {};
-        value =
-            given[state.argument]->is_exclusive()
-                ? *given[state.argument]
-                : core::executor().copy(*given[state.argument], given[state.argument]->strides());
+        value = given[state.argument]->is_exclusive()
+                    ? *given[state.argument]
+                    : core::copy(*given[state.argument], given[state.argument]->strides());
       } else if (!value.is_exclusive()) {
-        value = core::executor().copy(value, value.strides());
+        value = core::copy(value, value.strides());
       }
     }
 
     std::unique_ptr<core::Buffer> arena = plans.lease(device, plan.arena_size);
-    std::vector<std::byte*> bases{arena->bytes()};
-    for (const Value& argument : arguments)
-      bases.push_back(const_cast<std::byte*>(argument.bytes()));
-    for (const Value& result : results) bases.push_back(result.raw_bytes());
-    std::vector<double> times(call.profile ? plan.steps.size() : 0);
-    if (call.profile) {
-      call.profile->clear();
-      for (const Step& step : plan.steps)
-        call.profile->push_back({core::text("{}{}", step.dtype, step.shape), step.ops(),
-                                 step.kernel->name(), step.after});
-    }
-    run_plan(plan, bases, times);
-    for (std::size_t s = 0; s < times.size(); ++s) (*call.profile)[s].milliseconds = times[s];
+    std::vector<core::Address> bases;
+    bases.reserve(1 + arguments.size() + results.size());
+    bases.push_back(arena->address());
+    for (const Value& argument : arguments) bases.push_back(argument.address());
+    for (const Value& result : results) bases.push_back(result.address());
+    core::Work work{.commands = plan.commands, .bases = bases, .sources = plan.sources};
+    if (call.profile)
+      run_timed(plan, std::move(work), arguments, results, device, *call.profile);
+    else
+      core::submit(*device, std::move(work), arguments, results);
     for (const StateOutput& state : plan.state) {
       Value& value = arguments[state.argument];
-      if (!state.in_place)
-        native::copy(value.dtype(), {value.size()}, arena->bytes() + state.offset, {1},
-                     value.raw_bytes(), {1});
       value.buffer()->touch();
       *given[state.argument] = std::move(value);
     }
@@ -225,6 +154,7 @@ core::Status Function::call(const Call& call, bool run) const noexcept {
     key.add(call.signature, target.threads, target.wants_realtime, core::is_ending());
     std::vector<Dims> strides;
     for (Value& argument : arguments) {
+      core::check_same_memory(*target.device, *argument.device());
       if (call.runner ? !argument.layout().is_row_major() : !argument.layout().is_dense())
         argument = core::owned_copy(argument);
       strides.push_back(core::dense_like(argument.shape(), argument.strides()));

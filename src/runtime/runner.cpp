@@ -1,9 +1,9 @@
 // Runs a plan on the caller's buffers. Nothing here allocates or locks, but for an error.
 module;
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -23,28 +23,23 @@ using core::check;
 class PlanRunner final : public Runner {
  public:
   PlanRunner(std::shared_ptr<const Plan> plan, std::span<const Value> arguments,
-             const core::Device& device)
+             const core::DevicePtr& device)
       : plan_(std::move(plan)), arena_(device, plan_->arena_size) {
     for (const Value& argument : arguments) ports_.push_back({argument.dtype(), argument.shape()});
     for (const StateOutput& state : plan_->state) ports_[state.argument].is_written = true;
     for (const auto& [dtype, shape] : plan_->results) ports_.push_back({dtype, shape, true});
-    bases_.assign(ports_.size() + 1, arena_.bytes());
+    bases_.assign(ports_.size() + 1, arena_.address());
+    for (const core::Command& command : plan_->commands)
+      pointers_.resize(std::max(pointers_.size(), command.operand_count()));
     // Its pages are touched now, and not in the first run.
-    std::memset(arena_.bytes(), 0, arena_.size());
+    core::to_device(*device, arena_.address(), arena_.size(),
+                    [&](std::byte* first) { std::memset(first, 0, arena_.size()); });
   }
 
   void begin() override { bound_ = 0; }
 
   void bind(core::DType dtype, const void* elements, std::size_t count, bool is_const) override {
-    const Port& port = next_port();
-    check(dtype == port.dtype && std::cmp_equal(count, port.count), Errc::invalid_shape,
-          "buffer {} has {} elements of {}, and the plan needs {}{}", bound_, count, dtype,
-          port.dtype, port.shape);
-    check(!is_const || !port.is_written, Errc::invalid_arguments,
-          "buffer {} is const, and the plan writes it", bound_);
-    check(elements != nullptr || count == 0, Errc::null_pointer, "buffer {} is a null pointer",
-          bound_);
-    bases_[++bound_] = static_cast<std::byte*>(const_cast<void*>(elements));
+    bind_address(dtype, core::Address::on_host(elements), count, is_const);
   }
 
   void tensor(Value& value, const core::TensorType& /*type*/,
@@ -56,8 +51,9 @@ class PlanRunner final : public Runner {
         !value.graph() && value.shape() == port.shape && (writes || value.layout().is_row_major()),
         Errc::invalid_shape, "buffer {} is {}, and the plan needs row-major data of shape {}",
         bound_, value, port.shape);
-    const void* elements = writes ? writable(value) : value.bytes();
-    bind(value.dtype(), elements, value.size(), !writes);
+    core::require_host(*value.device());
+    if (writes) make_writable(value);
+    bind_address(value.dtype(), value.address(), value.size(), !writes);
   }
 
   void run() override {
@@ -85,12 +81,24 @@ class PlanRunner final : public Runner {
 
   /// Stands in for a plan whose oneDNN kernels cannot run where the runner is called.
   struct Substitute {
-    Substitute(Plan made, bool ending, const core::Device& device)
-        : plan(std::move(made)), arena(device, plan.arena_size), is_ending(ending) {}
+    Substitute(Plan remade, bool ending, const core::DevicePtr& device)
+        : plan(std::move(remade)), arena(device, plan.arena_size), is_ending(ending) {}
     Plan plan;
     core::Buffer arena;
     bool is_ending;
   };
+
+  void bind_address(core::DType dtype, core::Address address, std::size_t count, bool is_const) {
+    const Port& port = next_port();
+    check(dtype == port.dtype && std::cmp_equal(count, port.count), Errc::invalid_shape,
+          "buffer {} has {} elements of {}, and the plan needs {}{}", bound_, count, dtype,
+          port.dtype, port.shape);
+    check(!is_const || !port.is_written, Errc::invalid_arguments,
+          "buffer {} is const, and the plan writes it", bound_);
+    check(address.memory != nullptr || count == 0, Errc::null_pointer,
+          "buffer {} is a null pointer", bound_);
+    bases_[++bound_] = address;
+  }
 
   void run_with_current_threads() {
     const int threads = core::usable_threads(plan_->threads);
@@ -106,11 +114,8 @@ class PlanRunner final : public Runner {
   void execute(const Plan& plan, const core::Buffer& arena) {
     std::optional<core::RealtimeScope> alone;
     if (plan_->threads == 1) alone.emplace();
-    bases_[0] = arena.bytes();
-    run_plan(plan, bases_);
-    for (const StateOutput& state : plan.state)
-      if (const Extent bytes = ports_[state.argument].bytes; !state.in_place && bytes > 0)
-        std::memcpy(bases_[1 + state.argument], arena.bytes() + state.offset, bytes);
+    bases_[0] = arena.address();
+    core::submit(*arena.device(), {plan.commands, bases_, pointers_}, {}, {});
   }
 
   const Port& next_port() const {
@@ -120,16 +125,14 @@ class PlanRunner final : public Runner {
   }
 
   bool overlap(std::size_t i, std::size_t j) const {
-    const auto starts_within = [&](std::size_t a, std::size_t b) {
-      return std::less{}(bases_[1 + a], bases_[1 + b] + ports_[b].bytes) && ports_[a].bytes > 0;
-    };
-    return starts_within(i, j) && starts_within(j, i);
+    return core::overlap_on_host(bases_[1 + i], ports_[i].bytes, bases_[1 + j], ports_[j].bytes);
   }
 
   std::shared_ptr<const Plan> plan_;
   core::Buffer arena_;
   std::vector<Port> ports_;
-  std::vector<std::byte*> bases_;
+  std::vector<core::Address> bases_;
+  std::vector<void*> pointers_;
   std::size_t bound_ = 0;
   bool realtime_ = plan_->threads == 1 && plan_->has_realtime_kernels();
   std::unique_ptr<Substitute> substitute_;
@@ -137,7 +140,9 @@ class PlanRunner final : public Runner {
 }  // namespace
 
 std::unique_ptr<Runner> make_runner(const std::shared_ptr<const void>& plan,
-                                    std::span<const Value> arguments, const core::Device& device) {
+                                    std::span<const Value> arguments,
+                                    const core::DevicePtr& device) {
+  core::require_host(*device);
   return std::make_unique<PlanRunner>(std::static_pointer_cast<const Plan>(plan), arguments,
                                       device);
 }

@@ -32,8 +32,10 @@ Value readable(const Value& value);
 Value contiguous(const Value& value);
 /// Copies the elements out in row-major order. Fails unless there are `count` of them.
 void copy_out(const Value& value, void* to, Extent count);
-/// Makes the value row-major and exclusive, and returns its elements.
-void* writable(Value& value);
+/// Makes the value row-major and exclusive, for its elements are about to change.
+void make_writable(Value& value);
+/// Makes the value writable, and calls `edit` on its elements.
+void edit_on_host(Value& value, core::FunctionRef<void(void*)> edit);
 /// The dtype, the shape and the elements, or the error. It does not throw an `Error`.
 std::string print(const Value& value);
 
@@ -156,8 +158,53 @@ class Subgraph {
 };
 }  // namespace onednnl::runtime
 
+// Shared by the files of this module alone.
 namespace onednnl::runtime {
+// captures.cpp
+/// Finds the tensors that a callable reads from outside itself, from its construction to `stop`.
+class CaptureWatch {
+ public:
+  struct Capture {
+    const void* holder;  ///< The tensor object that was read.
+    core::Value value;
+  };
+
+  CaptureWatch();
+  ~CaptureWatch();
+  std::vector<Capture> stop();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// What the recordings of one function have read. Any thread may use it.
+class CaptureHistory {
+ public:
+  CaptureHistory();
+  ~CaptureHistory();
+  /// Fails if a tensor is not what an earlier recording found in its place. Returns the bytes of
+  /// all the tensors that have been read.
+  Extent add(std::span<const CaptureWatch::Capture> captures);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// recorder.cpp
+/// What one run of a callable on recorded tensors has left.
+struct Trace {
+  core::Program program;
+  std::vector<int> state;              ///< The arguments whose new values are the last outputs.
+  std::shared_ptr<const void> result;  ///< Without its tensors.
+  Extent model_bytes = 0;              ///< Of the tensors that the callable holds or refers to.
+};
+Trace record(const Call& call, const core::DevicePtr& device, CaptureHistory& captures);
+
+// runner.cpp
 /// `plan` points to a `Plan`, whose module this interface does not import.
 std::unique_ptr<Runner> make_runner(const std::shared_ptr<const void>& plan,
-                                    std::span<const Value> arguments, const core::Device& device);
+                                    std::span<const Value> arguments,
+                                    const core::DevicePtr& device);
 }  // namespace onednnl::runtime

@@ -1,6 +1,7 @@
 // A part of an explicit graph, as a callable.
 module;
 #include <algorithm>
+#include <cstddef>
 #include <memory>
 #include <span>
 #include <utility>
@@ -52,13 +53,14 @@ void Subgraph::replay(Walk arguments, Walk results) const {
 }
 
 void Subgraph::exemplify(Walk arguments) const {
-  // Warming reads no element, so any address will do.
-  static const s64 nothing = 0;
+  // Warming reads no element, so these buffers are never allocated.
+  const auto unread = [](Extent /*offset*/, std::span<std::byte> /*to*/) {};
   std::vector<Value> examples;
   for (const core::NodeId id : program_->inputs) {
     const core::Node& input = (*program_->graph)[id];
-    examples.push_back(Value::wrap(input.dtype, input.shape, core::row_major(input.shape), &nothing,
-                                   input.shape.product()));
+    const Extent size = input.shape.product() * core::size_of(input.dtype);
+    examples.emplace_back(input.dtype, core::Layout{input.shape, core::row_major(input.shape)},
+                          std::make_shared<core::Buffer>(program_->graph->device(), size, unread));
   }
   Filler filler{examples};
   arguments(filler);

@@ -119,7 +119,8 @@ bool is_blank(const Value& gradient) {
   }
   if (!zero.ok() || gradient.size() <= 1 || zero.buffer()->size() != core::size_of(zero.dtype()))
     return false;
-  return std::all_of(zero.bytes(), zero.bytes() + zero.buffer()->size(),
+  const auto bytes = core::to_host(zero);
+  return std::all_of(bytes.get(), bytes.get() + zero.buffer()->size(),
                      [](std::byte each) { return each == std::byte{}; });
 }
 

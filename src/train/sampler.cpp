@@ -3,6 +3,7 @@ module;
 #include <array>
 #include <bit>
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -70,9 +71,10 @@ Value Sampler::next() {
   const Extent share = batch_ / ranks_;
   const Value indices = Value::allocate(DType::s64, {share});
   const std::uint64_t key = split_mix(split_mix(0, seed), epoch);
-  for (Extent i = 0; i < share; ++i)
-    reinterpret_cast<s64*>(indices.raw_bytes())[i] =
-        shuffled(used + rank_ * share + i, count_, key);
+  core::to_device(indices, [&, first = used + rank_ * share](std::byte* to) {
+    for (Extent i = 0; i < share; ++i)
+      reinterpret_cast<s64*>(to)[i] = shuffled(first + i, count_, key);
+  });
   position_ = stored({seed, epoch, used + batch_});
   has_failed_ = false;
   return indices;

@@ -17,12 +17,9 @@ import onednnl.passes;
 import onednnl.runtime.leaves;
 
 namespace onednnl::train {
-namespace {
-thread_local Tape::State* innermost = nullptr;
-}
-
 struct Tape::State {
-  State* outer = std::exchange(innermost, this);
+  core::ContextScope<&core::ThreadContext::tape> scope{this};
+  State* outer = static_cast<State*>(scope.outer());
   std::shared_ptr<core::Graph> graph;
   /// Nothing else was being recorded, so the results are computed at the end. Only the ops that
   /// depend on the model are then recorded, and a captured `Rng` moves on as ever.
@@ -33,7 +30,6 @@ struct Tape::State {
   std::vector<std::pair<Value, Value>> values;
 
   ~State() {
-    innermost = outer;
     if (is_eager) graph->close();
   }
 
@@ -121,7 +117,8 @@ void spoil(Walk values, const Error& error) {
 }
 
 Value* next_value_of(const Value& buffer) {
-  for (Tape::State* tape = innermost; tape; tape = tape->outer)
+  for (auto* tape = static_cast<Tape::State*>(core::thread_context().tape); tape;
+       tape = tape->outer)
     for (auto& [seen, next] : tape->values)
       if (seen.is(buffer)) return &next;
   return nullptr;

@@ -23,7 +23,8 @@ void read_all(const io::Stored& stored) {
         core::DType::u8, core::DType::s32, core::DType::s64, core::DType::boolean}) {
     if (!io::obstacle(stored, dtype, false).empty()) continue;
     const core::Value value = io::decode(stored, dtype);
-    const std::byte* first = value.bytes();
+    const auto bytes = core::to_host(value);
+    const std::byte* first = bytes.get();
     const Extent size = core::footprint(value.shape(), value.strides()) * core::size_of(dtype);
     for (Extent i = 0; i < size; ++i) {
       const volatile std::byte byte = first[i];

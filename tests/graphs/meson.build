@@ -19,6 +19,9 @@ endforeach
 
 test('gradients', programs['gradients'], timeout: 600)
 test('graphs', programs['random_graphs'], args: ['800', '0'], timeout: 600)
+late = {'ONEDNNL_DEVICE': 'late'}
+test('gradients_late', programs['gradients'], args: ['30', '5000', '2'], env: late, timeout: 600)
+test('graphs_late', programs['random_graphs'], args: ['150', '5000'], env: late, timeout: 600)
 test('long_axes', programs['long_axes'], args: ['2', '0'], suite: slow_if_sanitized, timeout: 600)
 test('long_axes_more', programs['long_axes'], args: ['2', '2'], suite: 'slow', timeout: 600)
 first = 1

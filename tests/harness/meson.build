@@ -1,3 +1,10 @@
+late_device = static_library(
+  'late_device',
+  'late_device.cpp',
+  dependencies: imports['onednnl.core'],
+  include_directories: [internal_headers, '..'],
+  override_options: test_options,
+)
 sources = files(
   'library.cpp',
   'program.cpp',
@@ -16,6 +23,7 @@ harness_dep = declare_dependency(
       imports['onednnl.runtime'],
       imports['onednnl.train'],
     ],
+    link_with: late_device,
     include_directories: internal_headers,
     override_options: cpp_std + ['optimization=1'],
   ),

@@ -71,7 +71,7 @@ struct Outcome {
 };
 
 /// A given array with one value and a larger shape is broadcast. The outputs of all runs are
-/// listed.
+/// listed. If ONEDNNL_DEVICE is `late`, it runs on the late device.
 Outcome run(const Program& program, const Way& way, const Settings& settings);
 /// Nothing if the outputs are the reference's, and else what is wrong, with the plan.
 std::string fault(const Program& program, const Way& way, const Settings& settings);

@@ -3,17 +3,22 @@
 #include <array>
 #include <atomic>
 #include <cmath>
+#include <cstddef>
+#include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <new>
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <type_traits>
 
 #include "harness/program.hpp"
-// Last, because it imports.
+// Last, because they import.
 #include "harness/library.hpp"
+//
+#include "harness/late_device.hpp"
 
 import onednnl.ops;
 import onednnl.runtime;
@@ -60,7 +65,9 @@ void free_checked(void* block, std::size_t bytes, std::size_t alignment) {
   ::operator delete(block, std::align_val_t{alignment});
 }
 
-const core::Device& device_with(int threads) {
+const core::DevicePtr& device_with(int threads) {
+  static const char* const chosen = std::getenv("ONEDNNL_DEVICE");
+  if (chosen && std::string_view{chosen} == "late") return late_device(threads);
   const auto make = [](int count) {
     return core::make_device(
         {.threads = count, .allocate = allocate_poisoned, .free = free_checked});
@@ -109,14 +116,17 @@ Value tensor_of(Draw& draw, const Array& array) {
   const core::Layout layout = draw_layout(draw, array);
   const Value memory =
       Value::allocate(dtype, {layout.offset + core::footprint(layout.shape, layout.strides)});
-  core::with_type(dtype, [&]<class T>(T) {
+  const auto fill = [&]<class T>(T* elements) {
     for (Extent i = 0; i < std::ssize(array.values); ++i) {
       Extent at = layout.offset;
       for (Extent axis = array.rank() - 1, left = i; left > 0; left /= array.shape[axis--])
         at += left % array.shape[axis] * layout.strides[axis];
       using Through = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
-      reinterpret_cast<T*>(memory.raw_bytes())[at] = T(static_cast<Through>(array.values[i].value));
+      elements[at] = T(static_cast<Through>(array.values[i].value));
     }
+  };
+  core::to_device(memory, [&](std::byte* first) {
+    core::with_type(dtype, [&]<class T>(T) { fill(reinterpret_cast<T*>(first)); });
   });
   return {dtype, layout, memory.buffer()};
 }
@@ -127,7 +137,8 @@ Array array_of(const Value& value) {
               {data.shape().begin(), data.shape().end()}};
   array.values.resize(data.size());
   core::with_type(data.dtype(), [&]<class T>(T) {
-    const auto* elements = reinterpret_cast<const T*>(data.bytes());
+    const auto held = core::to_host<T>(data);
+    const T* elements = held.get();
     for (reference::Number& number : array.values)
       number.value = static_cast<reference::Real>(*elements++);
   });
@@ -236,7 +247,7 @@ ops::PrecisionOptions precision_of(const Program& program, const Values& given) 
 
 Outcome run(const Program& program, const Way& way, const Settings& settings) {
   largest_allocation = settings.largest_allocation;
-  const core::Device& device = device_with(settings.threads);
+  const core::DevicePtr& device = device_with(settings.threads);
   const core::DeviceScope scope{device};
   Draw draw{settings.layout_seed};
   Values given;

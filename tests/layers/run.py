@@ -1,4 +1,4 @@
-"""Checks that each layer uses only those before it, and that each library stays in its folder."""
+"""Checks that each layer uses only those before it, and that nothing leaks from its folder."""
 
 import re
 import sys
@@ -17,6 +17,12 @@ HOMES = {
     "mpi.h": "src/mpi/",
     "onnx/": "src/onnx/",
 }
+# Only a device reads its own memory, waits for its queue, or names its kernel libraries.
+DEVICES = ("src/device/", "src/devices/")
+PRIVATE = {
+    r"\bkernel_bytes\b|[.>](download|upload|enqueue)\(|device\S*(\.|->)wait\(": DEVICES,
+    r"\b(native|onednn)::|^import onednnl\.cpu\b": ("src/devices/cpu/",),
+}
 
 
 def layer_of(path):
@@ -24,21 +30,28 @@ def layer_of(path):
 
 
 def faults(files):
-    modules = {
-        name: path
-        for path, text in files.items()
-        for name in re.findall(r"^export module ([\w.]+);", text, re.MULTILINE)
-    }
+    # A module that spans layers counts as its earliest, and each of its partitions as its own.
+    interfaces = {}
+    for path in sorted(files, key=layer_of):
+        for name in re.findall(r"^export module ([\w.:]+);", files[path], re.MULTILINE):
+            interfaces[name] = path
+            interfaces.setdefault(name.split(":")[0] + ":", path)
     for path, text in files.items():
-        names = re.findall(r"^(?:export )?(?:import|module) ([\w.]+)", text, re.MULTILINE)
+        module = "".join(re.findall(r"^(?:export )?module ([\w.]+)", text, re.MULTILINE))
+        imports = re.findall(r"^(?:export )?import ([\w.:]+);", text, re.MULTILINE)
+        names = [module + name if name.startswith(":") else name for name in imports]
+        names += [module + ":"] if module else []
         headers = [f"src/{name}" for name in re.findall(r'^#include "(.+)"', text, re.MULTILINE)]
-        for used in [modules[name] for name in names] + [h for h in headers if h in files]:
+        for used in [interfaces[name] for name in names] + [h for h in headers if h in files]:
             if layer_of(used) > layer_of(path):
                 yield f"{path} uses {used}, which is in a later layer"
         for library, home in HOMES.items():
             if re.search(f"^#include <({library})", text, re.MULTILINE):
                 if not path.startswith(home):
                     yield f"{path} includes a header that belongs in {home}"
+        for pattern, homes in PRIVATE.items():
+            if not path.startswith(homes) and (use := re.search(pattern, text, re.MULTILINE)):
+                yield f"{path} has `{use[0]}`, which belongs in {' or '.join(homes)}"
 
 
 files = {
@@ -47,6 +60,7 @@ files = {
     for path in (ROOT / folder).rglob("*.[ch]pp*")
 }
 planted = {"src/ops/planted.cpp": "#include <dnnl.hpp>\nimport onednnl.runtime;\n"}
+planted["src/io/planted.cpp"] = "native::copy(x.kernel_bytes());"
 found = list(faults(files))
-assert len(list(faults(files | planted))) == len(found) + 2, "the check misses a planted fault"
+assert len(list(faults(files | planted))) == len(found) + 4, "the check misses a planted fault"
 sys.exit("\n".join(found) or 0)

@@ -277,7 +277,7 @@ TEST_CASE("a chain of 100,000 ops compiles and runs in a small arena") {
   };
   const auto fast = compile(chain);
   check_near(values(fast(Vector::zeros({2}))), {25'000, 25'000});
-  CHECK(fast.explain().find("an arena of 192 bytes") != std::string::npos);
+  CHECK(fast.explain().find("an arena of 128 bytes") != std::string::npos);
   check_near(values(compile([&] { return chain(Vector::zeros({2})); })()), {25'000, 25'000});
 }
 

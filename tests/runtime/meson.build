@@ -1,5 +1,6 @@
 sources = files(
   'compile_test.cpp',
+  'device_test.cpp',
   'engine_test.cpp',
   'memory_test.cpp',
   'patterns_test.cpp',
@@ -15,7 +16,7 @@ runtime_test = executable(
   custom_target(input: sources, output: 'runtime_tests.cpp', kwargs: join),
   'heap.cpp',
   'no_includes.cpp',
-  link_with: team,
+  link_with: [late_device, team],
   dependencies: [dependency('dl'), test_dep, onednnl_dep],
   override_options: test_options,
 )

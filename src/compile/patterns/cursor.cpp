@@ -23,7 +23,7 @@ Dims with_last_two_swapped(const Dims& dims) { return dims.with(-1, dims[-2]).wi
 
 double number_in(const Value& data) {
   const core::Recording eager{nullptr};
-  return *reinterpret_cast<const float*>(ops::cast(data, DType::f32).bytes());
+  return *core::to_host<float>(ops::cast(data, DType::f32));
 }
 
 std::vector<Value> NodeCursor::slots(core::Slot last) const {

@@ -202,7 +202,8 @@ Formula::Formula(Value (*write)(const Wildcards&)) : write_(write), sample_(reco
 
 // On a device of its own, so that a formula holds nothing of a user's engine.
 CountedGraph Formula::recorded(const Dims& shape) const {
-  static const core::Device& device = *new core::Device{core::make_device({})};
+  static const core::DevicePtr& device = *new core::DevicePtr{core::make_device({})};
+  const core::DeviceScope scope{device};
   const auto graph = std::make_shared<core::Graph>(device);
   const core::Recording recording{graph.get()};
   const Value y =

@@ -48,7 +48,7 @@ bool is_ordinary_scale(NodeCursor scale) { return lies_within(scale, 1e-14, 1e14
 bool has_exact_products(const Dequantized& weight, const core::Target& target) {
   const double centre = weight.is_signed() ? 0 : 128;
   return lies_within(weight.zero_point, centre, centre) &&
-         (core::executor().sums_int8_exactly(target) ||
+         (target.device->provider().sums_int8_exactly() ||
           lies_within(weight.codes, centre - 64, centre + 64));
 }
 }  // namespace

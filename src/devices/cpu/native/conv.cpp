@@ -42,20 +42,20 @@ std::shared_ptr<core::Buffer> packed_filters(const Task& task, const Target& tar
     const core::Value filters = core::in_row_major(task[Layer::weight].constant());
     const core::Value factors =
         scaled ? core::owned_copy(task[Layer::scale].constant()) : core::Value{};
-    const auto* scale = scaled ? reinterpret_cast<const float*>(factors.bytes()) : nullptr;
+    const auto* scale = scaled ? reinterpret_cast<const float*>(factors.kernel_bytes()) : nullptr;
     const simd::Packing packing = packing_of(task);
     const Extent depth = packing.depth, outputs = packing.columns;
     const simd::PackedKernels kernels = simd::float_kernels();
     auto buffer = std::make_shared<core::Buffer>(
         target.device, depthwise ? filters.size() * 4 : kernels.bytes(packing));
     if (depthwise) {
-      auto* taps = reinterpret_cast<float*>(buffer->bytes());
-      copy(DType::f32, {outputs, depth}, filters.raw_bytes(), {depth, 1}, taps, {1, outputs});
+      auto* taps = reinterpret_cast<float*>(buffer->kernel_bytes());
+      copy(DType::f32, {outputs, depth}, filters.kernel_bytes(), {depth, 1}, taps, {1, outputs});
       for (Extent i = 0; scale && i < filters.size(); ++i) taps[i] *= scale[i % outputs];
     } else {
       kernels.pack(packing,
-                   {filters.raw_bytes(), 1, depth, depth / task[Layer::weight].shape[1], scale},
-                   buffer->bytes());
+                   {filters.kernel_bytes(), 1, depth, depth / task[Layer::weight].shape[1], scale},
+                   buffer->kernel_bytes());
     }
     return buffer;
   });
@@ -84,10 +84,10 @@ KernelPtr direct_kernel(const Request& request) {
         auto* out = launch.output<float>();
         if (depthwise)
           return simd::convolve_depthwise(windows, x,
-                                          {reinterpret_cast<float*>(filters->bytes()), nullptr,
-                                           bias, out, epilogue.bind(launch)});
-        kernels.multiply({packing, filters->bytes(), x, rows, windows.input.stride, bias, out,
-                          windows.output.stride, epilogue.bind(launch), simd::Rounding::none,
+                                          {reinterpret_cast<float*>(filters->kernel_bytes()),
+                                           nullptr, bias, out, epilogue.bind(launch)});
+        kernels.multiply({packing, filters->kernel_bytes(), x, rows, windows.input.stride, bias,
+                          out, windows.output.stride, epilogue.bind(launch), simd::Rounding::none,
                           pointwise ? nullptr : &windows},
                          reinterpret_cast<float*>(launch.scratch));
       });

@@ -314,7 +314,7 @@ std::optional<core::Value> run_small(const Node& node, std::span<const core::Val
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const core::Value& input = inputs[i];
     if (input.dtype() != DType::f32) return std::nullopt;
-    streams[i] = {input.bytes()};
+    streams[i] = {input.kernel_bytes()};
     if (input.size() == 1) {
       std::fill_n(numbers[i], simd::max_lanes, *static_cast<const float*>(streams[i].data));
       streams[i] = {numbers[i], 0};
@@ -327,7 +327,7 @@ std::optional<core::Value> run_small(const Node& node, std::span<const core::Val
   core::Value result = core::Value::allocate(DType::f32, node.shape, core::row_major(node.shape),
                                              inputs[0].device());
   const auto [alpha, beta] = node.op.coefficients();
-  loop(streams, result.raw_bytes(), static_cast<int>(size), alpha, beta);
+  loop(streams, result.kernel_bytes(), static_cast<int>(size), alpha, beta);
   return result;
 }
 

@@ -26,14 +26,14 @@ std::shared_ptr<core::Buffer> packed_weights(const Task& task, const simd::Packi
                                                  task[Layer::weight].digest, target.device.get());
   return core::shared<core::Buffer>(digest, [&] {
     core::Value weights = task[Layer::weight].constant();
-    simd::WeightSource source{weights.raw_bytes(), weights.strides()[0], weights.strides()[1]};
+    simd::WeightSource source{weights.kernel_bytes(), weights.strides()[0], weights.strides()[1]};
     if (packing.format != simd::Format::f32) {  // Codes have a row for each output.
       weights = core::in_row_major(weights);
-      source = {weights.raw_bytes(), 1, weights.shape()[1]};
+      source = {weights.kernel_bytes(), 1, weights.shape()[1]};
     }
     const simd::PackedKernels kernels = kernels_for(packing);
     auto buffer = std::make_shared<core::Buffer>(target.device, kernels.bytes(packing));
-    kernels.pack(packing, source, buffer->bytes());
+    kernels.pack(packing, source, buffer->kernel_bytes());
     return buffer;
   });
 }
@@ -75,7 +75,7 @@ KernelPtr packed_kernel(const Request& request, Extent bits) {
                  simd::target_name()),
       [=, weights = packed_weights(task, packing, target), bias = task.position(Layer::bias),
        epilogue = Epilogue{request, shape.rank() - 1}](const Launch& launch) {
-        kernels.multiply({packing, weights->bytes(), launch.input<float>(Layer::x), rows,
+        kernels.multiply({packing, weights->kernel_bytes(), launch.input<float>(Layer::x), rows,
                           packing.depth, launch.input<float>(bias), launch.output<float>(),
                           out_stride, epilogue.bind(launch), rounding},
                          reinterpret_cast<float*>(launch.scratch));

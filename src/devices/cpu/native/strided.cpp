@@ -126,6 +126,11 @@ void copy(DType dtype, const Dims& shape, const void* from, const Dims& from_str
   Dims strides[] = {from_strides, to_strides};
   collapse(joined, core::memory_order(shape, to_strides), strides);
   const Extent size = core::size_of(dtype);
+  // Dividing a short run into tiles would take longer than copying it.
+  if (joined.rank() == 1 && joined[0] <= 4096 && strides[0][0] == 1 && strides[1][0] == 1) {
+    std::memcpy(to, from, joined[0] * size);
+    return;
+  }
   const auto run = size == 1   ? copy_tiles<1>
                    : size == 2 ? copy_tiles<2>
                    : size == 4 ? copy_tiles<4>

@@ -35,8 +35,8 @@ KernelPtr winograd_kernel(const Request& request, bool transposed) {
     packed = core::shared<core::Buffer>(digest, [&] {
       const core::Value weights = core::in_row_major(task[Layer::weight].constant());
       auto buffer = std::make_shared<core::Buffer>(target.device, sizes.filters * 4);
-      simd::pack_filters(unbound, weights.raw_bytes(), transposed,
-                         reinterpret_cast<float*>(buffer->bytes()));
+      simd::pack_filters(unbound, weights.kernel_bytes(), transposed,
+                         reinterpret_cast<float*>(buffer->kernel_bytes()));
       return buffer;
     });
   }
@@ -48,7 +48,7 @@ KernelPtr winograd_kernel(const Request& request, bool transposed) {
         problem.x = launch.input<float>(Layer::x);
         auto* scratch = reinterpret_cast<float*>(launch.scratch);
         float* filters =
-            packed ? reinterpret_cast<float*>(packed->bytes()) : scratch + sizes.scratch;
+            packed ? reinterpret_cast<float*>(packed->kernel_bytes()) : scratch + sizes.scratch;
         if (!packed) simd::pack_filters(problem, launch.inputs[Layer::weight], transposed, filters);
         simd::convolve(problem,
                        {filters, launch.input<float>(scale), launch.input<float>(bias),

@@ -42,7 +42,7 @@ struct KnownMagnitudes {
       if (!core::is_floating(operand.dtype) || !operand.constant) continue;
       held.push_back(core::shared<double>(core::Digest{operand.digest}.add("magnitude"), [&] {
         const Value data = core::in_row_major(operand.constant());
-        return std::make_shared<double>(magnitude(data.dtype(), data.bytes(), data.size()));
+        return std::make_shared<double>(magnitude(data.dtype(), data.kernel_bytes(), data.size()));
       }));
       product *= *held.back();
     }
@@ -70,7 +70,7 @@ core::Outputs run_eagerly(const Node& node, const std::vector<Value>& inputs) {
 
 class FiniteGuard final : public core::Kernel {
  public:
-  FiniteGuard(KernelPtr fast, const Task& task, const Candidate& candidate, core::Device device,
+  FiniteGuard(KernelPtr fast, const Task& task, const Candidate& candidate, core::DevicePtr device,
               KnownMagnitudes known)
       : fast_(std::move(fast)),
         task_(task),
@@ -112,15 +112,15 @@ class FiniteGuard final : public core::Kernel {
       values.push_back(results.first);
     }
     for (std::size_t i = 0; i < writes_.size(); ++i)
-      native::copy(results[i].dtype(), results[i].shape(), results[i].bytes(), results[i].strides(),
-                   launch.outputs[i], writes_[i]);
+      native::copy(results[i].dtype(), results[i].shape(), results[i].kernel_bytes(),
+                   results[i].strides(), launch.outputs[i], writes_[i]);
   }
 
   KernelPtr fast_;
   Task task_;  ///< Its constants are never called.
   std::vector<std::optional<Dims>> reads_;
   std::vector<Dims> writes_;
-  core::Device device_;
+  core::DevicePtr device_;
   KnownMagnitudes known_;
   std::vector<Value> constants_;  ///< Those that a run is not given.
 };

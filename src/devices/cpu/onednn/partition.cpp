@@ -67,7 +67,7 @@ class Partition final : public core::Kernel {
     inputs.reserve(ports_.size());
     for (const auto& [id, port] : ports_)
       inputs.emplace_back(port, engine(),
-                          scaled_ && id == Layer::weight ? scaled_->raw_bytes()
+                          scaled_ && id == Layer::weight ? scaled_->kernel_bytes()
                                                          : const_cast<void*>(launch.inputs[id]));
     const auto execute = [&] {
       dnnl::stream stream{engine()};

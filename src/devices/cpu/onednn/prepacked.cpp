@@ -75,7 +75,7 @@ class Prepacked final : public core::Kernel {
     Arguments arguments;
     for (const Port& port : ports_)
       arguments.bind(port.name, port.layout, launch.inputs[port.operand]);
-    arguments.bind(DNNL_ARG_WEIGHTS, packed_layout_, packed_->bytes());
+    arguments.bind(DNNL_ARG_WEIGHTS, packed_layout_, packed_->kernel_bytes());
     arguments.bind(DNNL_ARG_DST, output_, output);
     arguments.bind(DNNL_ARG_SCRATCHPAD, scratchpad_, launch.scratch);
     if (zero_point_ != 0)
@@ -154,11 +154,11 @@ core::Value copy_of_weights(const Task& task, const Target& target) {
   const Dims &shape = task[Layer::weight].shape, strides = core::row_major(shape);
   core::Value copy =
       core::Value::allocate(task[Layer::weight].dtype, shape, strides, target.device);
-  core::executor().copy_to(task[Layer::weight].constant(), copy.raw_bytes(), strides);
+  core::overwrite(copy, task[Layer::weight].constant());
   if (!has_folded_scale(task)) return copy;
   const core::Value scale = core::owned_copy(task[Layer::scale].constant());
-  const auto* factors = reinterpret_cast<const float*>(scale.bytes());
-  auto* weights = reinterpret_cast<float*>(copy.raw_bytes());
+  const auto* factors = reinterpret_cast<const float*>(scale.kernel_bytes());
+  auto* weights = reinterpret_cast<float*>(copy.kernel_bytes());
   const Extent length = shape.product() / shape[0];
   for (Extent filter = 0; filter < shape[0]; ++filter)
     for (Extent i = 0; i < length; ++i) weights[filter * length + i] *= factors[filter];

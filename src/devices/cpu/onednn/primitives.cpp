@@ -55,7 +55,7 @@ std::shared_ptr<core::Buffer> packed_weights(core::Digest digest, const Target& 
   return core::shared<core::Buffer>(digest, [&] {
     auto buffer =
         std::make_shared<core::Buffer>(target.device, static_cast<Extent>(packed.get_size()));
-    reorder(plain, data().bytes(), packed, buffer->bytes());
+    reorder(plain, data().kernel_bytes(), packed, buffer->kernel_bytes());
     return buffer;
   });
 }

@@ -87,7 +87,7 @@ class RecurrentKernel final : public core::Kernel {
     };
     for (const Weights& weights : weights_) {
       std::byte* packed =
-          weights.buffer ? weights.buffer->bytes() : launch.scratch + weights.scratch_at;
+          weights.buffer ? weights.buffer->kernel_bytes() : launch.scratch + weights.scratch_at;
       if (!weights.buffer)
         reorder(weights.plain, launch.inputs[weights.operand], weights.packed, packed);
       bind(weights.name, packed);

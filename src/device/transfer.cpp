@@ -1,0 +1,86 @@
+// Moving elements: to the host, to a device, and within one.
+module;
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+module onednnl.core;
+
+namespace onednnl::core {
+bool overlap_on_host(Address a, Extent a_size, Address b, Extent b_size) {
+  return a_size > 0 && b_size > 0 && std::less{}(a.kernel_bytes(), b.kernel_bytes() + b_size) &&
+         std::less{}(b.kernel_bytes(), a.kernel_bytes() + a_size);
+}
+
+std::shared_ptr<const std::byte> to_host(const std::shared_ptr<Buffer>& buffer, Extent offset,
+                                         Extent size) {
+  const Device& device = *buffer->device();
+  const Address from{buffer->address().memory, offset};
+  if (device.is_host()) return {buffer, from.kernel_bytes()};
+  // Any read reports a fault, for a call that only updates state has no result to carry it.
+  if (const Status fault = device.wait()) raise(*fault);
+  if (buffer->status && buffer->status->fault) raise(*buffer->status->fault);
+  const auto bytes = std::make_shared<std::vector<std::byte>>(size);
+  device.download(from, *bytes);
+  return {bytes, bytes->data()};
+}
+
+std::shared_ptr<const std::byte> to_host(const Value& value) {
+  Extent last = 0;
+  for (int i = 0; i < value.rank(); ++i) last += value.strides()[i] * (value.shape()[i] - 1);
+  const Extent width = size_of(value.dtype());
+  return to_host(value.buffer(), value.layout().offset * width,
+                 value.shape().contains(0) ? 0 : (last + 1) * width);
+}
+
+void to_device(const Device& device, Address to, Extent size, FunctionRef<void(std::byte*)> fill) {
+  if (device.is_host()) return fill(to.kernel_bytes());
+  std::vector<std::byte> staged(size);
+  fill(staged.data());
+  device.upload(std::move(staged), to);
+}
+
+void to_device(const Value& target, FunctionRef<void(std::byte*)> fill) {
+  to_device(*target.device(), target.address(), target.size() * size_of(target.dtype()), fill);
+}
+
+void submit(const Device& device, Work work, std::span<const Value> inputs,
+            std::span<const Value> results) {
+  if (!device.is_host()) {
+    work.status = std::make_shared<StatusWord>();
+    for (const Value& input : inputs)
+      if (const auto& status = input.buffer()->status) work.sources.push_back(status);
+    for (const Value& result : results) result.buffer()->status = work.status;
+  }
+  device.enqueue(work);
+}
+
+void Device::copy(const Value& from, const Value& to, bool is_state) const {
+  if (from.size() == 0) return;
+  const Command command{.kernel = copy_kernel(from.dtype(), from.layout(), to.strides()),
+                        .inputs = {{.address = from.address()}},
+                        .outputs = {{.address = to.address()}},
+                        .site = current_site(),
+                        .writes_state = is_state};
+  submit(*this, {{&command, 1}}, {&from, 1}, {&to, is_state ? 0U : 1U});
+}
+
+Value copy(const Value& value, const Dims& strides) {
+  Value result = Value::allocate(value.dtype(), value.shape(), strides, value.device());
+  value.device()->copy(value, result, false);
+  return result;
+}
+
+void overwrite(const Value& target, const Value& source) {
+  check_same_memory(*target.device(), *source.device());
+  source.device()->copy(source, target, true);
+}
+
+Value owned_copy(const Value& value) { return copy(value, row_major(value.shape())); }
+
+Value in_row_major(const Value& value) {
+  return value.layout().is_row_major() ? value : owned_copy(value);
+}
+}  // namespace onednnl::core

@@ -1,0 +1,257 @@
+// The library on a device whose memory the host cannot touch, and whose queue runs late.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <format>
+#include <optional>
+#include <span>
+#include <tuple>
+
+#include "support/folder.hpp"
+//
+#include "support/checks.hpp"
+//
+#include "harness/late_device.hpp"
+
+using namespace checks;
+
+namespace {
+using Vector = Tensor<f32, 1>;
+using Matrix = Tensor<f32, 2>;
+using Images = Tensor<f32, 4>;
+using Index = Tensor<s64, 0>;
+
+Engine late_engine() {
+  const core::DeviceScope scope{harness::late_device()};
+  return Engine::current();
+}
+
+/// Whether reading a value's first byte without `to_host` kills a child process.
+bool direct_read_faults(const core::Value& value) {
+  const volatile std::byte* first = value.kernel_bytes();
+  const pid_t child = fork();
+  if (child == 0) {
+    std::signal(SIGSEGV, [](int) { _exit(1); });
+    [[maybe_unused]] const std::byte seen = *first;
+    _exit(0);
+  }
+  int status = 0;
+  REQUIRE(waitpid(child, &status, 0) == child);
+  REQUIRE(WIFEXITED(status));
+  return WEXITSTATUS(status) == 1;
+}
+
+struct Log {
+  Vector entries = make<f32, 1>({1, 2, 3, 4}, {4});
+  Vector reversed = make<f32, 1>({5, 6}, {2});
+  Index count = scalar<s64>(0);
+};
+
+struct Classifier {
+  nn::Conv2d<f32> convolution;
+  nn::BatchNorm2d<f32> norm;
+  nn::Linear<f32> head;
+
+  static Classifier init() {
+    Rng rng{6};
+    return {nn::Conv2d<f32>::init(rng, 8, 16, 3, {.padding = 1}), nn::BatchNorm2d<f32>::init(16),
+            nn::Linear<f32>::init(rng, 16 * 36, 40)};
+  }
+  Matrix operator()(const Images& x) const { return head(flatten<1>(relu(norm(convolution(x))))); }
+};
+
+Images sample_images() {
+  Rng rng{7};
+  return Images::normal(rng, {3, 8, 6, 6});
+}
+}  // namespace
+
+TEST_CASE("the host cannot touch the late device's memory") {
+  const auto filled = [] {
+    const core::Value value = core::Value::allocate(core::DType::u8, {});
+    core::to_device(value, [](std::byte* first) { *first = std::byte{7}; });
+    CHECK(*core::to_host<u8>(value) == 7);
+    return value;
+  };
+  CHECK(!direct_read_faults(filled()));
+  const EngineScope scope{late_engine()};
+  CHECK(direct_read_faults(filled()));
+}
+
+TEST_CASE("on the CPU, the host reads and writes a tensor's own bytes") {
+  const core::Value value = core::Value::allocate(core::DType::f32, {100});
+  core::to_device(value, [&](std::byte* first) { CHECK(first == value.kernel_bytes()); });
+  CHECK(core::to_host(value).get() == value.kernel_bytes());
+}
+
+TEST_CASE("work is still queued when a call returns, and outlives all that it came from") {
+  const EngineScope scope{late_engine()};
+  Vector y;
+  {
+    const Vector x = make<f32, 1>({1, 2}, {2}), weight = make<f32, 1>({10, 20}, {2});
+    const auto fast = compile([weight](const Vector& v) { return cumsum<0>(v * (weight + 1)); });
+    CHECK(values(fast(x)) == std::vector<double>{11, 53});
+    REQUIRE(harness::queued_kernels() == 0);
+    y = ok(fast(-x));
+    CHECK(harness::queued_kernels() >= 3);
+  }
+  const Vector other = Vector::zeros({2});
+  CHECK(values(y + other) == std::vector<double>{-11, -53});
+  CHECK(harness::queued_kernels() == 0);
+}
+
+TEST_CASE("a late fault reaches the next read, and stays with what was made from it") {
+  const EngineScope scope{late_engine()};
+  const Vector x = make<f32, 1>({1, 2, 3}, {3});
+  const auto line = std::source_location::current().line() + 1;
+  const auto bad = take<0>(x, scalar<s64>(9));
+  const Vector derived = x + bad, unrelated = x * 2;
+  CHECK(derived.checked().has_value());
+
+  const auto first = x.to_vector();
+  check_error(first, Errc::out_of_range, {"take", "9"});
+  CHECK(first.error().where.line() == line);
+  CHECK(values(unrelated) == std::vector<double>{2, 4, 6});
+  check_error(derived.to_vector(), Errc::out_of_range, {"take", "9"});
+  check_error((bad * 2).item(), Errc::out_of_range, {"take", "9"});
+  CHECK(std::format("{}", bad).starts_with("error: "));
+  check_error((scalar<s64>(1) % scalar<s64>(0)).item(), Errc::invalid_arguments, {"by zero"});
+  CHECK(values(x) == std::vector<double>{1, 2, 3});
+}
+
+TEST_CASE("a call that fails on the device leaves the state as it was") {
+  const EngineScope scope{late_engine()};
+  // One state is written before the fault, one after it, and one is copied from the arena.
+  const auto step = compile([](Log& log, const Index& index) {
+    update_slice<0>(log.entries, Vector::full({2}, 7), 0);
+    update_slice<0>(log.entries, Vector::full({2}, 8), 1);
+    log.reversed = flip<0>(log.reversed);
+    const auto taken = take<0>(log.entries, index);
+    log.count += 1;
+    return taken;
+  });
+  Log log;
+  const auto failed = ok(step(log, scalar<s64>(9)));
+  CHECK(step.explain().find("update_slice, in place") != std::string::npos);
+  check_error(log.count.item(), Errc::out_of_range, {"take", "9"});
+  CHECK(values(log.entries) == std::vector<double>{1, 2, 3, 4});
+  CHECK(values(log.reversed) == std::vector<double>{5, 6});
+  CHECK(values(log.count) == std::vector<double>{0});
+
+  // Of three calls in the queue at once, the first fails, and the second on the first's result.
+  const auto again = ok(step(log, scalar<s64>(8)));
+  (void)ok(step(log, cast<s64>(again > 0)));
+  const auto good = ok(step(log, scalar<s64>(0)));
+  check_error(good.item(), Errc::out_of_range, {"take", "8"});
+  CHECK(values(good) == std::vector<double>{7});
+  CHECK(values(log.entries) == std::vector<double>{7, 8, 8, 4});
+  CHECK(values(log.reversed) == std::vector<double>{6, 5});
+  CHECK(values(log.count) == std::vector<double>{1});
+  check_error(failed.item(), Errc::out_of_range, {"take", "9"});
+}
+
+TEST_CASE("an eager step past the end of a cache on the device leaves it as it was") {
+  const EngineScope scope{late_engine()};
+  auto cache = nn::KeyValueCache<f32>::zeros({1, 1, 2, 1});
+  const Images x = Images::full({1, 1, 1, 1}, 3);
+  (void)cache.attend(x, x, x, scalar<s64>(1));
+  check_error(cache.attend(x, x, x, scalar<s64>(2)).to_vector(), Errc::out_of_range, {"2"});
+  CHECK(values(cache.keys) == std::vector<double>{0, 3});
+  CHECK(values(cache.values) == std::vector<double>{0, 3});
+}
+
+TEST_CASE("a constant that failed on the device fails every call") {
+  const EngineScope scope{late_engine()};
+  const Vector table = Vector::ones({100});
+  const auto fast = compile([&](const Vector& x) { return x + take<0>(table, scalar<s64>(100)); });
+  for (int call = 0; call < 2; ++call)
+    check_error(carry(fast(table)).to_vector(), Errc::out_of_range, {"take", "100"});
+}
+
+TEST_CASE("check_finite and profiles work on the device") {
+  const EngineScope scope{late_engine()};
+  const auto step = compile([](Vector& x) { x = log(x) + 1; }, {.check_finite = true});
+  Vector x = make<f32, 1>({1, -1}, {2});
+  ok(step(x));
+  check_error(x.to_vector(), Errc::not_finite, {"log", "f32[2]"});
+  CHECK(values(x) == std::vector<double>{1, -1});
+
+  x = Vector::ones({2});
+  const Profile profile = ok(step.profile(x));
+  REQUIRE(profile.steps.size() == 2);
+  CHECK((profile.steps[0].milliseconds > 0 && profile.steps[1].milliseconds > 0));
+  CHECK(values(x) == std::vector<double>{1, 1});
+}
+
+TEST_CASE("tensors on the device are written, printed, saved and given to custom ops") {
+  const Folder folder;
+  const EngineScope scope{late_engine()};
+  Matrix x = transpose<1, 0>(make<f32, 2>({1, 2, 3, 4}, {2, 2}));
+  ok(x.write([](std::span<float> all) { all[1] = 9; }));
+  CHECK(std::format("{}", x) == "f32[2,2] [[1, 9], [2, 4]]");
+
+  const CustomOp<Matrix(Matrix)> reverse{"reverse", [](const Shape<2>& shape) { return shape; },
+                                         [](Elements<f32, 2> out, Elements<const f32, 2> in) {
+                                           std::reverse_copy(in.values.begin(), in.values.end(),
+                                                             out.values.begin());
+                                         }};
+  CHECK(values(reverse(x * 2)) == std::vector<double>{8, 4, 18, 2});
+  check_error(compile([&](const Matrix& y) { return reverse(y); })(x), Errc::unimplemented,
+              {"reverse", "late device"});
+
+  for (const char* name : {"layer.safetensors", "layer.npz"}) {
+    ok(save(nn::Linear<f32>{x + 1, Vector::ones({2})}, folder / name));
+    nn::Linear<f32> loaded;
+    ok(load(loaded, folder / name));
+    CHECK(loaded.weight.engine() == late_engine());
+    CHECK(values(loaded.weight) == std::vector<double>{2, 10, 3, 5});
+  }
+}
+
+TEST_CASE("what needs the host's memory is refused, and so are operands on two devices") {
+  const Vector on_cpu = Vector::ones({2});
+  const auto twice = [](const Vector& x) { return x * 2; };
+  std::optional<EngineScope> scope{std::in_place, late_engine()};
+  const Vector x = Vector::ones({2});
+  Rng rng;
+  const std::vector<float> memory(2);
+  check_error(Vector::view(memory, {2}), Errc::unimplemented, {"view", "late device"});
+  check_error(compile(twice).prepare(x), Errc::unimplemented, {"late device"});
+  check_error(compile([&](const Vector& y) { return y + on_cpu; })(x), Errc::invalid_arguments,
+              {"the CPU", "late device"});
+  scope.reset();
+
+  check_error(x + on_cpu, Errc::invalid_arguments, {"add", "the CPU", "late device"});
+  check_error(compile(twice)(x), Errc::invalid_arguments, {"the CPU", "late device"});
+  // The constants that an op makes for itself go to its operands' device.
+  CHECK(values(dropout(x, 1, rng)) == std::vector<double>{0, 0});
+  CHECK(values(pad<0>(x, 1, 0)) == std::vector<double>{0, 1, 1});
+}
+
+TEST_CASE("quantized models give the CPU's results on the device, also from their files") {
+  const Folder folder;
+  for (const Precision precision :
+       {Precision::bf16, Precision::int8, Precision::int4, Precision::static_int8}) {
+    const auto results = [&](const Engine& engine) {
+      const EngineScope scope{engine};
+      const Classifier model = Classifier::init();
+      const Images x = sample_images();
+      const Calibration calibration = precision == Precision::static_int8
+                                          ? ok(calibrate(model, std::vector{x}))
+                                          : Calibration{};
+      const auto quantized = ok(quantize(model, {precision, calibration}));
+      ok(save(quantized, folder / "model.safetensors"));
+      Quantized<Classifier> loaded;
+      ok(load(loaded, folder / "model.safetensors"));
+      const auto fast = compile(model, {.precision = precision, .calibration = calibration});
+      const auto all = std::vector{values(fast(x)), values(compile(quantized)(x)),
+                                   values(compile(loaded)(x)), values(loaded(x))};
+      CHECK(all[0] != values(compile(model)(x)));
+      check_near(all[2], values(model(x)), 0.1);
+      return all;
+    };
+    CHECK(results(late_engine()) == results(ok(Engine::create({.threads = 1}))));
+  }
+}
