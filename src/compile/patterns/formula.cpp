@@ -206,10 +206,8 @@ CountedGraph Formula::recorded(const Dims& shape) const {
   const core::DeviceScope scope{device};
   const auto graph = std::make_shared<core::Graph>(device);
   const core::Recording recording{graph.get()};
-  const Value y =
-      write_({graph->input(DType::f32, shape), graph->input(DType::f32, {}),
-              graph->input(DType::f32,
-                           shape.slice(shape.rank() > 0 ? shape.rank() - 1 : 0, shape.rank()))});
+  const auto input = [&](const Dims& of) { return graph->input(DType::f32, of); };
+  const Value y = write_({input(shape), input({}), input(shape)});
   return {graph, Program{graph, {}, {y.node()}}.count_uses()};
 }
 
