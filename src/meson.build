@@ -99,6 +99,7 @@ layers = {
   # It runs for each new shape, and so is built for speed.
   'planner': {
     'sources': files(
+      'compile/concats.cpp',
       'compile/explain.cpp',
       'compile/grouping.cpp',
       'compile/memory.cpp',

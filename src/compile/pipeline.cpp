@@ -23,6 +23,7 @@ Program run_passes(Program program, const PlanOptions& options, bool is_ending) 
   // Products that share an input each added a cast of it. Merge those casts.
   if (program.graph != unlowered.graph) program = simplify(program, true);
   if (fuses) program = merge_products(program);
+  if (fuses) program = nest_concats(program);
   program = expand(program, target);
   return program;
 }

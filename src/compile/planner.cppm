@@ -25,6 +25,11 @@ struct PlanRequest {
   core::Dims output_strides(std::size_t output) const;
 };
 
+// concats.cpp
+/// Turns `concat(a, b, c)` after `concat(a, b)` into a concat of that and c, so that one array can
+/// hold them both.
+core::Program nest_concats(const core::Program& program);
+
 // grouping.cpp
 /// Nodes that one kernel is to run, in order. Only the last one's outputs are stored.
 struct Group {

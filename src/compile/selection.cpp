@@ -308,6 +308,13 @@ class Selector {
     const std::vector<NodeId>& outputs = request_.program.outputs;
     if (!wish || std::find(outputs.begin(), outputs.end(), wish->node) != outputs.end())
       return false;
+    // An elementwise loop would scatter runs that are shorter than a cache line one by one, and its
+    // readers would gather them.
+    const Extent axis = concat.op.as<ops::Concat>().axis;
+    const core::Layout place{graph_[input].shape, strides};
+    if (groups_[group_of_[wish->node]].task.first().op->is_elementwise && !place.is_dense() &&
+        place.shape[axis] * strides[axis] * core::size_of(concat.dtype) < Extent{core::alignment})
+      return false;
     const Checkpoint before = checkpoint();
     save(wish->node);
     choice_of(wish->node).wanted = wish->strides;

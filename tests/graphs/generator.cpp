@@ -57,6 +57,10 @@ class Generator {
       far_apart_ = draw_.chance(odds);
       integers_ = draw_.chance(odds - 0.05);
     }
+    if (any && seed % 25 % 10 == 3 && !grouped) {
+      branch_and_join();
+      return;
+    }
     if (wide || grouped || narrow) {
       const bool convolves =
           program_.precision == Precision::bf16 || program_.precision == Precision::static_int8;
@@ -95,6 +99,68 @@ class Generator {
   Call wide_head() {
     return wide_conv(draw_, {1, draw_.between(16, 20), draw_.between(8, 10), draw_.between(8, 10)},
                      draw_.between(16, 20), draw_.chance(0.2));
+  }
+
+  /// Branches that keep the size of an image, and concats of them along the channels, as in
+  /// Inception, DenseNet and U-Net. Their producers then write, and others read, parts of arrays.
+  void branch_and_join() {
+    const bool wide = draw_.chance(0.15);
+    const Shape shape = wide ? Shape{1, 16, 8, 8}
+                             : Shape{draw_.between(1, 2), draw_.between(1, 8), draw_.between(1, 4),
+                                     draw_.between(1, 4)};
+    while (!join(same_size_conv(draw_.array(Type::f32, shape)), 100)) {
+    }
+    std::vector images{program_.steps[0].call.x().id, current_};
+    Call joined{"concat", {}};
+    joined.options.set("axis", 1);
+    for (Extent count = draw_.between(3, 9); count > 0; --count) {
+      const auto recent = [&] {
+        return program_.values[draw_.chance(0.4) ? images.back() : draw_.pick(images)];
+      };
+      if (count == 1 || draw_.chance(0.35)) {
+        // Some extend the last list of parts.
+        if (draw_.chance(0.7) || joined.inputs.empty()) joined.inputs = {recent()};
+        if (draw_.chance(0.4)) joined.inputs.push_back(recent());
+        joined.inputs.push_back(program_.values[images.back()]);
+        if (!join(joined, 100)) continue;
+      } else if (draw_.chance(0.7)) {
+        if (!join(same_size_conv(recent()), 100)) continue;
+        follow(epilogue);
+      } else if (draw_.chance(0.5)) {
+        Call pool{draw_.pick({"max_pool", "avg_pool"}), {recent()}};
+        pool.options.set("window", Index{3, 3});
+        pool.options.set("ceil_mode", false);
+        pool.options.set("count_include_pad", true);
+        if (!join(keeping_size(pool, 3), 100)) continue;
+      } else {
+        current_ = recent().id;
+        follow(POST_OP);
+      }
+      if (const Shape& made = program_.values[current_].shape;
+          made.size() == 4 && with(made, 1, shape[1]) == shape)
+        images.push_back(current_);
+    }
+  }
+
+  static Call keeping_size(Call call, Extent window) {
+    for (const char* name : {"stride", "dilation"}) call.options.set(name, Index{1, 1});
+    for (const char* name : {"padding", "padding_end"})
+      call.options.set(name, Index{window / 2, window / 2});
+    return call;
+  }
+
+  Call same_size_conv(const Array& x) {
+    const bool depthwise = draw_.chance(0.15);
+    const Extent window = draw_.pick({1, 3}), inputs = depthwise ? 1 : x.shape[1];
+    const Extent outputs = depthwise         ? x.shape[1]
+                           : x.shape[2] >= 8 ? draw_.between(16, 18)
+                                             : draw_.pick({1, 3, 4, 8, 16, 17, 33});
+    const double bound = 1 / std::sqrt(static_cast<double>(inputs * window * window));
+    Call call{"conv",
+              {x, draw_.array(Type::f32, {outputs, inputs, window, window}, -bound, bound),
+               draw_.maybe(draw_.array(Type::f32, {outputs}, -1, 1))}};
+    call.options.set("groups", x.shape[1] / inputs);
+    return keeping_size(call, window);
   }
 
   Call conv_head(bool grouped) {

@@ -2,6 +2,7 @@ sources = files(
   'compile_test.cpp',
   'device_test.cpp',
   'engine_test.cpp',
+  'layout_test.cpp',
   'memory_test.cpp',
   'patterns_test.cpp',
   'precision_test.cpp',

@@ -1,0 +1,209 @@
+// Layouts over a whole graph: which copies a plan is spared, and that its results stay the same.
+#include <cstddef>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "support/checks.hpp"
+
+using namespace checks;
+
+namespace {
+using Image = Tensor<f32, 4>;
+using Matrix = Tensor<f32, 2>;
+
+/// The steps of a plan whose kernel's name starts so.
+int count_steps(const std::string& plan, const std::string& kernel) {
+  int count = 0;
+  for (std::size_t at = 0; (at = plan.find("[native " + kernel, at)) != std::string::npos; ++at)
+    ++count;
+  return count;
+}
+
+struct Moves {
+  int copies = 0, concats = 0;
+};
+
+/// The compiled model gives what the eager one does, twice, with so many steps that only move data.
+template <class Model, class... Args>
+void check_plan(const Model& model, Moves expected, const Args&... args) {
+  const auto fast = compile(model);
+  for (int run = 0; run < 2; ++run) check_near(values(fast(args...)), values(model(args...)), 1e-4);
+  const std::string plan = fast.explain();
+  INFO(plan);
+  CHECK(count_steps(plan, "copy") == expected.copies);
+  CHECK(count_steps(plan, "concat") == expected.concats);
+}
+
+/// Images come and go as [batch, height, width, channels], so that neither end needs a copy.
+Image from_pixels(const Image& x) { return transpose<0, 3, 1, 2>(x); }
+Image to_pixels(const Image& x) { return transpose<0, 2, 3, 1>(x); }
+
+/// A convolution that keeps the size of an image, with a ReLU.
+struct Layer {
+  Layer(Rng& rng, Extent inputs, Extent outputs, Extent size)
+      : weight(Image::normal(rng, {outputs, inputs, size, size}) / (inputs * size)),
+        bias(Tensor<f32, 1>::normal(rng, {outputs})) {}
+  Image operator()(const Image& x) const {
+    return relu(conv(x, weight, bias, {.padding = weight.shape()[2] / 2}));
+  }
+  Image weight;
+  Tensor<f32, 1> bias;
+};
+}  // namespace
+
+TEST_CASE("the branches of an Inception block write into their concat") {
+  Rng rng{1};
+  // The last widths are those of Winograd's convolution.
+  for (const auto& [batch, width] : {std::pair<Extent, Extent>{1, 3}, {2, 8}, {1, 32}}) {
+    const Layer a{rng, width, width, 1}, b{rng, width, width + 1, 3}, c{rng, width, 5, 5},
+        d{rng, width, 7, 1}, next{rng, 3 * width + 13, 4, 1};
+    const auto block = [&](const Image& pixels) {
+      const Image x = from_pixels(pixels);
+      const Image pooled = max_pool(x, {.window = 3, .stride = 1, .padding = 1});
+      return concat<1>({a(x), b(x), c(x), d(pooled), Image{avg_pool(x, {.window = 1})}});
+    };
+    const auto x = Image::normal(rng, {batch, 14, 14, width});
+    check_plan([&](const Image& y) { return to_pixels(next(block(y))); }, {}, x);
+    check_plan([&](const Image& y) { return to_pixels(block(y)); }, {}, x);
+    // As after a single convolution, a row-major result takes one copy.
+    check_plan(block, {.copies = 1}, x);
+  }
+}
+
+TEST_CASE("the layers of a DenseNet block write into one array, and read it in place") {
+  Rng rng{2};
+  const Layer stem{rng, 3, 16, 3};
+  std::vector<Layer> layers;
+  for (Extent i = 0; i < 4; ++i) layers.emplace_back(rng, 16 + 8 * i, 8, i % 2 == 0 ? 3 : 1);
+  const auto nested = [&](const Image& pixels) {
+    Image x = stem(from_pixels(pixels));
+    for (const Layer& layer : layers) x = concat<1>(x, layer(tanh(x)));
+    return to_pixels(x);
+  };
+  const auto listed = [&](const Image& pixels) {
+    std::vector features{stem(from_pixels(pixels))};
+    for (const Layer& layer : layers) features.push_back(layer(concat<1>(features)));
+    return to_pixels(concat<1>(features));
+  };
+  const auto x = Image::normal(rng, {2, 6, 7, 3});
+  check_plan(nested, {}, x);
+  check_plan(listed, {}, x);
+}
+
+TEST_CASE("the skip of a U-Net waits in its concat while others read it") {
+  Rng rng{3};
+  const Layer first{rng, 3, 16, 3}, middle{rng, 16, 16, 3}, up{rng, 16, 8, 1}, last{rng, 24, 2, 3};
+  const auto net = [&](const Image& pixels) {
+    const Image skip = first(from_pixels(pixels));
+    const Image deep = interpolate(middle(max_pool(skip)), 8);
+    return to_pixels(last(concat<1>(skip, up(deep + skip))));
+  };
+  check_plan(net, {}, Image::normal(rng, {2, 8, 8, 3}));
+}
+
+TEST_CASE("only the parts that cannot be written in place are copied") {
+  Rng rng{4};
+  const Layer a{rng, 4, 8, 1}, b{rng, 4, 8, 3};
+  const auto x = Image::normal(rng, {2, 9, 9, 4}), fixed = Image::normal(rng, {2, 3, 9, 9});
+  const auto check = [&](const auto& parts, Moves expected) {
+    check_plan([&](const Image& y) { return to_pixels(concat<1>(parts(from_pixels(y)))); },
+               expected, x);
+  };
+  check([&](const Image& y) { return std::vector{a(y), y, b(y)}; }, {.copies = 1});
+  check([&](const Image& y) { return std::vector{a(y), fixed, b(y)}; }, {.copies = 1});
+  check([&](const Image& y) { return std::vector{a(y), b(y), a(y)}; }, {.copies = 1});
+  check([&](const Image& y) { return std::vector<Image>{slice<1>(a(y), 2, 5), a(y)}; },
+        {.copies = 1});
+  check([&](const Image& y) { return std::vector{y, y}; }, {.concats = 1});
+  // The first part's layout is not that of the others.
+  check([&](const Image& y) { return std::vector{fixed, a(y), b(y)}; }, {.copies = 1});
+}
+
+TEST_CASE("no kernel overwrites a part of a concat that is still needed") {
+  Rng rng{5};
+  const auto x = Matrix::normal(rng, {4, 300});
+  // Were a's memory its own, the last op on it would work in place.
+  const auto model = [](const Matrix& y) {
+    const Matrix a = softmax<1>(y), b = softmax<1>(exp(a));
+    const Matrix both = concat<0>(a, b);
+    const Matrix doubled = cumsum<1>(both * 2);
+    return doubled + concat<0>(cumsum<1>(sin(b)), tanh(a));
+  };
+  check_plan(model, {}, x);
+}
+
+TEST_CASE("a concat may be a result or state, and so may its parts") {
+  Rng rng{6};
+  const auto step = [](Matrix& window, Matrix& total, const Matrix& x) {
+    const Matrix row = exp(x);
+    total = total + row;
+    window = concat<0>(slice<0>(window, 1, 3), row);
+    const Matrix other = sin(x);
+    return std::pair{Matrix{concat<0>({total, other, Matrix{cos(x)}})}, other};
+  };
+  const auto fast = compile(step);
+  Matrix window = Matrix::normal(rng, {3, 2000}), total = Matrix::zeros({1, 2000});
+  Matrix eager_window = window, eager_total = total;
+  for (int i = 0; i < 3; ++i) {
+    const auto x = Matrix::normal(rng, {1, 2000});
+    const auto [all, part] = ok(fast(window, total, x));
+    const auto [eager_all, eager_part] = step(eager_window, eager_total, x);
+    check_near(values(all), values(eager_all));
+    check_near(values(part), values(eager_part));
+    check_near(values(window), values(eager_window));
+    check_near(values(total), values(eager_total));
+  }
+  INFO(fast.explain());
+  CHECK(count_steps(fast.explain(), "concat") == 0);
+}
+
+TEST_CASE("parts are written in place through reshapes") {
+  Rng rng{7};
+  const Layer a{rng, 4, 6, 1}, b{rng, 4, 6, 3};
+  // The heads of a detector: each is flattened, and all are joined.
+  const auto heads = [&](const Image& pixels) {
+    const Image x = from_pixels(pixels);
+    return concat<1>(flatten<1>(to_pixels(a(x))), flatten<1>(to_pixels(b(max_pool(x)))));
+  };
+  check_plan(heads, {}, Image::normal(rng, {1, 8, 8, 4}));
+  check_plan([](const Matrix& x) { return stack<1>({Matrix{exp(x)}, Matrix{sin(x)}}); }, {},
+             Matrix::normal(rng, {5, 512}));
+}
+
+TEST_CASE("a concat stays one step where its parts are narrow, or many would be copied") {
+  Rng rng{8};
+  const auto x = Matrix::normal(rng, {500, 4});
+  check_plan([](const Matrix& y) { return concat<1>(-slice<1>(y, 2, 4), slice<1>(y, 0, 2)); },
+             {.concats = 1}, x);
+  const auto reversed = [](const Matrix& y) {
+    std::vector<Matrix> rows{exp(y)};
+    for (Extent row = 499; row >= 0; --row) rows.emplace_back(slice<0>(y, row, row + 1));
+    return concat<0>(rows);
+  };
+  check_plan(reversed, {.concats = 1}, x);
+}
+
+TEST_CASE("kernels that can write any layout take the one that is needed later") {
+  Rng rng{9};
+  const auto column = Matrix::normal(rng, {64, 1}), row = Matrix::normal(rng, {1, 48});
+  // Left to itself, the product would be row-major, and the cumulative sum reads columns.
+  check_plan([](const Matrix& a, const Matrix& b) { return transpose<1, 0>(cumsum<0>(a * b)); }, {},
+             column, row);
+
+  // Here the concat would follow its first part, and the elementwise op the concat.
+  const Layer a{rng, 4, 32, 1}, b{rng, 33, 4, 3};
+  const auto model = [&](const Image& pixels, const Image& mask) {
+    return to_pixels(b(tanh(concat<1>(mask, a(from_pixels(pixels))))));
+  };
+  // The one copy is that of the mask into its place.
+  check_plan(model, {.copies = 1}, Image::normal(rng, {2, 8, 8, 4}),
+             Image::normal(rng, {2, 1, 8, 8}));
+}
+
+TEST_CASE("readers that want the same layout share one copy") {
+  Rng rng{10};
+  const Layer a{rng, 4, 8, 1}, b{rng, 4, 8, 3};
+  check_plan([&](const Image& x) { return to_pixels(a(x) * b(x)); }, {.copies = 1},
+             Image::normal(rng, {2, 4, 8, 8}));
+}
