@@ -2,7 +2,6 @@
 module;
 #include <filesystem>
 #include <functional>
-#include <memory>
 #include <type_traits>
 #include <utility>
 export module onednnl:quantized;
@@ -30,28 +29,24 @@ template <model_field Model>
 class Quantized {
  public:
   /// One to `load` into. Settings that `model` has changed stay, as in any load.
-  explicit Quantized(Model model = {}) : value_{std::move(model)} {}
+  explicit Quantized(Model model = {}) : value_(std::move(model)) {}
 
   /// The model with its weights decoded. Inside a compiled function that costs nothing.
   Model model(Where where = Where::current()) const {
-    Model decoded = value_.model;
-    if (value_.encodings) value_.encodings->decode(detail::walker_over(decoded), where);
+    Model decoded = value_;
+    runtime::decode_weights(detail::walker_over(decoded), where);
     return decoded;
   }
 
-  /// Calls `model()`.
+  /// Calls the model. Each eager op decodes the weight that it reads, and keeps no copy of it.
   template <class... Args>
   auto operator()(Args&&... args) const -> std::invoke_result_t<const Model&, Args...> {
-    const Model decoded = model(Where{});
-    return std::invoke(decoded, std::forward<Args>(args)...);
+    return std::invoke(value_, std::forward<Args>(args)...);
   }
 
  private:
   friend detail::Access;
-  struct {
-    Model model;
-    std::shared_ptr<const runtime::Encodings> encodings = {};
-  } value_;
+  Model value_;  ///< Its weights are encoded values.
 };
 
 /// Encodes the weights that the precision applies to. `model` is not changed.
@@ -61,10 +56,8 @@ Result<Quantized<Model>> quantize(const Model& model, const QuantizeOptions& opt
   return detail::attempt("quantize", where, [&] {
     const core::DetachScope detach;
     Quantized<Model> quantized{model};
-    auto& parts = detail::Access::value(quantized);
-    parts.encodings = std::make_shared<runtime::Encodings>(
-        detail::walker_over(parts.model),
-        ops::PrecisionOptions{options.precision, detail::Access::value(options.calibration)});
+    runtime::encode_weights(detail::walker_over(detail::Access::value(quantized)),
+                            {options.precision, detail::Access::value(options.calibration)});
     return quantized;
   });
 }
@@ -77,7 +70,7 @@ auto compile(const Quantized<Model>& quantized, Method method, const CompileOpti
   return compile(
       [quantized, method]<class... Args>(
           Args&... args) -> std::invoke_result_t<Method, const Model&, Args&...> {
-        return std::invoke(method, quantized.model(Where{}), args...);
+        return std::invoke(method, detail::Access::value(quantized), args...);
       },
       options, where);
 }
@@ -87,9 +80,7 @@ template <class Model>
 Result<void> save(const Quantized<Model>& quantized, const std::filesystem::path& path,
                   const SaveOptions& options = {}, Where where = Where::current()) {
   return detail::attempt("save", where, [&] {
-    const auto& parts = detail::Access::value(quantized);
-    io::write_quantized(path, detail::walker_over<true>(parts.model),
-                        parts.encodings ? *parts.encodings : runtime::Encodings{},
+    io::write_quantized(path, detail::walker_over<true>(detail::Access::value(quantized)),
                         options.metadata);
   });
 }
@@ -99,10 +90,9 @@ template <class Model>
 Result<void> load(Quantized<Model>& quantized, const std::filesystem::path& path,
                   const LoadOptions& options = {}, Where where = Where::current()) {
   return detail::attempt("load", where, [&] {
-    auto parts = detail::Access::value(quantized);
-    parts.encodings = std::make_shared<runtime::Encodings>(
-        io::read_quantized(path, detail::walker_over<true>(parts.model), options));
-    detail::Access::value(quantized) = std::move(parts);
+    Model model = detail::Access::value(quantized);
+    io::read_quantized(path, detail::walker_over<true>(model), options);
+    detail::Access::value(quantized) = std::move(model);
   });
 }
 }  // namespace onednnl

@@ -62,6 +62,7 @@ layers = {
       'ops/convolutions.cpp',
       'ops/creation.cpp',
       'ops/custom.cpp',
+      'ops/formats.cpp',
       'ops/indexing.cpp',
       'ops/losses.cpp',
       'ops/norms.cpp',
@@ -81,6 +82,7 @@ layers = {
     'sources': files(
       'compile/constants.cpp',
       'compile/differentiate.cpp',
+      'compile/encoded_layers.cpp',
       'compile/merge.cpp',
       'compile/patterns/affine.cpp',
       'compile/patterns/attention.cpp',

@@ -1,10 +1,9 @@
 // Joins the products of one input with several constant weights, such as a transformer's queries,
 // keys and values. One wide product forks the threads once, and reads memory in longer runs.
 module;
-#include <map>
 #include <memory>
 #include <span>
-#include <tuple>
+#include <unordered_map>
 #include <vector>
 module onednnl.passes;
 
@@ -12,60 +11,63 @@ namespace onednnl::passes {
 namespace {
 using core::Node;
 using core::NodeId;
+using ops::Layer;
 
 bool can_merge(const core::Graph& graph, const Node& node) {
-  if (!node.op->layer || node.op->layer->channels != -1 || !node.variable) return false;
-  if (graph[node.inputs[0]].dtype != core::DType::f32 || graph[node.inputs[1]].shape.rank() != 2)
-    return false;
-  return !graph[node.inputs[1]].variable &&
-         (!node.has(ops::Layer::bias) || !graph[node.inputs[2]].variable);
+  if (!is_matrix_product(node) || !node.variable) return false;
+  for (const NodeId parameter : std::span{node.inputs}.subspan(Layer::weight))
+    if (graph[parameter].variable) return false;
+  return graph[node.inputs[Layer::x]].dtype == core::DType::f32 &&
+         graph[node.inputs[Layer::weight]].shape.rank() == 2;
 }
 }  // namespace
 
 Program merge_products(const Program& program) {
   const core::Graph& graph = *program.graph;
   const std::vector<int> uses = program.count_uses();
-  const auto kind_of = [&](NodeId id) {
-    return std::tuple{
-        graph[id].inputs[0],
-        graph[id].op.is<ops::CodedMatmul>() ? graph[id].op.as<ops::CodedMatmul>().bits : 0,
-        graph[id].has(ops::Layer::bias)};
-  };
-  std::map<decltype(kind_of(0)), std::vector<NodeId>> siblings;
+  // Siblings have one input, one op with the same attributes, and the same slots.
+  std::unordered_map<core::Digest, std::vector<NodeId>, core::Digest::Hash> groups;
+  std::vector<const std::vector<NodeId>*> siblings(uses.size());
   bool any = false;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (uses[id] == 0 || !can_merge(graph, graph[id])) continue;
-    any |= siblings.contains(kind_of(id));
-    siblings[kind_of(id)].push_back(id);
+    core::Digest key;
+    graph[id].op.add_to(key.add(graph[id].inputs[Layer::x], graph[id].given));
+    std::vector<NodeId>& group = groups[key];
+    any |= !group.empty();
+    group.push_back(id);
+    siblings[id] = &group;
   }
   if (!any) return program;
 
-  // The constants are all there before the first product, which makes the values of its siblings.
-  std::vector<Outputs> made(uses.size());
-  return rewrite(program, [&](NodeId id, std::span<const Value> inputs) {
-    if (made[id].first.ok()) return made[id];
-    if (!can_merge(graph, graph[id]) || siblings[kind_of(id)].size() == 1)
-      return made[id] = same(graph[id], inputs);
-    const std::vector<NodeId>& group = siblings[kind_of(id)];
-    // Weights are joined as [outputs, inputs], which is how models and codes have them.
-    const auto turned = [&](const Value& weight) {
-      return graph[id].op->layer->outputs != 0 ? ops::swap_axes(weight, 0, 1) : weight;
-    };
-    std::vector<Value> weights, biases;
-    for (const NodeId member : group) {
-      weights.push_back(turned(made[graph[member].inputs[1]].first));
-      if (graph[id].has(ops::Layer::bias)) biases.push_back(made[graph[member].inputs[2]].first);
+  // The constants are all there before the first product, which gives the values of its siblings.
+  std::vector<Value> values(uses.size());
+  return rewrite(program, [&](NodeId id, std::span<const Value> inputs) -> Outputs {
+    const Node& node = graph[id];
+    if (values[id].ok()) return values[id];
+    if (!siblings[id] || siblings[id]->size() == 1) {
+      const Outputs outputs = same(node, inputs);
+      for (std::size_t i = 0; i <= outputs.rest.size(); ++i) values[id + i] = outputs[i];
+      return outputs;
     }
-    const Value joined = ops::concat(weights, 0);
-    std::vector<Value> operands{inputs[0], turned(joined)};
-    if (!biases.empty()) operands.push_back(ops::concat(biases, 0));
-    const Value product = ops::apply(graph[id].op, operands);
+    // Weights are joined as [outputs, inputs], which is how models and codes have them.
+    std::vector<Value> joined{inputs[Layer::x]};
+    for (std::size_t i = Layer::weight; i < inputs.size(); ++i) {
+      const auto oriented = [&](const Value& part) {
+        return i == Layer::weight ? oriented_for(node, part) : part;
+      };
+      std::vector<Value> parts;
+      for (const NodeId member : *siblings[id])
+        parts.push_back(oriented(values[graph[member].inputs[i]]));
+      joined.push_back(oriented(ops::concat(parts, 0)));
+    }
+    const Value product = ops::apply(node.op, core::Inputs{node.given, joined}.by_slot());
     Extent start = 0;
-    for (const NodeId member : group) {
-      made[member] = ops::slice(product, -1, start, start + graph[member].shape[-1]);
+    for (const NodeId member : *siblings[id]) {
+      values[member] = ops::slice(product, -1, start, start + graph[member].shape[-1]);
       start += graph[member].shape[-1];
     }
-    return made[id];
+    return values[id];
   });
 }
 }  // namespace onednnl::passes

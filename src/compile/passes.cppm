@@ -71,4 +71,17 @@ using Rewrite = core::FunctionRef<Outputs(core::NodeId id, std::span<const Value
 Program rewrite(const Program& program, Rewrite rule);
 /// The rule for a node that stays as it is.
 Outputs same(const core::Node& node, std::span<const Value> inputs);
+
+// encoded_layers.cpp
+/// Whether it is a layer with its channels last: a matrix product, and no convolution.
+bool is_matrix_product(const core::Node& node);
+/// A layer's weight from [outputs, inputs, ...] to how the op takes it, or back.
+Value oriented_for(const core::Node& layer, const Value& weight);
+/// The f32 result of a layer, from the codes of its weight. Empty if no kernel takes them.
+Value layer_on_codes(const core::Node& layer, std::span<const Value> inputs,
+                     const ops::Encoded& weight, const core::Target& target);
+/// What a recorded value was cast from, or an empty value.
+Value before_cast(const Value& value);
+/// A recorded value as bf16, without a cast if it was widened from that.
+Value in_bf16(const Value& value);
 }  // namespace onednnl::passes

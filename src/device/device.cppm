@@ -123,6 +123,8 @@ class ThreadScope {
   int outer_;
 };
 
+class Encoding;
+
 /// Bytes: our own, or someone else's, which we only read.
 class Buffer {
  public:
@@ -160,6 +162,8 @@ class Buffer {
 
   /// That of the work which fills it, on a late queue. After a fault the bytes mean nothing.
   std::shared_ptr<const StatusWord> status;
+  /// What the reader decodes, if the bytes are those of an encoded value.
+  std::shared_ptr<const Encoding> encoding;
 
  private:
   Memory read_in() const;

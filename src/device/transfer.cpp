@@ -28,6 +28,7 @@ std::shared_ptr<const std::byte> to_host(const std::shared_ptr<Buffer>& buffer, 
 }
 
 std::shared_ptr<const std::byte> to_host(const Value& value) {
+  if (value.encoding()) return to_host(decoded(value));
   Extent last = 0;
   for (int i = 0; i < value.rank(); ++i) last += value.strides()[i] * (value.shape()[i] - 1);
   const Extent width = size_of(value.dtype());
@@ -68,6 +69,7 @@ void Device::copy(const Value& from, const Value& to, bool is_state) const {
 }
 
 Value copy(const Value& value, const Dims& strides) {
+  if (value.encoding()) return copy(decoded(value), strides);
   Value result = Value::allocate(value.dtype(), value.shape(), strides, value.device());
   value.device()->copy(value, result, false);
   return result;

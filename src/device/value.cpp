@@ -107,6 +107,19 @@ Value Value::wrap(DType dtype, const Dims& shape, const Dims& strides, const voi
   return {dtype, {shape, strides}, lazy_copy};
 }
 
+Value Value::encoded(DType dtype, const Dims& shape, const DevicePtr& device,
+                     const std::shared_ptr<const Encoding>& encoding) {
+  const Extent width = size_of(dtype);
+  const auto buffer = std::make_shared<Buffer>(
+      device, shape.product() * width, [=](Extent offset, std::span<std::byte> to) {
+        const Recording eager{nullptr};
+        const Value part = encoding->decode(dtype, {{std::ssize(to) / width}, {1}, offset / width});
+        std::memcpy(to.data(), to_host(part).get(), to.size());
+      });
+  buffer->encoding = encoding;
+  return {dtype, {shape, row_major(shape)}, buffer};
+}
+
 Error Value::error() const {
   if (data_) return *data_->error;
   const Site& site = current_site();
@@ -122,15 +135,21 @@ Address Value::address() const {
 }
 
 bool Value::is_exclusive() const {
-  return data_.use_count() == 1 && buffer().use_count() == 1 && buffer()->is_owned();
+  return data_.use_count() == 1 && buffer().use_count() == 1 && buffer()->is_owned() && !encoding();
 }
 
 std::string describe(const Value& value) { return text("{}{}", value.dtype(), value.shape()); }
 
+Value decoded(const Value& value) {
+  if (!value.encoding()) return value;
+  const Recording eager{nullptr};
+  return value.encoding()->decode(value.dtype(), value.layout());
+}
+
 Value transient(const Value& value) {
   // A small tensor costs less to keep than to read again.
   constexpr Extent small = Extent{64} << 10;
-  if (value.graph() || value.buffer()->size() <= small) return value;
+  if (value.graph() || value.encoding() || value.buffer()->size() <= small) return decoded(value);
   const Extent width = size_of(value.dtype());
   std::shared_ptr<Buffer> part = value.buffer()->peek(
       value.layout().offset * width, footprint(value.shape(), value.strides()) * width);

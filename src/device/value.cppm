@@ -24,6 +24,17 @@ void check_shape(const Dims& shape);
 /// The elements from the first of a strided array to its last. Fails on invalid strides.
 Extent footprint(const Dims& shape, const Dims& strides);
 
+class Value;
+
+/// How the numbers of an encoded value are stored. src/ops has the formats.
+class Encoding {
+ public:
+  virtual ~Encoding() = default;
+  /// A view of the row-major numbers, as plain data. While a graph is recorded, all the numbers and
+  /// their transpose are ops on the codes instead.
+  virtual Value decode(DType dtype, const Layout& view) const = 0;
+};
+
 class Value {
  public:
   /// Carries the error "uninitialised".
@@ -47,6 +58,10 @@ class Value {
   /// if they are misaligned, or if the current device does not share the host's memory.
   static Value wrap(DType dtype, const Dims& shape, const Dims& strides, const void* elements,
                     Extent count, std::shared_ptr<const void> owner = {});
+  /// Row-major numbers that stay encoded in memory, as do views of them. Ops, copies and reads
+  /// decode them for each use. Only asking for the buffer's address leaves them decoded.
+  static Value encoded(DType dtype, const Dims& shape, const DevicePtr& device,
+                       const std::shared_ptr<const Encoding>& encoding);
 
   bool is_empty() const { return !data_; }
   bool ok() const { return data_ && !data_->error; }
@@ -65,6 +80,8 @@ class Value {
   /// Null unless the value is recorded.
   const std::shared_ptr<Graph>& graph() const { return data_->graph; }
   NodeId node() const { return data_->node; }
+  /// Null unless the value is encoded, or a view of one that is.
+  const Encoding* encoding() const { return buffer() ? buffer()->encoding.get() : nullptr; }
 
   // The rest is for values that hold data.
   const Layout& layout() const { return data_->layout; }
@@ -126,6 +143,8 @@ Value copy(const Value& value, const Dims& strides);
 Value owned_copy(const Value& value);
 /// The value itself if it is row-major, and else a copy that is.
 Value in_row_major(const Value& value);
+/// The value itself, or if it is encoded, its numbers as plain data in the same strides.
+Value decoded(const Value& value);
 /// The same elements, for a reader that makes its own copy of them. If they are still in their
 /// file, they are in memory only for as long as the result lives.
 Value transient(const Value& value);

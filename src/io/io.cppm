@@ -49,7 +49,6 @@ struct Stored {
   Value value = {};
   std::shared_ptr<Region> region = {};  ///< Where `value` reads its elements from, if it has to.
   bool opaque = false;                  ///< NumPy's `V2`. `value` is bf16, which is a guess.
-  bool stands_in = false;               ///< For a quantized weight, which suits any floating field.
 };
 using StoredTensors = std::map<std::string, Stored, std::less<>>;
 using NamedValues = std::map<std::string, Value>;
@@ -104,9 +103,9 @@ inline bool is_trained(const Slot& slot) {
 /// Fills a model from `file`, which came from `origin`. A failure leaves it half filled.
 void match(core::Walk model, Checkpoint file, const LoadOptions& options, std::string_view origin);
 /// The tensors of a model as a file is to hold them.
-NamedValues collect(core::Walk model, const runtime::Encodings& encodings = {});
-/// Fails if a tied field holds other values than its source. `encodings` knows any stand-ins.
-void check_ties(std::span<const Slot> slots, const runtime::Encodings& encodings = {});
+NamedValues collect(core::Walk model);
+/// Fails if a tied field holds other values than its source.
+void check_ties(std::span<const Slot> slots);
 
 // settings.cpp. The walks must have field names.
 /// The settings of a model as JSON, by their keys. Options of optimisers and samplers are among
@@ -120,10 +119,9 @@ std::string json_object(const Metadata& strings);
 Metadata parse_json_object(std::string_view json, const std::string& origin);
 
 // quantized.cpp
-void write_quantized(const Path& path, core::Walk model, const runtime::Encodings& encodings,
-                     Metadata metadata);
-/// Fills a model as `match` does, with stand-ins for the weights that it returns.
-runtime::Encodings read_quantized(const Path& path, core::Walk model, const LoadOptions& options);
+void write_quantized(const Path& path, core::Walk model, Metadata metadata);
+/// Fills a model as `match` does. The quantized weights stay encoded.
+void read_quantized(const Path& path, core::Walk model, const LoadOptions& options);
 
 // file.cpp
 /// Has `write` fill a new file beside `path`, and then moves that into its place.

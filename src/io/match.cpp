@@ -11,6 +11,7 @@ module;
 #include <utility>
 #include <vector>
 module onednnl.io;
+import onednnl.ops;
 
 namespace onednnl::io {
 namespace {
@@ -153,34 +154,37 @@ void match(core::Walk model, Checkpoint file, const LoadOptions& options, std::s
   check_options(model, file, origin);
 }
 
-void check_ties(std::span<const Slot> slots, const runtime::Encodings& encodings) {
+void check_ties(std::span<const Slot> slots) {
   const core::Recording eager{nullptr};
   for (const Slot& slot : slots) {
-    const Value &own = *slot.value, &source = *slots[slot.source].value;
-    if (own.is(source) || own.is_empty() || !source.ok()) continue;
-    if (!own.ok()) core::raise(own.error());
-    if (own.graph() || source.graph()) continue;
-    const auto *a = encodings.find(own), *b = encodings.find(source);
+    const Value &tied = *slot.value, &source = *slots[slot.source].value;
+    if (tied.is(source) || tied.is_empty() || !source.ok()) continue;
+    if (!tied.ok()) core::raise(tied.error());
+    if (tied.graph() || source.graph()) continue;
+    const auto *a = ops::parts_of(tied), *b = ops::parts_of(source);
     check(a && b ? same_bits(a->codes, b->codes) && same_bits(a->scale, b->scale)
-                 : !a && !b && same_bits(own, source),
+                 : !a && !b && same_bits(tied, source),
           Errc::invalid_arguments,
           "{} is tied to {}, and holds other values: assign it that tensor", slot.key,
           slots[slot.source].key);
   }
 }
 
-NamedValues collect(core::Walk model, const runtime::Encodings& encodings) {
+NamedValues collect(core::Walk model) {
   const std::vector<Slot> slots = slots_of(model);
-  check_ties(slots, encodings);
+  check_ties(slots);
   NamedValues tensors;
   std::vector<std::string> empty;
   for (std::size_t i = 0; i < slots.size(); ++i) {
     const Slot& slot = slots[i];
     if (slot.skipped || slot.source != i) continue;
-    if (slot.value->is_empty())
+    const Value& value = *slot.value;
+    if (value.is_empty())
       empty.push_back(slot.key);
     else
-      tensors.emplace(slot.key, transposed_if(slot.transposed, runtime::readable(*slot.value)));
+      tensors.emplace(
+          slot.key,
+          transposed_if(slot.transposed, ops::parts_of(value) ? value : runtime::readable(value)));
   }
   check(empty.empty(), Errc::uninitialised, "nothing was assigned or loaded into {}",
         list_some(empty));

@@ -1,13 +1,13 @@
 // Quantized models as safetensors. docs/precision.md describes the format.
 module;
-#include <algorithm>
-#include <array>
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 module onednnl.io;
 import onednnl.ops;
 
@@ -15,21 +15,25 @@ namespace onednnl::io {
 namespace {
 constexpr std::string_view version = "1", version_key = "onednnl.quantized.version",
                            weight_key = "onednnl.quantized.weight.";
-/// In the order of `Precision`.
-constexpr std::array<std::string_view, 5> schemes{"f32", "bf16", "int8", "int4", "static_int8"};
+/// The parts of a weight, by the ends of their keys.
+constexpr std::pair<const char*, Value ops::Encoded::*> weight_parts[] = {
+    {".codes", &ops::Encoded::codes},
+    {".scale", &ops::Encoded::scale},
+    {".step", &ops::Encoded::step},
+    {".offset", &ops::Encoded::offset}};
 
-ops::Encoded read_weight(const std::string& key, std::string_view json, StoredTensors& tensors,
-                         const std::string& origin, bool& transposed) {
+/// The weight in the shape that a plain file would have it in.
+Value read_weight(const std::string& key, std::string_view json, StoredTensors& tensors,
+                  const std::string& origin) {
   const Source source{json, nullptr, text("the entry for {} in {}", quote(key), origin)};
   ops::Encoded weight;
+  std::optional<ops::WeightFormat> format;
+  bool transposed = false;
   read_json(source, json, [&](JsonPath path, const JsonItem& item) {
     if (path.empty() || item.kind == JsonItem::Kind::array) return;
     if (path[0] == "scheme") {
-      const auto index =
-          std::find(schemes.begin() + 1, schemes.end(), item.string) - schemes.begin();
-      if (index == std::ssize(schemes))
-        source.refuse("has the unknown scheme {}", quote(item.string));
-      weight.precision = static_cast<Precision>(index);
+      format = ops::WeightFormat::named(item.string);
+      if (!format) source.refuse("has the unknown scheme {}", quote(item.string));
       return;
     }
     if (item.kind != JsonItem::Kind::natural ||
@@ -41,22 +45,22 @@ ops::Encoded read_weight(const std::string& key, std::string_view json, StoredTe
     if (path[0] == "zero_point") weight.zero_point = number;
     if (path[0] == "transposed") transposed = number != 0;
   });
-  if (weight.precision == Precision::f32) source.refuse("names no scheme");
-  for (const auto& [suffix, part] : {std::pair{".codes", &weight.codes},
-                                     {".scale", &weight.scale},
-                                     {".step", &weight.step},
-                                     {".offset", &weight.offset}})
+  if (!format) source.refuse("names no scheme");
+  weight.format = *format;
+  for (const auto& [suffix, part] : weight_parts)
     if (auto entry = tensors.extract(key + suffix)) {
       seal(entry.mapped());
-      *part = entry.mapped().value;
+      weight.*part = entry.mapped().value;
     }
-  if (!ops::is_whole(weight)) source.refuse("lacks a tensor, or has one that does not fit it");
-  return weight;
+  if (!ops::is_consistent(weight) || (transposed && weight.shape.rank() != 2))
+    source.refuse("lacks a tensor, or has one that does not fit it");
+  const core::Recording eager{nullptr};
+  const Value value = ops::encoded_value(std::move(weight), DType::f32);
+  return transposed ? ops::swap_axes(value, 0, 1) : value;
 }
 }  // namespace
 
-void write_quantized(const Path& path, core::Walk model, const runtime::Encodings& encodings,
-                     Metadata metadata) {
+void write_quantized(const Path& path, core::Walk model, Metadata metadata) {
   NamedValues tensors;
   // Metadata that was read from another quantized file describes that file's weights.
   std::erase_if(metadata, [](const auto& entry) { return entry.first.starts_with(weight_key); });
@@ -66,37 +70,37 @@ void write_quantized(const Path& path, core::Walk model, const runtime::Encoding
     check(tensors.emplace(key, value).second, Errc::key_mismatch, "two tensors have the key {}",
           quote(key));
   };
-  for (const auto& [key, value] : collect(model, encodings)) {
-    const ops::Encoded* weight = encodings.find(value);
+  for (const auto& [key, value] : collect(model)) {
+    const ops::Encoded* weight = ops::parts_of(value);
     add(key, weight ? Value{} : value);
     if (!weight) continue;
-    add(key + ".codes", weight->codes);
-    add(key + ".scale", weight->scale);
-    add(key + ".step", weight->step);
-    add(key + ".offset", weight->offset);
-    metadata[std::string{weight_key} + key] =
-        text(R"({{"scheme":"{}","shape":{},"transposed":{},"zero_point":{}}})",
-             schemes[static_cast<int>(weight->precision)], weight->shape,
-             value.shape() != weight->shape ? 1 : 0, weight->zero_point);
+    for (const auto& [suffix, part] : weight_parts) add(key + suffix, weight->*part);
+    metadata[std::string{weight_key} + key] = text(
+        R"({{"scheme":"{}","shape":{},"transposed":{},"zero_point":{}}})", weight->format->name,
+        weight->shape, value.shape() != weight->shape ? 1 : 0, weight->zero_point);
   }
 
   write_checkpoint(path, tensors, with_settings(metadata, model));
 }
 
-runtime::Encodings read_quantized(const Path& path, core::Walk model, const LoadOptions& options) {
+void read_quantized(const Path& path, core::Walk model, const LoadOptions& options) {
   Checkpoint file = read_checkpoint(path);
   check_version(path, file.metadata, version_key, version,
                 "holds no quantized model: load it into the model, and quantize that");
-  runtime::Encodings encodings;
   for (const auto& [name, json] : file.metadata) {
     if (!name.starts_with(weight_key)) continue;
     const std::string key = name.substr(weight_key.size());
-    bool transposed = false;
-    const ops::Encoded weight = read_weight(key, json, file.tensors, path.native(), transposed);
-    const Dims shape = transposed ? weight.shape.permuted({1, 0}) : weight.shape;
-    file.tensors[key] = {.value = encodings.add(weight, shape), .stands_in = true};
+    const Value weight = read_weight(key, json, file.tensors, path.native());
+    file.tensors[key] = {weight};
   }
   match(model, std::move(file), options, path.native());
-  return encodings;
+  // Codes lie as the model has the weight. A square one is never marked as transposed, and so
+  // `match` has transposed it if its field is.
+  for (const Slot& slot : slots_of(model)) {
+    Value& value = *slot.value;
+    const ops::Encoded* weight = ops::parts_of(value);
+    if (weight && value.shape() == weight->shape && !value.layout().is_row_major())
+      value = {value.dtype(), {weight->shape, core::row_major(weight->shape)}, value.buffer()};
+  }
 }
 }  // namespace onednnl::io

@@ -42,14 +42,15 @@ std::string obstacle(const Stored& stored, DType dtype, bool convert) {
     return text("has NumPy's ambiguous type V2, which loads only as bf16, not as {}", dtype);
   if (stored.value.dtype() == dtype) return {};
   const bool floats = core::is_floating(dtype) && core::is_floating(stored.value.dtype());
-  if (floats && (convert || stored.stands_in)) return {};
+  if (floats && (convert || stored.value.encoding())) return {};
   return text("is {} in the file and {} in the model{}", stored.value.dtype(), dtype,
               floats ? "; the option {.convert = true} converts it" : "");
 }
 
 Value decode(const Stored& stored, DType dtype) {
   const Value& value = stored.value;
-  if (stored.stands_in) return {dtype, value.layout(), value.buffer()};
+  if (const ops::Encoded* parts = ops::parts_of(value))
+    return {dtype, value.layout(), ops::encoded_value(*parts, dtype).buffer()};
   if (dtype == DType::boolean) return with_proper_booleans(value);
   if (value.dtype() != dtype) {
     const core::Recording eager{nullptr};

@@ -95,6 +95,11 @@ Value Graph::adopt(const Value& value) {
     return value;
   }
   check_same_memory(*device_, *value.device());
+  if (value.encoding()) {
+    const Recording here{this};
+    const SiteScope site{{"quantized weight", current_site().where}};
+    return adopt(value.encoding()->decode(value.dtype(), value.layout()));
+  }
   return append({.op = graph_constant,
                  .dtype = value.dtype(),
                  .shape = value.shape(),

@@ -117,6 +117,8 @@ struct OpDef {
   Outputs (*decompose)(const Node& node, const Inputs& inputs) = nullptr;
   /// Whether a kernel's running sums would drift, so that the node has to be decomposed.
   bool (*sums_too_long)(const Task& task) = nullptr;
+  /// Whether the result is rows of the first input, and the same rows of any other first input.
+  bool (*selects_rows)(const Node& node) = nullptr;
   /// A simpler value that equals the recorded node's, or an empty one. If `is_final`, nothing is
   /// left to differentiate.
   Value (*simplify)(const Node& node, const Inputs& inputs, bool is_final) = nullptr;
@@ -127,12 +129,16 @@ struct OpDef {
 
   std::optional<LayerAxes> layer = {};
   std::optional<RowAffine> row_affine = {};
+  /// The position of an input that holds weights as [outputs, inputs, ...], or -1.
+  int weight_input = -1;
   /// Each element of the result follows from those in the same place of its broadcast inputs.
   bool is_elementwise = false;
   /// Elementwise, and cheaper to compute again than to store.
   bool is_cheap = false;
   /// Elementwise, and it fails on an integer 0.
   bool divides = false;
+  /// An activation that a convolution in bf16 applies before it rounds its result.
+  bool fuses_in_bf16 = false;
   /// It sums products of its first two inputs.
   bool multiplies = false;
   bool stops_gradient = false;

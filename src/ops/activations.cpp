@@ -19,15 +19,22 @@ constexpr double gelu_linear = 4 * bell_height, gelu_cubic = 0.044715 * gelu_lin
 double logistic(double x) { return 1 / (1 + std::exp(-x)); }
 /// With PyTorch's threshold.
 double soft_ramp(double x) { return x > 20 ? x : std::log1p(std::exp(x)); }
+
+template <class Kind, class Rule>
+constexpr Kind fused_in_bf16(const char* name, Takes takes, double (*formula)(Scalars), Rule rule) {
+  Kind def = elementwise<Kind>(name, takes, formula, rule);
+  def.fuses_in_bf16 = true;
+  return def;
+}
 }  // namespace
 
-constinit const Unary relu = elementwise(
+constinit const Unary relu = fused_in_bf16<Unary>(
     "relu", Takes::numbers, [](Scalars s) { return s.x < 0 ? 0 : s.x; },
     [](Point p) { return if_positive(p.out, p.g); });
 constinit const Unary sigmoid = elementwise(
     "sigmoid", Takes::floats, [](Scalars s) { return logistic(s.x); },
     [](Point p) { return p.g * (p.out * (1 - p.out)); });
-constinit const Unary silu = elementwise(
+constinit const Unary silu = fused_in_bf16<Unary>(
     "silu", Takes::floats, [](Scalars s) { return s.x / (1 + std::exp(-s.x)); },
     [](Point p) {
       const Value gate = sigmoid(p.x);
@@ -49,17 +56,17 @@ constinit const Unary mish = elementwise(
       const Value gate = tanh(softplus(p.x, 1));
       return p.g * (gate + p.x * sigmoid(p.x) * (1 - gate * gate));
     });
-constinit const Unary hardswish = elementwise(
+constinit const Unary hardswish = fused_in_bf16<Unary>(
     "hardswish", Takes::floats, [](Scalars s) { return s.x * std::clamp(s.x + 3, 0.0, 6.0) / 6; },
     [](Point p) {
       return if_positive(p.x + 3, where(greater(3, p.x), p.g * (p.x / 3 + 0.5), p.g));
     });
 
-constinit const Elementwise Clamp::def = elementwise<Elementwise>(
+constinit const Elementwise Clamp::def = fused_in_bf16<Elementwise>(
     "clamp", Takes::floats,
     [](Scalars s) { return std::clamp(s.x, s.op.as<Clamp>().low, s.op.as<Clamp>().high); },
     [](Point p) { return where(equal(p.x, p.out), p.g, 0); });
-constinit const Elementwise LeakyRelu::def = elementwise<Elementwise>(
+constinit const Elementwise LeakyRelu::def = fused_in_bf16<Elementwise>(
     "leaky_relu", Takes::floats,
     [](Scalars s) { return s.x > 0 ? s.x : s.x * s.op.as<LeakyRelu>().slope; },
     [](Point p) { return where(greater(p.x, 0), p.g, p.g * p.op.as<LeakyRelu>().slope); });

@@ -21,6 +21,12 @@ void infer_outputs(Node& node, std::span<const Value> inputs) {
   }
   if (node.op->infer) node.op->infer(node, {node.given, inputs});
 }
+
+Outputs emit_decoded(const Node& node, std::span<const Value> inputs) {
+  std::vector<Value> plain;
+  for (const Value& input : inputs) plain.push_back(core::decoded(input));
+  return emit(node, plain);
+}
 }  // namespace
 
 Node infer(const Op& op, std::vector<Value>& slots) {
@@ -47,6 +53,9 @@ Outputs apply_all(const Op& op, std::span<const Value> slots) {
 Outputs emit(const Node& node, std::span<const Value> inputs) {
   core::check_shape(node.shape);
   if (core::Graph* graph = core::Recording::graph_for(inputs)) return graph->record(node, inputs);
+  for (const Value& input : inputs)
+    if (input.buffer()->encoding && !node.is_view()) [[unlikely]]
+      return emit_decoded(node, inputs);
   if (std::optional<Outputs> results = core::run_eagerly(node, inputs)) return std::move(*results);
   return decompose(node, inputs);
 }

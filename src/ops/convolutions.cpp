@@ -203,6 +203,7 @@ constinit const OpDef Conv::def{.name = "conv",
                                 .decompose = decompose_conv,
                                 .sums_too_long = has_long_window,
                                 .layer = core::LayerAxes{.channels = 1, .outputs = 0},
+                                .weight_input = weight,
                                 .multiplies = true};
 
 constinit const OpDef ConvTranspose::def{
@@ -217,6 +218,7 @@ constinit const OpDef ConvTranspose::def{
     .gradient = conv_transpose_gradients,
     .decompose = decompose_conv_transpose,
     .sums_too_long = has_long_window,
+    .weight_input = weight,
     .multiplies = true};
 
 constinit const OpDef ConvWeightGradient::def{

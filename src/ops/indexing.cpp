@@ -65,7 +65,8 @@ constinit const OpDef Take::def{
     .gradient = [](const Backward& b) -> Gradients {
       const auto along = static_cast<int>(b.node.op.as<Take>().axis);
       return {untake(b.upstream, along, b.inputs[indices], b.inputs[x])};
-    }};
+    },
+    .selects_rows = [](const Node& node) { return node.op.as<Take>().axis == 0; }};
 
 constinit const OpDef Gather::def{
     .name = "gather",

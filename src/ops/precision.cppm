@@ -1,7 +1,8 @@
-// Weights in few bits.
+// Weights in few bits: their formats, values that stay encoded, and what a precision asks for.
 module;
 #include <memory>
-#include <span>
+#include <optional>
+#include <string_view>
 #include <unordered_map>
 export module onednnl.ops:precision;
 import onednnl.core;
@@ -18,21 +19,81 @@ enum class Precision {
 }  // namespace onednnl
 
 export namespace onednnl::ops {
-/// How many weights share a scale and an offset in codes of 4 or 8 bits.
-constexpr Extent coded_group(Extent bits) { return bits == 4 ? 32 : 128; }
-/// A row of codes has the scale and the offset of each group, as bf16, and then the codes. A weight
-/// is `code * scale + offset`. Of two 4-bit codes, the first is the low half of their byte.
-constexpr Extent coded_row_bytes(Extent depth, Extent bits) {
-  return 4 * core::ceil_div(depth, coded_group(bits)) + core::ceil_div(depth * bits, 8);
-}
-
-/// What a weight has met as its input.
+/// The inputs that calibration has seen a weight multiply.
 struct InputRange {
-  core::Value reach;  ///< The largest magnitude in each channel.
-  core::Value sum;    ///< Of each channel, over `count` places.
+  core::Value magnitude;  ///< The largest in each channel.
+  core::Value sum;        ///< Of each channel, over `count` places.
   Extent count = 0;
   bool has_negatives = false;
 };
+
+// formats.cpp
+struct Encoded;
+
+/// A row of the table of weight formats. A provider finds its kernels for one by its name.
+struct FormatDef {
+  std::string_view name;               ///< As files and `explain` have it.
+  std::optional<Precision> precision;  ///< The one that asks for it.
+  core::DType dtype;                   ///< Of the codes.
+  Extent bits;                         ///< Of each code.
+  /// How many weights of a row share their scales, and the bytes that those take. The weight is
+  /// then a matrix, and its codes are rows of bytes. With 0, they have the weight's shape.
+  Extent block = 0, scale_bytes = 0;
+  /// A layer rounds its input to u8 too. The rows of other formats can be decoded one by one.
+  bool quantizes_input = false;
+  /// Fills in the parts. The range is there if the format `quantizes_input`.
+  void (*encode)(Encoded& encoded, const core::Value& weight, const InputRange* range);
+  /// The weight as f32, from simpler ops. Null if it takes a kernel.
+  core::Value (*decode)(const Encoded& encoded) = nullptr;
+
+  Extent row_bytes(Extent depth) const {
+    return scale_bytes * core::ceil_div(depth, block) + core::ceil_div(depth * bits, 8);
+  }
+  core::Dims shape_of_codes(const core::Dims& weight) const {
+    return block > 0 ? weight.with(1, row_bytes(weight[1])) : weight;
+  }
+};
+
+/// Refers to a row of the table, and can be an attribute of an op.
+struct WeightFormat {
+  static std::optional<WeightFormat> of(Precision precision);
+  static std::optional<WeightFormat> named(std::string_view name);
+  const FormatDef* operator->() const;
+  bool operator==(const WeightFormat&) const = default;
+
+  Extent row = 0;
+};
+
+/// A weight [outputs, inputs, ...] in few bits. docs/precision.md gives the layouts.
+struct Encoded {
+  WeightFormat format = {};
+  core::Dims shape = {};
+  core::Value codes = {};
+  /// If the format `quantizes_input`: an input x becomes the u8 `x / step + zero_point`, with a
+  /// step for each channel, and the sum of products is multiplied by a scale for each output. Its
+  /// offset is then added, which makes up for what rounding the weights does to the mean.
+  core::Value scale = {};
+  core::Value step = {};
+  core::Value offset = {};
+  Extent zero_point = 0;
+};
+
+/// The weight has any floating dtype.
+Encoded encode(const core::Value& weight, WeightFormat format, const InputRange* range);
+/// Whether the parts fit each other, as those from a file may not.
+bool is_consistent(const Encoded& encoded);
+/// The weight as f32. In a graph, the precision pass finds the codes behind it.
+core::Value decode(const Encoded& encoded);
+/// What a node was decoded from, if `decode` made it.
+std::optional<Encoded> decoded_from(core::Graph& graph, core::NodeId id);
+/// The product of f32 rows and the codes of a matrix, which have a row for each output.
+core::Value coded_matmul(const core::Value& x, const Encoded& weight, const core::Value& bias);
+/// A value that has a floating dtype to its user, and stays encoded in memory.
+core::Value encoded_value(Encoded encoded, core::DType dtype);
+/// The parts of such a value, or of the one that it is a view of. Null for any other.
+const Encoded* parts_of(const core::Value& value);
+
+// precision.cpp
 /// By the digest of the weight.
 using Ranges = std::unordered_map<core::Digest, InputRange, core::Digest::Hash>;
 
@@ -57,42 +118,13 @@ struct PrecisionOptions {
   void check() const;
 };
 
-/// A weight [outputs, inputs, ...] in few bits.
-struct Encoded {
-  Precision precision = Precision::f32;
-  core::Dims shape = {};
-  /// bf16: the weight. int8 and int4: u8 rows, laid out as `coded_row_bytes` says.
-  /// Static int8: s8 in the weight's shape.
-  core::Value codes = {};
-  /// Static int8 alone. An input x becomes the u8 `x / step + zero_point`, with a step for each
-  /// channel, and the sum of products is multiplied by a scale for each output. Its offset
-  /// is then added, which makes up for what rounding the weights does to the mean.
-  core::Value scale = {};
-  core::Value step = {};
-  core::Value offset = {};
-  Extent zero_point = 0;
-};
-
-/// The bits of each weight, for bf16 and the weight-only integer precisions.
-constexpr Extent bits_of(Precision precision) {
-  return precision == Precision::bf16 ? 16 : precision == Precision::int4 ? 4 : 8;
-}
-/// The precision that a weight of this shape gets when `wanted` is asked for. `table` says that its
-/// rows are looked up.
-Precision precision_for(const core::Dims& shape, Precision wanted, bool table = false);
+/// The format that a weight of this shape gets when `wanted` is asked for, unless it stays as it
+/// is. `is_table` says that its rows are looked up.
+std::optional<WeightFormat> format_for(const core::Dims& shape, Precision wanted,
+                                       bool is_table = false);
 /// Whether a weight [outputs, inputs, ...] has inputs enough for fewer bits to matter. A precision
 /// that leaves all such weights as they are is refused.
-inline bool is_sizeable(const core::Dims& shape) {
-  return shape.rank() >= 2 && shape.product() >= coded_group(4) * shape[0] && shape[0] > 0;
-}
+bool is_worth_encoding(const core::Dims& shape);
 /// Fails, for `wanted` has changed nothing, with what it applies to.
-[[noreturn]] void refuse_idle(Precision wanted);
-/// The weight has any floating dtype. Static int8 needs the range.
-Encoded encode(const core::Value& given, Precision precision, const InputRange* range);
-/// Whether the parts fit each other, as those from a file may not.
-bool is_whole(const Encoded& encoded);
-/// The weight as f32. In a graph, the precision pass finds the codes behind it.
-core::Value decode(const Encoded& encoded);
-/// What a node of `decode` was made from.
-Encoded encoded_in(const core::Node& node, std::span<const core::Value> inputs);
+[[noreturn]] void refuse_unused(Precision wanted);
 }  // namespace onednnl::ops

@@ -336,24 +336,24 @@ struct Recurrent {
   static const OpDef def;
 };
 
-// precision.cpp
-/// f32 rows to u8 rows of codes, as `coded_row_bytes` lays them out.
+// formats.cpp
+/// f32 rows to the rows of codes of a format that has blocks.
 struct Encode {
-  Extent bits = 8;
+  WeightFormat format;
   static const OpDef def;
 };
 /// The parts of an `Encoded` to f32.
 struct Decode {
   enum { codes };
   static constexpr Slot scale{1}, step{2}, offset{3};
-  Word<Precision> precision;
+  WeightFormat format;
   Dims shape;
   Extent zero_point = 0;
   static const OpDef def;
 };
 /// A product of f32 rows and the codes of a weight, which have a row for each output.
 struct CodedMatmul : Layer {
-  Extent bits = 8;
+  WeightFormat format;
   static const OpDef def;
 };
 

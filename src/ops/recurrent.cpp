@@ -62,6 +62,7 @@ constinit const OpDef Recurrent::def{.name = "recurrent",
                                                                      {node.dtype, in[h].shape()});
                                          },
                                      .decompose = decompose_recurrent,
+                                     .weight_input = weight_hh,
                                      .has_gradient_by_parts = true};
 
 Outputs recurrent(Cell cell, const Value& x, const Value& h, const Value* extra,

@@ -53,7 +53,7 @@ void print_axis(const Value& value, int axis, const std::byte* first, Extent edg
 
 Value readable(const Value& value) {
   if (!value.ok()) core::raise(value.error());
-  if (!value.graph()) return value;
+  if (!value.graph()) return core::decoded(value);
   core::check(
       !(*value.graph())[value.node()].variable, Errc::invalid_graph,
       "the data of {} depends on the input of a graph, and is not known while that is recorded",

@@ -72,9 +72,9 @@ CaptureHistory::~CaptureHistory() = default;
 Extent CaptureHistory::add(std::span<const CaptureWatch::Capture> captures) {
   std::unordered_map<const void*, State::Known> now;
   for (const auto& [holder, value] : captures)
-    now.insert(
-        {holder,
-         {contents_of(value), Digest{}.add(value.dtype(), value.shape()), value.buffer()->size()}});
+    now.insert({holder,
+                {contents_of(value), Digest{}.add(value.dtype(), value.shape()),
+                 value.encoding() ? 0 : value.buffer()->size()}});
 
   const std::scoped_lock lock{state_->mutex};
   auto& holders = state_->holders;

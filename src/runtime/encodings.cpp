@@ -1,7 +1,7 @@
-// The weights of a quantized model, and calibration.
+// Encoding and decoding all the weights of a model.
 module;
-#include <cstring>
 #include <memory>
+#include <optional>
 #include <unordered_map>
 #include <utility>
 module onednnl.runtime;
@@ -28,56 +28,39 @@ void check_tensors(Walk values) {
   });
 }
 
-Encodings::Encodings(Walk model, const ops::PrecisionOptions& options) {
+void encode_weights(Walk model, const ops::PrecisionOptions& options) {
   options.check();
   const core::Recording eager{nullptr};
   // Tied weights have one digest, and so one encoding.
-  std::unordered_map<core::Digest, Value, core::Digest::Hash> stand_ins;
-  bool applies = options.precision == Precision::f32, passes_over = false;
+  std::unordered_map<core::Digest, Value, core::Digest::Hash> by_digest;
+  bool is_used = options.precision == Precision::f32, has_large_weight = false;
   each_tensor(model, [&](Value& value, const core::TensorType& type) {
     if (!core::is_floating(type.dtype)) return;
-    passes_over |= value.ok() && ops::is_sizeable(value.shape());
+    has_large_weight |= value.ok() && ops::is_worth_encoding(value.shape());
     if (!type.trained) return;
     const Value weight = readable(value);
     const core::Digest digest = core::digest_of(weight);
-    const Precision precision = ops::precision_for(weight.shape(), options.precision, type.table);
-    if (precision == Precision::f32 || (options.ranges && !options.ranges->contains(digest)))
-      return;
-    applies = true;
-    if (precision == Precision::bf16 && type.dtype == core::DType::bf16) return;
-    Value& stand_in = stand_ins[digest];
-    if (!stand_in.ok())
-      stand_in = add(ops::encode(core::transient(weight), precision,
-                                 options.ranges ? &options.ranges->at(digest) : nullptr),
-                     weight.shape());
-    value = {type.dtype, stand_in.layout(), stand_in.buffer()};
+    const auto format = ops::format_for(weight.shape(), options.precision, type.table);
+    if (!format || (options.ranges && !options.ranges->contains(digest))) return;
+    is_used = true;
+    if ((*format)->dtype == type.dtype) return;
+    const ops::InputRange* range = options.ranges ? &options.ranges->at(digest) : nullptr;
+    Value& encoded = by_digest[digest];
+    if (!encoded.ok())
+      encoded =
+          ops::encoded_value(ops::encode(core::transient(weight), *format, range), type.dtype);
+    value = encoded;
   });
-  core::check(!options.ranges || !stand_ins.empty(), Errc::invalid_arguments,
+  core::check(!options.ranges || !by_digest.empty(), Errc::invalid_arguments,
               "the calibration has seen none of this model's weights");
-  if (passes_over && !applies) ops::refuse_idle(options.precision);
+  if (has_large_weight && !is_used) ops::refuse_unused(options.precision);
 }
 
-Value Encodings::add(ops::Encoded encoded, const core::Dims& shape) {
-  // These bytes are a NaN in every floating dtype.
-  const Value number = Value::allocate(core::DType::f64, {});
-  core::to_device(number, [](std::byte* bytes) { std::memset(bytes, 0xff, sizeof(f64)); });
-  weights_.emplace(number.buffer(), std::move(encoded));
-  return {core::DType::f32, {shape, core::Dims::filled(shape.rank(), 0)}, number.buffer()};
-}
-
-const ops::Encoded* Encodings::find(const Value& value) const {
-  const auto found = value.ok() ? weights_.find(value.buffer()) : weights_.end();
-  return found == weights_.end() ? nullptr : &found->second;
-}
-
-void Encodings::decode(Walk model, const core::Where& where) const {
+void decode_weights(Walk model, const core::Where& where) {
   each_tensor(model, [&](Value& value, const core::TensorType&) {
-    const ops::Encoded* encoded = find(value);
-    if (!encoded) return;
-    value = core::attempt({"quantized weight", where}, {}, [&] {
-      ops::check_extents(encoded->shape, value.shape());
-      return ops::cast(ops::decode(*encoded), value.dtype());
-    });
+    if (!ops::parts_of(value)) return;
+    value = core::attempt({"quantized weight", where}, {},
+                          [&] { return value.encoding()->decode(value.dtype(), value.layout()); });
   });
 }
 }  // namespace onednnl::runtime

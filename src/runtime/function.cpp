@@ -155,6 +155,7 @@ core::Status Function::call(const Call& call, bool run) const noexcept {
     std::vector<Dims> strides;
     for (Value& argument : arguments) {
       core::check_same_memory(*target.device, *argument.device());
+      if (argument.encoding()) argument = core::decoded(argument);
       if (call.runner ? !argument.layout().is_row_major() : !argument.layout().is_dense())
         argument = core::owned_copy(argument);
       strides.push_back(core::dense_like(argument.shape(), argument.strides()));

@@ -4,7 +4,6 @@ module;
 #include <memory>
 #include <span>
 #include <string>
-#include <unordered_map>
 #include <vector>
 export module onednnl.runtime;
 import onednnl.core;
@@ -42,25 +41,10 @@ std::string print(const Value& value);
 // encodings.cpp
 /// Throws the first error that a tensor carries.
 void check_tensors(Walk values);
-
-/// The weights of a quantized model. In the model itself each has a stand-in: a NaN, repeated to
-/// the weight's shape, whose buffer is the key here.
-class Encodings {
- public:
-  Encodings() = default;
-  /// Encodes the weights of a model, and puts stand-ins in their places.
-  Encodings(Walk model, const ops::PrecisionOptions& options);
-
-  /// Returns a stand-in of the given shape.
-  Value add(ops::Encoded encoded, const core::Dims& shape);
-  /// Null unless the value is a stand-in.
-  const ops::Encoded* find(const Value& value) const;
-  /// Replaces the stand-ins of a model by weights.
-  void decode(Walk model, const core::Where& where) const;
-
- private:
-  std::unordered_map<std::shared_ptr<core::Buffer>, ops::Encoded> weights_;
-};
+/// Replaces the weights that the precision applies to by encoded values.
+void encode_weights(Walk model, const ops::PrecisionOptions& options);
+/// Replaces encoded values by plain ones, or while a graph is recorded, by ops on their codes.
+void decode_weights(Walk model, const core::Where& where);
 
 // function.cpp
 struct FunctionOptions {

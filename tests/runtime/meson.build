@@ -1,6 +1,7 @@
 sources = files(
   'compile_test.cpp',
   'device_test.cpp',
+  'encoded_test.cpp',
   'engine_test.cpp',
   'layout_test.cpp',
   'memory_test.cpp',

@@ -94,7 +94,7 @@ Replacement as_int8(NodeCursor y, const core::Target& target) {
     const Value scales =
         ops::reshape(ops::broadcast_to(weight->scale.value(), per_output), {outputs});
     const Value decoded =
-        ops::decode({.precision = Precision::static_int8,
+        ops::decode({.format = ops::WeightFormat::of(Precision::static_int8).value(),
                      .shape = codes.shape(),
                      .codes = codes,
                      .scale = scales * *step,

@@ -1,8 +1,9 @@
-// Rows of weights to and from their int8 and int4 codes.
+// The kernels of each weight format.
 module;
 #include <algorithm>
 #include <cstring>
 #include <memory>
+#include <string_view>
 
 #include "base/parallel.hpp"
 #include "devices/cpu/native/simd/kernels.hpp"
@@ -10,15 +11,15 @@ module onednnl.cpu.native;
 
 namespace onednnl::native {
 namespace {
-KernelPtr codes_kernel(const Request& request) {
+/// For rows that start with a bf16 scale and offset for each block, of at most 128 weights.
+KernelPtr affine_codes_kernel(const Request& request, ops::WeightFormat format) {
   const Task& task = request.task;
   const Node& node = task.first();
   const bool encodes = node.op.is<ops::Encode>();
   const Extent rows = node.shape[0], depth = encodes ? task[0].shape[1] : node.shape[1];
-  const auto bits = static_cast<int>(encodes ? node.op.as<ops::Encode>().bits
-                                             : ops::bits_of(node.op.as<ops::Decode>().precision));
-  const Extent group = ops::coded_group(bits), groups = core::ceil_div(depth, group);
-  const Extent row_bytes = ops::coded_row_bytes(depth, bits);
+  const auto bits = static_cast<int>(format->bits);
+  const Extent group = format->block, groups = core::ceil_div(depth, group);
+  const Extent row_bytes = format->row_bytes(depth);
   return make_kernel(node.op->name, [=](const Launch& launch) {
     core::parallel_for(rows * groups, group * 4, [&](Extent begin, Extent end, int) {
       for (Extent at = begin; at < end; ++at) {
@@ -27,7 +28,7 @@ KernelPtr codes_kernel(const Request& request) {
         const Extent header = row * row_bytes + at % groups * 4,
                      codes = row * row_bytes + groups * 4 + first * bits / 8;
         if (encodes) {
-          float values[ops::coded_group(8)];
+          float values[128];
           std::memcpy(values, launch.input<u8>(0) + (row * depth + first) * 4, count * 4);
           auto* out = launch.output<u8>();
           simd::encode_group(values, count, bits, out + header, out + codes);
@@ -44,11 +45,33 @@ KernelPtr codes_kernel(const Request& request) {
     });
   });
 }
+
+/// By the names in the table of src/ops/formats.cpp.
+constexpr struct FormatKernels {
+  std::string_view name;
+  simd::PackedKernels (*product)();
+  KernelPtr (*encode_or_decode)(const Request&, ops::WeightFormat) = nullptr;
+} format_kernels[] = {
+    {"bf16", simd::float_kernels},
+    {"int8", simd::coded_kernels, affine_codes_kernel},
+    {"int4", simd::coded_kernels, affine_codes_kernel},
+};
 }  // namespace
 
 void offer_codes(const Offers& offers) {
   const Op& op = offers.task.first().op;
-  if (op.is<ops::Encode>() || (op.is<ops::Decode>() && offers.task[0].dtype == DType::u8))
-    offers.in_row_major(offers.add(codes_kernel));
+  const bool multiplies = op.is<ops::CodedMatmul>();
+  if (!multiplies && !op.is<ops::Encode>() && !op.is<ops::Decode>()) return;
+  const ops::WeightFormat format = multiplies             ? op.as<ops::CodedMatmul>().format
+                                   : op.is<ops::Encode>() ? op.as<ops::Encode>().format
+                                                          : op.as<ops::Decode>().format;
+  for (const FormatKernels& kernels : format_kernels) {
+    if (kernels.name != format->name) continue;
+    if (multiplies && !offers.task.has(Layer::scale))
+      offer_packed_product(offers, {format->name, format->bits, format->block, kernels.product});
+    if (!multiplies && kernels.encode_or_decode && offers.task.nodes.size() == 1)
+      offers.in_row_major(offers.add(
+          [=](const Request& request) { return kernels.encode_or_decode(request, format); }));
+  }
 }
 }  // namespace onednnl::native

@@ -29,7 +29,7 @@ bool is_depthwise(const Task& task) {
 
 simd::Packing packing_of(const Task& task) {
   const Dims& filters = task[Layer::weight].shape;
-  return {simd::Format::f32, filters.product() / filters[0], filters[0], 0};
+  return {32, filters.product() / filters[0], filters[0], 0};
 }
 
 /// With the scale of a folded batch norm.

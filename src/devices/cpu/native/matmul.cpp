@@ -23,7 +23,7 @@ Dims strides_to_read(const Operand& x) {
 /// can share the rest out finely.
 KernelPtr tall_kernel(const Request& request, const simd::Matmul& p) {
   const auto& [task, target, writes] = request;
-  const simd::Packing packing{simd::Format::f32, p.depth, p.columns, 0};
+  const simd::Packing packing{32, p.depth, p.columns, 0};
   const simd::PackedKernels kernels = simd::float_kernels();
   const Extent bytes = core::round_up(kernels.bytes(packing), core::alignment);
   auto kernel = make_kernel(
@@ -107,7 +107,7 @@ void offer_product(const Offers& offers) {
 
   const Operand& weight = task[Layer::weight];
   const bool can_pack = weight.constant && weight.shape.rank() == 2;
-  if (can_pack) offer_packed_product(offers, 0);
+  if (can_pack) offer_packed_product(offers, {"f32", 32, 0, simd::float_kernels});
   Candidate& candidate = offers.in_row_major(offers.add(matmul_kernel, multiplications));
   candidate.reads[Layer::x] = left_strides(task);
   candidate.reads[Layer::weight] = strides_to_read(weight);

@@ -8,6 +8,7 @@ module;
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -310,7 +311,6 @@ class Epilogue {
 // Each of these adds the candidates for the ops that its file knows, and ignores any other.
 void offer_attention(const Offers& offers);
 void offer_codes(const Offers& offers);
-void offer_coded_product(const Offers& offers);
 void offer_convolution(const Offers& offers);
 void offer_generator(const Offers& offers);
 void offer_indexing(const Offers& offers);
@@ -324,8 +324,13 @@ void offer_map(const Offers& offers);
 /// For a node that gives f32, with any elementwise ops before it or after it.
 void offer_sum(const Offers& offers, const Node& node, const Dims& axes, bool is_mean);
 void offer_winograd(const Offers& offers, bool transposed, double multiplications);
-/// `bits` are those of a weight's codes, or 0 for f32.
-void offer_packed_product(const Offers& offers, Extent bits);
+/// f32, or a row of the table of weight formats, with the kernels that pack and multiply it.
+struct PackedFormat {
+  std::string_view name;
+  Extent bits, block;
+  simd::PackedKernels (*kernels)();
+};
+void offer_packed_product(const Offers& offers, const PackedFormat& format);
 double product_multiplications(const Task& task);
 KernelPtr plain_matmul_kernel(const Request& request);
 KernelPtr plain_conv_kernel(const Task& task, const ops::Windows& windows, Extent groups,

@@ -40,11 +40,11 @@ class NativeProvider final : public core::Provider {
       if (task.nodes.size() > 1) return offer_reduction(offers);
     }
     if (!Epilogue::takes(task)) return;
-    for (const auto family : {offer_product, offer_coded_product, offer_convolution, offer_rows,
+    for (const auto family : {offer_product, offer_codes, offer_convolution, offer_rows,
                               offer_reduction, offer_attention, offer_pool, offer_indexing})
       family(offers);
     if (task.nodes.size() > 1) return;
-    for (const auto family : {offer_generator, offer_codes, offer_custom}) family(offers);
+    for (const auto family : {offer_generator, offer_custom}) family(offers);
   }
 };
 }  // namespace

@@ -15,8 +15,8 @@
 #include <cstdint>
 #include <cstring>
 
-#include "devices/cpu/native/simd/kernels.hpp"
 #include "base/parallel.hpp"
+#include "devices/cpu/native/simd/kernels.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "devices/cpu/native/simd/coded.cpp"
@@ -37,11 +37,9 @@ constexpr Index block_depth = 512;
 /// A rounded row of a block is its pairs, and then the unit and the sum of each group.
 constexpr Index rounded_gap = 304, units_at = block_depth / 2, sums_at = units_at + 16;
 
-int bits_of(const Packing& p) { return p.format == Format::int8 ? 8 : 4; }
-
 /// The rows of words that the first `depth` values of a column take, with their scales.
 Index word_rows(const Packing& p, Index depth) {
-  return (depth + 7) / 8 * 8 * bits_of(p) / 32 + (depth + p.group - 1) / p.group;
+  return (depth + 7) / 8 * 8 * p.bits / 32 + (depth + p.group - 1) / p.group;
 }
 
 /// x as [blocks, rows, `rounded_gap`].
@@ -320,7 +318,7 @@ HWY_INLINE Words unzipped(Words words, int bits) {
 }
 
 void pack_panel(const Packing& p, const WeightSource& source, Index first, Word* out) {
-  const Index columns = HWY_MIN(panel, p.columns - first), bits = bits_of(p);
+  const Index columns = HWY_MIN(panel, p.columns - first), bits = p.bits;
   const Index stride = source.column_stride, bytes = (p.depth * bits + 7) / 8;
   const auto* header = static_cast<const char*>(source.data) + first * stride;
   const char* codes = header + (p.depth + p.group - 1) / p.group * 4;
@@ -334,7 +332,7 @@ void pack_panel(const Packing& p, const WeightSource& source, Index first, Word*
       for (Index c = 0; c < columns && at + 4 > end; ++c)
         std::memcpy(out + c, codes + c * stride + at, end - at);
       for (int half = 0; half < 2; ++half, out += lanes)
-        hn::Store(unzipped(hn::Load(word_tag, out), bits_of(p)), word_tag, out);
+        hn::Store(unzipped(hn::Load(word_tag, out), static_cast<int>(bits)), word_tag, out);
     }
   }
 }
@@ -369,7 +367,7 @@ void multiply_codes(const Product& given, float* scratch) {
       if (!round(p, product.x + row * product.x_stride, rounded, row)) finite = false;
   });
   if (!finite) product.rounding = Rounding::none;
-  (p.format == Format::int8 ? multiply_as<8> : multiply_as<4>)(product, rounded);
+  (p.bits == 8 ? multiply_as<8> : multiply_as<4>)(product, rounded);
 }
 
 bool multiplies_bytes() {

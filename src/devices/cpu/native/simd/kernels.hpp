@@ -222,20 +222,17 @@ void filter_gradient(const Windows& windows, const float* x, const float* gradie
                      float* scratch);
 
 // packed.cpp and coded.cpp
-/// How the weights of a product are stored. The integer forms stand for `code * scale + offset`,
-/// with a bf16 scale and offset for each group of a column.
-enum class Format { f32, bf16, int8, int4 };
-
 /// Weights [depth, columns], in panels of a few columns that are each read from start to end.
 struct Packing {
-  Format format;
+  /// Of each weight: 32 or 16 for floats, and 8 or 4 for codes. Those stand for
+  /// `code * scale + offset`, with a bf16 scale and offset for each group of a column.
+  Index bits;
   Index depth;
   Index columns;
-  Index group;  ///< 32, 64 or 128.
+  Index group;  ///< 32, 64 or 128, and 0 for floats.
 };
 
-/// Unpacked weights. Strides count elements. In the integer forms a column is
-/// a row of codes, as `coded_row_bytes` describes it.
+/// Unpacked weights. Strides count elements. A column of codes is a row as files have it.
 struct WeightSource {
   const void* data;
   Index depth_stride;

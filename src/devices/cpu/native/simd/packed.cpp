@@ -28,11 +28,11 @@ constexpr Index max_depth = 1024;
 constexpr Index copied_depth = 256;
 constexpr Index copied_size = std::max(block_rows * row_gap, copied_depth* column_gap);
 
-constexpr int per_word(Format format) { return format == Format::f32 ? 1 : 2; }
+constexpr int per_word(Index bits) { return bits == 32 ? 1 : 2; }
 
 /// The rows of words that the first `depth` values of a column take.
 Index word_rows(const Packing& p, Index depth) {
-  return (depth + per_word(p.format) - 1) / per_word(p.format);
+  return (depth + per_word(p.bits) - 1) / per_word(p.bits);
 }
 
 /// Writes rows of a bf16 panel as f32.
@@ -46,7 +46,7 @@ void expand(const Word* words, Index depth, float* out) {
 }
 
 /// One row by `Streams` panels that lie `gap` columns apart, straight from the words.
-template <Format F, int Streams>
+template <int Bits, int Streams>
 void multiply_vector(const Product& product, Index first, Index gap) {
   constexpr int vectors = 2 * Streams;
   const Packing& p = product.packing;
@@ -58,12 +58,12 @@ void multiply_vector(const Product& product, Index first, Index gap) {
 #pragma GCC unroll 8
     for (Vec& sum : sums) sum = splat(0);
     for (const Index end = HWY_MIN(k + max_depth, p.depth); k < end;
-         k += per_word(F), words += panel) {
+         k += per_word(Bits), words += panel) {
       const Vec x = splat(product.x[k]), next = splat(k + 1 < p.depth ? product.x[k + 1] : 0);
 #pragma GCC unroll 8
       for (Index v = 0; v < vectors; ++v) {
         const Words word = hn::Load(word_tag, words + v / 2 * apart + v % 2 * lanes);
-        sums[v] = F == Format::f32
+        sums[v] = Bits == 32
                       ? hn::MulAdd(x, hn::BitCast(tag, word), sums[v])
                       : hn::MulAdd(next, high_half(word), hn::MulAdd(x, low_half(word), sums[v]));
       }
@@ -80,17 +80,17 @@ void multiply_vector(const Product& product, Index first, Index gap) {
 bool is_copied(const Product& product) { return product.windows || product.x_step != 1; }
 
 /// Some rows by the panels from column `first` to `last`.
-template <Format F>
+template <int Bits>
 void multiply_block(const Product& product, Index row, Index rows, Index first, Index last,
                     float* scratch) {
   const Packing& p = product.packing;
-  alignas(64) float expanded[F == Format::f32 ? 1 : copied_depth * panel];
+  alignas(64) float expanded[Bits == 32 ? 1 : copied_depth * panel];
   const Index panel_rows = word_rows(p, p.depth);
   const auto words_at = [&](Index column, Index k) {
     return static_cast<const Word*>(product.weights) + column * panel_rows +
            word_rows(p, k) * panel;
   };
-  const Index longest = F == Format::f32 && !is_copied(product) ? max_depth : copied_depth;
+  const Index longest = Bits == 32 && !is_copied(product) ? max_depth : copied_depth;
   const Index cuts = (p.depth + longest - 1) / longest,
               step = (p.depth + cuts * 4 - 1) / (cuts * 4) * 4;
   // With few rows, all of x stays in the cache, and the weights are best read in their order.
@@ -105,7 +105,7 @@ void multiply_block(const Product& product, Index row, Index rows, Index first, 
                                : x.from(row, k);
       for (Index column = left; column < HWY_MIN(left + width, last); column += panel) {
         const auto* b = reinterpret_cast<const float*>(words_at(column, k));
-        if constexpr (F != Format::f32) {
+        if constexpr (Bits != 32) {
           expand(words_at(column, k), depth, expanded);
           b = expanded;
         }
@@ -125,16 +125,17 @@ void multiply_block(const Product& product, Index row, Index rows, Index first, 
   }
 }
 
-template <Format F>
+template <int Bits>
 void multiply_as(const Product& product, float* scratch) {
   if (product.rows == 1 && !is_copied(product))
     return each_stream<4>(product, [&](auto streams, Index first, Index gap) HWY_ATTR {
-      multiply_vector<F, streams>(product, first, gap);
+      multiply_vector<Bits, streams>(product, first, gap);
     });
 
   each_block(product, is_copied(product),
              [&](Index row, Index rows, Index first, Index last, int thread) HWY_ATTR {
-               multiply_block<F>(product, row, rows, first, last, scratch + thread * copied_size);
+               multiply_block<Bits>(product, row, rows, first, last,
+                                    scratch + thread * copied_size);
              });
 }
 
@@ -189,11 +190,11 @@ Index packed_bytes(const Packing& p) {
 }
 
 void pack(const Packing& p, const WeightSource& source, void* packed) {
-  if (p.format == Format::f32 && source.column_stride == 1 && !source.scale)
+  if (p.bits == 32 && source.column_stride == 1 && !source.scale)
     return core::parallel_for(p.depth, p.columns, [&](Index begin, Index end, int) {
       deal_rows(p, source, begin, end, static_cast<float*>(packed));
     });
-  const auto each = p.format == Format::f32 ? pack_panel<Word> : pack_panel<std::uint16_t>;
+  const auto each = p.bits == 32 ? pack_panel<Word> : pack_panel<std::uint16_t>;
   core::parallel_for(panels_in(p.columns), p.depth * panel, [&](Index begin, Index end, int) {
     for (Index first = begin * panel; first < end * panel; first += panel) {
       each(p, source, first, static_cast<Word*>(packed) + first * word_rows(p, p.depth));
@@ -209,8 +210,7 @@ Index product_scratch(const Packing& /*p*/, Index /*rows*/, Index threads) {
 }
 
 void multiply(const Product& product, float* scratch) {
-  (product.packing.format == Format::f32 ? multiply_as<Format::f32>
-                                         : multiply_as<Format::bf16>)(product, scratch);
+  (product.packing.bits == 32 ? multiply_as<32> : multiply_as<16>)(product, scratch);
 }
 }  // namespace onednnl::native::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
