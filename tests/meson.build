@@ -35,6 +35,7 @@ script_env = {
 }
 
 test('layers', python, args: files('layers/run.py'))
+test('primitives', python, args: files('layers/primitives.py'))
 subdir('consumer')
 subdir('docs')
 subdir('examples')

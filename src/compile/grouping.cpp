@@ -103,7 +103,7 @@ class Grouper {
 
   /// A concat stays alone, so that its parts can be written in place.
   bool can_fuse(NodeId id) const {
-    return is_open(id) && graph_[id].extra_outputs.empty() && !graph_[id].op.is<ops::Concat>();
+    return is_open(id) && graph_[id].extra_outputs.empty() && !graph_[id].op->joined_axis;
   }
 
   /// Of the fastest candidate that has not been rejected.

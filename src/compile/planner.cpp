@@ -268,7 +268,7 @@ class Planner {
   void add_concat(NodeId id) {
     const Node& node = graph_[id];
     const Dims& strides = layout_of(id).strides;
-    const Extent axis = node.op.as<ops::Concat>().axis;
+    const Extent axis = node.op->joined_axis(node.op);
     std::vector<int> parts;
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       const NodeId input = node.inputs[i];

@@ -284,8 +284,7 @@ class Selector {
   void place_concats() {
     if (request_.options.check_finite) return;
     for (NodeId id = graph_.size() - 1; id >= 0; --id) {
-      if (group_of_[id] < 0 || !graph_[id].op.is<ops::Concat>() || choice_of(id).is_in_place)
-        continue;
+      if (group_of_[id] < 0 || !graph_[id].op->joined_axis || choice_of(id).is_in_place) continue;
       undo_log_.clear();
       const Checkpoint before = checkpoint();
       const int parts = static_cast<int>(graph_[id].inputs.size());
@@ -310,7 +309,7 @@ class Selector {
       return false;
     // An elementwise loop would scatter runs that are shorter than a cache line one by one, and its
     // readers would gather them.
-    const Extent axis = concat.op.as<ops::Concat>().axis;
+    const Extent axis = concat.op->joined_axis(concat.op);
     const core::Layout place{graph_[input].shape, strides};
     if (groups_[group_of_[wish->node]].task.first().op->is_elementwise && !place.is_dense() &&
         place.shape[axis] * strides[axis] * core::size_of(concat.dtype) < Extent{core::alignment})

@@ -126,6 +126,8 @@ struct OpDef {
   ChannelAffine (*channel_affine)(const Op& op, const Inputs& inputs) = nullptr;
   /// Whether each element of the result is one of the first input's. Views need not say so.
   bool (*picks)(const Op& op) = nullptr;
+  /// If the result is the inputs side by side: along which axis.
+  Extent (*joined_axis)(const Op& op) = nullptr;
 
   std::optional<LayerAxes> layer = {};
   std::optional<RowAffine> row_affine = {};

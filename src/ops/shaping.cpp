@@ -135,7 +135,8 @@ constinit const OpDef Concat::def{
             start += part.shape()[along];
           }
           return parts;
-        }};
+        },
+    .joined_axis = [](const Op& op) { return op.as<Concat>().axis; }};
 
 Value concat(std::span<const Value> parts, int axis) {
   check(!parts.empty(), Errc::invalid_arguments, "there are no tensors to join");

@@ -11,10 +11,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 DECLARATIONS = "src/ops/primitives.cppm"
 LIMIT = 4
-GUESSES = {
-    "a count of inputs": r"\b(?:node|head|first\(\))\.inputs\.size\(\) *[<>=!]=? *[1-9]",
-    "an enum's order": r" [<>]=? (?:\w+::)*[A-Z]\w+::[a-z]\w*\b(?![(<:])",
-}
+COUNT = r"\b(?:node|head|first\(\))\.inputs\.size\(\) *[<>=!]=? *[1-9]"
 
 
 def mentions(declarations):
@@ -38,8 +35,13 @@ def faults(files):
         ]
         if len(knowing) > LIMIT:
             yield f"{name} is known to {len(knowing)} files: {' '.join(sorted(knowing))}"
+    enums = "|".join(re.findall(r"\benum class (\w+)", "\n".join(code.values())))
+    guesses = {
+        "a count of inputs": COUNT,
+        "an enum's order": rf" [<>]=? (?:\w+::)*(?:{enums})::\w+",
+    }
     for path, text in code.items():
-        for what, pattern in GUESSES.items():
+        for what, pattern in guesses.items():
             for found in re.findall(pattern, text):
                 yield f"{path} reads meaning from {what}: {found}"
 
@@ -50,7 +52,7 @@ files = {
     for path in (ROOT / folder).rglob("*.[ch]pp*")
 }
 found = list(faults(files))
-guess = "node.op.is<ops::Cumsum>() && node.op.is(ops::atan2) && node.inputs.size() > 2 && a < K::b"
-planted = {f"src/planted{i}.cpp": guess.replace("K::", "Kind::") for i in range(LIMIT)}
+guess = "op.is<ops::Conv>() || op.is(ops::relu) || node.inputs.size() > 2 || d < DType::s8"
+planted = {f"src/planted{i}.cpp": guess for i in range(LIMIT)}
 assert len(list(faults(files | planted))) == len(found) + 2 + 2 * LIMIT, "a planted fault is missed"
 sys.exit("\n".join(found) or 0)

@@ -21,7 +21,7 @@ Dims strides_to_read(const Operand& x) {
 
 /// For one product of many rows. Its right operand is packed whole at each run, so that the threads
 /// can share the rest out finely.
-KernelPtr tall_kernel(const Request& request, const simd::Matmul& p) {
+KernelPtr tall_kernel(const Request& request, const simd::BatchedProduct& p) {
   const auto& [task, target, writes] = request;
   const simd::Packing packing{32, p.depth, p.columns, 0};
   const simd::PackedKernels kernels = simd::float_kernels();
@@ -42,14 +42,14 @@ KernelPtr tall_kernel(const Request& request, const simd::Matmul& p) {
   return kernel;
 }
 
-KernelPtr batched_kernel(const Request& request, const simd::Matmul& unbound,
-                         const std::vector<simd::Matmul::Axis>& batch) {
+KernelPtr batched_kernel(const Request& request, const simd::BatchedProduct& unbound,
+                         const std::vector<simd::BatchedProduct::Axis>& batch) {
   const auto& [task, target, writes] = request;
   auto kernel =
       make_kernel(core::text("matmul, {}", simd::target_name()),
                   [=, bias = task.position(Layer::bias),
                    epilogue = Epilogue{request, writes.rank() - 1}](const Launch& launch) {
-                    simd::Matmul problem = unbound;
+                    simd::BatchedProduct problem = unbound;
                     problem.batch = batch;
                     problem.a.data = launch.input<float>(Layer::x);
                     problem.b.data = launch.input<float>(Layer::weight);
@@ -77,15 +77,15 @@ KernelPtr matmul_kernel(const Request& request) {
              &right = task[Layer::weight].shape;
   const Dims a = left_strides(task), b = strides_to_read(task[Layer::weight]);
   const bool stacked = is_stacked(task);
-  std::vector<simd::Matmul::Axis> batch;
+  std::vector<simd::BatchedProduct::Axis> batch;
   for (int axis = 0; !stacked && axis < shape.rank() - 2; ++axis)
     batch.push_back({shape[axis], left[axis] > 1 ? a[axis] : 0, right[axis] > 1 ? b[axis] : 0});
-  const simd::Matmul p{{},
-                       stacked ? shape.product() / shape[-1] : shape[-2],
-                       left[-1],
-                       shape[-1],
-                       {nullptr, a[-2], a[-1]},
-                       {nullptr, b[-2], b[-1]}};
+  const simd::BatchedProduct p{{},
+                               stacked ? shape.product() / shape[-1] : shape[-2],
+                               left[-1],
+                               shape[-1],
+                               {nullptr, a[-2], a[-1]},
+                               {nullptr, b[-2], b[-1]}};
   const bool tall = p.rows >= 128 && p.rows * p.columns == shape.product() && p.depth > 0;
   return tall ? tall_kernel(request, p) : batched_kernel(request, p, batch);
 }

@@ -153,7 +153,7 @@ struct Matrix {
   }
 };
 
-struct Matmul {
+struct BatchedProduct {
   struct Axis {
     Index extent, a_stride, b_stride;
   };
@@ -166,8 +166,8 @@ struct Matmul {
 };
 
 /// The floats of scratch memory that each thread needs.
-Index matmul_scratch(const Matmul& problem);
-void matmul(const Matmul& problem, float* scratch);
+Index matmul_scratch(const BatchedProduct& problem);
+void matmul(const BatchedProduct& problem, float* scratch);
 
 // winograd.cpp
 /// Its channels are innermost.

@@ -145,7 +145,7 @@ struct Part {
   Index row, last_row, column, last_column;
 };
 
-void multiply_part(const Matmul& p, const Part& part, float* scratch) {
+void multiply_part(const BatchedProduct& p, const Part& part, float* scratch) {
   float *left = scratch, *right = scratch + column_gap * block_depth;
   for (Index first = part.column; first < part.last_column; first += block_columns) {
     const Index width = HWY_MIN(block_columns, part.last_column - first);
@@ -226,9 +226,9 @@ void pack_columns(const Matrix& from, Index depth, Index columns, float* to) {
       hn::StoreU(load(from.data + k * from.row_stride + i, columns - i), tag, to + k * panel + i);
 }
 
-void matmul(const Matmul& p, float* scratch) {
+void matmul(const BatchedProduct& p, float* scratch) {
   Index batches = 1;
-  for (const Matmul::Axis& axis : p.batch) batches *= axis.extent;
+  for (const BatchedProduct::Axis& axis : p.batch) batches *= axis.extent;
   // A product is cut along its longer side, unless there are enough of them to go round.
   const Index threads = core::available_threads();
   const bool by_rows = p.rows > p.columns;
@@ -265,12 +265,12 @@ HWY_AFTER_NAMESPACE();
 namespace onednnl::native::simd {
 HWY_EXPORT(matmul);
 
-Index matmul_scratch(const Matmul& p) {
+Index matmul_scratch(const BatchedProduct& p) {
   return Index{80} * 256 +
          std::min<Index>(p.depth, 256) * std::min<Index>((p.columns + 31) / 32 * 32, 256);
 }
 
-void matmul(const Matmul& problem, float* scratch) {
+void matmul(const BatchedProduct& problem, float* scratch) {
   HWY_DYNAMIC_DISPATCH(matmul)(problem, scratch);
 }
 }  // namespace onednnl::native::simd
