@@ -20,7 +20,7 @@ std::uint64_t next_serial() {
   return last.fetch_add(1, std::memory_order_relaxed) + 1;
 }
 
-void read_into(const Buffer& buffer, const Buffer::Reader& reader, Extent offset) {
+void read_into(const DeviceBuffer& buffer, const DeviceBuffer::Reader& reader, Extent offset) {
   const ThreadScope threads{usable_threads(buffer.device()->threads)};
   to_device(*buffer.device(), buffer.address(), buffer.size(), [&](std::byte* first) {
     reader(offset, {first, static_cast<std::size_t>(buffer.size())});
@@ -44,15 +44,15 @@ int usable_threads(int wanted) { return allowed_threads(wanted); }
 ThreadScope::ThreadScope(int threads) : outer_(exchange_threads(threads)) {}
 ThreadScope::~ThreadScope() { exchange_threads(outer_); }
 
-Buffer::Buffer(DevicePtr device, std::int64_t size)
+DeviceBuffer::DeviceBuffer(DevicePtr device, std::int64_t size)
     : device_(std::move(device)),
       memory_(device_->allocate(size)),
       size_(size),
       owned_(true),
       serial_(next_serial()) {}
 
-Buffer::Buffer(DevicePtr device, const void* bytes, std::int64_t size,
-               std::shared_ptr<const void> owner)
+DeviceBuffer::DeviceBuffer(DevicePtr device, const void* bytes, std::int64_t size,
+                           std::shared_ptr<const void> owner)
     : device_(std::move(device)),
       memory_(Address::on_host(bytes).memory),
       size_(size),
@@ -60,7 +60,7 @@ Buffer::Buffer(DevicePtr device, const void* bytes, std::int64_t size,
       serial_(next_serial()),
       owner_(std::move(owner)) {}
 
-Buffer::Buffer(DevicePtr device, std::int64_t size, Reader reader)
+DeviceBuffer::DeviceBuffer(DevicePtr device, std::int64_t size, Reader reader)
     : device_(std::move(device)),
       memory_(nullptr),
       size_(size),
@@ -68,34 +68,34 @@ Buffer::Buffer(DevicePtr device, std::int64_t size, Reader reader)
       serial_(next_serial()),
       reader_(std::move(reader)) {}
 
-Buffer::~Buffer() {
+DeviceBuffer::~DeviceBuffer() {
   MemoryBlock* resident = memory_.load(std::memory_order_relaxed);
   if (owned_ && resident) device_->free(resident, size_);
 }
 
-Memory Buffer::read_in() const {
+Memory DeviceBuffer::read_in() const {
   const CriticalSection section;
   const std::scoped_lock lock{reading_};
   if (!reader_) return memory_;
-  Buffer filled{device_, size_};
+  DeviceBuffer filled{device_, size_};
   read_into(filled, reader_, 0);
   reader_ = nullptr;
   return memory_ = filled.memory_.exchange(nullptr);
 }
 
-std::shared_ptr<Buffer> Buffer::peek(std::int64_t offset, std::int64_t size) const {
+std::shared_ptr<DeviceBuffer> DeviceBuffer::peek(std::int64_t offset, std::int64_t size) const {
   const CriticalSection section;
   std::unique_lock lock{reading_};
   const Reader reader = reader_;
   lock.unlock();
   if (!reader) return nullptr;
   // Kernels that keep their copy, one for each shape, then keep the same one.
-  return shared<Buffer>(Digest{}.add("peek", serial_, offset, size), [&] {
-    auto part = std::make_shared<Buffer>(device_, size);
+  return shared<DeviceBuffer>(Digest{}.add("peek", serial_, offset, size), [&] {
+    auto part = std::make_shared<DeviceBuffer>(device_, size);
     read_into(*part, reader, offset);
     return part;
   });
 }
 
-void Buffer::touch() { serial_ = next_serial(); }
+void DeviceBuffer::touch() { serial_ = next_serial(); }
 }  // namespace onednnl::core

@@ -126,21 +126,22 @@ class ThreadScope {
 class Encoding;
 
 /// Bytes: our own, or someone else's, which we only read.
-class Buffer {
+class DeviceBuffer {
  public:
   /// Fills `to` with the bytes from `offset` on, the same each time, or throws. Any thread may
   /// call.
   using Reader = std::function<void(std::int64_t offset, std::span<std::byte> to)>;
 
   /// Allocates, uninitialised.
-  Buffer(DevicePtr device, std::int64_t size);
+  DeviceBuffer(DevicePtr device, std::int64_t size);
   /// On a host device. Without an `owner` to keep them alive, the bytes are borrowed.
-  Buffer(DevicePtr device, const void* bytes, std::int64_t size, std::shared_ptr<const void> owner);
+  DeviceBuffer(DevicePtr device, const void* bytes, std::int64_t size,
+               std::shared_ptr<const void> owner);
   /// Allocates and reads on first use, and keeps the bytes from then on.
-  Buffer(DevicePtr device, std::int64_t size, Reader reader);
-  ~Buffer();
-  Buffer(const Buffer&) = delete;
-  Buffer& operator=(const Buffer&) = delete;
+  DeviceBuffer(DevicePtr device, std::int64_t size, Reader reader);
+  ~DeviceBuffer();
+  DeviceBuffer(const DeviceBuffer&) = delete;
+  DeviceBuffer& operator=(const DeviceBuffer&) = delete;
 
   const DevicePtr& device() const { return device_; }
   std::int64_t size() const { return size_; }
@@ -154,7 +155,7 @@ class Buffer {
   /// For a device's own kernels. All other code goes through `to_host` and `to_device`.
   std::byte* kernel_bytes() const { return address().kernel_bytes(); }
   /// A copy of a part of a buffer that has yet to be read, which stays so. Null for any other.
-  std::shared_ptr<Buffer> peek(std::int64_t offset, std::int64_t size) const;
+  std::shared_ptr<DeviceBuffer> peek(std::int64_t offset, std::int64_t size) const;
 
   /// Names the contents: no other buffer has this number, and `touch` replaces it.
   std::uint64_t serial() const { return serial_; }

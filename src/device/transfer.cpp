@@ -14,7 +14,7 @@ bool overlap_on_host(Address a, Extent a_size, Address b, Extent b_size) {
          std::less{}(b.kernel_bytes(), a.kernel_bytes() + a_size);
 }
 
-std::shared_ptr<const std::byte> to_host(const std::shared_ptr<Buffer>& buffer, Extent offset,
+std::shared_ptr<const std::byte> to_host(const std::shared_ptr<DeviceBuffer>& buffer, Extent offset,
                                          Extent size) {
   const Device& device = *buffer->device();
   const Address from{buffer->address().memory, offset};

@@ -60,7 +60,7 @@ Value& Value::operator=(const Value& other) { return *this = Value{other}; }
 Value::Value(Error error)
     : data_(std::make_shared<Data>(Data{.error = std::make_unique<Error>(std::move(error))})) {}
 
-Value::Value(DType dtype, const Layout& layout, std::shared_ptr<Buffer> buffer)
+Value::Value(DType dtype, const Layout& layout, std::shared_ptr<DeviceBuffer> buffer)
     : data_(std::make_shared<Data>(Data{.dtype = dtype,
                                         .layout = layout,
                                         .buffer = std::move(buffer),
@@ -77,8 +77,9 @@ Value::Value(std::shared_ptr<Graph> graph, NodeId node) {
 
 Value Value::allocate(DType dtype, const Dims& shape, const Dims& strides,
                       const DevicePtr& device) {
-  return {
-      dtype, {shape, strides}, std::make_shared<Buffer>(device, shape.product() * size_of(dtype))};
+  return {dtype,
+          {shape, strides},
+          std::make_shared<DeviceBuffer>(device, shape.product() * size_of(dtype))};
 }
 
 Value Value::allocate(DType dtype, const Dims& shape) {
@@ -98,8 +99,8 @@ Value Value::wrap(DType dtype, const Dims& shape, const Dims& strides, const voi
   if (device->is_host() && reinterpret_cast<std::uintptr_t>(elements) % size_of(dtype) == 0)
     return {dtype,
             {shape, strides},
-            std::make_shared<Buffer>(device, elements, size, std::move(owner))};
-  const auto lazy_copy = std::make_shared<Buffer>(
+            std::make_shared<DeviceBuffer>(device, elements, size, std::move(owner))};
+  const auto lazy_copy = std::make_shared<DeviceBuffer>(
       device, size, [elements, owner](Extent offset, std::span<std::byte> to) {
         std::memcpy(to.data(), static_cast<const std::byte*>(elements) + offset, to.size());
       });
@@ -110,7 +111,7 @@ Value Value::wrap(DType dtype, const Dims& shape, const Dims& strides, const voi
 Value Value::encoded(DType dtype, const Dims& shape, const DevicePtr& device,
                      const std::shared_ptr<const Encoding>& encoding) {
   const Extent width = size_of(dtype);
-  const auto buffer = std::make_shared<Buffer>(
+  const auto buffer = std::make_shared<DeviceBuffer>(
       device, shape.product() * width, [=](Extent offset, std::span<std::byte> to) {
         const Recording eager{nullptr};
         const Value part = encoding->decode(dtype, {{std::ssize(to) / width}, {1}, offset / width});
@@ -151,7 +152,7 @@ Value transient(const Value& value) {
   constexpr Extent small = Extent{64} << 10;
   if (value.graph() || value.encoding() || value.buffer()->size() <= small) return decoded(value);
   const Extent width = size_of(value.dtype());
-  std::shared_ptr<Buffer> part = value.buffer()->peek(
+  std::shared_ptr<DeviceBuffer> part = value.buffer()->peek(
       value.layout().offset * width, footprint(value.shape(), value.strides()) * width);
   return part ? Value{value.dtype(), {value.shape(), value.strides()}, std::move(part)} : value;
 }

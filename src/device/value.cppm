@@ -46,7 +46,7 @@ class Value {
   ~Value() = default;
 
   explicit Value(Error error);
-  Value(DType dtype, const Layout& layout, std::shared_ptr<Buffer> buffer);
+  Value(DType dtype, const Layout& layout, std::shared_ptr<DeviceBuffer> buffer);
   Value(std::shared_ptr<Graph> graph, NodeId node);
 
   /// Uninitialised elements, with gapless `strides`.
@@ -86,7 +86,7 @@ class Value {
   // The rest is for values that hold data.
   const Layout& layout() const { return data_->layout; }
   const Dims& strides() const { return data_->layout.strides; }
-  const std::shared_ptr<Buffer>& buffer() const { return data_->buffer; }
+  const std::shared_ptr<DeviceBuffer>& buffer() const { return data_->buffer; }
   /// Of the first element. A loaded tensor is read on first use, which can throw.
   Address address() const;
   /// For a device's own kernels. All other code goes through `to_host` and `to_device`.
@@ -101,7 +101,7 @@ class Value {
   struct Data {
     DType dtype = DType::f32;
     Layout layout = {};
-    std::shared_ptr<Buffer> buffer = {};
+    std::shared_ptr<DeviceBuffer> buffer = {};
     std::shared_ptr<Graph> graph = {};
     NodeId node = 0;
     std::unique_ptr<const Error> error = {};
@@ -116,7 +116,7 @@ std::string describe(const Value& value);
 /// The one way to read a device's memory, and the one place where the host waits for a queue. It
 /// throws the first fault since the last wait, and else any of the work that filled the buffer. On
 /// a host device it gives the bytes themselves, which it keeps alive.
-std::shared_ptr<const std::byte> to_host(const std::shared_ptr<Buffer>& buffer, Extent offset,
+std::shared_ptr<const std::byte> to_host(const std::shared_ptr<DeviceBuffer>& buffer, Extent offset,
                                          Extent size);
 /// The first of a value's elements, which keep their strides.
 std::shared_ptr<const std::byte> to_host(const Value& value);

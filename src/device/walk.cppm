@@ -26,7 +26,7 @@ struct FieldId {
 struct TensorType {
   DType dtype = DType::f32;
   Dims extents = {};    ///< With `dyn` in places.
-  bool trained = true;  ///< False for a `Buffer`.
+  bool trained = true;  ///< False for a `DeviceBuffer`.
   bool table = false;   ///< Its rows are looked up.
 };
 

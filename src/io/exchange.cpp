@@ -17,9 +17,9 @@ namespace {
 /// Keeps another library's memory alive. The buffer still counts as borrowed, for that library may
 /// write to it again, and neither a result nor a constant may change then.
 struct Keeper {
-  std::shared_ptr<core::Buffer> buffer;
+  std::shared_ptr<core::DeviceBuffer> buffer;
   std::shared_ptr<const void> owner;
-  void operator()(core::Buffer* /*buffer*/) { *this = {}; }
+  void operator()(core::DeviceBuffer* /*buffer*/) { *this = {}; }
 };
 }  // namespace
 

@@ -95,7 +95,7 @@ Source extract(const Source& source, zip_t* archive, const zip_stat_t& member,
   const Owned<zip_file_t> file{zip_fopen_index(archive, member.index, 0)};
   if (!file) source.refuse("has a member {} that cannot be read: {}", name, zip_strerror(archive));
   const auto size = static_cast<std::int64_t>(member.size);
-  const auto buffer = std::make_shared<core::Buffer>(core::current_device(), size);
+  const auto buffer = std::make_shared<core::DeviceBuffer>(core::current_device(), size);
   zip_int64_t count = 0;
   core::to_device(*buffer->device(), buffer->address(), size,
                   [&](std::byte* to) { count = zip_fread(file.get(), to, member.size); });

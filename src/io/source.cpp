@@ -176,7 +176,7 @@ Stored Source::tensor(DType dtype, const Dims& shape, const Dims& strides, Exten
   if (!file) return {Value::wrap(dtype, shape, strides, &bytes[offset], shape.product(), owner)};
   const Extent length = shape.product() * core::size_of(dtype);
   const auto region = std::make_shared<Region>(file, offset, length);
-  const auto buffer = std::make_shared<core::Buffer>(
+  const auto buffer = std::make_shared<core::DeviceBuffer>(
       core::current_device(), length,
       [region](Extent begin, std::span<std::byte> to) { region->read(begin, to); });
   return {Value{dtype, {shape, strides}, buffer}, region};

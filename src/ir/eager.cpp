@@ -94,7 +94,7 @@ std::optional<Outputs> run_kernel(const Node& node, std::span<const Value> input
   }
   for (std::size_t i = 0; i <= outputs.rest.size(); ++i)
     command.outputs.push_back({.address = outputs[i].address()});
-  std::optional<Buffer> scratch;
+  std::optional<DeviceBuffer> scratch;
   if (const Extent size = command.kernel->scratch_size; size > 0)
     command.scratch.address = scratch.emplace(device, size).address();
   submit(*device, {{&command, 1}}, inputs, {&outputs.first, 1});

@@ -39,7 +39,7 @@ Digest digest_of(const Value& value) {
   constexpr Extent tiny = 256;
   Digest digest;
   digest.add(value.dtype(), value.layout());
-  const Buffer& buffer = *value.buffer();
+  const DeviceBuffer& buffer = *value.buffer();
   if (buffer.size() > tiny) return digest.add(buffer.serial());
   return digest.add(buffer.size())
       .add_bytes(to_host(value.buffer(), 0, buffer.size()).get(), buffer.size());

@@ -75,7 +75,7 @@ void copy_out(const Value& value, void* to, Extent count) {
   if (data.device()->is_host() && (size > 1 << 16 || !data.layout().is_row_major()) &&
       !core::overlap_on_host(data.buffer()->address(), data.buffer()->size(),
                              core::Address::on_host(to), size)) {
-    const auto target = std::make_shared<core::Buffer>(data.device(), to, size, nullptr);
+    const auto target = std::make_shared<core::DeviceBuffer>(data.device(), to, size, nullptr);
     return core::overwrite({data.dtype(), {data.shape(), core::row_major(data.shape())}, target},
                            data);
   }

@@ -74,7 +74,7 @@ struct PlanCache::State {
   Footprint footprint;
   std::uint64_t clock = 0;
   std::shared_ptr<const Compilation> latest;
-  std::vector<std::unique_ptr<core::Buffer>> idle_arenas;
+  std::vector<std::unique_ptr<core::DeviceBuffer>> idle_arenas;
 
   const std::shared_ptr<Entry>& entry_for(const Digest& key) {
     auto found = entries.find(key);
@@ -155,19 +155,19 @@ std::size_t PlanCache::size() const {
   return state_->entries.size();
 }
 
-std::unique_ptr<core::Buffer> PlanCache::lease(const core::DevicePtr& device, Extent size) {
-  std::unique_ptr<core::Buffer> arena;
+std::unique_ptr<core::DeviceBuffer> PlanCache::lease(const core::DevicePtr& device, Extent size) {
+  std::unique_ptr<core::DeviceBuffer> arena;
   if (const std::scoped_lock lock{state_->mutex}; !state_->idle_arenas.empty()) {
     arena = std::move(state_->idle_arenas.back());
     state_->idle_arenas.pop_back();
   }
   if (arena && arena->size() >= size && arena->size() <= 2 * size + spare_bytes) return arena;
   arena.reset();
-  return std::make_unique<core::Buffer>(device, size);
+  return std::make_unique<core::DeviceBuffer>(device, size);
 }
 
-void PlanCache::give_back(std::unique_ptr<core::Buffer> arena) {
-  std::vector<std::unique_ptr<core::Buffer>> dropped;
+void PlanCache::give_back(std::unique_ptr<core::DeviceBuffer> arena) {
+  std::vector<std::unique_ptr<core::DeviceBuffer>> dropped;
   const std::scoped_lock lock{state_->mutex};
   // After a burst of calls, as many stay as the engine's threads can keep busy.
   auto& idle = state_->idle_arenas;

@@ -20,12 +20,12 @@ namespace {
 using core::Digest;
 
 /// Buffers that are made or written from now on have greater serials.
-std::uint64_t serial_now() { return core::Buffer{nullptr, nullptr, 0, {}}.serial(); }
+std::uint64_t serial_now() { return core::DeviceBuffer{nullptr, nullptr, 0, {}}.serial(); }
 
 Digest contents_of(const Value& value) {
   Digest digest = core::digest_of(value);
   // Its owner changes borrowed memory without our knowing.
-  const core::Buffer& buffer = *value.buffer();
+  const core::DeviceBuffer& buffer = *value.buffer();
   if (buffer.is_borrowed())
     digest.add_bytes(core::to_host(value.buffer(), 0, buffer.size()).get(), buffer.size());
   return digest;

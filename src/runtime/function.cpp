@@ -53,7 +53,7 @@ void run_timed(const Plan& plan, core::Work work, std::span<const Value> argumen
   std::vector<double> times(plan.commands.size());
   work.milliseconds = times;
   // Reading anything waits for a late queue. The first read keeps earlier faults apart from ours.
-  const auto empty = std::make_shared<core::Buffer>(device, 0);
+  const auto empty = std::make_shared<core::DeviceBuffer>(device, 0);
   core::to_host(empty, 0, 0);
   core::submit(*device, std::move(work), arguments, results);
   core::to_host(empty, 0, 0);
@@ -106,7 +106,7 @@ struct Function::Shared {
       }
     }
 
-    std::unique_ptr<core::Buffer> arena = plans.lease(device, plan.arena_size);
+    std::unique_ptr<core::DeviceBuffer> arena = plans.lease(device, plan.arena_size);
     std::vector<core::Address> bases;
     bases.reserve(1 + arguments.size() + results.size());
     bases.push_back(arena->address());

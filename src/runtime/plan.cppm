@@ -32,8 +32,8 @@ class PlanCache {
   std::size_t size() const;
 
   /// An arena for one call, of at least so many bytes.
-  std::unique_ptr<core::Buffer> lease(const core::DevicePtr& device, Extent size);
-  void give_back(std::unique_ptr<core::Buffer> arena);
+  std::unique_ptr<core::DeviceBuffer> lease(const core::DevicePtr& device, Extent size);
+  void give_back(std::unique_ptr<core::DeviceBuffer> arena);
 
  private:
   struct State;

@@ -84,7 +84,7 @@ class PlanRunner final : public Runner {
     Substitute(Plan remade, bool ending, const core::DevicePtr& device)
         : plan(std::move(remade)), arena(device, plan.arena_size), is_ending(ending) {}
     Plan plan;
-    core::Buffer arena;
+    core::DeviceBuffer arena;
     bool is_ending;
   };
 
@@ -111,7 +111,7 @@ class PlanRunner final : public Runner {
     execute(substitute_->plan, substitute_->arena);
   }
 
-  void execute(const Plan& plan, const core::Buffer& arena) {
+  void execute(const Plan& plan, const core::DeviceBuffer& arena) {
     std::optional<core::RealtimeScope> alone;
     if (plan_->threads == 1) alone.emplace();
     bases_[0] = arena.address();
@@ -129,7 +129,7 @@ class PlanRunner final : public Runner {
   }
 
   std::shared_ptr<const Plan> plan_;
-  core::Buffer arena_;
+  core::DeviceBuffer arena_;
   std::vector<Port> ports_;
   std::vector<core::Address> bases_;
   std::vector<void*> pointers_;

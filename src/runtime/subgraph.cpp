@@ -59,8 +59,9 @@ void Subgraph::exemplify(Walk arguments) const {
   for (const core::NodeId id : program_->inputs) {
     const core::Node& input = (*program_->graph)[id];
     const Extent size = input.shape.product() * core::size_of(input.dtype);
-    examples.emplace_back(input.dtype, core::Layout{input.shape, core::row_major(input.shape)},
-                          std::make_shared<core::Buffer>(program_->graph->device(), size, unread));
+    examples.emplace_back(
+        input.dtype, core::Layout{input.shape, core::row_major(input.shape)},
+        std::make_shared<core::DeviceBuffer>(program_->graph->device(), size, unread));
   }
   Filler filler{examples};
   arguments(filler);

@@ -33,12 +33,12 @@ simd::Packing packing_of(const Task& task) {
 }
 
 /// With the scale of a folded batch norm.
-std::shared_ptr<core::Buffer> packed_filters(const Task& task, const Target& target) {
+std::shared_ptr<core::DeviceBuffer> packed_filters(const Task& task, const Target& target) {
   const bool scaled = task.has(Layer::scale), depthwise = is_depthwise(task);
   core::Digest digest =
       core::Digest{}.add("filters", depthwise, task[Layer::weight].digest, target.device.get());
   if (scaled) digest.add(task[Layer::scale].digest);
-  return core::shared<core::Buffer>(digest, [&] {
+  return core::shared<core::DeviceBuffer>(digest, [&] {
     const core::Value filters = core::in_row_major(task[Layer::weight].constant());
     const core::Value factors =
         scaled ? core::owned_copy(task[Layer::scale].constant()) : core::Value{};
@@ -46,7 +46,7 @@ std::shared_ptr<core::Buffer> packed_filters(const Task& task, const Target& tar
     const simd::Packing packing = packing_of(task);
     const Extent depth = packing.depth, outputs = packing.columns;
     const simd::PackedKernels kernels = simd::float_kernels();
-    auto buffer = std::make_shared<core::Buffer>(
+    auto buffer = std::make_shared<core::DeviceBuffer>(
         target.device, depthwise ? filters.size() * 4 : kernels.bytes(packing));
     if (depthwise) {
       auto* taps = reinterpret_cast<float*>(buffer->kernel_bytes());

@@ -12,12 +12,13 @@ module onednnl.cpu.native;
 
 namespace onednnl::native {
 namespace {
-std::shared_ptr<core::Buffer> packed_weights(const Task& task, const PackedFormat& format,
-                                             const simd::Packing& packing, const Target& target) {
+std::shared_ptr<core::DeviceBuffer> packed_weights(const Task& task, const PackedFormat& format,
+                                                   const simd::Packing& packing,
+                                                   const Target& target) {
   core::Digest digest;
   digest.add("packed", packing.depth, task[Layer::weight].digest, target.device.get())
       .add_bytes(format.name.data(), format.name.size());
-  return core::shared<core::Buffer>(digest, [&] {
+  return core::shared<core::DeviceBuffer>(digest, [&] {
     core::Value weights = task[Layer::weight].constant();
     simd::WeightSource source{weights.kernel_bytes(), weights.strides()[0], weights.strides()[1]};
     if (task[Layer::weight].dtype != DType::f32) {  // Codes have a row for each output.
@@ -25,7 +26,7 @@ std::shared_ptr<core::Buffer> packed_weights(const Task& task, const PackedForma
       source = {weights.kernel_bytes(), 1, weights.shape()[1]};
     }
     const simd::PackedKernels kernels = format.kernels();
-    auto buffer = std::make_shared<core::Buffer>(target.device, kernels.bytes(packing));
+    auto buffer = std::make_shared<core::DeviceBuffer>(target.device, kernels.bytes(packing));
     kernels.pack(packing, source, buffer->kernel_bytes());
     return buffer;
   });

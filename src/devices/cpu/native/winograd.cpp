@@ -28,13 +28,13 @@ KernelPtr winograd_kernel(const Request& request, bool transposed) {
   const simd::Winograd unbound =
       winograd_problem(task, transposed, task[Layer::x].strides, request.writes);
   const simd::WinogradSizes sizes = simd::winograd_sizes(unbound, target.threads);
-  std::shared_ptr<core::Buffer> packed;
+  std::shared_ptr<core::DeviceBuffer> packed;
   if (task[Layer::weight].constant) {
     const core::Digest digest =
         core::Digest{}.add("Winograd", transposed, task[Layer::weight].digest, target.device.get());
-    packed = core::shared<core::Buffer>(digest, [&] {
+    packed = core::shared<core::DeviceBuffer>(digest, [&] {
       const core::Value weights = core::in_row_major(task[Layer::weight].constant());
-      auto buffer = std::make_shared<core::Buffer>(target.device, sizes.filters * 4);
+      auto buffer = std::make_shared<core::DeviceBuffer>(target.device, sizes.filters * 4);
       simd::pack_filters(unbound, weights.kernel_bytes(), transposed,
                          reinterpret_cast<float*>(buffer->kernel_bytes()));
       return buffer;

@@ -125,9 +125,10 @@ class Arguments {
 void reorder(const memory::desc& from, const void* source, const memory::desc& to, void* target);
 /// The weights that `digest` names, in the layout `packed`. If no living plan has them so, `data`
 /// gives them in the layout `plain`.
-std::shared_ptr<core::Buffer> packed_weights(core::Digest digest, const Target& target,
-                                             const memory::desc& plain, const memory::desc& packed,
-                                             core::FunctionRef<core::Value()> data);
+std::shared_ptr<core::DeviceBuffer> packed_weights(core::Digest digest, const Target& target,
+                                                   const memory::desc& plain,
+                                                   const memory::desc& packed,
+                                                   core::FunctionRef<core::Value()> data);
 dnnl::fpmath_mode fpmath_of(const Attributes& attributes);
 /// The mode for a primitive, and its name in Graph.
 std::pair<dnnl::accumulation_mode, const char*> accumulation_of(const Attributes& attributes);

@@ -145,7 +145,7 @@ class Prepacked final : public core::Kernel {
   std::string name_;
   std::vector<Port> ports_;
   memory::desc output_, scratchpad_, packed_layout_;
-  std::shared_ptr<core::Buffer> packed_;
+  std::shared_ptr<core::DeviceBuffer> packed_;
   dnnl::primitive primitive_;
 };
 }  // namespace

@@ -47,14 +47,15 @@ void reorder(const memory::desc& from, const void* source, const memory::desc& t
   stream.wait();
 }
 
-std::shared_ptr<core::Buffer> packed_weights(core::Digest digest, const Target& target,
-                                             const memory::desc& plain, const memory::desc& packed,
-                                             core::FunctionRef<core::Value()> data) {
+std::shared_ptr<core::DeviceBuffer> packed_weights(core::Digest digest, const Target& target,
+                                                   const memory::desc& plain,
+                                                   const memory::desc& packed,
+                                                   core::FunctionRef<core::Value()> data) {
   const auto blob = memory::desc{packed}.get_blob();  // The getter is not const.
   digest.add(target.device.get()).add_bytes(blob.data(), blob.size());
-  return core::shared<core::Buffer>(digest, [&] {
+  return core::shared<core::DeviceBuffer>(digest, [&] {
     auto buffer =
-        std::make_shared<core::Buffer>(target.device, static_cast<Extent>(packed.get_size()));
+        std::make_shared<core::DeviceBuffer>(target.device, static_cast<Extent>(packed.get_size()));
     reorder(plain, data().kernel_bytes(), packed, buffer->kernel_bytes());
     return buffer;
   });

@@ -115,7 +115,7 @@ class RecurrentKernel final : public core::Kernel {
     int name;
     NodeId operand;
     memory::desc plain = {}, packed = {};
-    std::shared_ptr<core::Buffer> buffer = {};  ///< Null unless they are constant.
+    std::shared_ptr<core::DeviceBuffer> buffer = {};  ///< Null unless they are constant.
     Extent scratch_at = 0;
   };
 
