@@ -1,20 +1,15 @@
 module;
-#include <algorithm>
-#include <array>
-#include <cstddef>
 #include <exception>
 #include <format>
 #include <mutex>
 #include <new>
-#include <optional>
 #include <set>
 #include <source_location>
 #include <stdexcept>
-#include <string>
 #include <system_error>
-#include <utility>
 
 #include "base/process.hpp"
+#include "base/standard.hpp"
 module onednnl.core;
 
 namespace onednnl {

@@ -1,9 +1,6 @@
 // Concats that extend one another, as those of a DenseNet block do.
 module;
-#include <map>
-#include <span>
-#include <utility>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.passes;
 
 namespace onednnl::passes {

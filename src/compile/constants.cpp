@@ -1,9 +1,6 @@
 // Constant folding.
 module;
-#include <map>
-#include <memory>
-#include <span>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.passes;
 
 namespace onednnl::passes {

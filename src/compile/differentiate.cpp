@@ -1,15 +1,11 @@
 // Reverse-mode differentiation. It appends ordinary ops to the graph that is being recorded, so it
 // comes before every other pass, and can be applied to its own result.
 module;
-#include <map>
-#include <memory>
 #include <range/v3/algorithm/any_of.hpp>
 #include <range/v3/algorithm/max.hpp>
 #include <set>
-#include <span>
-#include <string>
-#include <tuple>
-#include <vector>
+
+#include "base/standard.hpp"
 module onednnl.passes;
 
 namespace onednnl::passes {

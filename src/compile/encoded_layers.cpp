@@ -1,9 +1,6 @@
 // How a convolution or a matrix product runs on the codes of its weight.
 module;
-#include <memory>
-#include <optional>
-#include <span>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.passes;
 
 namespace onednnl::passes {

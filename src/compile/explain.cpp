@@ -1,9 +1,6 @@
 // Describing a plan.
 module;
-#include <algorithm>
-#include <cstddef>
-#include <string>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.passes;
 
 namespace onednnl::passes {

@@ -1,15 +1,10 @@
 // Which nodes share a kernel. A group grows for as long as some provider offers to run it.
 module;
-#include <algorithm>
-#include <array>
-#include <cstddef>
-#include <limits>
 #include <range/v3/algorithm/find.hpp>
 #include <range/v3/view/filter.hpp>
 #include <range/v3/view/iota.hpp>
-#include <span>
-#include <utility>
-#include <vector>
+
+#include "base/standard.hpp"
 module onednnl.passes;
 
 namespace onednnl::passes {

@@ -1,14 +1,8 @@
 // Lays out a plan's memory: results in place where a kernel allows it, and the rest in one arena.
 module;
-#include <algorithm>
-#include <cstddef>
-#include <iterator>
-#include <limits>
-#include <map>
 #include <set>
-#include <span>
-#include <utility>
-#include <vector>
+
+#include "base/standard.hpp"
 module onednnl.passes;
 
 namespace onednnl::passes {

@@ -1,10 +1,7 @@
 // Joins the products of one input with several constant weights, such as a transformer's queries,
 // keys and values. One wide product forks the threads once, and reads memory in longer runs.
 module;
-#include <memory>
-#include <span>
-#include <unordered_map>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.passes;
 
 namespace onednnl::passes {

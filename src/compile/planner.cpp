@@ -1,13 +1,6 @@
 // From the chosen candidates to steps: builds each kernel, and adds the copies that it needs.
 module;
-#include <algorithm>
-#include <cstddef>
-#include <map>
-#include <memory>
-#include <optional>
-#include <span>
-#include <utility>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.passes;
 
 namespace onednnl::passes {

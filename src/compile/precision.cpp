@@ -1,10 +1,6 @@
 // The precision pass: which nodes move to fewer bits, and which requests would change nothing.
 module;
-#include <memory>
-#include <optional>
-#include <span>
-#include <unordered_map>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.passes;
 
 namespace onednnl::passes {

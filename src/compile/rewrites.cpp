@@ -1,12 +1,9 @@
 // The passes that rebuild a graph node by node, with ordinary ops.
 module;
-#include <initializer_list>
-#include <memory>
 #include <range/v3/algorithm/any_of.hpp>
 #include <range/v3/view/iota.hpp>
-#include <span>
-#include <unordered_map>
-#include <vector>
+
+#include "base/standard.hpp"
 module onednnl.passes;
 
 namespace onednnl::passes {

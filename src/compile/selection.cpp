@@ -5,14 +5,9 @@
 // and is kept only if the whole graph gets cheaper. It has a bounded reach, so the time stays
 // linear.
 module;
-#include <algorithm>
-#include <cstddef>
-#include <limits>
-#include <optional>
 #include <set>
-#include <span>
-#include <utility>
-#include <vector>
+
+#include "base/standard.hpp"
 module onednnl.passes;
 
 namespace onednnl::passes {

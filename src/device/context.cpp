@@ -1,8 +1,8 @@
 module;
 #include <atomic>
-#include <cstddef>
-#include <memory>
 #include <new>
+
+#include "base/standard.hpp"
 module onednnl.core;
 
 namespace onednnl::core {

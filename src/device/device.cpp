@@ -1,16 +1,10 @@
 module;
 #include <atomic>
-#include <cstdint>
-#include <functional>
-#include <memory>
 #include <mutex>
-#include <optional>
-#include <span>
-#include <string>
-#include <utility>
 
 #include "base/parallel.hpp"
 #include "base/process.hpp"
+#include "base/standard.hpp"
 module onednnl.core;
 
 namespace onednnl::core {

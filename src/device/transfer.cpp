@@ -1,11 +1,6 @@
 // Moving elements: to the host, to a device, and within one.
 module;
-#include <cstddef>
-#include <functional>
-#include <memory>
-#include <span>
-#include <utility>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.core;
 
 namespace onednnl::core {

@@ -1,14 +1,7 @@
 module;
-#include <algorithm>
-#include <cstdint>
-#include <cstring>
-#include <memory>
-#include <optional>
 #include <source_location>
-#include <span>
-#include <string>
-#include <string_view>
-#include <utility>
+
+#include "base/standard.hpp"
 module onednnl.core;
 
 namespace onednnl::core {

@@ -1,12 +1,9 @@
 // Chooses the format to read or to write.
 module;
-#include <algorithm>
 #include <filesystem>
-#include <map>
-#include <span>
-#include <string>
-#include <string_view>
 #include <system_error>
+
+#include "base/standard.hpp"
 module onednnl.io;
 
 namespace onednnl::io {

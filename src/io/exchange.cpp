@@ -1,11 +1,5 @@
 module;
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <memory>
-#include <span>
-#include <string_view>
-#include <utility>
+#include "base/standard.hpp"
 module onednnl.exchange;
 import onednnl.ops;
 import onednnl.runtime;

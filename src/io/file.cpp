@@ -7,10 +7,9 @@ module;
 #include <atomic>
 #include <cerrno>
 #include <filesystem>
-#include <span>
-#include <string>
-#include <string_view>
 #include <system_error>
+
+#include "base/standard.hpp"
 module onednnl.io;
 
 namespace onednnl::io {

@@ -1,17 +1,8 @@
 // JSON. A header is read as a stream of items, for its tree would take many times its size.
 module;
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <limits>
-#include <map>
 #include <nlohmann/json.hpp>
-#include <optional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
+
+#include "base/standard.hpp"
 module onednnl.io;
 
 namespace onednnl::io {

@@ -1,20 +1,11 @@
 // Gives each tensor and setting of a model its key, by the names of the fields and the model's
 // rules.
 module;
-#include <algorithm>
 #include <charconv>
-#include <cstddef>
-#include <functional>
-#include <map>
-#include <optional>
-#include <span>
-#include <string>
-#include <string_view>
 #include <system_error>
-#include <unordered_map>
 #include <unordered_set>
-#include <utility>
-#include <vector>
+
+#include "base/standard.hpp"
 module onednnl.io;
 
 namespace onednnl::io {

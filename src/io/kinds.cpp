@@ -1,9 +1,6 @@
 // Tells what kind of file some bytes are.
 module;
-#include <algorithm>
-#include <string>
-#include <string_view>
-#include <utility>
+#include "base/standard.hpp"
 module onednnl.io;
 
 namespace onednnl::io {

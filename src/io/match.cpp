@@ -1,15 +1,8 @@
 // Moves tensors between the fields of a model and their keys.
 module;
-#include <algorithm>
-#include <cstddef>
-#include <map>
-#include <memory>
-#include <span>
-#include <string>
-#include <string_view>
 #include <unordered_set>
-#include <utility>
-#include <vector>
+
+#include "base/standard.hpp"
 module onednnl.io;
 import onednnl.ops;
 

@@ -1,14 +1,9 @@
 // NumPy's npy format: a Python dict that describes one array, and then its elements.
 module;
-#include <algorithm>
 #include <charconv>
-#include <cstdint>
-#include <cstring>
-#include <memory>
-#include <optional>
-#include <string>
-#include <string_view>
 #include <system_error>
+
+#include "base/standard.hpp"
 module onednnl.io;
 
 namespace onednnl::io {

@@ -5,17 +5,11 @@ module;
 #include <unistd.h>
 #include <zip.h>
 
-#include <cstddef>
-#include <cstdint>
 #include <cstdio>
 #include <deque>
 #include <filesystem>
-#include <map>
-#include <memory>
-#include <string>
-#include <string_view>
-#include <tuple>
-#include <utility>
+
+#include "base/standard.hpp"
 module onednnl.io;
 
 namespace onednnl::io {

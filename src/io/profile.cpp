@@ -1,11 +1,6 @@
 // The times of a plan's steps as a table, as a Graphviz graph and as a Chrome trace.
 module;
-#include <algorithm>
-#include <cmath>
-#include <span>
-#include <string>
-#include <string_view>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.io;
 
 namespace onednnl::io {

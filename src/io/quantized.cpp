@@ -1,13 +1,8 @@
 // Quantized models as safetensors. docs/precision.md describes the format.
 module;
 #include <filesystem>
-#include <map>
-#include <memory>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
+
+#include "base/standard.hpp"
 module onednnl.io;
 import onednnl.ops;
 

@@ -1,11 +1,6 @@
 // Messages about keys. However large the file, they stay short and take little time.
 module;
-#include <algorithm>
-#include <cstddef>
-#include <span>
-#include <string>
-#include <string_view>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.io;
 
 namespace onednnl::io {

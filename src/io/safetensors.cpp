@@ -1,17 +1,9 @@
 // The safetensors format: a length, a JSON header, and the elements of each tensor without gaps.
 module;
-#include <algorithm>
 #include <bit>
-#include <cstdint>
-#include <cstring>
 #include <filesystem>
-#include <map>
-#include <optional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <tuple>
-#include <vector>
+
+#include "base/standard.hpp"
 module onednnl.io;
 
 namespace onednnl::io {

@@ -1,10 +1,6 @@
 // The settings of a model in the metadata of its file. docs/weights.md describes the format.
 module;
-#include <map>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <utility>
+#include "base/standard.hpp"
 module onednnl.io;
 
 namespace onednnl::io {

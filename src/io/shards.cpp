@@ -1,14 +1,9 @@
 // Checkpoints of several files: a model's folder, and the index that lists its shards.
 module;
-#include <algorithm>
 #include <filesystem>
-#include <map>
-#include <span>
-#include <string>
-#include <string_view>
 #include <system_error>
-#include <utility>
-#include <vector>
+
+#include "base/standard.hpp"
 module onednnl.io;
 
 namespace onednnl::io {

@@ -8,21 +8,12 @@ module;
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
 #include <cerrno>
-#include <cstddef>
-#include <cstring>
 #include <filesystem>
-#include <functional>
-#include <memory>
-#include <span>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
 
 #include "base/parallel.hpp"
+#include "base/standard.hpp"
 module onednnl.io;
 
 namespace onednnl::io {

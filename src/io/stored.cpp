@@ -1,10 +1,6 @@
 // Between the elements of a file and those of a tensor.
 module;
-#include <algorithm>
-#include <cstddef>
-#include <memory>
-#include <string>
-#include <string_view>
+#include "base/standard.hpp"
 module onednnl.io;
 import onednnl.ops;
 

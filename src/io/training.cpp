@@ -1,13 +1,9 @@
 // Training checkpoints as safetensors. docs/checkpoints.md describes the format.
 module;
 #include <filesystem>
-#include <map>
 #include <set>
-#include <span>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
+
+#include "base/standard.hpp"
 module onednnl.io;
 
 namespace onednnl::io {

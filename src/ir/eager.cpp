@@ -1,16 +1,9 @@
 // Eager execution: each op is a plan of one step.
 module;
-#include <algorithm>
-#include <cstddef>
-#include <memory>
 #include <mutex>
-#include <optional>
-#include <span>
-#include <unordered_map>
-#include <utility>
-#include <vector>
 
 #include "base/process.hpp"
+#include "base/standard.hpp"
 module onednnl.core;
 
 namespace onednnl::core {

@@ -1,12 +1,7 @@
 module;
 #include <bit>
-#include <cstdint>
-#include <memory>
-#include <optional>
-#include <span>
-#include <string>
-#include <utility>
-#include <vector>
+
+#include "base/standard.hpp"
 module onednnl.core;
 
 namespace onednnl::core {

@@ -1,6 +1,5 @@
 module;
-#include <optional>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.core;
 
 namespace onednnl::core {

@@ -3,17 +3,9 @@
 module;
 #include <mpi.h>
 
-#include <algorithm>
-#include <cstdint>
-#include <functional>
-#include <map>
-#include <memory>
 #include <mutex>
-#include <span>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
+
+#include "base/standard.hpp"
 module onednnl.mpi.ranks;
 import onednnl.io;
 import onednnl.ops;

@@ -1,15 +1,6 @@
 // Records a model node by node. Shapes are concrete then, so arithmetic on them runs at once.
 module;
-#include <algorithm>
-#include <cstddef>
-#include <initializer_list>
-#include <map>
-#include <optional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.onnx.importer;
 
 namespace onednnl::importer {

@@ -1,15 +1,12 @@
 // The files of a model: its own, and those that hold its weights.
 module;
-#include <algorithm>
 #include <cerrno>
 #include <charconv>
-#include <cstddef>
 #include <filesystem>
 #include <fstream>
-#include <string>
-#include <string_view>
 #include <system_error>
-#include <utility>
+
+#include "base/standard.hpp"
 module onednnl.onnx.importer;
 
 namespace onednnl::importer {

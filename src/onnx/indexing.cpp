@@ -1,10 +1,6 @@
 // Importers of the ops that take their indices from a tensor.
 module;
-#include <algorithm>
-#include <initializer_list>
-#include <span>
-#include <string_view>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.onnx.importer;
 
 namespace onednnl::importer {

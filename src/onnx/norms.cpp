@@ -1,9 +1,6 @@
 // Importers of softmax and the normalisations.
 module;
-#include <initializer_list>
-#include <span>
-#include <string_view>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.onnx.importer;
 
 namespace onednnl::importer {

@@ -1,14 +1,6 @@
 // Reading a node's attributes and operands, and making small tensors.
 module;
-#include <algorithm>
-#include <initializer_list>
-#include <map>
-#include <memory>
-#include <optional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.onnx.importer;
 import onednnl.runtime;
 

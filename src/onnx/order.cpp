@@ -1,10 +1,6 @@
 // The order of a model's nodes, and which of its values decide shapes.
 module;
-#include <cstddef>
-#include <map>
-#include <string>
-#include <utility>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.onnx.importer;
 
 namespace onednnl::importer {

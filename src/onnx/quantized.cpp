@@ -2,12 +2,7 @@
 // rewriter finds them. Products of codes are summed in runs so short that f32 holds every sum
 // exactly.
 module;
-#include <algorithm>
-#include <initializer_list>
-#include <optional>
-#include <span>
-#include <string_view>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.onnx.importer;
 
 namespace onednnl::importer {

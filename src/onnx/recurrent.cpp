@@ -1,11 +1,6 @@
 // Importers of recurrent layers. Those that PyTorch writes are one op, and the rest are unrolled.
 module;
-#include <cstddef>
-#include <initializer_list>
-#include <span>
-#include <string>
-#include <string_view>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.onnx.importer;
 
 namespace onednnl::importer {

@@ -1,10 +1,6 @@
 // Importers of reductions, scans, sorting and losses.
 module;
-#include <initializer_list>
-#include <limits>
-#include <span>
-#include <string_view>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.onnx.importer;
 
 namespace onednnl::importer {

@@ -1,12 +1,6 @@
 // The importer of Resize. What `interpolate` does not cover is a weighted sum along each axis.
 module;
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <initializer_list>
-#include <span>
-#include <string_view>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.onnx.importer;
 
 namespace onednnl::importer {

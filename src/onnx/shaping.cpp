@@ -1,11 +1,6 @@
 // Importers of the ops that make tensors or rearrange their elements.
 module;
-#include <algorithm>
-#include <cstddef>
-#include <initializer_list>
-#include <span>
-#include <string_view>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.onnx.importer;
 
 namespace onednnl::importer {

@@ -1,12 +1,6 @@
 // Importers of convolutions and pools.
 module;
-#include <algorithm>
-#include <initializer_list>
-#include <limits>
-#include <optional>
-#include <span>
-#include <string_view>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.onnx.importer;
 
 namespace onednnl::importer {

@@ -1,11 +1,6 @@
 // Importers of attention and rotary positions.
 module;
-#include <cmath>
-#include <initializer_list>
-#include <limits>
-#include <span>
-#include <string_view>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.onnx.importer;
 
 namespace onednnl::importer {

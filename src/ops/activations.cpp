@@ -1,11 +1,6 @@
 // Activations, and the two ops that their gradients are made of.
 module;
-#include <algorithm>
-#include <cmath>
-#include <initializer_list>
-#include <numbers>
-#include <span>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.ops;
 
 namespace onednnl::ops {

@@ -1,13 +1,7 @@
 // Where every op ends: its node is inferred, and then recorded or run. Also what every op's
 // decomposition and gradient have in common.
 module;
-#include <algorithm>
-#include <cstddef>
-#include <memory>
-#include <optional>
-#include <span>
-#include <utility>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.ops;
 
 namespace onednnl::ops {

@@ -1,10 +1,6 @@
 // Attention, and its gradient.
 module;
-#include <cmath>
-#include <initializer_list>
-#include <limits>
-#include <span>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.ops;
 
 namespace onednnl::ops {

@@ -1,10 +1,6 @@
 // The elementwise ops of two and three operands.
 module;
-#include <algorithm>
-#include <cmath>
-#include <initializer_list>
-#include <span>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.ops;
 
 namespace onednnl::ops {

@@ -1,15 +1,9 @@
 // Convolutions, their transposes, and the gradient of their weights.
 module;
-#include <algorithm>
-#include <array>
-#include <initializer_list>
-#include <map>
 #include <numeric>
-#include <optional>
-#include <span>
-#include <vector>
 
 #include "base/process.hpp"
+#include "base/standard.hpp"
 module onednnl.ops;
 
 namespace onednnl::ops {

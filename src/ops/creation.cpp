@@ -1,15 +1,6 @@
 // Ops that make a tensor from numbers.
 module;
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <initializer_list>
-#include <limits>
-#include <span>
-#include <type_traits>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.ops;
 
 namespace onednnl::ops {

@@ -1,12 +1,8 @@
 // Users' own ops.
 module;
 #include <atomic>
-#include <cstdint>
-#include <functional>
-#include <memory>
-#include <span>
-#include <string>
-#include <vector>
+
+#include "base/standard.hpp"
 module onednnl.ops;
 
 namespace onednnl::ops {

@@ -1,14 +1,6 @@
 // The table of weight formats, the ops on their codes, and values that stay encoded.
 module;
-#include <cstddef>
-#include <initializer_list>
-#include <iterator>
-#include <memory>
-#include <optional>
-#include <span>
-#include <string_view>
-#include <utility>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.ops;
 
 namespace onednnl::ops {

@@ -1,8 +1,6 @@
 // Ops that take their indices from a tensor. The kernels check the indices' values.
 module;
-#include <initializer_list>
-#include <span>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.ops;
 
 namespace onednnl::ops {

@@ -1,8 +1,6 @@
 // Losses. They are compositions, computed in the working type and rounded once.
 module;
-#include <cmath>
-#include <initializer_list>
-#include <span>
+#include "base/standard.hpp"
 module onednnl.ops;
 
 namespace onednnl::ops {

@@ -1,10 +1,6 @@
 // Softmax and the normalisations. A weight or a bias that is not given is filled in.
 module;
-#include <cmath>
-#include <initializer_list>
-#include <span>
-#include <utility>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.ops;
 
 namespace onednnl::ops {

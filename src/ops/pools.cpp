@@ -1,11 +1,6 @@
 // Pools and interpolation.
 module;
-#include <algorithm>
-#include <array>
-#include <initializer_list>
-#include <optional>
-#include <span>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.ops;
 
 namespace onednnl::ops {

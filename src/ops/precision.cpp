@@ -1,13 +1,6 @@
 // What a precision asks of a weight, and observing the ranges that static int8 needs.
 module;
-#include <array>
-#include <cmath>
-#include <initializer_list>
-#include <memory>
-#include <optional>
-#include <span>
-#include <unordered_map>
-#include <utility>
+#include "base/standard.hpp"
 module onednnl.ops;
 
 namespace onednnl::ops {

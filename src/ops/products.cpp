@@ -1,9 +1,6 @@
 // Matrix products.
 module;
-#include <algorithm>
-#include <initializer_list>
-#include <span>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.ops;
 
 namespace onednnl::ops {

@@ -1,9 +1,6 @@
 // Recurrent layers.
 module;
-#include <array>
-#include <initializer_list>
-#include <span>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.ops;
 
 namespace onednnl::ops {

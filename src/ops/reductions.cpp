@@ -1,10 +1,6 @@
 // Reductions, scans and sorting. Their nodes keep the reduced axes, with extent 1.
 module;
-#include <algorithm>
-#include <initializer_list>
-#include <limits>
-#include <span>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.ops;
 
 namespace onednnl::ops {

@@ -1,10 +1,6 @@
 // Ops that rearrange elements: `concat`, and compositions of it and of the views.
 module;
-#include <algorithm>
-#include <initializer_list>
-#include <span>
-#include <string_view>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.ops;
 
 namespace onednnl::ops {

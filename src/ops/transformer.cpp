@@ -1,8 +1,6 @@
 // Heads and rotary positions.
 module;
-#include <cmath>
-#include <initializer_list>
-#include <span>
+#include "base/standard.hpp"
 module onednnl.ops;
 
 namespace onednnl::ops {

@@ -1,11 +1,6 @@
 // The elementwise ops of one operand, but for the activations.
 module;
-#include <cmath>
-#include <initializer_list>
-#include <limits>
-#include <numbers>
-#include <span>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.ops;
 
 namespace onednnl::ops {

@@ -1,11 +1,6 @@
 // The ops that move no elements: their results are layouts over their inputs.
 module;
-#include <algorithm>
-#include <initializer_list>
-#include <memory>
-#include <optional>
-#include <span>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.ops;
 
 namespace onednnl::ops {

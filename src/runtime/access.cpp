@@ -1,11 +1,8 @@
 // Reading, writing and printing the elements of a value.
 module;
 #include <charconv>
-#include <cstddef>
-#include <cstring>
-#include <memory>
-#include <string>
-#include <type_traits>
+
+#include "base/standard.hpp"
 module onednnl.runtime;
 import onednnl.passes;
 

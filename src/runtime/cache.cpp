@@ -1,15 +1,9 @@
 // The plans that a compiled function keeps, and their arenas. Both are bounded in bytes.
 module;
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <memory>
 #include <mutex>
-#include <unordered_map>
-#include <utility>
-#include <vector>
 
 #include "base/process.hpp"
+#include "base/standard.hpp"
 module onednnl.runtime.plan;
 
 namespace onednnl::runtime {

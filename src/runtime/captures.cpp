@@ -1,18 +1,11 @@
 // A function is recorded again for each new shape. If a tensor that it captured by reference had
 // changed meanwhile, its plans would give two different answers, so that is refused.
 module;
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <memory>
 #include <mutex>
-#include <span>
-#include <unordered_map>
 #include <unordered_set>
-#include <utility>
-#include <vector>
 
 #include "base/process.hpp"
+#include "base/standard.hpp"
 module onednnl.runtime;
 
 namespace onednnl::runtime {

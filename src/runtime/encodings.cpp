@@ -1,9 +1,6 @@
 // Encoding and decoding all the weights of a model.
 module;
-#include <memory>
-#include <optional>
-#include <unordered_map>
-#include <utility>
+#include "base/standard.hpp"
 module onednnl.runtime;
 
 namespace onednnl::runtime {

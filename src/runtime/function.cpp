@@ -1,16 +1,8 @@
 // A call of a compiled function, from its arguments to its new state.
 module;
-#include <algorithm>
-#include <cstddef>
-#include <initializer_list>
-#include <memory>
-#include <span>
-#include <string>
-#include <utility>
-#include <vector>
-
 #include "base/parallel.hpp"
 #include "base/process.hpp"
+#include "base/standard.hpp"
 module onednnl.runtime;
 import onednnl.passes;
 import onednnl.runtime.leaves;

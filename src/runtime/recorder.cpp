@@ -1,12 +1,6 @@
 // Recording a callable as a program.
 module;
-#include <algorithm>
-#include <memory>
-#include <optional>
-#include <span>
-#include <string>
-#include <utility>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.runtime;
 import onednnl.runtime.leaves;
 

@@ -1,18 +1,8 @@
 // Runs a plan on the caller's buffers. Nothing here allocates or locks, but for an error.
 module;
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <memory>
-#include <optional>
-#include <span>
-#include <string>
-#include <utility>
-#include <vector>
-
 #include "base/parallel.hpp"
 #include "base/process.hpp"
+#include "base/standard.hpp"
 module onednnl.runtime;
 import onednnl.runtime.plan;
 

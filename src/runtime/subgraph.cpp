@@ -1,11 +1,6 @@
 // A part of an explicit graph, as a callable.
 module;
-#include <algorithm>
-#include <cstddef>
-#include <memory>
-#include <span>
-#include <utility>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.runtime;
 import onednnl.passes;
 import onednnl.runtime.leaves;

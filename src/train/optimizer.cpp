@@ -1,19 +1,6 @@
 // The optimisers, as ordinary ops. Compiled, each new value is one fused pass in its old place.
 module;
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <functional>
-#include <initializer_list>
-#include <memory>
-#include <numbers>
-#include <optional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.train;
 import onednnl.io;
 import onednnl.ops;

@@ -1,13 +1,8 @@
 // Shuffled batches. The order of an epoch follows from its number, so there is none to store.
 module;
-#include <array>
 #include <bit>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-#include <span>
-#include <string>
+
+#include "base/standard.hpp"
 module onednnl.train;
 import onednnl.ops;
 import onednnl.runtime;

@@ -1,15 +1,6 @@
 // Differentiating a function of a model, and what its layers need meanwhile.
 module;
-#include <algorithm>
-#include <cstdint>
-#include <map>
-#include <memory>
-#include <optional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.train;
 import onednnl.io;
 import onednnl.ops;

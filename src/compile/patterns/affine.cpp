@@ -1,12 +1,6 @@
 // Moves factors and terms that are the same for each row or channel into the op before them.
 module;
-#include <cmath>
-#include <functional>
-#include <initializer_list>
-#include <memory>
-#include <optional>
-#include <span>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.passes;
 #include "compile/patterns/rules.hpp"
 

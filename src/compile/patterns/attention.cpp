@@ -1,14 +1,6 @@
 // Finds `softmax(q k * scale + mask) v`, in the ways that people and exporters spell it.
 module;
-#include <algorithm>
-#include <cmath>
-#include <functional>
-#include <initializer_list>
-#include <limits>
-#include <memory>
-#include <optional>
-#include <span>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.passes;
 #include "compile/patterns/rules.hpp"
 

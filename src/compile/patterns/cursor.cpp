@@ -1,11 +1,6 @@
 // What a rule can ask about a node.
 module;
-#include <cmath>
-#include <functional>
-#include <memory>
-#include <optional>
-#include <span>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.passes;
 #include "compile/patterns/rules.hpp"
 

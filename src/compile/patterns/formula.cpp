@@ -1,18 +1,9 @@
 // Finds formulas in a graph. The arithmetic on both sides is multiplied out into sums of products,
 // whose terms and factors are paired in any order. Other ops must be the same on both sides.
 module;
-#include <algorithm>
-#include <array>
-#include <cmath>
-#include <cstddef>
-#include <functional>
-#include <map>
-#include <memory>
 #include <numeric>
-#include <optional>
-#include <span>
-#include <utility>
-#include <vector>
+
+#include "base/standard.hpp"
 module onednnl.passes;
 #include "compile/patterns/rules.hpp"
 

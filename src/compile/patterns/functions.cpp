@@ -1,12 +1,6 @@
 // Finds the activations and the norms that a model spells out.
 module;
-#include <cmath>
-#include <functional>
-#include <memory>
-#include <numbers>
-#include <optional>
-#include <span>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.passes;
 #include "compile/patterns/rules.hpp"
 

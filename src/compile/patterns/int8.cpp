@@ -1,12 +1,7 @@
 // Finds convolutions and products of dequantised operands. Their weight becomes one of static int8,
 // with the input's own step and zero point, so the precision pass recovers exactly the same codes.
 module;
-#include <cmath>
-#include <functional>
-#include <memory>
-#include <optional>
-#include <span>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.passes;
 #include "compile/patterns/rules.hpp"
 

@@ -1,13 +1,9 @@
 // The pattern rewriter: it rebuilds a graph, and tries its rules on each new node.
 module;
-#include <cmath>
-#include <functional>
-#include <memory>
-#include <optional>
 #include <range/v3/algorithm/none_of.hpp>
 #include <range/v3/view/iota.hpp>
-#include <span>
-#include <vector>
+
+#include "base/standard.hpp"
 module onednnl.passes;
 #include "compile/patterns/rules.hpp"
 

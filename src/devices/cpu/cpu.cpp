@@ -1,8 +1,5 @@
 module;
-#include <algorithm>
-#include <cstddef>
-#include <span>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.cpu;
 import onednnl.cpu.native;
 import onednnl.cpu.onednn;

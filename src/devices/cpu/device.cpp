@@ -2,22 +2,13 @@
 module;
 #include <sys/mman.h>
 
-#include <algorithm>
 #include <chrono>
-#include <cstddef>
-#include <cstdint>
 #include <cstdlib>
-#include <functional>
-#include <memory>
 #include <memory_resource>
-#include <optional>
-#include <span>
-#include <string>
-#include <utility>
-#include <vector>
 
 #include "base/parallel.hpp"
 #include "base/process.hpp"
+#include "base/standard.hpp"
 module onednnl.cpu;
 import onednnl.cpu.native;
 

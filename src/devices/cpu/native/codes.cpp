@@ -1,11 +1,7 @@
 // The kernels of each weight format.
 module;
-#include <algorithm>
-#include <cstring>
-#include <memory>
-#include <string_view>
-
 #include "base/parallel.hpp"
+#include "base/standard.hpp"
 #include "devices/cpu/native/simd/kernels.hpp"
 module onednnl.cpu.native;
 

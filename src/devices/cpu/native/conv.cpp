@@ -2,12 +2,7 @@
 // products of windows and packed filters, or depthwise. No code is generated for them, so a plan is
 // made at once. The gradient of the filters is such a product too.
 module;
-#include <cstring>
-#include <memory>
-#include <optional>
-#include <string>
-#include <type_traits>
-
+#include "base/standard.hpp"
 #include "devices/cpu/native/simd/kernels.hpp"
 module onednnl.cpu.native;
 

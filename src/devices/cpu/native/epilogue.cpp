@@ -1,10 +1,7 @@
 // The elementwise ops that follow another op in its kernel.
 module;
-#include <algorithm>
-#include <optional>
-#include <vector>
-
 #include "base/parallel.hpp"
+#include "base/standard.hpp"
 #include "devices/cpu/native/simd/kernels.hpp"
 module onednnl.cpu.native;
 

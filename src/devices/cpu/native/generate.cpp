@@ -1,12 +1,7 @@
 // Kernels whose elements follow from their positions: ranges and random numbers.
 module;
-#include <array>
-#include <cmath>
-#include <cstdint>
-#include <memory>
-#include <numbers>
-
 #include "base/parallel.hpp"
+#include "base/standard.hpp"
 module onednnl.cpu.native;
 
 namespace onednnl::native {

@@ -1,13 +1,7 @@
 // Kernels that move elements. Each checks all of its indices before it writes.
 module;
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <memory>
-#include <vector>
-
 #include "base/parallel.hpp"
+#include "base/standard.hpp"
 #include "devices/cpu/native/simd/kernels.hpp"
 module onednnl.cpu.native;
 

@@ -1,18 +1,11 @@
 // Elementwise loops and conversions for every dtype. A tile holds integers as s64 lanes, f64 as
 // itself, and other floats and booleans as f32 lanes.
 module;
-#include <algorithm>
-#include <array>
 #include <atomic>
 #include <bit>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <limits>
-#include <memory>
-#include <type_traits>
 
 #include "base/parallel.hpp"
+#include "base/standard.hpp"
 #include "devices/cpu/native/simd/kernels.hpp"
 module onednnl.cpu.native;
 

@@ -2,20 +2,11 @@
 // first-level cache, so that memory is read and written once however long the group is.
 module;
 #include <alloca.h>
-#include <optional>
-#include <span>
 
-#include <algorithm>
-#include <array>
 #include <atomic>
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <memory>
-#include <type_traits>
-#include <vector>
 
 #include "base/parallel.hpp"
+#include "base/standard.hpp"
 #include "devices/cpu/native/simd/kernels.hpp"
 module onednnl.cpu.native;
 

@@ -1,12 +1,7 @@
 // Matrix products. Two variables are read in the strides that they have, so that the transposes in
 // a gradient cost nothing, and no code is generated for a new shape.
 module;
-#include <memory>
-#include <optional>
-#include <span>
-#include <string>
-#include <vector>
-
+#include "base/standard.hpp"
 #include "devices/cpu/native/simd/kernels.hpp"
 module onednnl.cpu.native;
 

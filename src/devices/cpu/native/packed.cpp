@@ -2,11 +2,7 @@
 // number of rows costs nothing, and the elementwise ops that follow run on each block as it is
 // done.
 module;
-#include <cstdint>
-#include <memory>
-#include <optional>
-#include <string>
-
+#include "base/standard.hpp"
 #include "devices/cpu/native/simd/kernels.hpp"
 module onednnl.cpu.native;
 

@@ -1,13 +1,8 @@
 // Products and convolutions as plain loops: in f64, and exactly in s64, which oneDNN
 // would compute through f32.
 module;
-#include <algorithm>
-#include <array>
-#include <functional>
-#include <memory>
-#include <utility>
-
 #include "base/parallel.hpp"
+#include "base/standard.hpp"
 module onednnl.cpu.native;
 
 namespace onednnl::native {

@@ -1,16 +1,8 @@
 // Pooling and its gradients, channels last. oneDNN's loses NaN and infinity, and lacks some
 // divisors and windows.
 module;
-#include <algorithm>
-#include <array>
-#include <cmath>
-#include <functional>
-#include <limits>
-#include <memory>
-#include <type_traits>
-#include <utility>
-
 #include "base/parallel.hpp"
+#include "base/standard.hpp"
 #include "devices/cpu/native/simd/kernels.hpp"
 module onednnl.cpu.native;
 

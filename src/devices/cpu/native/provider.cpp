@@ -1,13 +1,6 @@
 // The provider of our kernels, which asks each family of them for its candidates.
 module;
-#include <algorithm>
-#include <cstddef>
-#include <functional>
-#include <memory>
-#include <span>
-#include <string>
-#include <utility>
-#include <vector>
+#include "base/standard.hpp"
 module onednnl.cpu.native;
 
 namespace onednnl::native {

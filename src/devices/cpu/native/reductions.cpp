@@ -1,13 +1,9 @@
 // Kernels along an axis: reductions other than sums in f32, softmax and norms, scans and sorting.
 module;
-#include <algorithm>
-#include <cstdint>
-#include <functional>
-#include <memory>
 #include <numeric>
-#include <type_traits>
 
 #include "base/parallel.hpp"
+#include "base/standard.hpp"
 #include "devices/cpu/native/simd/kernels.hpp"
 module onednnl.cpu.native;
 

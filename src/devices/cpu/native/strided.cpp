@@ -1,15 +1,7 @@
 // Walking and copying strided arrays.
 module;
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <memory>
-#include <optional>
-#include <span>
-#include <vector>
-
 #include "base/parallel.hpp"
+#include "base/standard.hpp"
 #include "devices/cpu/native/simd/kernels.hpp"
 #include "devices/cpu/native/simd/transpose.hpp"
 module onednnl.cpu.native;

@@ -1,13 +1,10 @@
 // Sums and means that give f32. The elementwise ops before one run a piece at a time, and their
 // result never reaches memory.
 module;
-#include <algorithm>
 #include <atomic>
-#include <memory>
-#include <optional>
-#include <vector>
 
 #include "base/parallel.hpp"
+#include "base/standard.hpp"
 #include "devices/cpu/native/simd/kernels.hpp"
 module onednnl.cpu.native;
 

@@ -1,11 +1,6 @@
 // Convolutions of 3 by 3 and their transposes as Winograd's, with fewer multiplications.
 module;
-#include <algorithm>
-#include <memory>
-#include <optional>
-#include <span>
-#include <string>
-
+#include "base/standard.hpp"
 #include "devices/cpu/native/simd/kernels.hpp"
 module onednnl.cpu.native;
 

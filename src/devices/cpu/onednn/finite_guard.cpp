@@ -1,14 +1,7 @@
 // oneDNN's activations, extremes and recurrent layers lose NaN and infinity. They run only where
 // the magnitudes of their operands rule both out.
 module;
-#include <algorithm>
-#include <cstddef>
-#include <memory>
-#include <optional>
-#include <string>
-#include <utility>
-#include <vector>
-
+#include "base/standard.hpp"
 #include "devices/cpu/onednn/context.hpp"
 module onednnl.cpu.onednn;
 import onednnl.cpu.native;

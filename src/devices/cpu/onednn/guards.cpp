@@ -1,10 +1,6 @@
 // What oneDNN Graph is trusted with. It accepts more, and gets some of that wrong with no error.
 module;
-#include <algorithm>
-#include <cstddef>
-#include <iterator>
-#include <optional>
-
+#include "base/standard.hpp"
 #include "devices/cpu/onednn/context.hpp"
 module onednnl.cpu.onednn;
 #include "devices/cpu/onednn/internal.hpp"

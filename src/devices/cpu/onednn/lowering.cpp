@@ -1,9 +1,6 @@
 // A task as the logical tensors and the ops of oneDNN Graph.
 module;
-#include <cstddef>
-#include <iterator>
-#include <vector>
-
+#include "base/standard.hpp"
 #include "devices/cpu/onednn/context.hpp"
 module onednnl.cpu.onednn;
 #include "devices/cpu/onednn/internal.hpp"

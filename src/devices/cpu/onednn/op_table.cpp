@@ -1,11 +1,6 @@
 // The ops that oneDNN is given, and all that it needs to know of each. The other files are generic.
 module;
-#include <algorithm>
-#include <array>
-#include <optional>
-#include <string>
-#include <utility>
-
+#include "base/standard.hpp"
 #include "devices/cpu/onednn/context.hpp"
 module onednnl.cpu.onednn;
 #include "devices/cpu/onednn/internal.hpp"

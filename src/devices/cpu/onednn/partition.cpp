@@ -1,13 +1,6 @@
 // A task as a compiled partition of oneDNN Graph.
 module;
-#include <cstddef>
-#include <functional>
-#include <iterator>
-#include <memory>
-#include <string>
-#include <utility>
-#include <vector>
-
+#include "base/standard.hpp"
 #include "devices/cpu/onednn/context.hpp"
 module onednnl.cpu.onednn;
 #include "devices/cpu/onednn/internal.hpp"

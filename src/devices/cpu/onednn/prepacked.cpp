@@ -1,15 +1,7 @@
 // Convolutions and products with constant weights, as primitives. A partition can keep packed
 // weights only in oneDNN's constant cache, which is the host program's to size or to turn off.
 module;
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <memory>
-#include <optional>
-#include <span>
-#include <string>
-#include <vector>
-
+#include "base/standard.hpp"
 #include "devices/cpu/onednn/context.hpp"
 module onednnl.cpu.onednn;
 #include "devices/cpu/onednn/internal.hpp"

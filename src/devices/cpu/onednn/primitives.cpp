@@ -1,8 +1,6 @@
 // What all of oneDNN's primitives need: memory, attributes and errors.
 module;
-#include <memory>
-#include <utility>
-
+#include "base/standard.hpp"
 #include "devices/cpu/onednn/context.hpp"
 module onednnl.cpu.onednn;
 #include "devices/cpu/onednn/internal.hpp"

@@ -1,10 +1,6 @@
 // Which tasks oneDNN is offered, in which layouts, and as a partition or a primitive.
 module;
-#include <iterator>
-#include <optional>
-#include <utility>
-#include <vector>
-
+#include "base/standard.hpp"
 #include "devices/cpu/onednn/context.hpp"
 module onednnl.cpu.onednn;
 #include "devices/cpu/onednn/internal.hpp"

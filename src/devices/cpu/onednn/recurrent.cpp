@@ -1,11 +1,6 @@
 // Recurrent layers, which oneDNN Graph lacks, as primitives.
 module;
-#include <cstddef>
-#include <iterator>
-#include <memory>
-#include <optional>
-#include <string>
-
+#include "base/standard.hpp"
 #include "devices/cpu/onednn/context.hpp"
 module onednnl.cpu.onednn;
 #include "devices/cpu/onednn/internal.hpp"
