@@ -1,9 +1,13 @@
-"""Tells which files make each unit of a build, and writes commands for an editor that reads them.
+"""Tells which files make each unit of a build, and plans a build of them one by one.
 
-Usage: units.py BUILD_DIR, which writes BUILD_DIR/editor/compile_commands.json
+Usage: units.py BUILD_DIR, where BUILD_DIR is a clang build. It writes, in BUILD_DIR/files, the
+compile_commands.json that an editor needs, and a build.ninja. Its target `interfaces` precompiles
+each interface file, and `check` finds whether every file compiles by itself.
 """
 
 import json
+import re
+import shlex
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -35,19 +39,42 @@ def read_units(build: Path) -> Iterator[Unit]:
                     yield Unit(files, group["compiler"][-1], flags)
 
 
+def modules_of(file: Path) -> tuple[str, list[str]]:
+    """The compiled interface that a file makes, if any, and those that it imports."""
+    text = file.read_text()
+    declared = re.search(r"(?m)^(export )?module ([\w.]+)(:\w+)?;", text)
+    module = declared[2] if declared else ""
+    imports = re.findall(r"(?m)^(?:export )?import ([\w.:]+);", text)
+    needs = [module * name.startswith(":") + name for name in imports]
+    own = module + (declared[3] or "") if declared and declared[1] else ""
+    return own and own.replace(":", "-") + ".pcm", [f"{n.replace(':', '-')}.pcm" for n in needs]
+
+
 def main() -> None:
     build = Path(sys.argv[1]).resolve()
-    commands = [
-        {
-            "directory": str(build),
-            "file": str(file),
-            "arguments": [unit.compiler, *unit.flags, "-c", str(file)],
-        }
-        for unit in read_units(build)
-        for file in unit.files
-    ]
-    (build / "editor").mkdir(exist_ok=True)
-    (build / "editor/compile_commands.json").write_text(json.dumps(commands, indent=1))
+    folder = build / "files"
+    of_joined_units = re.compile(r"-include.*\.stamp|-fprebuilt-.*|-Xclang|-fmodules-embed-.*")
+    commands, interfaces, checks = [], [], []
+    rules = ["rule run\n  command = $line -MD -MF $out.d -MT $out && touch $out\n  depfile = $out.d"]
+    for unit in read_units(build):
+        flags = [flag for flag in unit.flags if not of_joined_units.fullmatch(flag)]
+        for file in unit.files:
+            words = [unit.compiler, *flags, f"-fprebuilt-module-path={folder}", str(file)]
+            commands.append({"directory": str(folder), "file": str(file), "arguments": words})
+            own, needs = modules_of(file)
+            if own:
+                interfaces.append(own)
+                line = shlex.join([*words, "--precompile", "-o", own])
+            else:
+                checks.append(f"{len(checks)}-{file.name}.ok")
+                line = shlex.join([*words, "-fsyntax-only"])
+            after = " ".join(needs if own else ["interfaces"])
+            rules.append(f"build {own or checks[-1]}: run | {after}\n  line = {line}")
+    rules += [f"build interfaces: phony {' '.join(interfaces)}"]
+    rules += [f"build check: phony {' '.join(checks)}", ""]
+    folder.mkdir(exist_ok=True)
+    (folder / "compile_commands.json").write_text(json.dumps(commands, indent=1))
+    (folder / "build.ninja").write_text("\n".join(rules))
 
 
 if __name__ == "__main__":
