@@ -36,6 +36,21 @@ script_env = {
 
 test('layers', python, args: files('layers/run.py'))
 test('primitives', python, args: files('layers/primitives.py'))
+if not gcc
+  test(
+    'files_compile_alone',
+    find_program('sh'),
+    args: [
+      '-c',
+      '"$0" "$1" "$2" && ninja -C "$2/files" -k0 --quiet check',
+      python.full_path(),
+      files('../tools/units.py'),
+      meson.global_build_root(),
+    ],
+    suite: 'slow',
+    timeout: 1800,
+  )
+endif
 subdir('consumer')
 subdir('docs')
 subdir('examples')

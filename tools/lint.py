@@ -52,7 +52,14 @@ def tidy_command(unit: Unit, chosen: list[Path], build: Path, scratch: Path) -> 
     # Left to itself, clang-tidy would read the system's standard library, not the environment's.
     toolchain = next(Path(sys.prefix).glob("bin/*-clang++.cfg"))
     flags = [f"--gcc-toolchain={sys.prefix}", f"--config={toolchain}", "-working-directory", build]
-    tidy = ["clang-tidy", "--quiet", f"--config-file={config}", source]
+    headers = f"^{re.escape(str(ROOT))}/(src|modules|tests|examples|bench)/"
+    tidy = [
+        "clang-tidy",
+        "--quiet",
+        f"--config-file={config}",
+        f"--header-filter={headers}",
+        source,
+    ]
     return list(map(str, [*tidy, "--", *unit.flags, *flags]))
 
 

@@ -55,7 +55,9 @@ def main() -> None:
     folder = build / "files"
     of_joined_units = re.compile(r"-include.*\.stamp|-fprebuilt-.*|-Xclang|-fmodules-embed-.*")
     commands, interfaces, checks = [], [], []
-    rules = ["rule run\n  command = $line -MD -MF $out.d -MT $out && touch $out\n  depfile = $out.d"]
+    rules = [
+        "rule run\n  command = $line -MD -MF $out.d -MT $out && touch $out\n  depfile = $out.d"
+    ]
     for unit in read_units(build):
         flags = [flag for flag in unit.flags if not of_joined_units.fullmatch(flag)]
         for file in unit.files:
