@@ -54,7 +54,8 @@ def main() -> None:
     build = Path(sys.argv[1]).resolve()
     folder = build / "files"
     of_joined_units = re.compile(r"-include.*\.stamp|-fprebuilt-.*|-Xclang|-fmodules-embed-.*")
-    commands, interfaces, checks = [], [], []
+    commands, interfaces = [], []
+    checks: list[str] = []
     rules = [
         "rule run\n  command = $line -MD -MF $out.d -MT $out && touch $out\n  depfile = $out.d"
     ]
