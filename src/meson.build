@@ -112,19 +112,29 @@ layers = {
     'imports': ['onednnl.passes'],
     'deps': [ranges_dep],
   },
-  # Highway compiles each of these several times over, by including it again.
-  'simd': {
-    'apart': files(
-      'devices/cpu/native/simd/attention.cpp',
-      'devices/cpu/native/simd/coded.cpp',
+  # Highway's headers take longer than most kernels. Each of these units takes about 20 s.
+  'simd-products': {
+    'sources': files(
       'devices/cpu/native/simd/depthwise.cpp',
-      'devices/cpu/native/simd/encode.cpp',
       'devices/cpu/native/simd/filter_gradient.cpp',
-      'devices/cpu/native/simd/loops.cpp',
       'devices/cpu/native/simd/matmul.cpp',
-      'devices/cpu/native/simd/packed.cpp',
-      'devices/cpu/native/simd/rows.cpp',
       'devices/cpu/native/simd/winograd.cpp',
+    ),
+    'deps': [hwy_dep, targets_dep],
+  },
+  'simd-packed': {
+    'sources': files(
+      'devices/cpu/native/simd/attention.cpp',
+      'devices/cpu/native/simd/encode.cpp',
+      'devices/cpu/native/simd/packed.cpp',
+    ),
+    'deps': [hwy_dep, targets_dep],
+  },
+  'simd-rows': {
+    'sources': files(
+      'devices/cpu/native/simd/coded.cpp',
+      'devices/cpu/native/simd/loops.cpp',
+      'devices/cpu/native/simd/rows.cpp',
     ),
     'deps': [hwy_dep, targets_dep],
   },

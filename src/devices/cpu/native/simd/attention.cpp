@@ -21,7 +21,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace onednnl::native::simd::HWY_NAMESPACE {
 namespace {
-constexpr Index block_rows = Index{4} * tile_rows;
+constexpr Index query_rows = Index{4} * tile_rows;
 
 /// Sums over the keys are taken in runs of so many, for accuracy.
 constexpr Index key_run = 512;
@@ -212,13 +212,13 @@ void pack_head(const Attention& p, const T* k, const T* v, float* keys, float* v
 template <class T>
 void attend_block(const Attention& p, Index batch, Index head, Index first, const float* keys,
                   const float* values, float* scores) {
-  const Index rows = HWY_MIN(block_rows, p.queries - first), stride = padded(p.keys) + panel;
+  const Index rows = HWY_MIN(query_rows, p.queries - first), stride = padded(p.keys) + panel;
   const Index seen = keys_seen(p, first + rows - 1);
   const float* q = p.q.at(batch, head) + first * p.q.row_stride;
   for (Index j = 0; j < seen; j += panel)
     multiply_panel({q, p.q.row_stride, keys + j * p.depth, p.depth, scores + j, stride, panel},
                    rows);
-  float factors[block_rows];
+  float factors[query_rows];
   for (Index r = 0; r < rows; ++r)
     factors[r] = weigh(p, scores + r * stride, batch, head, first + r, seen);
   float* out = p.out.at(batch, head) + first * p.out.row_stride;
@@ -234,7 +234,7 @@ void attend_block(const Attention& p, Index batch, Index head, Index first, cons
   }
 }
 
-constexpr Index gradient_rows = 2 * block_rows;
+constexpr Index gradient_rows = 2 * query_rows;
 
 /// Adds the transpose of `weights` [rows, seen] times `x` [rows, width] to `out`.
 void add_transposed(const Matrix& weights, const Matrix& x, Index rows, Index seen, Index width,
@@ -311,12 +311,12 @@ void gradient_of_head(const Attention& p, const AttentionGradient& d, Index batc
 
 Index attention_scratch(const Attention& p) {
   const Index row = padded(p.keys) + panel;
-  return packs(p) ? row * (p.depth + padded(p.value_depth) + block_rows) : row;
+  return packs(p) ? row * (p.depth + padded(p.value_depth) + query_rows) : row;
 }
 
 template <class T>
 void attend_tasks(const Attention& p, Index begin, Index end, float* scratch) {
-  const Index blocks = (p.queries + block_rows - 1) / block_rows, sharing = p.heads / p.key_heads;
+  const Index blocks = (p.queries + query_rows - 1) / query_rows, sharing = p.heads / p.key_heads;
   Index packed = -1;
   for (Index task = begin; task < end; ++task) {
     const Index batch = task / blocks / p.heads, head = task / blocks % p.heads;
@@ -332,7 +332,7 @@ void attend_tasks(const Attention& p, Index begin, Index end, float* scratch) {
     packed = task / blocks / sharing;
     // Early and late blocks alternate, so that under a causal mask threads get even shares.
     const Index turn = task % blocks, block = turn % 2 == 0 ? turn / 2 : blocks - 1 - turn / 2;
-    attend_block<T>(p, batch, head, block * block_rows, scratch, values,
+    attend_block<T>(p, batch, head, block * query_rows, scratch, values,
                     values + p.keys * padded(p.value_depth));
   }
 }
@@ -344,7 +344,7 @@ void attend_range(const Attention& p, Index begin, Index end, float* scratch) {
 }
 
 Index attention_tasks(const Attention& p) {
-  return p.batches * p.heads * ((p.queries + block_rows - 1) / block_rows);
+  return p.batches * p.heads * ((p.queries + query_rows - 1) / query_rows);
 }
 }  // namespace onednnl::native::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
