@@ -74,7 +74,7 @@ class Planner {
     const Node& head = group.task.first();
     const core::SiteScope site{head.site};
     core::check(group.nodes.size() > 1 && request_.rejected.insert(group.key(0)).second,
-                Errc::unimplemented, "oneDNN has no kernel for {} on {}{}", head.op->name,
+                Errc::unimplemented, "no kernel runs {} on {}{}", head.op->name,
                 group.task.dtype(0), group.task.shape(0));
   }
 

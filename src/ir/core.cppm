@@ -1,4 +1,4 @@
-// The untyped core. It knows no back end.
+// The untyped core. It knows no kernel library.
 export module onednnl.core;
 export import :context;
 export import :device;

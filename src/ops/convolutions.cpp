@@ -178,27 +178,28 @@ bool has_long_window(const core::Task& task) {
 }
 }  // namespace
 
-constinit const OpDef Conv::def{.name = "conv",
-                                .infer =
-                                    [](Node& node, const Inputs& in) {
-                                      const auto& op = node.op.as<Conv>();
-                                      node.shape[1] = in[weight].shape()[0];
-                                      for (int axis = 0; axis < node.shape.rank() - 2; ++axis)
-                                        node.shape[axis + 2] = rules::places(
-                                            node.shape[axis + 2], op.windows[axis], false);
-                                      if (op.gives_f32) node.dtype = DType::f32;
-                                    },
-                                .gradient = [](const Backward& b) -> Gradients {
-                                  const auto& [node, in, out, g] = b;
-                                  const auto& op = node.op.as<Conv>();
-                                  return {image_from(op, g, in[weight], in[x].shape()),
-                                          weight_from(op, in[x], g), bias_from(g)};
-                                },
-                                .decompose = decompose_conv,
-                                .sums_too_long = has_long_window,
-                                .layer = core::LayerAxes{.channels = 1, .outputs = 0},
-                                .weight_input = weight,
-                                .multiplies = true};
+constinit const OpDef Conv::def{
+    .name = "conv",
+    .infer =
+        [](Node& node, const Inputs& in) {
+          const auto& op = node.op.as<Conv>();
+          node.shape[1] = in[weight].shape()[0];
+          for (int axis = 0; axis < node.shape.rank() - 2; ++axis)
+            node.shape[axis + 2] = rules::places(node.shape[axis + 2], op.windows[axis], false);
+          if (op.gives_f32) node.dtype = DType::f32;
+        },
+    .gradient = [](const Backward& b) -> Gradients {
+      const auto& [node, in, out, g] = b;
+      const auto& op = node.op.as<Conv>();
+      return {image_from(op, g, in[weight], in[x].shape()), weight_from(op, in[x], g),
+              bias_from(g)};
+    },
+    .decompose = decompose_conv,
+    .sums_too_long = has_long_window,
+    .layer = core::LayerAxes{.channels = 1, .outputs = 0},
+    .weight_input = weight,
+    .multiplies = true,
+};
 
 constinit const OpDef ConvTranspose::def{
     .name = "conv_transpose",

@@ -38,15 +38,16 @@ Value draw(Value& state, DType dtype, const Dims& shape, bool is_normal = false)
 }
 }  // namespace
 
-constinit const OpDef Iota::def{.name = "iota", .infer = [](Node& node, const Inputs&) {
-                                  node.dtype = node.op.as<Iota>().dtype;
-                                  node.shape = {node.op.as<Iota>().count};
-                                }};
+constinit const OpDef Iota::def{
+    .name = "iota",
+    .infer =
+        [](Node& node, const Inputs&) {
+          node.dtype = node.op.as<Iota>().dtype;
+          node.shape = {node.op.as<Iota>().count};
+        },
+};
 
-constinit const OpDef Random::def{.name = "random", .infer = [](Node& node, const Inputs&) {
-                                    node.dtype = node.op.as<Random>().dtype;
-                                    node.shape = node.op.as<Random>().shape;
-                                  }};
+constinit const OpDef Random::def{.name = "random", .infer = infer_as_stated<Random>};
 
 Value borrow(DType dtype, const void* elements, Extent count, const Dims& shape,
              const Dims& extents) {

@@ -7,19 +7,12 @@ module onednnl.ops;
 
 namespace onednnl::ops {
 constinit const OpDef Custom::def{
-    .name = "custom",
-    .infer =
-        [](Node& node, const Inputs&) {
-          node.dtype = node.op.as<Custom>().dtype;
-          node.shape = node.op.as<Custom>().shape;
-        },
-    .gradient =
-        [](const Backward& b) {
-          const core::CustomOp& op = *b.node.op.custom;
-          check(op.gradient != nullptr, Errc::unimplemented,
-                "the op {} has no gradient rule: give it one, or use stop_gradient", op.name);
-          return op.gradient(b.inputs.all(), b.output, b.upstream);
-        }};
+    .name = "custom", .infer = infer_as_stated<Custom>, .gradient = [](const Backward& b) {
+      const core::CustomOp& op = *b.node.op.custom;
+      check(op.gradient != nullptr, Errc::unimplemented,
+            "the op {} has no gradient rule: give it one, or use stop_gradient", op.name);
+      return op.gradient(b.inputs.all(), b.output, b.upstream);
+    }};
 
 Value custom(const std::shared_ptr<const core::CustomOp>& code, DType dtype, const Dims& shape,
              std::span<const Value> inputs) {

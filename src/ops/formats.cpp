@@ -128,24 +128,30 @@ std::optional<WeightFormat> WeightFormat::named(std::string_view name) {
 
 const FormatDef* WeightFormat::operator->() const { return &format_table[row]; }
 
-constinit const OpDef Encode::def{.name = "encode", .infer = [](Node& node, const Inputs&) {
-                                    const WeightFormat format = node.op.as<Encode>().format;
-                                    node.dtype = format->dtype;
-                                    node.shape = format->shape_of_codes(node.shape);
-                                  }};
+constinit const OpDef Encode::def{
+    .name = "encode",
+    .infer =
+        [](Node& node, const Inputs&) {
+          const WeightFormat format = node.op.as<Encode>().format;
+          node.dtype = format->dtype;
+          node.shape = format->shape_of_codes(node.shape);
+        },
+};
 
-constinit const OpDef Decode::def{.name = "decode",
-                                  .infer =
-                                      [](Node& node, const Inputs&) {
-                                        node.dtype = DType::f32;
-                                        node.shape = node.op.as<Decode>().shape;
-                                      },
-                                  .decompose = [](const Node& node, const Inputs& in) -> Outputs {
-                                    const auto& op = node.op.as<Decode>();
-                                    if (!op.format->decode) fail_without_kernel(node, in[codes]);
-                                    return op.format->decode(parts_in(op, in));
-                                  },
-                                  .widened_inputs = 0};
+constinit const OpDef Decode::def{
+    .name = "decode",
+    .infer =
+        [](Node& node, const Inputs&) {
+          node.dtype = DType::f32;
+          node.shape = node.op.as<Decode>().shape;
+        },
+    .decompose = [](const Node& node, const Inputs& in) -> Outputs {
+      const auto& op = node.op.as<Decode>();
+      if (!op.format->decode) fail_without_kernel(node, in[codes]);
+      return op.format->decode(parts_in(op, in));
+    },
+    .widened_inputs = 0,
+};
 
 constinit const OpDef CodedMatmul::def{
     .name = "coded_matmul",

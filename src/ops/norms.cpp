@@ -108,15 +108,17 @@ constinit const OpDef Softmax::def{
     },
     .has_wide_gradient = true};
 
-constinit const OpDef RowNorm::def{.name = "layer_norm or rms_norm",
-                                   .gradient = row_norm_gradients,
-                                   .decompose = [](const Node& node, const Inputs& in) -> Outputs {
-                                     const auto [centred, scale] = row_statistics(node, in);
-                                     const Value scaled = centred * scale * in[weight];
-                                     return in.has(bias) ? scaled + in[bias] : scaled;
-                                   },
-                                   .row_affine = core::RowAffine{{weight}, bias},
-                                   .has_wide_gradient = true};
+constinit const OpDef RowNorm::def{
+    .name = "layer_norm or rms_norm",
+    .gradient = row_norm_gradients,
+    .decompose = [](const Node& node, const Inputs& in) -> Outputs {
+      const auto [centred, scale] = row_statistics(node, in);
+      const Value scaled = centred * scale * in[weight];
+      return in.has(bias) ? scaled + in[bias] : scaled;
+    },
+    .row_affine = core::RowAffine{{weight}, bias},
+    .has_wide_gradient = true,
+};
 
 constinit const OpDef BatchNorm::def{
     .name = "batch_norm",

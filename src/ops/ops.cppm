@@ -240,6 +240,12 @@ Value sum_to(const Value& gradient, const Dims& shape);
 /// The gradient of `take`, for an operand of the shape of `like`.
 Value untake(const Value& gradient, int axis, const Value& indices, const Value& like);
 
+/// The inference of an op whose attributes give the `shape` of its result, and perhaps its `dtype`.
+template <class P>
+void infer_as_stated(Node& node, const Inputs& /*inputs*/) {
+  node.shape = node.op.as<P>().shape;
+  if constexpr (requires { P{}.dtype; }) node.dtype = node.op.as<P>().dtype;
+}
 /// The input for a slot that may stay free.
 inline Value or_absent(const Value* operand) { return operand ? *operand : Value{}; }
 /// Checks the dtype of x, and applies an elementwise op of one operand.

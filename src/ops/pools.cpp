@@ -112,11 +112,10 @@ constinit const OpDef MaxPick::def{
       return {apply(op, {b.upstream, b.inputs[x], b.inputs[pooled]})};
     }};
 
-constinit const OpDef Interpolate::def{
-    .name = "interpolate",
-    .infer = [](Node& node, const Inputs&) { node.shape = node.op.as<Interpolate>().shape; },
-    .decompose = decompose_interpolate,
-    .has_gradient_by_parts = true};
+constinit const OpDef Interpolate::def{.name = "interpolate",
+                                       .infer = infer_as_stated<Interpolate>,
+                                       .decompose = decompose_interpolate,
+                                       .has_gradient_by_parts = true};
 
 Value max_pool(const Value& x, const PoolOptions& options) { return pool(false, x, options); }
 Value avg_pool(const Value& x, const PoolOptions& options) { return pool(true, x, options); }

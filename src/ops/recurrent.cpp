@@ -51,16 +51,17 @@ Outputs decompose_recurrent(const Node& node, const Inputs& in) {
 }
 }  // namespace
 
-constinit const OpDef Recurrent::def{.name = "recurrent",
-                                     .infer =
-                                         [](Node& node, const Inputs& in) {
-                                           node.shape[2] = in[h].shape()[1];
-                                           node.extra_outputs.assign(in.has(c) ? 2 : 1,
-                                                                     {node.dtype, in[h].shape()});
-                                         },
-                                     .decompose = decompose_recurrent,
-                                     .weight_input = weight_hh,
-                                     .has_gradient_by_parts = true};
+constinit const OpDef Recurrent::def{
+    .name = "recurrent",
+    .infer =
+        [](Node& node, const Inputs& in) {
+          node.shape[2] = in[h].shape()[1];
+          node.extra_outputs.assign(in.has(c) ? 2 : 1, {node.dtype, in[h].shape()});
+        },
+    .decompose = decompose_recurrent,
+    .weight_input = weight_hh,
+    .has_gradient_by_parts = true,
+};
 
 Outputs recurrent(Cell cell, const Value& x, const Value& h, const Value* extra,
                   const Value& weight_ih, const Value& weight_hh, const Value* bias_ih,

@@ -98,17 +98,23 @@ constinit const OpDef Reduce::def{
     },
     .has_wide_gradient = true};
 
-constinit const OpDef ArgExtreme::def{.name = "argmax or argmin",
-                                      .infer = [](Node& node, const Inputs&) {
-                                        node.dtype = DType::s64;
-                                        node.shape[node.op.as<ArgExtreme>().axis] = 1;
-                                      }};
+constinit const OpDef ArgExtreme::def{
+    .name = "argmax or argmin",
+    .infer =
+        [](Node& node, const Inputs&) {
+          node.dtype = DType::s64;
+          node.shape[node.op.as<ArgExtreme>().axis] = 1;
+        },
+};
 
-constinit const OpDef Argsort::def{.name = "argsort", .infer = [](Node& node, const Inputs&) {
-                                     node.dtype = DType::s64;
-                                     node.shape[node.op.as<Argsort>().axis] =
-                                         node.op.as<Argsort>().count;
-                                   }};
+constinit const OpDef Argsort::def{
+    .name = "argsort",
+    .infer =
+        [](Node& node, const Inputs&) {
+          node.dtype = DType::s64;
+          node.shape[node.op.as<Argsort>().axis] = node.op.as<Argsort>().count;
+        },
+};
 
 constinit const OpDef Cumsum::def{
     .name = "cumsum",

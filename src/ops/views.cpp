@@ -42,7 +42,7 @@ constexpr OpDef detach_def{.name = "detach",
 
 constinit const OpDef Reshape::def{
     .name = "reshape",
-    .infer = [](Node& node, const Inputs&) { node.shape = node.op.as<Reshape>().shape; },
+    .infer = infer_as_stated<Reshape>,
     .view = reshaped,
     .gradient = [](const Backward& b) -> Gradients {
       return {reshape(b.upstream, b.inputs[0].shape())};
@@ -72,7 +72,7 @@ constinit const OpDef Transpose::def{
 
 constinit const OpDef Broadcast::def{
     .name = "broadcast",
-    .infer = [](Node& node, const Inputs&) { node.shape = node.op.as<Broadcast>().shape; },
+    .infer = infer_as_stated<Broadcast>,
     .view = [](const Node& node, const Layout& from) -> std::optional<Layout> {
       return Layout{node.shape, core::broadcast_strides(from.shape, from.strides, node.shape),
                     from.offset};
