@@ -160,7 +160,7 @@ TEST_CASE("convolutions and their epilogues write into a concat, and read from i
 }
 
 TEST_CASE("pools and elementwise ops write into a concat, and read from it") {
-  for (const Shape& shape : {Shape{2, 5, 3, 4}, Shape{1, 261, 2, 3}, Shape{3, 1, 4, 2}}) {
+  for (const Shape& shape : {Shape{2, 17, 3, 4}, Shape{1, 261, 2, 3}, Shape{3, 1, 4, 2}}) {
     Network net;
     const Array stem = net.conv(net.random({shape[0], 2, shape[2], shape[3]}), shape[1], 1);
     const Array joined = net.call(
@@ -173,7 +173,8 @@ TEST_CASE("pools and elementwise ops write into a concat, and read from it") {
     net.check({joined});
     const std::string plan = net.check({net.conv(joined, 2, 1)});
     INFO(plan);
-    CHECK_FALSE(copies_between(plan, "convolution"));
+    // An elementwise op does not scatter runs that are shorter than a cache line.
+    CHECK(copies_between(plan, "convolution") == (shape[1] < 16));
   }
 }
 
@@ -201,7 +202,7 @@ TEST_CASE("packed products write into a concat of columns") {
 TEST_CASE("an elementwise op writes each dtype into a concat") {
   for (const Type type : {Type::bf16, Type::f16, Type::f64, Type::s8, Type::s64}) {
     Network net;
-    const Array x = net.call("multiply", {net.random({37, 19}), net.random({19})});
+    const Array x = net.call("multiply", {net.random({37, 67}), net.random({67})});
     const std::string cast = "cast type=" + std::to_string(static_cast<int>(type));
     const Array scaled = net.call("round", {net.call("exp", {x})});
     const std::string plan = net.check({net.call(

@@ -129,7 +129,12 @@ Replacement as_attention(NodeCursor y) {
   const core::rules::Inferred inferred =
       core::rules::attention(q.shape(), keys.with(-1, keys[-2]).with(-2, keys[-1]), v.shape());
   // A constant matrix is a layer's weight, which is packed once and may get a lower precision.
-  const bool has_weight = shape.rank() == 2 && (!columns.is_variable() || !v.is_variable());
+  // Only a mask on the scores tells that it holds keys or values.
+  const bool is_masked = std::any_of(path.begin(), path.end(), [](const ScoreOp& op) {
+    return op.node.algebra().kind == Algebra::choice;
+  });
+  const bool has_weight =
+      !is_masked && shape.rank() == 2 && (!columns.is_variable() || !v.is_variable());
   if (!inferred || inferred.shape != shape || has_weight) return nullptr;
 
   return [=] {
