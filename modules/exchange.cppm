@@ -163,14 +163,13 @@ Result<T> from_dlpack(DLPack<Managed> managed, Where where = Where::current()) {
 template <class View>
 class Lent : public View {
  public:
-  Lent(View view, std::shared_ptr<const std::byte> bytes)
-      : View(std::move(view)), bytes_(std::move(bytes)) {}
+  Lent(View view, core::HostBytes bytes) : View(std::move(view)), bytes_(std::move(bytes)) {}
   // Moving copies, so that none is left with a view of memory that it does not keep.
   Lent(const Lent&) = default;
   Lent& operator=(const Lent&) = default;
 
  private:
-  std::shared_ptr<const std::byte> bytes_;
+  core::HostBytes bytes_;
 };
 
 /// `std::mdspan` or a type like it, with strides and a plain pointer to elements of a dtype.

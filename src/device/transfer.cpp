@@ -9,8 +9,7 @@ bool overlap_on_host(Address a, Extent a_size, Address b, Extent b_size) {
          std::less{}(b.kernel_bytes(), a.kernel_bytes() + a_size);
 }
 
-std::shared_ptr<const std::byte> to_host(const std::shared_ptr<DeviceBuffer>& buffer, Extent offset,
-                                         Extent size) {
+HostBytes to_host(const std::shared_ptr<DeviceBuffer>& buffer, Extent offset, Extent size) {
   const Device& device = *buffer->device();
   const Address from{buffer->address().memory, offset};
   if (device.is_host()) return {buffer, from.kernel_bytes()};
@@ -22,7 +21,7 @@ std::shared_ptr<const std::byte> to_host(const std::shared_ptr<DeviceBuffer>& bu
   return {bytes, bytes->data()};
 }
 
-std::shared_ptr<const std::byte> to_host(const Value& value) {
+HostBytes to_host(const Value& value) {
   if (value.encoding()) return to_host(decoded(value));
   Extent last = 0;
   for (int i = 0; i < value.rank(); ++i) last += value.strides()[i] * (value.shape()[i] - 1);

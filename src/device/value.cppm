@@ -25,6 +25,8 @@ void check_shape(const Dims& shape);
 Extent footprint(const Dims& shape, const Dims& strides);
 
 class Value;
+/// Elements on the host, which this keeps alive.
+using HostBytes = std::shared_ptr<const std::byte>;
 
 /// How the numbers of an encoded value are stored. src/ops has the formats.
 class Encoding {
@@ -116,10 +118,9 @@ std::string describe(const Value& value);
 /// The one way to read a device's memory, and the one place where the host waits for a queue. It
 /// throws the first fault since the last wait, and else any of the work that filled the buffer. On
 /// a host device it gives the bytes themselves, which it keeps alive.
-std::shared_ptr<const std::byte> to_host(const std::shared_ptr<DeviceBuffer>& buffer, Extent offset,
-                                         Extent size);
+HostBytes to_host(const std::shared_ptr<DeviceBuffer>& buffer, Extent offset, Extent size);
 /// The first of a value's elements, which keep their strides.
-std::shared_ptr<const std::byte> to_host(const Value& value);
+HostBytes to_host(const Value& value);
 template <class T>
 std::shared_ptr<const T> to_host(const Value& value) {
   return std::reinterpret_pointer_cast<const T>(to_host(value));
