@@ -124,7 +124,7 @@ concept fits_into =
 /// The base of the tensor type `T`, whose dtype is `D`. It spells `combinable` out, because each
 /// level of concepts adds three lines to a compiler's message.
 template <class T, class D>
-class Operators : NumberOnTheLeft {
+class Operators : NumberOnTheLeft {  // NOLINT(bugprone-crtp-constructor-accessibility)
   template <tensor_or_number B>
     requires numeric<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
   friend auto operator+(Located<T> a, const B& b) {

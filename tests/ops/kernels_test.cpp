@@ -233,7 +233,7 @@ TEST_CASE("the elementwise ops after a kernel of any family run in it") {
     return [=](Network&) {
       Array picks{Type::s64, shape};
       for (Extent i = 0; i < size_of(shape); ++i)
-        picks.values.push_back({static_cast<Real>(i * 11 % length)});
+        picks.values.emplace_back(static_cast<Real>(i * 11 % length));
       return std::vector{picks};
     };
   };

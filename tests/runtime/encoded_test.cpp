@@ -46,7 +46,7 @@ constexpr Extent coded_rows = 7, coded_depth = 141;
 /// of two, so that these are exact in every floating dtype.
 std::vector<double> write_codes(const std::filesystem::path& path, const std::string& scheme,
                                 Extent rows = coded_rows, Extent depth = coded_depth) {
-  std::minstd_rand random{11};
+  std::minstd_rand random{11};  // NOLINT(bugprone-random-generator-seed)
   const auto below = [&](int end) { return static_cast<int>(random() % end); };
   const SaveOptions options{
       .metadata = {{"onednnl.quantized.version", "1"},

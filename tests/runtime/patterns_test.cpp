@@ -120,7 +120,7 @@ TEST_CASE("near misses of activations stay as they are") {
   check_unfused<OfRows>(
       "gelu",
       {[=](const Rows& x) { return 0.5 * x * (1 - erf(x / root)); },
-       [=](const Rows& x) { return 0.5 * x * (1 + erf(x / 1.414)); },
+       [=](const Rows& x) { return 0.5 * x * (1 + erf(x / 1.414)); },  // NOLINT(*-std-numbers)
        [=](const Rows& x) { return 0.5 * x * (1 + erf((2 * x - x) / root)); },
        [=](const Rows& x) { return 0.5 * x * (1 + tanh(c * (x + 0.044715 * x * x))); },
        [=](const Rows& x) { return 0.5 * x * (1 + tanh(c * x + 0.044715 * pow(x, 3))); }},
@@ -144,6 +144,10 @@ TEST_CASE("spelled-out norms become one kernel, with their weights and biases") 
       [](X x, R w, R b) {
         const Row scale = rsqrt(1e-5 + variance<1>(x, {.correction = 0}));
         return (x - unsqueeze<1>(mean<1>(x))) * unsqueeze<1>(scale) * unsqueeze<0>(w) + b;
+      },
+      [](X x, R w, R b) {
+        const Rows c = x - sum<-1>(x, keep_dims) / x.shape()[1];
+        return c / sqrt(row_mean(c * c) + 1e-5) * w + b;
       },
       [](X x, R w, R b) {
         const Rows spread = row_mean(pow(x - row_mean(x), 2));

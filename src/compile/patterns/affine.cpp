@@ -68,6 +68,7 @@ Replacement with_batch_norm_folded(NodeCursor y) {
       !has_constant_parameters(conv) || !has_finite_factors(y))
     return nullptr;
   return [y, conv] {
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): recording moves the nodes.
     const core::Node norm = y.node();
     const auto [scale, shift] = norm.op->channel_affine(norm.op, {norm.given, y.slots({0})});
     std::vector<Value> slots = conv.slots(Layer::scale);

@@ -21,10 +21,10 @@ Value row_mean_by_sum(const Value& x) {
   return ops::reduce(ops::Reducer::sum, x, {-1}, true) / x.shape()[-1];
 }
 
-template <bool Centres, Value (*Mean)(const Value&)>
+template <bool Centres, Value (*Mean)(const Value&), Value (*Centre)(const Value&) = row_mean>
 Spelling norm_spelling() {
   const auto spelled = [](Wildcards w) {
-    const Value centred = Centres ? w.x - row_mean(w.x) : w.x;
+    const Value centred = Centres ? w.x - Centre(w.x) : w.x;
     return centred / ops::sqrt(Mean(centred * centred) + w.eps) * w.row;
   };
   const auto fused = [](Found found) {
@@ -56,6 +56,8 @@ std::vector<Spelling> all_spellings() {
       // A layer norm is also the RMS norm of a centred input, so it comes first.
       norm_spelling<true, row_mean>(),
       norm_spelling<true, row_mean_by_sum>(),
+      norm_spelling<true, row_mean, row_mean_by_sum>(),
+      norm_spelling<true, row_mean_by_sum, row_mean_by_sum>(),
       norm_spelling<false, row_mean>(),
       norm_spelling<false, row_mean_by_sum>()};
 }
