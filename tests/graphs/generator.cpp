@@ -159,7 +159,8 @@ class Generator {
     Call call{"conv",
               {x, draw_.array(Type::f32, {outputs, inputs, window, window}, -bound, bound),
                draw_.maybe(draw_.array(Type::f32, {outputs}, -1, 1))}};
-    call.options.set("groups", x.shape[1] / inputs);
+    const Extent groups = x.shape[1] / inputs;
+    call.options.set("groups", groups);
     return keeping_size(call, window);
   }
 

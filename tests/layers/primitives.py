@@ -27,12 +27,13 @@ def mentions(declarations):
 
 def faults(files):
     code = {path: re.sub(r'//.*|"[^"\n]*"', "", text) for path, text in files.items()}
+    words = {
+        path: set(re.findall(r"\w+", text))
+        for path, text in code.items()
+        if path.startswith("src/") and "/onnx/" not in path
+    }
     for name, pattern in mentions(code[DECLARATIONS]):
-        knowing = [
-            path
-            for path, text in code.items()
-            if path.startswith("src/") and "/onnx/" not in path and re.search(pattern, text)
-        ]
+        knowing = [path for path in words if name in words[path] and re.search(pattern, code[path])]
         if len(knowing) > LIMIT:
             yield f"{name} is known to {len(knowing)} files: {' '.join(sorted(knowing))}"
     enums = "|".join(re.findall(r"\benum class (\w+)", "\n".join(code.values())))
