@@ -6,6 +6,8 @@ endif
 
 # Code that runs once for a file or a plan is built for a short compile, not for speed.
 brief = get_option('optimization') in ['2', '3'] ? ['optimization=1'] : []
+# Sanitizers double the time of an optimised compile, which reading and importing files never repay.
+briefest = 'address' in get_option('b_sanitize') and not meson.is_subproject() ? ['optimization=0'] : brief
 
 # The `sources` of an entry are of one module, or all of none, and are compiled as one unit. Those
 # listed as `apart` are each a unit. `imports` has the modules that any of them import or implement.
@@ -50,7 +52,7 @@ layers = {
     'apart': files('io/exchange.cpp'),
     'imports': ['onednnl.io', 'onednnl.exchange', 'onednnl.ops', 'onednnl.runtime'],
     'deps': [json_dep, zip_dep, fuzz_dep],
-    'options': brief,
+    'options': briefest,
   },
   'ops': {
     'sources': files(

@@ -15,8 +15,13 @@ catch2_dep = dependency(
   default_options: ['tests=false'],
   include_type: 'system',
 )
+# The same checks, in less code.
+quick_compile = ['-DCATCH_CONFIG_FAST_COMPILE']
+if 'address' in get_option('b_sanitize') and not gcc
+  quick_compile += '-fsanitize-address-outline-instrumentation'
+endif
 test_dep = declare_dependency(
-  compile_args: '-DONEDNNL_SOURCE_DIR="@0@"'.format(meson.project_source_root()),
+  compile_args: ['-DONEDNNL_SOURCE_DIR="@0@"'.format(meson.project_source_root()), quick_compile],
   include_directories: '.',
   dependencies: catch2_dep,
   link_with: static_library(

@@ -4,7 +4,7 @@ config_dep = declare_dependency(
     'config.cpp',
     include_directories: '..',
     dependencies: json_dep,
-    override_options: support_options,
+    override_options: 'address' in get_option('b_sanitize') ? glue_options : support_options,
   ),
   include_directories: '..',
   dependencies: json_dep,

@@ -152,7 +152,12 @@ struct Layout {
   Dims strides = {};
   Extent offset = 0;
 
-  constexpr bool is_row_major() const { return same_layout(shape, strides, row_major(shape)); }
+  constexpr bool is_row_major() const {
+    Extent step = 1;
+    for (int i = shape.rank() - 1; i >= 0; step *= shape.at[i--])
+      if (shape.at[i] > 1 && strides.at[i] != step) return shape.contains(0);
+    return true;
+  }
   constexpr bool is_dense() const {
     return same_layout(shape, strides, dense_like(shape, strides));
   }

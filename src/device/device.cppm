@@ -52,7 +52,7 @@ class Device {
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
 
-  bool is_host() const { return memory_space == 0; }
+  inline bool is_host() const { return memory_space == 0; }
 
   /// Uninitialised. Throws if there is none.
   virtual Memory allocate(Extent size) const = 0;
@@ -143,17 +143,17 @@ class DeviceBuffer {
   DeviceBuffer(const DeviceBuffer&) = delete;
   DeviceBuffer& operator=(const DeviceBuffer&) = delete;
 
-  const DevicePtr& device() const { return device_; }
-  std::int64_t size() const { return size_; }
-  bool is_owned() const { return owned_; }
-  bool is_borrowed() const { return !owned_ && !owner_; }
+  inline const DevicePtr& device() const { return device_; }
+  inline std::int64_t size() const { return size_; }
+  inline bool is_owned() const { return owned_; }
+  inline bool is_borrowed() const { return !owned_ && !owner_; }
   /// Throws if the bytes have yet to be read, and cannot be.
-  Address address() const {
+  inline Address address() const {
     MemoryBlock* resident = memory_.load(std::memory_order_acquire);
     return {resident ? resident : read_in()};
   }
   /// For a device's own kernels. All other code goes through `to_host` and `to_device`.
-  std::byte* kernel_bytes() const { return address().kernel_bytes(); }
+  inline std::byte* kernel_bytes() const { return address().kernel_bytes(); }
   /// A copy of a part of a buffer that has yet to be read, which stays so. Null for any other.
   std::shared_ptr<DeviceBuffer> peek(std::int64_t offset, std::int64_t size) const;
 

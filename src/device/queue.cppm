@@ -23,7 +23,7 @@ struct Address {
     return {static_cast<Memory>(const_cast<void*>(bytes))};
   }
   /// The pointer that kernels get, on a device whose handles are pointers.
-  std::byte* kernel_bytes() const { return reinterpret_cast<std::byte*>(memory) + offset; }
+  inline std::byte* kernel_bytes() const { return reinterpret_cast<std::byte*>(memory) + offset; }
 };
 
 /// Whether two ranges of the host's memory have a byte in common.
@@ -35,7 +35,7 @@ struct RelativeAddress {
   int base = -1;
   Address address = {};
 
-  Address in(std::span<const Address> bases) const {
+  inline Address in(std::span<const Address> bases) const {
     return base < 0 ? address : Address{bases[base].memory, bases[base].offset + address.offset};
   }
 };
@@ -50,7 +50,7 @@ struct Command {
   /// It overwrites a tensor of the caller's, which a failure has to leave as it was.
   bool writes_state = false;
 
-  std::size_t operand_count() const { return inputs.size() + outputs.size(); }
+  inline std::size_t operand_count() const { return inputs.size() + outputs.size(); }
 };
 
 /// How some work on a late queue has ended. The host may look once it has waited for the queue.

@@ -1,4 +1,5 @@
 module;
+#include <atomic>
 #include <source_location>
 
 #include "base/standard.hpp"
@@ -7,7 +8,14 @@ module onednnl.core;
 namespace onednnl::core {
 namespace {
 bool is_users(const Where& where) {
-  return where.line() != 0 && std::strstr(where.file_name(), "/include/c++/") == nullptr;
+  // Most ops come from the file that the last one came from, and the search is slow beside a tiny
+  // op.
+  static constinit std::atomic<const char*> known = nullptr;
+  if (where.line() == 0) return false;
+  if (where.file_name() == known.load(std::memory_order_relaxed)) return true;
+  if (std::strstr(where.file_name(), "/include/c++/") != nullptr) return false;
+  known.store(where.file_name(), std::memory_order_relaxed);
+  return true;
 }
 
 /// The ops that are documented to give views. The result of any other owns its memory.

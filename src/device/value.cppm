@@ -37,6 +37,7 @@ class Encoding {
   virtual Value decode(DType dtype, const Layout& view) const = 0;
 };
 
+/// In a module, a function that is defined in its class is inlined elsewhere only if it says so.
 class Value {
  public:
   /// Carries the error "uninitialised".
@@ -65,34 +66,34 @@ class Value {
   static Value encoded(DType dtype, const Dims& shape, const DevicePtr& device,
                        const std::shared_ptr<const Encoding>& encoding);
 
-  bool is_empty() const { return !data_; }
-  bool ok() const { return data_ && !data_->error; }
+  inline bool is_empty() const { return !data_; }
+  inline bool ok() const { return data_ && !data_->error; }
   /// Of a value that is not `ok`. An empty one names the current site.
   Error error() const;
 
   // The rest is for values that are `ok`.
-  DType dtype() const { return data_->dtype; }
-  const Dims& shape() const { return data_->layout.shape; }
-  int rank() const { return shape().rank(); }
-  Extent size() const { return shape().product(); }
+  inline DType dtype() const { return data_->dtype; }
+  inline const Dims& shape() const { return data_->layout.shape; }
+  inline int rank() const { return shape().rank(); }
+  inline Extent size() const { return shape().product(); }
   /// The line of the op that made it.
-  const Where& where() const { return data_->where; }
+  inline const Where& where() const { return data_->where; }
   const DevicePtr& device() const;
 
   /// Null unless the value is recorded.
-  const std::shared_ptr<Graph>& graph() const { return data_->graph; }
-  NodeId node() const { return data_->node; }
+  inline const std::shared_ptr<Graph>& graph() const { return data_->graph; }
+  inline NodeId node() const { return data_->node; }
   /// Null unless the value is encoded, or a view of one that is.
-  const Encoding* encoding() const { return buffer() ? buffer()->encoding.get() : nullptr; }
+  inline const Encoding* encoding() const { return buffer() ? buffer()->encoding.get() : nullptr; }
 
   // The rest is for values that hold data.
-  const Layout& layout() const { return data_->layout; }
-  const Dims& strides() const { return data_->layout.strides; }
-  const std::shared_ptr<DeviceBuffer>& buffer() const { return data_->buffer; }
+  inline const Layout& layout() const { return data_->layout; }
+  inline const Dims& strides() const { return data_->layout.strides; }
+  inline const std::shared_ptr<DeviceBuffer>& buffer() const { return data_->buffer; }
   /// Of the first element. A loaded tensor is read on first use, which can throw.
   Address address() const;
   /// For a device's own kernels. All other code goes through `to_host` and `to_device`.
-  std::byte* kernel_bytes() const { return address().kernel_bytes(); }
+  inline std::byte* kernel_bytes() const { return address().kernel_bytes(); }
   /// Whether the buffer is our own and nothing else refers to it.
   bool is_exclusive() const;
 

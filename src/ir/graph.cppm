@@ -41,7 +41,7 @@ struct Node {
   bool is_input() const { return op.is(graph_input); }
   bool is_constant() const { return op.is(graph_constant); }
   bool is_extra_output() const { return op.is(extra_output); }
-  bool is_view() const { return op->view != nullptr; }
+  inline bool is_view() const { return op->view != nullptr; }
   bool is_collective() const { return op.custom && op.custom->is_collective; }
 
   bool has(Slot slot) const { return given.has(slot); }

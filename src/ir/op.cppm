@@ -34,8 +34,8 @@ struct Slot {
 /// Which of an op's slots hold an input. A node lists only the inputs that are there.
 class GivenSlots {
  public:
-  void add(std::size_t index) { bits_ |= index < 64 ? std::uint64_t{1} << index : 0; }
-  bool has(Slot slot) const { return (bits_ >> slot.index & 1) != 0; }
+  inline void add(std::size_t index) { bits_ |= index < 64 ? std::uint64_t{1} << index : 0; }
+  inline bool has(Slot slot) const { return (bits_ >> slot.index & 1) != 0; }
   /// Among the inputs that are there. -1 if this one is not.
   int position(Slot slot) const {
     return has(slot) ? std::popcount(bits_ & ((std::uint64_t{1} << slot.index) - 1)) : -1;
@@ -50,12 +50,14 @@ class GivenSlots {
 /// The inputs of a node, by name.
 class Inputs {
  public:
-  Inputs(GivenSlots given, std::span<const Value> values) : given_(given), values_(values) {}
+  inline Inputs(GivenSlots given, std::span<const Value> values) : given_(given), values_(values) {}
 
-  const Value& operator[](std::size_t required) const { return values_[required]; }
+  inline const Value& operator[](std::size_t required) const { return values_[required]; }
   /// An empty value if it is absent.
-  Value operator[](Slot slot) const { return has(slot) ? values_[given_.position(slot)] : Value{}; }
-  bool has(Slot slot) const { return given_.has(slot); }
+  inline Value operator[](Slot slot) const {
+    return has(slot) ? values_[given_.position(slot)] : Value{};
+  }
+  inline bool has(Slot slot) const { return given_.has(slot); }
   /// Those that are there.
   std::span<const Value> all() const { return values_; }
   /// As `ops::apply` takes them: with an empty value in each free slot, up to `last` at least.
@@ -68,10 +70,12 @@ class Inputs {
 
 /// The results of a node. Most have one.
 struct Outputs {
-  Outputs(Value only = {}) : first(std::move(only)) {}
+  inline Outputs(Value only = {}) : first(std::move(only)) {}
   Outputs(Value head, std::vector<Value> tail) : first(std::move(head)), rest(std::move(tail)) {}
 
-  const Value& operator[](std::size_t index) const { return index == 0 ? first : rest[index - 1]; }
+  inline const Value& operator[](std::size_t index) const {
+    return index == 0 ? first : rest[index - 1];
+  }
 
   Value first;
   std::vector<Value> rest;
@@ -187,7 +191,7 @@ struct CustomOp {
 /// A primitive op with its attributes.
 class Op {
  public:
-  Op(const OpDef& def) : def_(&def) {}
+  inline Op(const OpDef& def) : def_(&def) {}
   template <primitive P>
   Op(const P& attributes) : def_(&P::def) {
     if constexpr (!std::is_empty_v<P>) {
@@ -198,8 +202,8 @@ class Op {
     }
   }
 
-  const OpDef& def() const { return *def_; }
-  const OpDef* operator->() const { return def_; }
+  inline const OpDef& def() const { return *def_; }
+  inline const OpDef* operator->() const { return def_; }
   bool is(const OpDef& def) const { return def_ == &def; }
   template <primitive P>
   bool is() const {
@@ -221,7 +225,7 @@ class Op {
     return is<P>() ? &as<P>() : nullptr;
   }
   /// The attributes of an elementwise op as a loop takes them: up to two numbers, and else 0.
-  std::array<double, 2> coefficients() const { return as<std::array<double, 2>>(); }
+  inline std::array<double, 2> coefficients() const { return as<std::array<double, 2>>(); }
 
   void add_to(Digest& digest) const { digest.add(def_).add_bytes(attributes_, size_); }
 

@@ -21,11 +21,11 @@ layers = {
     'apart': files('proto.cpp'),
     'imports': ['onednnl.onnx.importer'],
     'deps': [found['onnx']],
-    'options': brief,
+    'options': briefest,
   },
   'onnx-importers': {
     'sources': importer_sources,
     'imports': ['onednnl.onnx.importer', 'onednnl.runtime'],
-    'options': brief,
+    'options': briefest,
   },
 }

@@ -16,8 +16,12 @@ ops_test = executable(
   dependencies: [test_dep, harness_dep, onednnl_dep],
   override_options: test_options,
 )
-test('ops', ops_test, timeout: 900)
+test('ops', ops_test, priority: 1, timeout: 900)
+host_is_avx2 = cxx.has_define('__AVX2__', args: '-march=native') and not cxx.has_define('__AVX512F__', args: '-march=native')
 foreach cpu, env : narrower_cpus
+  if cpu == 'avx2' and host_is_avx2
+    continue  # The test above runs the same cases on the same kernels.
+  endif
   test('ops_' + cpu, ops_test, args: ['-#', '[#kernels_test]~[.],[vectors]'], env: env, timeout: 900)
 endforeach
 # It needs 5 GB of memory.
