@@ -4,7 +4,7 @@ if 'address' in get_option('b_sanitize') and not meson.is_subproject()
   targets_dep = declare_dependency(compile_args: ['-march=native', '-DHWY_COMPILE_ONLY_STATIC'])
 endif
 
-# Code that runs once for a file or a plan is built for a short compile, not for speed.
+# Code that only checks and hands on work is built for a short compile, not for speed.
 brief = get_option('optimization') in ['2', '3'] ? ['optimization=1'] : []
 # Sanitizers double the time of an optimised compile, which reading and importing files never repay.
 briefest = 'address' in get_option('b_sanitize') and not meson.is_subproject() ? ['optimization=0'] : brief
@@ -79,6 +79,7 @@ layers = {
       'ops/views.cpp',
     ),
     'imports': ['onednnl.ops'],
+    'options': brief,
   },
   'passes': {
     'sources': files(
@@ -177,6 +178,7 @@ layers = {
     'apart': files('devices/cpu/onednn/context.cpp'),
     'imports': ['onednnl.cpu.native', 'onednnl.cpu.onednn'],
     'deps': [dnnl_dep],
+    'options': brief,
   },
   'cpu': {
     'sources': files('devices/cpu/cpu.cpp', 'devices/cpu/device.cpp'),
