@@ -248,13 +248,14 @@ class Planner {
     const NodeId first_output = group.nodes.back();
     for (NodeId id = first_output; id <= first_output + std::ssize(step.extra_outputs); ++id)
       wiring.outputs.push_back({storage_of_[id] = store(id)});
-    if (choice.destination.concat >= 0) note_destination(first_output, choice.destination);
+    note_destination(first_output);
     add_step(std::move(step), std::move(command));
     wiring_.push_back(std::move(wiring));
   }
 
-  void note_destination(NodeId id, const ConcatPart& part) {
-    destinations_[storage_of_[id]] = part;
+  void note_destination(NodeId id) {
+    const ConcatPart& part = selection_.choices[selection_.group_of[id]].destination;
+    if (part.concat >= 0) destinations_[storage_of_[id]] = part;
   }
 
   /// Makes the storages of a concat's parts into parts of its own.
@@ -277,8 +278,7 @@ class Planner {
       storages_[parts[i]].offset = offset * strides[axis] * core::size_of(node.dtype);
       offset += graph_[node.inputs[i]].shape[axis];
     }
-    const Choice& choice = selection_.choices[selection_.group_of[id]];
-    if (choice.destination.concat >= 0) note_destination(id, choice.destination);
+    note_destination(id);
   }
 
   /// A temporary that holds exactly an output of the program, and that nothing else claims.

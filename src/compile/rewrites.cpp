@@ -33,11 +33,6 @@ std::vector<Value> apply_rule(const Program& program, std::span<const Value> inp
   for (const NodeId output : program.outputs) outputs.push_back(values[output]);
   return outputs;
 }
-
-template <class Predicate>
-bool any_node(const Program& program, const Predicate& holds) {
-  return ranges::any_of(ranges::views::iota(NodeId{0}, program.graph->size()), holds);
-}
 }  // namespace
 
 Outputs same(const Node& node, std::span<const Value> inputs) {
@@ -98,7 +93,8 @@ Program expand(const Program& program, const core::Target& target) {
     if (uses[id] == 0 || graph[id].op->is_elementwise || graph[id].is_view()) return false;
     return !runs_whole(graph[id], program.graph->inputs_of(id));
   };
-  if (!any_node(program, needs_expanding)) return program;
+  if (!ranges::any_of(ranges::views::iota(NodeId{0}, graph.size()), needs_expanding))
+    return program;
   // The parts may need decomposing in their turn, as a bf16 batch norm does.
   return expand(rewrite(program,
                         [&](NodeId id, std::span<const Value> inputs) {

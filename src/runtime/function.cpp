@@ -14,11 +14,6 @@ using core::check;
 using core::Digest;
 using core::Dims;
 
-template <class Enum>
-bool is_one_of(Enum value, std::initializer_list<Enum> known) {
-  return std::find(known.begin(), known.end(), value) != known.end();
-}
-
 void check_options(const FunctionOptions& options) {
   const auto& [accumulation, deterministic, fpmath] = options.target.attributes;
   options.precision.check();
@@ -28,11 +23,11 @@ void check_options(const FunctionOptions& options) {
         options.target.threads, core::max_threads);
   using A = AccumulationMode;
   using F = FpmathMode;
-  check(is_one_of(accumulation, {A::strict, A::relaxed, A::any, A::s32, A::f32, A::f16}) &&
-            is_one_of(fpmath, {F::strict, F::bf16, F::f16, F::tf32, F::any}),
+  check(core::is_one_of(accumulation, A::strict, A::relaxed, A::any, A::s32, A::f32, A::f16) &&
+            core::is_one_of(fpmath, F::strict, F::bf16, F::f16, F::tf32, F::any),
         Errc::invalid_arguments, "a mode in the attributes is none of its enumerators");
-  check(is_one_of(options.target.route, {Route::fastest, Route::graph}), Errc::invalid_arguments,
-        "the route is none of its enumerators");
+  check(core::is_one_of(options.target.route, Route::fastest, Route::graph),
+        Errc::invalid_arguments, "the route is none of its enumerators");
 }
 
 void run_timed(const Plan& plan, core::Work work, std::span<const Value> arguments,

@@ -40,7 +40,7 @@ class NodeCursor {
   Algebra algebra() const {
     return def().is_elementwise ? ops::Elementwise::of(node().op).algebra : Algebra{};
   }
-  bool is_matrix_product() const { return def().layer && def().layer->outputs == -1; }
+  bool is_matrix_product() const { return passes::is_matrix_product(node()); }
 
   Value value() const { return {in_->graph, id_}; }
   /// The inputs as `ops::apply` takes them, up to `last` at least.
