@@ -76,7 +76,35 @@ cmake_projects = {
 # An installed package refers to installed libraries, so a build with fallbacks makes none.
 installable = not meson.is_subproject()
 found = {}
+
+# A oneDNN for SYCL takes the place of the usual one, whose soname it has.
+sycl_root = get_option('sycl')
+sycl_dep = declare_dependency()
+if sycl_root != ''
+  installable = false
+  sycl_lib = sycl_root / 'lib'
+  sycl_paths = declare_dependency(
+    compile_args: ['-isystem', sycl_root / 'include'],
+    link_args: ['-Wl,-rpath,' + sycl_lib, '-Wl,-rpath-link,' + sycl_lib],
+  )
+  if not fs.is_file(sycl_root / 'include/sycl/sycl.hpp') or not cxx.has_header_symbol(
+    'oneapi/dnnl/dnnl_config.h',
+    'DNNL_WITH_SYCL',
+    dependencies: sycl_paths,
+  )
+    error('the option sycl names a folder with the include and lib of SYCL and of a oneDNN for it')
+  endif
+  found += {'dnnl': declare_dependency(dependencies: [sycl_paths, cxx.find_library('dnnl', dirs: sycl_lib)])}
+  sycl_dep = declare_dependency(
+    compile_args: ['-DONEDNNL_SYCL', '-DSYCL_DISABLE_FSYCL_SYCLHPP_WARNING'],
+    dependencies: [sycl_paths, cxx.find_library('sycl', dirs: sycl_lib)],
+  )
+endif
+
 foreach name, project : cmake_projects
+  if name in found
+    continue
+  endif
   dep = dependency(
     name in forced ? '' : name,
     required: name not in forced and get_option('wrap_mode') == 'nofallback',

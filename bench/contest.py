@@ -15,6 +15,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from safetensors.numpy import save_file
@@ -62,6 +63,8 @@ class Worker:
         inputs: Path,
         precision: str = "f32",
         threads: int = THREADS,
+        settings: dict[str, str] | None = None,  # For its environment.
+        log: IO[str] | None = None,  # For its standard error.
     ) -> None:
         arguments = [*program_for(kind), kind, model, inputs, WORK / "output", threads, precision]
         self.kind = kind
@@ -69,8 +72,9 @@ class Worker:
             list(map(str, arguments)),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            stderr=log,
             text=True,
-            env=environment(),
+            env=environment() | (settings or {}),
         )
         atexit.register(self.process.kill)
         self.first_ms = self._answer()

@@ -2,6 +2,7 @@
 #pragma once
 #include <cstdlib>
 #include <iostream>
+#include <string_view>
 
 #include "protocol.hpp"
 //
@@ -46,12 +47,18 @@ Contestant over_tokens(const Arguments& given, const Function& function) {
 }
 
 /// `rounding` lets products with int8 and int4 weights round their inputs, as the peers do.
+/// $ONEDNNL_WAY may be "graph" or "measured", and the latter keeps its times in $ONEDNNL_CHOICES.
 inline onednnl::CompileOptions options_of(
     const Arguments& given,
     onednnl::AccumulationMode rounding = onednnl::AccumulationMode::relaxed) {
   const auto mode =
       given.precision.starts_with("int") ? rounding : onednnl::AccumulationMode::strict;
+  const std::string_view way = std::getenv("ONEDNNL_WAY") ? std::getenv("ONEDNNL_WAY") : "";
+  const char* choices = std::getenv("ONEDNNL_CHOICES");
   return {.engine = models::must(onednnl::Engine::create({.threads = given.threads})),
           .precision = models::precisions.at(given.precision),
-          .attributes = {mode}};
+          .attributes = {mode},
+          .route = way == "graph" ? onednnl::Route::graph : onednnl::Route::fastest,
+          .measure_kernels = way == "measured",
+          .choices_file = way == "measured" && choices ? choices : ""};
 }

@@ -1,10 +1,11 @@
 protocol = static_library('protocol', 'protocol.cpp', override_options: cpp_std, build_by_default: false)
+ours = declare_dependency(sources: 'baseline.cpp', dependencies: [models_dep, hwy_dep])
 workers = {
   'probe': {'dependencies': openmp_dep, 'cpp_args': '-march=native'},
-  'worker': {'dependencies': models_dep},
+  'worker': {'dependencies': ours},
 }
 if with_onnx
-  workers += {'imported_worker': {'dependencies': [models_dep, onnx_dep]}}
+  workers += {'imported_worker': {'dependencies': [ours, onnx_dep]}}
 endif
 if cxx.has_header('onnxruntime/core/session/onnxruntime_cxx_api.h')
   workers += {'ort_worker': {'dependencies': [json_dep, dependency('dl')]}}

@@ -140,9 +140,24 @@ class Encoder(nn.Module):
         return functional.normalize((states * mask[..., None]).sum(1))
 
 
+class NextToken(nn.Module):
+    """The scores of the token after a prompt. It keeps no cache."""
+
+    def __init__(self, folder: Path) -> None:
+        from transformers import AutoModelForCausalLM
+
+        super().__init__()
+        self.model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+
+    def forward(self, x: Tensor, mask: Tensor) -> Any:  # noqa: ANN401
+        return self.model(
+            input_ids=x, attention_mask=mask, use_cache=False, logits_to_keep=1
+        ).logits
+
+
 def spelled_out(net: nn.Module) -> nn.Module:
     """With attention as plain products, which is the form that importers recognise."""
-    if isinstance(net, Classifier | Encoder):
+    if isinstance(net, Classifier | Encoder | NextToken):
         net.model.set_attn_implementation("eager")
     return net
 

@@ -129,9 +129,15 @@ def chart(rows: list[Row], path: Path) -> None:
     figure.savefig(path, metadata={"Date": None})
 
 
+def write_between(command: str, text: str) -> None:
+    page = ROOT / "docs/benchmarks.md"
+    between = rf"(?s)(?<=<!-- {re.escape(command)} writes from here -->\n).*?(?=<!-- to here -->)"
+    page.write_text(re.sub(between, lambda _: text, page.read_text()))
+
+
 def write_docs() -> None:
     rows = sorted(stored().values(), key=lambda row: (row.precision != "f32", row.group))
+    if not rows:
+        return
     chart(rows, ROOT / "docs/speed.svg")
-    page = ROOT / "docs/benchmarks.md"
-    between = r"(?s)(?<=<!-- \./dev bench writes from here -->\n).*(?=<!-- to here -->)"
-    page.write_text(re.sub(between, lambda _: tables(rows), page.read_text()))
+    write_between("./dev bench", tables(rows))

@@ -18,6 +18,7 @@ from race import Race
 from safetensors import safe_open
 
 Races = Iterator[Race]
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HAS_BF16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
 
 
@@ -99,8 +100,13 @@ def vit() -> Races:
     yield classifier("ViT-base", "vit", fetch("google/vit-base-patch16-224"), noise(1, 3, 224, 224))
 
 
+def prompt_and_steps(folder: Path, prompt: int, steps: int) -> list[np.ndarray]:
+    text = tokens(folder, prompt + steps)[0]
+    return [part.copy() for part in np.split(text, range(prompt, prompt + steps), 1)]
+
+
 def language_model(task: str, prompt: int, steps: int) -> Races:
-    folder = fetch("HuggingFaceTB/SmolLM2-135M-Instruct")
+    folder = fetch(SMOLLM)
     config = json.loads((folder / "config.json").read_text())
     with safe_open(folder / "model.safetensors", "pt") as file:
         count = sum(math.prod(file.get_slice(key).get_shape()) for key in file.keys())
@@ -108,8 +114,7 @@ def language_model(task: str, prompt: int, steps: int) -> Races:
     table = config["vocab_size"] * config["hidden_size"]
     scores = config["num_hidden_layers"] * config["hidden_size"] * prompt**2
     work = 2 * (prompt * (count - table) + table + scores)
-    text = tokens(folder, prompt + steps)[0]
-    inputs = [part.copy() for part in np.split(text, range(prompt, prompt + steps), 1)]
+    inputs = prompt_and_steps(folder, prompt, steps)
     # The bytes of a weight, and of one in the table, which stays int8.
     sizes = {"f32": (4, 4), "bf16": (2, 2), "int8": (1.035, 1.035), "int4": (0.625, 1.035)}
     for precision, (size, in_table) in sizes.items():

@@ -7,6 +7,7 @@ import warnings
 import accuracy
 import race
 import report
+import routes
 import rows
 import studies
 import transformers
@@ -14,7 +15,7 @@ import transformers
 
 def main() -> None:
     races = {case.__name__: case for case in rows.CASES}
-    others = {case.__name__: case for case in (*studies.CASES, *accuracy.CASES)}
+    others = {case.__name__: case for case in (*routes.CASES, *studies.CASES, *accuracy.CASES)}
     names = [*races, *others]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(names)}; default all")
@@ -46,6 +47,7 @@ def main() -> None:
                 report.store(row)
     if arguments.write_docs:
         report.write_docs()
+        routes.write_docs()
 
 
 if __name__ == "__main__":

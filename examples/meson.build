@@ -29,6 +29,7 @@ foreach name, support : {
   'embed': text_dep,
   'finetune': [training_dep, vision_dep],
   'generate': text_dep,
+  'partitions': vision_dep,
   'train': training_dep,
   'transcribe': [dependency('sndfile', include_type: 'system'), text_dep],
 }

@@ -2,6 +2,7 @@
 // a plan.
 module;
 #include <cstddef>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -34,7 +35,7 @@ using onednnl::Route;
 struct Profile {
   std::vector<ProfileStep> steps = {};
 
-  /// A line for each step.
+  /// A line for each step, and each provider's share of the time.
   std::string table() const { return io::profile_table(steps); }
   /// A picture of the plan in Graphviz's DOT language. The slower a step, the darker its box.
   std::string dot() const { return io::profile_dot(steps); }
@@ -56,18 +57,26 @@ struct CompileOptions {
   bool check_finite = false;
   /// The most plans to keep. The one that has gone unused for longest makes room.
   std::size_t cache_capacity = 256;
+  /// Times the kernels that could run each step, where estimates would otherwise choose.
+  bool measure_kernels = false;
+  /// With `measure_kernels`: a file that keeps the times, so that each step is measured only once.
+  std::filesystem::path choices_file = {};
 };
 }  // namespace onednnl
 
 namespace onednnl::detail {
-inline runtime::FunctionOptions untyped_options(const CompileOptions& options) {
+runtime::FunctionOptions untyped_options(const CompileOptions& options) {
+  std::function<void(std::vector<core::Timing>&)> sync;
+  if (!options.choices_file.empty()) sync = std::bind_front(io::sync_choices, options.choices_file);
   return {.target = {.device = EngineAccess::device(options.engine),
                      .threads = options.engine.threads(),
                      .attributes = options.attributes,
                      .route = options.route},
           .check_finite = options.check_finite,
           .cache_capacity = options.cache_capacity,
-          .precision = {options.precision, Access::value(options.calibration)}};
+          .precision = {options.precision, Access::value(options.calibration)},
+          .measures = options.measure_kernels,
+          .sync_timings = std::move(sync)};
 }
 
 /// An argument as the callable gets it. Only a non-const lvalue can be state.
@@ -152,7 +161,8 @@ class CompiledBase {
 
   /// The same function and plan cache, run on this many threads.
   Self with_threads(int threads) const { return {function_.with_threads(threads), callable_}; }
-  /// The plan that was used last: each step with its kernel, its ops and their source lines.
+  /// The plan that was used last: each provider's share of the time, and each step with its ops
+  /// and their source lines, its kernel and why that was chosen.
   std::string explain() const { return function_.explain(); }
   /// How many plans the cache holds.
   std::size_t cached_plans() const { return function_.cached_plans(); }

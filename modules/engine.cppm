@@ -18,7 +18,8 @@ using onednnl::EngineOptions;
 /// whatever was made on an engine may outlive it.
 class Engine {
  public:
-  /// Fails on a GPU kind, a thread count outside 0 to 1024, or half a pair of callbacks.
+  /// Fails on a kind that this build lacks, a thread count outside 0 to 1024, half a pair of
+  /// callbacks, or an option that the kind does not take.
   static Result<Engine> create(const EngineOptions& options = {}, Where where = Where::current()) {
     return detail::attempt("Engine", where, [&] { return Engine{core::make_device(options)}; });
   }
@@ -29,7 +30,7 @@ class Engine {
   Engine(const Engine&) = default;
   Engine& operator=(const Engine&) = default;
 
-  /// Always `cpu`.
+  /// The one that it was created with.
   EngineKind kind() const { return device_->kind; }
   /// The count in force, never 0.
   int threads() const { return device_->threads; }

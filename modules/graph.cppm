@@ -3,15 +3,19 @@ module;
 #include <functional>
 #include <memory>
 #include <tuple>
+#include <vector>
 export module onednnl:graph;
 import onednnl.core;
 import onednnl.ops;
 import onednnl.runtime;
+import onednnl.runtime.partitions;
 import :call;
 import :compile;
 import :concepts;
 import :error;
 import :model;
+import :partitions;
+import :ports;
 import :shape;
 import :tensor;
 
@@ -32,7 +36,7 @@ struct Replay {
 }  // namespace onednnl::detail
 
 export namespace onednnl {
-/// The parameters of a function that `Graph::compile` makes, in order.
+/// The inputs of a part of a graph, or of a compiled partition, in order.
 template <any_tensor... T>
 std::tuple<T...> inputs(const T&... tensors) {
   return {tensors...};
@@ -72,7 +76,39 @@ class Graph {
                            [&] { return plan(parameters, output, options, where); });
   }
 
+  /// The partitions that oneDNN makes of the ops between `inputs(...)` and a tensor or an aggregate
+  /// of them, in an order in which they can run.
+  template <class... In, model_field Out>
+  Result<std::vector<Partition>> partitions(const std::tuple<In...>& parameters, const Out& output,
+                                            PartitionPolicy policy = PartitionPolicy::fusion,
+                                            const Attributes& attributes = {},
+                                            Where where = Where::current()) const {
+    return detail::attempt("partitions", where,
+                           [&] { return cut(parameters, output, policy, attributes); });
+  }
+
+  /// The port of a tensor that `partitions` is given as an input or an output. It is row-major.
+  template <class D, int R, Extent... E>
+  Result<LogicalTensor<D, R>> logical_tensor(const Tensor<D, R, E...>& tensor,
+                                             Where where = Where::current()) const {
+    return detail::attempt("logical_tensor", where, [&] {
+      const Port port{runtime::port_of(graph_, detail::Access::value(tensor))};
+      return detail::unwrapped(port.as<D, R>(where));
+    });
+  }
+
  private:
+  template <class Parameters, class Out>
+  std::vector<Partition> cut(const Parameters& parameters, Out output, PartitionPolicy policy,
+                             const Attributes& attributes) const {
+    std::vector<Partition> typed;
+    for (const auto& partition :
+         runtime::partitions(graph_, detail::walker_over(parameters), detail::walker_over(output),
+                             policy, attributes))
+      typed.emplace_back(partition);
+    return typed;
+  }
+
   // Not a lambda: clang 22 miscompiles one with a parameter pack inside another.
   template <class... In, class Out>
   Compiled<Out(In...)> plan(const std::tuple<In...>& parameters, Out blank,

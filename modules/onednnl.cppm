@@ -27,6 +27,8 @@ export import :model;
 export import :norms;
 export import :onednn;
 export import :operators;
+export import :partitions;
+export import :ports;
 export import :products;
 export import :quantized;
 export import :recurrent;

@@ -32,6 +32,7 @@ layers = {
   'io': {
     'sources': files(
       'io/checkpoint.cpp',
+      'io/choices.cpp',
       'io/file.cpp',
       'io/json.cpp',
       'io/keys.cpp',
@@ -86,6 +87,7 @@ layers = {
       'compile/constants.cpp',
       'compile/differentiate.cpp',
       'compile/encoded_layers.cpp',
+      'compile/measure.cpp',
       'compile/merge.cpp',
       'compile/patterns/affine.cpp',
       'compile/patterns/attention.cpp',
@@ -165,11 +167,15 @@ layers = {
   },
   'onednn': {
     'sources': files(
+      'devices/cpu/onednn/attention.cpp',
+      'devices/cpu/onednn/estimates.cpp',
       'devices/cpu/onednn/finite_guard.cpp',
       'devices/cpu/onednn/guards.cpp',
       'devices/cpu/onednn/lowering.cpp',
       'devices/cpu/onednn/op_table.cpp',
+      'devices/cpu/onednn/packing.cpp',
       'devices/cpu/onednn/partition.cpp',
+      'devices/cpu/onednn/partitioner.cpp',
       'devices/cpu/onednn/prepacked.cpp',
       'devices/cpu/onednn/primitives.cpp',
       'devices/cpu/onednn/provider.cpp',
@@ -180,8 +186,14 @@ layers = {
     'deps': [dnnl_dep],
     'options': brief,
   },
+  'sycl': {
+    'apart': files('devices/cpu/onednn/sycl.cpp'),
+    'imports': ['onednnl.cpu.onednn'],
+    'deps': [dnnl_dep, sycl_dep],
+    'options': brief,
+  },
   'cpu': {
-    'sources': files('devices/cpu/cpu.cpp', 'devices/cpu/device.cpp'),
+    'sources': files('devices/cpu/cpu.cpp', 'devices/cpu/device.cpp', 'devices/cpu/estimates.cpp'),
     'imports': ['onednnl.cpu', 'onednnl.cpu.native', 'onednnl.cpu.onednn'],
   },
   'plan': {
@@ -206,6 +218,11 @@ layers = {
     ],
     'deps': [ranges_dep],
   },
+  'partitions': {
+    'sources': files('runtime/bindings.cpp', 'runtime/cutting.cpp', 'runtime/partitions.cpp'),
+    'imports': ['onednnl.passes', 'onednnl.runtime', 'onednnl.runtime.partitions'],
+    'options': briefest,
+  },
   'train': {
     'sources': files('train/optimizer.cpp', 'train/sampler.cpp', 'train/tape.cpp'),
     'imports': ['onednnl.io', 'onednnl.passes', 'onednnl.runtime.leaves', 'onednnl.train'],
@@ -213,7 +230,7 @@ layers = {
   },
 }
 
-packages = {'onednnl': {'layers': layers, 'libraries': [dl_dep, dnnl_dep, hwy_dep, openmp_dep, zip_dep]}}
+packages = {'onednnl': {'layers': layers, 'libraries': [dl_dep, dnnl_dep, hwy_dep, openmp_dep, sycl_dep, zip_dep]}}
 foreach name, row : enabled_modules
   subdir(name)
   packages += {'onednnl-' + name: row + {'layers': layers, 'libraries': [found[name]]}}

@@ -24,6 +24,7 @@ SECTIONS = {
     "Models and files": ["model", "files"],
     "Layers": ["layers", "transformer"],
     "Compiling": ["compile", "graph", "runner", "engine"],
+    "Partitions": ["partitions", "ports"],
     "Precision": ["calibration", "quantized"],
     "Training": ["gradients", "losses", "context", "training"],
     "Exchange": ["descriptor", "exchange", "onednn"],

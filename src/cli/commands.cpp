@@ -110,7 +110,9 @@ onnx::Model load_model(const Arguments& arguments, const Engine& engine) {
                               : arguments.precision == "int8" ? Precision::int8
                               : arguments.precision == "int4" ? Precision::int4
                                                               : Precision::f32;
-  return must(onnx::load(arguments.model, {.engine = engine, .precision = precision}, nowhere));
+  const Route route = arguments.route == "graph" ? Route::graph : Route::fastest;
+  return must(onnx::load(arguments.model,
+                         {.engine = engine, .precision = precision, .route = route}, nowhere));
 }
 
 /// Floats are converted to the type of their input, for NumPy's are float64 unless told otherwise.

@@ -10,6 +10,7 @@ struct Arguments {
   std::string svg;
   std::string trace;
   std::string precision = "f32";
+  std::string route = "fastest";
   int threads = 0;
   double seconds = 1;
   bool json = false;

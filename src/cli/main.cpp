@@ -29,6 +29,10 @@ int main(int argc, char** argv) {
     sub->add_option("--precision", arguments.precision, "Of the weights")
         ->check(CLI::IsMember({"f32", "bf16", "int8", "int4"}))
         ->capture_default_str();
+    sub->add_option("--route", arguments.route,
+                    "The fastest kernel for each step, or oneDNN's wherever it has one")
+        ->check(CLI::IsMember({"fastest", "graph"}))
+        ->capture_default_str();
     return sub;
   };
   add(Command::inspect, "inspect", "List a model's inputs, outputs, weights and unsupported ops");

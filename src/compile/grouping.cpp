@@ -20,11 +20,18 @@ Group::Group(const core::Graph& graph, std::vector<NodeId> members)
     return position(list, id) < std::ssize(list);
   };
   const std::size_t firsts = sources.size();
-  // Later nodes do not share the first one's operands, which its kernel may lay out or pack.
+  // Later nodes do not share the first one's operands, which its kernel may lay out or pack. Only
+  // two products share their rows.
+  const auto shares_rows = [&](NodeId id, NodeId i) {
+    return i == ops::Layer::x && graph[id].op->layer && graph[nodes[0]].op->layer &&
+           graph[id].inputs[i] == sources[i];
+  };
   const auto later = [&] { return std::span{sources}.subspan(firsts); };
   for (const NodeId id : std::span{nodes}.subspan(1))
-    for (const NodeId input : graph[id].inputs)
-      if (!among(nodes, input) && !among(later(), input)) sources.push_back(input);
+    for (NodeId i = 0; i < std::ssize(graph[id].inputs); ++i)
+      if (const NodeId input = graph[id].inputs[i];
+          !among(nodes, input) && !among(later(), input) && !shares_rows(id, i))
+        sources.push_back(input);
 
   task.operands.reserve(sources.size());
   for (const NodeId source : sources) {
@@ -36,7 +43,7 @@ Group::Group(const core::Graph& graph, std::vector<NodeId> members)
   for (const NodeId id : nodes) {
     std::vector<NodeId>& inputs = task.nodes.emplace_back(graph[id]).inputs;
     for (NodeId i = 0; i < std::ssize(inputs); ++i) {
-      inputs[i] = id == nodes[0] ? i
+      inputs[i] = id == nodes[0] || shares_rows(id, i) ? i
                   : among(nodes, inputs[i])
                       ? static_cast<NodeId>(sources.size()) + position(nodes, inputs[i])
                       : static_cast<NodeId>(firsts) + position(later(), inputs[i]);
@@ -61,6 +68,7 @@ class Grouper {
 
   std::vector<Group> form() {
     if (!request_.options.check_finite) {
+      form_gated_products();
       form_epilogues();
       form_elementwise_groups();
     }
@@ -101,13 +109,40 @@ class Grouper {
     return is_open(id) && graph_[id].extra_outputs.empty() && !graph_[id].op->joined_axis;
   }
 
-  /// Of the fastest candidate that has not been rejected.
+  /// The cost of the best candidate that has not been rejected.
   double estimate(const Group& group) const {
     const auto offers = core::candidates(group.task, request_.options.target);
     double best = not_offered;
     for (std::size_t c = 0; c < offers.size(); ++c)
-      if (!request_.rejected.contains(group.key(c))) best = std::min(best, offers[c].estimate);
+      if (!request_.rejected.contains(group.key(c))) best = std::min(best, offers[c].cost());
     return best;
+  }
+
+  /// A gated MLP is a product whose rows are an elementwise function of two other products.
+  void form_gated_products() {
+    for (const NodeId id : live_nodes()) {
+      if (!is_matrix_product(graph_[id]) || !can_fuse(id)) continue;
+      std::vector<NodeId> nodes{id}, pending{graph_[id].inputs[ops::Layer::x]};
+      int products = 0;
+      while (!pending.empty() && nodes.size() < max_group_size) {
+        const NodeId next = pending.back();
+        const Node& node = graph_[next];
+        pending.pop_back();
+        if (uses_[next] > 1 || !can_fuse(next)) continue;
+        if (node.op->is_elementwise)
+          pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
+        products += is_matrix_product(node);
+        if (node.op->is_elementwise || is_matrix_product(node)) nodes.push_back(next);
+      }
+      std::sort(nodes.begin(), nodes.end());
+      if (products != 2) continue;
+      double apart = 0;
+      for (const NodeId member : nodes)
+        if (is_matrix_product(graph_[member])) apart += estimate({graph_, {member}});
+      if (!(estimate({graph_, nodes}) < apart)) continue;
+      for (const NodeId member : nodes) is_grouped_[member] = true;
+      members_[id] = std::move(nodes);
+    }
   }
 
   /// Gives each op that is not elementwise the chain of elementwise ones after it.
@@ -138,7 +173,7 @@ class Grouper {
         const double after = estimate(longer);
         if (after < not_offered && chain.size() == 2) before = estimate({graph_, {id}});
         // One more op must not leave the chain to a kernel that is slower by more than it saves.
-        if (after == not_offered || after > before + 2 * core::ideal_time(longer.task)) {
+        if (after == not_offered || after > before + 4 * core::memory_time(longer.task)) {
           chain.pop_back();
           break;
         }
@@ -183,9 +218,8 @@ class Grouper {
       return last != none && members_[last].size() < max_group_size &&
              is_full(graph_[last].op->is_elementwise ? last : graph_[last].inputs[0]);
     };
-    // Asking at each node takes time. On the default route, it waits until an offer has failed.
-    const bool trusts =
-        request_.options.target.route == Route::fastest && request_.rejected.empty();
+    // Asking at each node takes time, and so waits until an offer has failed.
+    const bool trusts = request_.rejected.empty();
     const auto accepts = [&](NodeId last) {
       if (trusts && (graph_[last].op->is_elementwise || members_[last].size() > 1)) return true;
       std::vector<NodeId> nodes{id};

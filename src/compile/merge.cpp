@@ -19,15 +19,21 @@ bool can_merge(const core::Graph& graph, const Node& node) {
 }
 }  // namespace
 
-Program merge_products(const Program& program) {
+Program merge_products(const Program& program, const core::Target& target) {
   const core::Graph& graph = *program.graph;
   const std::vector<int> uses = program.count_uses();
+  // oneDNN fuses the elementwise ops after a product, but not those after a slice of one.
+  std::vector<bool> stays_apart(uses.size());
+  for (NodeId id = 0; id < graph.size() && target.route == Route::graph; ++id)
+    for (const NodeId input : graph[id].inputs)
+      if (uses[id] > 0 && graph[id].op->is_elementwise && graph[input].op->multiplies)
+        stays_apart[input] = uses[input] == 1;
   // Siblings have one input, one op with the same attributes, and the same slots.
   std::unordered_map<core::Digest, std::vector<NodeId>, core::Digest::Hash> groups;
   std::vector<const std::vector<NodeId>*> siblings(uses.size());
   bool any = false;
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (uses[id] == 0 || !can_merge(graph, graph[id])) continue;
+    if (uses[id] == 0 || stays_apart[id] || !can_merge(graph, graph[id])) continue;
     core::Digest key;
     graph[id].op.add_to(key.add(graph[id].inputs[Layer::x], graph[id].given));
     std::vector<NodeId>& group = groups[key];

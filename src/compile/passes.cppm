@@ -29,7 +29,7 @@ Program fold_batch_norms(const Program& program);
 Program lower_precision(const Program& program, const ops::PrecisionOptions& options,
                         const core::Target& target);
 /// Makes one product of those that share their input and have constant weights.
-Program merge_products(const Program& program);
+Program merge_products(const Program& program, const core::Target& target);
 /// Decomposes the nodes that no kernel runs whole.
 Program expand(const Program& program, const core::Target& target);
 

@@ -22,7 +22,7 @@ Program run_passes(Program program, const PlanOptions& options, bool is_ending) 
   program = lower_precision(program, lowers ? options.precision : ops::PrecisionOptions{}, target);
   // Products that share an input each added a cast of it. Merge those casts.
   if (program.graph != unlowered.graph) program = simplify(program, true);
-  if (fuses) program = merge_products(program);
+  if (fuses) program = merge_products(program, target);
   if (fuses) program = nest_concats(program);
   program = expand(program, target);
   return program;
@@ -41,5 +41,16 @@ Plan compile_plan(const Program& program, std::span<const core::Dims> argument_s
     if (is_ending == core::is_ending()) throw;
   }
   throw core::StaleKernel{};
+}
+
+Program prepare_partitions(const Program& program, const core::Target& target) {
+  const Program folded = fold_batch_norms(fuse_patterns(simplify(program, true), target));
+  // Each input of a node is to be a port, and oneDNN's layers have none for a scale.
+  const auto unscaled = [&](core::NodeId id, std::span<const Value> inputs) -> Outputs {
+    const core::Node& node = (*folded.graph)[id];
+    if (!node.op->layer || !node.has(ops::Layer::scale)) return same(node, inputs);
+    return ops::without_scale(node, {node.given, inputs});
+  };
+  return expand(rewrite(folded, unscaled), target);
 }
 }  // namespace onednnl::passes

@@ -12,6 +12,16 @@ import onednnl.core;
 import onednnl.ops;
 
 export namespace onednnl::passes {
+/// Why a step has its kernel. The times are microseconds.
+struct Verdict {
+  double estimate = 0;
+  double time = 0;  ///< The estimate again, unless it `is_measured`.
+  bool is_measured = false;
+  const char* rival = nullptr;  ///< The best candidate of another provider, if there is one.
+  double rival_time = 0;
+  const char* reason = nullptr;  ///< Where the times do not tell.
+};
+
 /// What `explain` and profiles say of a kernel that computes or copies.
 struct Step {
   std::size_t command = 0;  ///< Its index in the plan.
@@ -21,6 +31,7 @@ struct Step {
   std::vector<core::Site> sites = {};  ///< Of its ops.
   bool computes = true;                ///< False for a copy.
   std::vector<int> after = {};         ///< The steps whose results it reads.
+  Verdict verdict = {};
 
   /// Its ops, with their source lines.
   std::string ops() const;
@@ -60,10 +71,14 @@ struct PlanOptions {
   /// Every op is then a step of its own, with a gapless result.
   bool check_finite = false;
   ops::PrecisionOptions precision = {};
+  /// If not null, candidates are measured. This has the known timings, and gets the new ones.
+  std::vector<core::Timing>* timings = nullptr;
 };
 
 /// Runs the whole pipeline on a recording, whose last outputs are the new values of the arguments
 /// that `state` lists. Throws `StaleKernel` if `exit` begins meanwhile.
 Plan compile_plan(const core::Program& program, std::span<const core::Dims> argument_strides,
                   std::span<const int> state, const PlanOptions& options);
+/// Runs the passes that come before a library cuts a recording into its own partitions.
+core::Program prepare_partitions(const core::Program& program, const core::Target& target);
 }  // namespace onednnl::passes

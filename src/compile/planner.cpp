@@ -194,7 +194,11 @@ class Planner {
                           .site = site};
     Wiring wiring{{}, {{store(id)}}};
     add_input(command, wiring, id, from, site);
-    add_step({.dtype = node.dtype, .shape = node.shape, .sites = {site}, .computes = false},
+    add_step({.dtype = node.dtype,
+              .shape = node.shape,
+              .sites = {site},
+              .computes = false,
+              .verdict = {copy_time(node)}},
              std::move(command));
     return wiring_.emplace_back(std::move(wiring)).outputs[0].storage;
   }
@@ -227,7 +231,8 @@ class Planner {
                           .site = task.first().site};
     Step step{.dtype = task.result().dtype,
               .shape = task.result().shape,
-              .extra_outputs = task.result().extra_outputs};
+              .extra_outputs = task.result().extra_outputs,
+              .verdict = choice.verdict};
     if (!command.kernel) request_.rejected.insert(group.key(choice.position));
     for (const Node& node : task.nodes) {
       step.sites.push_back(node.site);

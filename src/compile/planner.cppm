@@ -2,6 +2,7 @@
 module;
 #include <array>
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <set>
 #include <span>
@@ -32,7 +33,7 @@ core::Program nest_concats(const core::Program& program);
 
 // grouping.cpp
 /// Nodes that one kernel is to run, in order. Only the last one's outputs are stored.
-struct Group {
+export struct Group {
   Group(const core::Graph& graph, std::vector<core::NodeId> members);
 
   /// Identifies one of its candidates, by its position among them.
@@ -45,7 +46,25 @@ struct Group {
 /// In the order of their last nodes. Views and constants are in none.
 std::vector<Group> form_groups(const PlanRequest& request);
 
+// measure.cpp
+/// Times candidates on made-up operands, once for each task.
+class Measurer {
+ public:
+  explicit Measurer(const PlanOptions& options);
+  ~Measurer();
+  /// The microseconds of each candidate, with infinity for one that does not build. Empty if there
+  /// is nothing to choose between.
+  std::vector<double> times(const core::Task& task, std::span<const core::Candidate> candidates);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
 // selection.cpp
+/// The microseconds of a step that copies a node.
+double copy_time(const core::Node& node);
+
 /// An input of a concat.
 struct ConcatPart {
   core::NodeId concat = -1;
@@ -58,6 +77,7 @@ struct ConcatPart {
 struct Choice {
   std::optional<core::Candidate> candidate = {};
   std::size_t position = 0;  ///< Among those that were offered.
+  Verdict verdict = {};
   std::optional<core::Dims> wanted = {};
   ConcatPart destination = {};  ///< Where it is asked to write its result, if that is in a concat.
   /// Of a concat: it has no kernel, and the parts that are not written in place are copied there.

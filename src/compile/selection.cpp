@@ -26,9 +26,19 @@ struct Wish {
 /// The microseconds that a step takes, however small it is.
 constexpr double step_time = 0.1;
 
-double copy_time(const Node& node) {
-  return step_time + core::ideal_time({{{node.dtype, node.shape}},
-                                       {Node{.dtype = node.dtype, .shape = node.shape}}});
+std::string_view provider_of(const core::Candidate& candidate) {
+  const std::string_view name = candidate.name;
+  return name.substr(0, name.find(' '));
+}
+
+/// The times of a task's candidates, in the scale of the estimates and so of the copies.
+std::vector<double> scaled_to_estimates(std::vector<double> times,
+                                        std::span<const core::Candidate> offers) {
+  double estimate = std::numeric_limits<double>::infinity();
+  for (const core::Candidate& offer : offers) estimate = std::min(estimate, offer.estimate);
+  const double fastest = *std::min_element(times.begin(), times.end());
+  for (double& time : times) time = std::isinf(time) ? time : time / fastest * estimate;
+  return times;
 }
 
 /// The strides of an input from which a view that keeps every element has the given ones.
@@ -58,6 +68,7 @@ class Selector {
         layouts_(graph_.size()),
         group_of_(end_, -1),
         costs_(end_) {
+    if (request.options.timings) measurer_.emplace(request.options);
     for (int g = 0; g < std::ssize(groups); ++g) group_of_[groups[g].nodes.back()] = g;
     for (std::size_t i = 0; i < request.program.inputs.size(); ++i) {
       const NodeId id = request.program.inputs[i];
@@ -149,10 +160,21 @@ class Selector {
     group.task.wanted = choice.wanted;
     std::vector<core::Candidate> offers = core::candidates(group.task, request_.options.target);
 
+    const std::vector<double> measured =
+        measurer_ ? measurer_->times(group.task, offers) : std::vector<double>{};
+    const std::vector<double> scaled =
+        measured.empty() ? measured : scaled_to_estimates(measured, offers);
+    const auto is_rejected = [&](std::size_t c) {
+      return !request_.rejected.empty() && request_.rejected.contains(group.key(c));
+    };
+    const auto estimate = [&](std::size_t c) {
+      return scaled.empty() ? offers[c].estimate : scaled[c];
+    };
+
     double best = std::numeric_limits<double>::infinity();
     for (std::size_t c = 0; c < offers.size(); ++c) {
-      if (!request_.rejected.empty() && request_.rejected.contains(group.key(c))) continue;
-      double cost = step_time + offers[c].estimate;
+      if (is_rejected(c)) continue;
+      double cost = step_time + offers[c].cost(estimate(c));
       for (std::size_t i = 0; i < group.sources.size(); ++i)
         if (needs_copy(group.sources[i], offers[c].reads[i]))
           cost += copy_time(graph_[group.sources[i]]);
@@ -163,8 +185,22 @@ class Selector {
       best = net;
       // Any other reader counts its own copy, but a concat in place counts one for every part.
       costs_[id] = choice.destination.concat >= 0 ? net : cost;
-      choice.candidate = std::move(offers[c]);
       choice.position = c;
+    }
+    if (!std::isinf(best)) {
+      const auto time = [&](std::size_t c) { return measured.empty() ? estimate(c) : measured[c]; };
+      core::Candidate& chosen = offers[choice.position];
+      Verdict& verdict = choice.verdict = {.estimate = estimate(choice.position),
+                                           .time = time(choice.position),
+                                           .is_measured = !measured.empty(),
+                                           .reason = chosen.reason};
+      for (std::size_t c = 0; c < offers.size(); ++c) {
+        if (is_rejected(c) || std::isinf(time(c)) || provider_of(offers[c]) == provider_of(chosen))
+          continue;
+        if (!verdict.rival || time(c) < verdict.rival_time)
+          std::tie(verdict.rival, verdict.rival_time) = std::pair{offers[c].name, time(c)};
+      }
+      choice.candidate = std::move(chosen);
     }
     is_complete_ &= choice.candidate.has_value();
     layouts_[id] = {result.shape,
@@ -338,8 +374,14 @@ class Selector {
   bool is_complete_ = true;  ///< Every group has a candidate.
   std::vector<std::vector<NodeId>> readers_;
   std::vector<Saved> undo_log_;
+  std::optional<Measurer> measurer_;
 };
 }  // namespace
+
+double copy_time(const Node& node) {
+  return step_time + core::memory_time({{{node.dtype, node.shape}},
+                                        {Node{.dtype = node.dtype, .shape = node.shape}}});
+}
 
 Selection select_kernels(const PlanRequest& request, std::span<Group> groups) {
   return Selector{request, groups}.select();

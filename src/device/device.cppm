@@ -1,5 +1,6 @@
 // Where tensors live and kernels run, and the buffers that come from there.
 module;
+#include <any>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -18,8 +19,9 @@ import :error;
 import :queue;
 
 export namespace onednnl {
-/// The kind of processor that an engine runs on. Only `cpu` is implemented.
-enum class EngineKind { cpu, gpu };
+/// What an engine runs on. `sycl` needs the Meson option of that name, and `gpu` is not
+/// implemented.
+enum class EngineKind { cpu, gpu, sycl };
 
 /// Give `memory`, or both callbacks, or neither. An allocator is called from any thread that uses
 /// the engine, and fails by throwing or by returning null.
@@ -29,6 +31,10 @@ struct EngineOptions {
   std::pmr::memory_resource* memory = nullptr;  ///< Must outlive everything made on the engine.
   std::function<void*(std::size_t bytes, std::size_t alignment)> allocate = {};
   std::function<void(void* pointer, std::size_t bytes, std::size_t alignment)> free = {};
+  /// For a SYCL engine: a `sycl::device`, or nothing for the default one.
+  std::any device = {};
+  /// For a SYCL engine: a `sycl::context` that has the device, or nothing for its default one.
+  std::any context = {};
 };
 }  // namespace onednnl
 

@@ -36,13 +36,15 @@ double share(double part, double whole) { return whole > 0 ? part / whole : 0; }
 std::string profile_table(std::span<const ProfileStep> steps) {
   const double total = total_of(steps);
   std::string out = "step         ms       %  result = ops [kernel]\n";
+  core::ProviderShares shares;
   for (std::size_t s = 0; s < steps.size(); ++s) {
     const ProfileStep& step = steps[s];
+    shares.add(step.kernel, step.milliseconds);
     out += text("{} {} {}  {} = {} [{}]\n", fixed(static_cast<double>(s), 0, 4),
                 fixed(step.milliseconds, 3, 10), fixed(100 * share(step.milliseconds, total), 1, 7),
                 step.result, step.ops, step.kernel);
   }
-  return out + text(" all {}\n", fixed(total, 3, 10));
+  return out + text(" all {}          {}\n", fixed(total, 3, 10), shares.text());
 }
 
 std::string profile_dot(std::span<const ProfileStep> steps) {

@@ -22,7 +22,7 @@ Task task_for(const Node& node, std::span<const Value> inputs) {
   return task;
 }
 
-/// The recent kernels among those that are slow to build. When the newer of the two
+/// The recent kernels among those that take time to compile. When the newer of the two
 /// generations is full, the older is dropped. A kernel holds code and no data, so their count
 /// bounds their bytes.
 class KernelCache {
@@ -52,7 +52,7 @@ class KernelCache {
 };
 
 KernelPtr build_kernel(const Task& task, const Target& target, const Candidate& candidate) {
-  if (!candidate.is_slow_to_build) return candidate.build(task, target, candidate);
+  if (candidate.compile_time == 0) return candidate.build(task, target, candidate);
   static KernelCache& cache = *new KernelCache;  // Ops may run while statics are destroyed.
   return cache.get(task, target, candidate);
 }
@@ -66,7 +66,7 @@ std::optional<Outputs> run_kernel(const Node& node, std::span<const Value> input
   if (offers.empty()) return std::nullopt;
   const Candidate& best =
       *std::min_element(offers.begin(), offers.end(),
-                        [](const auto& a, const auto& b) { return a.estimate < b.estimate; });
+                        [](const auto& a, const auto& b) { return a.cost() < b.cost(); });
   // First, so that a result too large to hold is refused before a library meets its sizes.
   Outputs outputs = Value::allocate(node.dtype, node.shape, best.writes[0], device);
   for (const auto& [dtype, shape] : node.extra_outputs)
@@ -114,6 +114,9 @@ std::vector<Candidate> candidates(const Task& task, const Target& target) {
   std::vector<Candidate> found;
   const auto sums_too_long = task.first().op->sums_too_long;
   if (!sums_too_long || !sums_too_long(task)) target.device->provider().offer(task, target, found);
+  for (std::size_t i = 0; target.favourite && i < found.size(); ++i)
+    if (std::string_view{found[i].name} == target.favourite)
+      found[i].weight = found[i].handicap = 0;
   return found;
 }
 

@@ -121,6 +121,8 @@ struct OpDef {
   Outputs (*decompose)(const Node& node, const Inputs& inputs) = nullptr;
   /// Whether a kernel's running sums would drift, so that the node has to be decomposed.
   bool (*sums_too_long)(const Task& task) = nullptr;
+  /// How many multiply-adds the op takes as a task's first, if it is one whose time they decide.
+  double (*multiplications)(const Task& task) = nullptr;
   /// Whether the result is rows of the first input, and the same rows of any other first input.
   bool (*selects_rows)(const Node& node) = nullptr;
   /// A simpler value that equals the recorded node's, or an empty one. If `is_final`, nothing is
@@ -227,6 +229,8 @@ class Op {
   /// The attributes of an elementwise op as a loop takes them: up to two numbers, and else 0.
   inline std::array<double, 2> coefficients() const { return as<std::array<double, 2>>(); }
 
+  /// Its attributes, eight bytes at a time.
+  std::span<const Extent> words() const { return {&as<Extent>(), size_ / sizeof(Extent)}; }
   void add_to(Digest& digest) const { digest.add(def_).add_bytes(attributes_, size_); }
 
   /// The code of a custom op. Its attributes hold the serial number.

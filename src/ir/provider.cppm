@@ -35,8 +35,8 @@ struct Attributes {
 
 /// Which kernels a compiled function uses.
 enum class Route {
-  fastest,  ///< The quickest correct kernel for each op.
-  graph,    ///< oneDNN Graph partitions wherever they are correct.
+  fastest,  ///< The quickest correct kernel for each step: oneDNN's, or the library's own.
+  graph,    ///< oneDNN's, wherever it has one that is correct and optimised.
 };
 }  // namespace onednnl
 
@@ -52,6 +52,11 @@ struct Target {
   /// Off, any chain of ops that oneDNN accepts is fused. Tests use that to show that they catch
   /// the fusions which oneDNN gets wrong.
   bool guard_fusions = true;
+  /// For `Graph::partitions`: oneDNN also gets the ops that it runs slowly, or less accurately.
+  bool wants_partitions = false;
+  /// The candidates of this name win wherever they are offered. Tests use that to reach a kernel
+  /// with tensors too small for it to pay.
+  const char* favourite = nullptr;
 };
 
 struct Operand {
@@ -64,9 +69,9 @@ struct Operand {
   Digest digest = {};
 };
 
-/// The work of one kernel: an op with the elementwise ops after it, or elementwise ops with any one
-/// op after them. In the nodes' `inputs`, the operands are numbered first and the nodes after them.
-/// Only the outputs of the last node are stored.
+/// The work of one kernel: an op with the elementwise ops after it, elementwise ops with any one op
+/// after them, or a gated MLP. In the nodes' `inputs`, the operands are numbered first and the
+/// nodes after them. Only the outputs of the last node are stored.
 struct Task {
   std::vector<Operand> operands = {};
   std::vector<Node> nodes = {};
@@ -88,6 +93,8 @@ struct Task {
   int position(Slot slot) const { return first().position(slot); }
   const Node& first() const { return nodes.front(); }
   const Node& result() const { return nodes.back(); }
+  /// The task of one of its nodes by itself.
+  Task only(const Node& node) const;
 };
 
 /// The memory for one run of a kernel, on a device whose addresses are pointers.
@@ -138,18 +145,52 @@ struct Candidate {
   std::vector<std::optional<Dims>> reads;
   /// The strides in which it writes each output. Only those that the task wants may have gaps.
   std::vector<Dims> writes;
-  /// The microseconds of one run, without the copies that `reads` may call for.
+  /// Its provider, and then which of that provider's kernels it is, if the task has several.
+  const char* name = "native";
+  /// The microseconds of one run on two cores, without the copies that `reads` may call for.
   double estimate = 0;
+  /// The microseconds that generating its code takes. Eager ops keep a kernel that has any.
+  double compile_time = 0;
+  /// A factor on its time, and microseconds beyond that, by which a device steers the choice.
+  double weight = 1, handicap = 0;
+  /// Why its rivals have a handicap, if they have one.
+  const char* reason = nullptr;
   /// Makes the kernel. The task is the one that it was offered for, now with its constants, and
   /// with the strides of `reads`. Null if it cannot run the task after all.
   std::function<std::shared_ptr<const Kernel>(const Task&, const Target&, const Candidate&)> build;
-  /// Building it generates code, so eager ops keep the kernel.
-  bool is_slow_to_build = false;
+
+  /// What the choice goes by, if a run takes so long. The compile time is spread over 100 runs.
+  inline double cost(double time) const { return (time + compile_time / 100) * weight + handicap; }
+  inline double cost() const { return cost(estimate); }
 };
 
-/// The microseconds that a good kernel takes for so many multiplications, and to move the task's
-/// operands and outputs through memory. Estimates are multiples of it.
-double ideal_time(const Task& task, double multiplications = 0);
+/// The microseconds that it takes to move the task's operands and its result through memory.
+double memory_time(const Task& task);
+/// Those of so many multiply-adds in f32, with vectors of so many floats.
+double arithmetic_time(double multiplications, double lanes);
+
+/// How long a candidate took, when it was measured.
+struct Timing {
+  std::string machine, task, candidate;
+  std::int64_t nanoseconds = 0;  ///< 0 if it could not be built.
+};
+
+/// Sums up the times of steps by their providers, which are the first words of their kernels'
+/// names.
+class ProviderShares {
+ public:
+  void add(const std::string& kernel, double time);
+  /// "native 80% in 12 steps, oneDNN 20% in 1 step".
+  std::string text() const;
+
+ private:
+  struct Share {
+    std::string provider;
+    double time = 0;
+    int steps = 0;
+  };
+  std::vector<Share> shares_;
+};
 
 /// A source of kernels, such as a library.
 class Provider {
@@ -160,6 +201,8 @@ class Provider {
                      std::vector<Candidate>& candidates) const = 0;
   /// Whether its static int8 is exact for all weights of s8, and not only for those within ±64.
   virtual bool sums_int8_exactly() const { return true; }
+  /// The processor, and what the libraries use of it. Timings hold only where this is the same.
+  virtual std::string hardware() const { return {}; }
 };
 
 /// The ways to run a task on the target's device. There are none if its sums would be too long.

@@ -121,6 +121,6 @@ Value prelu(const Value& x, const Value& slope) {
   check_floating(x);
   const bool one = slope.shape() == Dims{1};
   check_parameter(&slope, x, one || x.rank() < 2 ? 1 : x.shape()[1], "slope");
-  return where(greater(x, 0), x, x * (one ? reshape(slope, {}) : per_channel(slope, x.rank())));
+  return where(less_equal(x, 0), x * (one ? reshape(slope, {}) : per_channel(slope, x.rank())), x);
 }
 }  // namespace onednnl::ops

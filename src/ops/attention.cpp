@@ -109,6 +109,11 @@ constinit const OpDef Attention::def{
     .name = "attention",
     .infer = [](Node& node, const Inputs& in) { node.shape[-1] = in[v].shape()[-1]; },
     .gradient = attention_gradients,
+    .multiplications =
+        [](const core::Task& task) {
+          return static_cast<double>(task[q].shape.product() + task.first().shape.product()) *
+                 static_cast<double>(task[k].shape[2]);
+        },
     .has_wide_gradient = true,
     // The keys and the values are read as they are, for they may be a cache that is mostly unused.
     .widened_inputs = 1};

@@ -171,6 +171,11 @@ Outputs decompose_weight_gradient(const Node& node, const Inputs& in) {
   return sum_of_halves(node, x, g.size() / g.shape()[1], g.shape()[axis], part);
 }
 
+/// Each element of `image` meets one of the filters, which lie along their first axis.
+double filter_multiplications(const Dims& image, const Dims& filters) {
+  return static_cast<double>(image.product()) * static_cast<double>(filters.without(0).product());
+}
+
 bool has_long_window(const core::Task& task) {
   const Node& node = task.first();
   return core::is_floating(node.dtype) &&
@@ -196,6 +201,10 @@ constinit const OpDef Conv::def{
     },
     .decompose = decompose_conv,
     .sums_too_long = has_long_window,
+    .multiplications =
+        [](const core::Task& task) {
+          return filter_multiplications(task.first().shape, task[weight].shape);
+        },
     .layer = core::LayerAxes{.channels = 1, .outputs = 0},
     .weight_input = weight,
     .multiplies = true,
@@ -213,6 +222,10 @@ constinit const OpDef ConvTranspose::def{
     .gradient = conv_transpose_gradients,
     .decompose = decompose_conv_transpose,
     .sums_too_long = has_long_window,
+    .multiplications =
+        [](const core::Task& task) {
+          return filter_multiplications(task[x].shape, task[weight].shape);
+        },
     .weight_input = weight,
     .multiplies = true};
 
@@ -235,6 +248,10 @@ constinit const OpDef ConvWeightGradient::def{
     .sums_too_long =
         [](const core::Task& task) {
           return task[upstream].shape.without(1).product() > 2 * longest_sum;
+        },
+    .multiplications =
+        [](const core::Task& task) {
+          return filter_multiplications(task[upstream].shape, task.first().shape);
         },
     .multiplies = true};
 

@@ -156,6 +156,7 @@ constinit const OpDef Decode::def{
 constinit const OpDef CodedMatmul::def{
     .name = "coded_matmul",
     .infer = [](Node& node, const Inputs& in) { node.shape[-1] = in[weight].shape()[0]; },
+    .multiplications = product_multiplications,
     .layer = core::LayerAxes{.channels = -1, .outputs = 0}};
 
 Encoded encode(const Value& weight, WeightFormat format, const InputRange* range) {

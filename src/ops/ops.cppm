@@ -25,6 +25,8 @@ Node infer(const Op& op, std::vector<Value>& slots);
 Outputs emit(const Node& node, std::span<const Value> inputs);
 /// The same outputs from simpler ops, for a node that no kernel runs whole.
 Outputs decompose(const Node& node, std::span<const Value> inputs);
+/// A `Layer` with a scale, whose operands may be integers, as a plain one in f32.
+Value without_scale(const Node& node, const core::Inputs& inputs);
 /// The gradient of each of a node's inputs, in its shape and dtype, or an empty value for zeros.
 /// Fails if the op has no rule.
 std::vector<Value> gradients(core::Backward backward);
@@ -303,6 +305,7 @@ Extent checked_places(const Value& x, int axis, const core::Window& window, bool
 [[noreturn]] void fail_without_kernel(const Node& node, const Value& x);
 /// A node's outputs, computed with its first inputs cast to `wide`.
 Outputs widened(const Node& node, const Inputs& inputs, DType wide);
+double product_multiplications(const core::Task& task);
 /// The longest sum of products that one kernel is given.
 inline constexpr Extent longest_sum = 1 << 15;
 /// `part(0, count / 2) + part(count / 2, count)`, for a node whose sums have so many `terms`. Fails

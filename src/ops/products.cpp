@@ -48,6 +48,20 @@ Outputs decompose_matmul(const Node& node, const Inputs& in) {
 }
 }  // namespace
 
+double product_multiplications(const core::Task& task) {
+  return static_cast<double>(task.first().shape.product()) *
+         static_cast<double>(task[Layer::x].shape[-1]);
+}
+
+Value without_scale(const Node& node, const Inputs& in) {
+  Op op = node.op;
+  Value x = cast(in[Layer::x], DType::f32);
+  if (const Extent zero_point = std::exchange(op.as<Layer>().zero_point, 0)) x = x - zero_point;
+  const Value weight = cast(in[Layer::weight], DType::f32), scale = in[Layer::scale];
+  const Dims per_output = Dims::filled(weight.rank(), 1).with(op->layer->outputs, scale.size());
+  return apply(op, {x, weight * reshape(scale, per_output), in[Layer::bias]});
+}
+
 constinit const OpDef Matmul::def{
     .name = "matmul",
     .infer =
@@ -61,6 +75,7 @@ constinit const OpDef Matmul::def{
         [](const core::Task& task) {
           return core::is_floating(task.first().dtype) && task[x].shape[-1] > longest_sum;
         },
+    .multiplications = product_multiplications,
     .layer = core::LayerAxes{.channels = -1, .outputs = -1},
     .multiplies = true};
 

@@ -59,6 +59,12 @@ constinit const OpDef Recurrent::def{
           node.extra_outputs.assign(in.has(c) ? 2 : 1, {node.dtype, in[h].shape()});
         },
     .decompose = decompose_recurrent,
+    .multiplications =
+        [](const core::Task& task) {
+          return static_cast<double>(task[x].shape.without(2).product()) *
+                 static_cast<double>(task[weight_ih].shape.product() +
+                                     task[weight_hh].shape.product());
+        },
     .weight_input = weight_hh,
     .has_gradient_by_parts = true,
 };

@@ -33,7 +33,7 @@ Value checked_wide(const Value& x) {
 
 /// As in PyTorch, the gradient of a length at 0 is 0, and not that of a square root.
 Value length_from(const Value& squares) {
-  const Value none = equal(squares, 0);
+  const Value none = less_equal(squares, 0);
   return where(none, 0, sqrt(where(none, 1, squares)));
 }
 

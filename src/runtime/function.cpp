@@ -1,5 +1,7 @@
 // A call of a compiled function, from its arguments to its new state.
 module;
+#include <mutex>
+
 #include "base/parallel.hpp"
 #include "base/process.hpp"
 #include "base/standard.hpp"
@@ -15,19 +17,20 @@ using core::Digest;
 using core::Dims;
 
 void check_options(const FunctionOptions& options) {
-  const auto& [accumulation, deterministic, fpmath] = options.target.attributes;
   options.precision.check();
   check(options.cache_capacity > 0, Errc::invalid_arguments, "the cache's capacity is 0");
   check(options.target.threads > 0 && options.target.threads <= core::max_threads,
         Errc::invalid_arguments, "the thread count {} is not between 1 and {}",
         options.target.threads, core::max_threads);
-  using A = AccumulationMode;
-  using F = FpmathMode;
-  check(core::is_one_of(accumulation, A::strict, A::relaxed, A::any, A::s32, A::f32, A::f16) &&
-            core::is_one_of(fpmath, F::strict, F::bf16, F::f16, F::tf32, F::any),
-        Errc::invalid_arguments, "a mode in the attributes is none of its enumerators");
+  check_attributes(options.target.attributes);
   check(core::is_one_of(options.target.route, Route::fastest, Route::graph),
         Errc::invalid_arguments, "the route is none of its enumerators");
+  check(options.measures || !options.sync_timings, Errc::invalid_arguments,
+        "a choices_file keeps what measure_kernels finds, and that option is off");
+  check(!options.measures || (options.target.route == Route::fastest &&
+                              options.target.device->kind == EngineKind::cpu),
+        Errc::invalid_arguments,
+        "measure_kernels has nothing to choose, for this route or engine prescribes oneDNN");
 }
 
 void run_timed(const Plan& plan, core::Work work, std::span<const Value> arguments,
@@ -49,17 +52,42 @@ void run_timed(const Plan& plan, core::Work work, std::span<const Value> argumen
 }
 }  // namespace
 
+void check_attributes(const Attributes& attributes) {
+  using A = AccumulationMode;
+  using F = FpmathMode;
+  check(core::is_one_of(attributes.accumulation_mode, A::strict, A::relaxed, A::any, A::s32, A::f32,
+                        A::f16) &&
+            core::is_one_of(attributes.fpmath_mode, F::strict, F::bf16, F::f16, F::tf32, F::any),
+        Errc::invalid_arguments, "a mode in the attributes is none of its enumerators");
+}
+
 struct Function::Shared {
   core::Status failure;
   PlanCache plans;
   CaptureHistory captures;
+  core::Mutex timings_mutex;
+  std::vector<core::Timing> timings;
+
+  /// Adds new timings to those of all the plans and of any file, and returns them all.
+  std::vector<core::Timing> share(std::span<const core::Timing> news,
+                                  const FunctionOptions& options) {
+    const std::scoped_lock lock{timings_mutex};
+    timings.insert(timings.end(), news.begin(), news.end());
+    if (options.sync_timings) options.sync_timings(timings);
+    return timings;
+  }
 
   Compilation compile(const Call& call, const std::vector<Dims>& strides,
                       const FunctionOptions& options) {
     const core::DeviceScope device{options.target.device};
     const Trace trace = record(call, options.target.device, captures);
-    const passes::PlanOptions settings{options.target, options.check_finite, options.precision};
+    passes::PlanOptions settings{options.target, options.check_finite, options.precision};
+    std::vector<core::Timing> known;
+    if (options.measures) settings.timings = &(known = share({}, options));
+    const std::size_t old = known.size();
     Plan plan = passes::compile_plan(trace.program, strides, trace.state, settings);
+    if (known.size() > old) share(std::span{known}.subspan(old), options);
+    settings.timings = nullptr;  // A runner that has lost its threads goes by the estimates.
     if (call.runner && !plan.has_realtime_kernels()) {
       plan.remake = [program = trace.program, strides, state = trace.state, settings](int threads) {
         const core::DeviceScope scope{settings.target.device};

@@ -1,6 +1,7 @@
 // What the typed layer needs to read tensors and to run compiled functions.
 module;
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -52,7 +53,12 @@ struct FunctionOptions {
   bool check_finite = false;
   std::size_t cache_capacity = 0;
   ops::PrecisionOptions precision = {};
+  bool measures = false;
+  /// Null without a choices file. Else it gives the file and the list each other's timings.
+  std::function<void(std::vector<core::Timing>&)> sync_timings = {};
 };
+
+void check_attributes(const Attributes& attributes);
 
 /// If a function is being compiled, it fails with this complaint unless its results or its state
 /// depend on one of the values.
@@ -136,6 +142,9 @@ class Subgraph {
   void replay(Walk arguments, Walk results) const;
   /// Gives the tensors the shapes of its inputs, and no data worth reading.
   void exemplify(Walk arguments) const;
+
+  /// Its ends in the graph that it was taken from. Fails as the constructor does.
+  static core::Program ends(const std::shared_ptr<core::Graph>& graph, Walk inputs, Walk outputs);
 
  private:
   std::shared_ptr<const core::Program> program_;

@@ -9,7 +9,11 @@ namespace onednnl::runtime {
 using core::check;
 using core::Dims;
 
-Subgraph::Subgraph(const std::shared_ptr<core::Graph>& graph, Walk inputs, Walk outputs) {
+Subgraph::Subgraph(const std::shared_ptr<core::Graph>& graph, Walk inputs, Walk outputs)
+    : program_(
+          std::make_shared<core::Program>(passes::simplify(ends(graph, inputs, outputs), false))) {}
+
+core::Program Subgraph::ends(const std::shared_ptr<core::Graph>& graph, Walk inputs, Walk outputs) {
   core::Program program{graph};
   const Leaves parameters{inputs}, results{outputs};
   for (const Value* input : parameters.checked().values) {
@@ -29,7 +33,7 @@ Subgraph::Subgraph(const std::shared_ptr<core::Graph>& graph, Walk inputs, Walk 
           "an output depends on the input {}{} of {}, which is not listed", node.dtype, node.shape,
           node.site.where);
   }
-  program_ = std::make_shared<core::Program>(passes::simplify(program, false));
+  return program;
 }
 
 void Subgraph::replay(Walk arguments, Walk results) const {

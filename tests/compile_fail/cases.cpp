@@ -175,6 +175,10 @@ void misuse(const Tensor<f32, 2>& x, const Tensor<f32, 2, 4, 6>& sized, const Te
   auto y = mse_loss(x, five);
 #elif CASE == 77  // index_dtype
   auto y = cross_entropy(x, five);
+#elif CASE == 78  // same_dtype
+  auto y = Bindings{}.set(*Graph{}.logical_tensor(x), half);
+#elif CASE == 79  // same_rank
+  auto y = Bindings{}.set(*Graph{}.logical_tensor(x), image);
 #else
   auto y = nn::Linear<f32, 6, 2>::init(rng)(sized) + sum(x);
 #endif

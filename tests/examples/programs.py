@@ -18,8 +18,8 @@ PHOTO = Path(__file__).resolve().parents[2] / "examples/data/chelsea.png"
 MODELS = Path(os.environ.get("ONEDNNL_MODELS", "."))
 GPT2 = "openai-community/gpt2"
 NEEDED = ["microsoft/resnet-50", "sentence-transformers/all-MiniLM-L6-v2", GPT2]
-classify, embed, finetune, generate, train = (
-    Path(sys.argv[1], name) for name in ("classify", "embed", "finetune", "generate", "train")
+classify, embed, finetune, generate, partitions, train = (
+    Path(sys.argv[1], name) for name in "classify embed finetune generate partitions train".split()
 )
 
 
@@ -71,6 +71,11 @@ done = run(classify, "absent.jpg", PHOTO, status=1)
 lines = done.stdout.splitlines()
 assert len(lines) == 7 and "49.78%  Egyptian cat" in lines[1] and "tabby" in lines[2], lines
 assert "absent.jpg" in done.stderr
+
+lines = run(partitions, PHOTO, "--list").stdout.splitlines()
+assert "49.78%  Egyptian cat" in lines[-5] and "tabby" in lines[-4], lines
+assert sum("conv + add + relu" in line for line in lines) == 16, lines
+assert not any("not by oneDNN" in line for line in lines), lines
 
 vectors = json.loads(run(embed, "--json", "[a, b]", "", "--", "--c").stdout)
 assert [len(vector) for vector in vectors] == [384] * 3

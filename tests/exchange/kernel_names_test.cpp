@@ -48,7 +48,7 @@ void check_names(const auto& model, const auto& x) {
   const Names ran = captures(log_of([&] { (void)fast(x); }),
                              std::regex{",exec,cpu,(?:matmul|convolution),([^,]+),"});
   if (precision == Precision::f32) CHECK(ran.size() == 2);
-  CHECK(captures(fast.explain(), std::regex{R"(oneDNN partition, (\w+:[^,\]]+))"}) == ran);
+  CHECK(captures(fast.explain(), std::regex{R"(oneDNN \w+, (\w+:[^,\]]+))"}) == ran);
 }
 }  // namespace
 

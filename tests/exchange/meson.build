@@ -4,6 +4,8 @@ sources = files(
   'kernel_names_test.cpp',
   'mdspan_test.cpp',
   'onednn_test.cpp',
+  'partitions_test.cpp',
+  'statuses_test.cpp',
 )
 test(
   'exchange',

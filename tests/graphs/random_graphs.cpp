@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <iostream>
 
 #include "graphs/generator.hpp"
@@ -32,10 +33,17 @@ std::string shortest_fault(const harness::Program& program, const harness::Way& 
   return harness::fault(program, way, settings) + program.text();
 }
 
-/// The integer precisions apply to constants alone, and none applies to eager calls.
-bool suits(const harness::Way& way, reference::Precision precision) {
+std::vector<harness::Way> ways_for(const harness::Program& program) {
   using enum reference::Precision;
-  return precision == f32 || way.constants || (precision == bf16 && way.compiled);
+  const reference::Precision precision = program.precision;
+  std::vector<harness::Way> ways;
+  // The integer precisions apply to constants alone, and none applies to eager calls.
+  for (const harness::Way& way : harness::ways)
+    if (precision == f32 || way.constants || (precision == bf16 && way.compiled))
+      ways.push_back(way);
+  if (precision == f32 && !std::getenv("ONEDNNL_DEVICE") && !is_coarse_in_partitions(program))
+    ways.insert(ways.end(), std::begin(harness::partition_ways), std::end(harness::partition_ways));
+  return ways;
 }
 }  // namespace
 
@@ -52,10 +60,9 @@ int main(int argc, char** argv) {
         ("a signal at seed " + std::to_string(seed) + "\n").copy(last_words, sizeof last_words);
     const harness::Program program = graphs::generate(seed, graphs::Data::any);
     steps += program.steps.size();
-    for (const harness::Way& way : harness::ways) {
+    for (const harness::Way& way : ways_for(program)) {
       const harness::Settings settings{seed, seed % 8 == 0 ? 2 : 1};
-      if (!suits(way, program.precision) || harness::fault(program, way, settings).empty())
-        continue;
+      if (harness::fault(program, way, settings).empty()) continue;
       std::cout << "seed " << seed << ", " << shortest_fault(program, way, settings) << "\n"
                 << std::flush;
       ++failures;

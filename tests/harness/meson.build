@@ -21,6 +21,7 @@ harness_dep = declare_dependency(
       targets_dep,
       imports['onednnl.ops'],
       imports['onednnl.runtime'],
+      imports['onednnl.runtime.partitions'],
       imports['onednnl.train'],
     ],
     link_with: late_device,

@@ -1,6 +1,8 @@
 #include "harness/program.hpp"
 
+#include <algorithm>
 #include <map>
+#include <set>
 
 #include "reference/text.hpp"
 
@@ -44,6 +46,14 @@ std::string Program::text() const {
     out += ": " + to_text(call, steps.size() == 1 ? 12 : 1) + "\n";
   }
   return out;
+}
+
+bool is_coarse_in_partitions(const Program& program) {
+  static const std::set<std::string> coarse{"gelu",       "mish",          "log_softmax",
+                                            "group_norm", "cross_entropy", "interpolate_linear",
+                                            "log",        "logsumexp"};
+  return std::ranges::any_of(
+      program.steps, [](const Program::Step& step) { return coarse.contains(step.call.op); });
 }
 
 std::string fault(const Program& program, const Way& way, const Settings& settings) {

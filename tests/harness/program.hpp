@@ -1,6 +1,7 @@
 // Calls of the reference's ops, strung together and run through the library in each of its ways.
 #pragma once
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -42,6 +43,8 @@ struct Way {
   bool graph_route = false;
   bool constants = false;   ///< Whether all given tensors but the first are constants.
   bool decomposed = false;  ///< Whether the ops that can be are run as their parts.
+  bool partitions = false;  ///< Whether it runs as the partitions of an explicit graph.
+  bool fuses = true;        ///< Else those have the debug policy.
 };
 
 inline constexpr Way ways[] = {{"eager", false},
@@ -53,21 +56,33 @@ inline constexpr Way ways[] = {{"eager", false},
 /// The library decomposes an op only where no back end runs it, which few calls reach.
 inline constexpr Way decomposed{.name = "decomposed", .compiled = false, .decomposed = true};
 
+/// They serve no lower precision, and no late device.
+inline constexpr Way partition_ways[] = {
+    {.name = "partitions, weights as inputs", .partitions = true},
+    {.name = "partitions, weights as constants", .constants = true, .partitions = true},
+    {.name = "partitions of one op each", .partitions = true, .fuses = false}};
+/// Whether the program has an op that partitions round more than the reference allows, as
+/// docs/partitions.md lists them.
+bool is_coarse_in_partitions(const Program& program);
+
 struct Settings {
-  std::uint64_t layout_seed = 0;  ///< Chooses the strides and offsets of the given tensors.
-  int threads = 1;                ///< From 1 to 3.
+  /// Chooses the strides and offsets of the given tensors. For two seeds in three, Winograd's
+  /// convolution and oneDNN's tuned primitives also run wherever they can.
+  std::uint64_t layout_seed = 0;
+  int threads = 1;  ///< From 1 to 3.
   bool guard_fusions = true;
   bool explain = false;  ///< Whether the outcome has the plan, which takes time to describe.
   /// Of a compiled program. The second tests what the first leaves behind.
   int runs = 2;
   std::size_t largest_allocation = std::size_t{1} << 24;  ///< In bytes. The engine refuses more.
+  std::shared_ptr<const void> device = {};  ///< A `core::Device` in the place of the harness's.
 };
 
 struct Outcome {
   std::string code = {};  ///< The text of the `Errc`, if it failed.
   std::string error = {};
   std::vector<Array> outputs = {};
-  std::string plan = {};
+  std::string plan = {};  ///< For partitions, a line for each, which says if it is "unsupported".
 };
 
 /// A given array with one value and a larger shape is broadcast. The outputs of all runs are

@@ -22,6 +22,7 @@
 
 import onednnl.ops;
 import onednnl.runtime;
+import onednnl.runtime.partitions;
 import onednnl.train;
 
 namespace harness {
@@ -235,6 +236,37 @@ Values call_compiled(const runtime::Function& function, const Program& program, 
   return results;
 }
 
+/// What a user does with an explicit graph: compiles each supported partition, and runs them all.
+Values call_partitions(const Program& program, const Way& way, const Values& given,
+                       std::string& plan) {
+  const auto graph = std::make_shared<core::Graph>(core::current_device());
+  Values inputs, all;
+  runtime::Bindings bindings;
+  for (const Value& value : given) {
+    if (way.constants && !all.empty()) {
+      all.push_back(graph->adopt(value));
+      continue;
+    }
+    all.push_back(inputs.emplace_back(graph->input(value.dtype(), value.shape())));
+    bindings.set(runtime::port_of(graph, inputs.back()), value);
+  }
+  Values outputs = run_steps(program, all);
+  for (Value& output : outputs) output = graph->adopt(output);
+  Values taken = outputs;
+  for (const auto& partition :
+       runtime::partitions(graph, walk_over(inputs), walk_over(taken),
+                           way.fuses ? PartitionPolicy::fusion : PartitionPolicy::debug, {})) {
+    for (const PartitionOp& op : partition->ops) plan += op.name + " ";
+    plan += partition->handle ? "\n" : "unsupported\n";
+    if (partition->handle)
+      partition->compile()->run(bindings);
+    else
+      partition->run_eagerly(bindings);
+  }
+  for (Value& output : outputs) output = bindings.get(runtime::port_of(graph, output));
+  return outputs;
+}
+
 ops::PrecisionOptions precision_of(const Program& program, const Values& given) {
   const auto precision = static_cast<Precision>(program.precision);
   if (precision != Precision::static_int8) return {precision};
@@ -247,7 +279,9 @@ ops::PrecisionOptions precision_of(const Program& program, const Values& given) 
 
 Outcome run(const Program& program, const Way& way, const Settings& settings) {
   largest_allocation = settings.largest_allocation;
-  const core::DevicePtr& device = device_with(settings.threads);
+  const core::DevicePtr device = settings.device
+                                     ? std::static_pointer_cast<const core::Device>(settings.device)
+                                     : device_with(settings.threads);
   const core::DeviceScope scope{device};
   Draw draw{settings.layout_seed};
   Values given;
@@ -260,10 +294,15 @@ Outcome run(const Program& program, const Way& way, const Settings& settings) {
   };
   const core::Status status = core::attempt({"harness"}, [&] {
     if (way.decomposed) return read(apply_decomposed(program, given));
+    if (way.partitions) return read(call_partitions(program, way, given, outcome.plan));
     if (!way.compiled) return read(run_derivative(program, given, program.weights.size()));
-    const core::Target target{device, settings.threads,
-                              {},     way.graph_route ? Route::graph : Route::fastest,
-                              false,  settings.guard_fusions};
+    // Most tests are too small for these kernels to be chosen on merit.
+    const char* favourite = way.graph_route ? "oneDNN tuned" : "native Winograd";
+    const core::Target target{.device = device,
+                              .threads = settings.threads,
+                              .route = way.graph_route ? Route::graph : Route::fastest,
+                              .guard_fusions = settings.guard_fusions,
+                              .favourite = settings.layout_seed % 3 == 2 ? nullptr : favourite};
     const runtime::Function function{
         {.target = target, .cache_capacity = 1, .precision = precision_of(program, given)}, {}, [] {
         }};
@@ -271,7 +310,7 @@ Outcome run(const Program& program, const Way& way, const Settings& settings) {
       read(call_compiled(function, program, given, way.constants ? 1 : given.size()));
     if (settings.explain) outcome.plan = function.explain();
   });
-  if (status) outcome = {make_error_code(status->code).message(), status->text()};
+  if (status) outcome = {make_error_code(status->code).message(), status->text(), {}, outcome.plan};
   if (fence_broken.exchange(false))
     outcome = {"overrun", "a kernel wrote past the end of a buffer"};
   return outcome;

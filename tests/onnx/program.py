@@ -104,6 +104,11 @@ class Program(unittest.TestCase):
         self.assert_has(self.call("explain", "m.onnx"), "f32[1,3] = Add")
         self.assert_has(self.call("explain", "m.onnx", "--inputs", "in.npz"), "f32[2,3] = Add")
 
+    def test_route(self):
+        self.assert_has(self.call("explain", "m.onnx", "--route", "graph"), "[oneDNN partition")
+        self.assertNotIn("[oneDNN", self.call("explain", "m.onnx", "--route", "fastest"))
+        self.assert_has(self.call("explain", "m.onnx", "--route", "quick", status=2), "quick")
+
     def test_profile(self):
         proto = onnx.load("m.onnx")
         name = proto.graph.node[0].name = 'a"\\N<&amp;'

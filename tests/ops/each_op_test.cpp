@@ -1,6 +1,8 @@
 // Every op by itself against the reference: eager and compiled, in each type that it takes.
 // ONEDNNL_OP names one op, and ONEDNNL_ROUNDS multiplies the number of calls.
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <cmath>
 #include <cstdlib>
 
 #include "harness/program.hpp"
@@ -14,6 +16,7 @@ std::vector<harness::Way> ways_for(const harness::Program& program) {
     if (!way.constants || program.given.size() > 1) ways.push_back(way);
   for (const char* name : {"group_norm", "interpolate_linear", "lstm", "gru", "augru"})
     if (program.steps[0].call.op == name) ways.push_back(harness::decomposed);
+  if (!is_coarse_in_partitions(program)) ways.push_back(harness::partition_ways[0]);
   return ways;
 }
 
@@ -71,6 +74,36 @@ TEST_CASE("every op takes empty axes") { check_every_op(3000, 12, {.empty = true
 
 TEST_CASE("every op treats NaN, infinity and extreme values as PyTorch does", "[vectors]") {
   check_every_op(4000, 12, {.special = true});
+}
+
+TEST_CASE("every op that oneDNN Graph has runs through partitions, and is right") {
+  const std::string name = GENERATE(
+      as<std::string>{}, "abs", "add", "attention", "avg_pool", "batch_norm", "cast", "clamp",
+      "concat", "conv", "conv_transpose", "dequantize", "divide", "elu", "exp", "gelu", "gelu_tanh",
+      "greater_equal", "group_norm", "hardsigmoid", "hardswish", "interpolate_linear", "layer_norm",
+      "leaky_relu", "linear", "log", "log_softmax", "matmul", "max", "max_pool", "maximum", "mean",
+      "min", "minimum", "mish", "multiply", "l1_norm", "l2_norm", "transpose", "prelu", "prod",
+      "quantize", "reciprocal", "relu", "reshape", "rms_norm", "round", "sigmoid", "silu",
+      "softmax", "softplus", "sqrt", "square", "subtract", "sum", "tanh", "where");
+  INFO(name);
+  const Op& op = find_op(name);
+  Draw draw{6000};
+  int whole = 0;  // The calls of which oneDNN ran every part.
+  for (int i = 0; i < 200 && whole < 6; ++i) {
+    const Call call = draw_call(draw, op, op.kind == Kind::quantized ? Type::u8 : Type::f32);
+    Array expected = evaluate(call);
+    if (is_coarse_in_partitions(harness::Program::of(call, expected)))
+      for (Number& number : expected.values)
+        number.error += 1e-4 * (1 + std::abs(static_cast<double>(number.value)));
+    const auto program = harness::Program::of(call, expected);
+    for (const harness::Way& way : harness::partition_ways) {
+      INFO(program.text());
+      REQUIRE(harness::fault(program, way, {draw.bits()}) == "");
+    }
+    const std::string plan = harness::run(program, harness::partition_ways[0], {}).plan;
+    whole += !plan.empty() && plan.find("unsupported") == std::string::npos;
+  }
+  CHECK(whole == 6);
 }
 
 TEST_CASE("each precision leaves the bound of f32, and keeps its own") {

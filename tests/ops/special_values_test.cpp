@@ -71,8 +71,8 @@ TEST_CASE("a convolution counts the pixels of a mask exactly") {
   check_all_ways({4096}, 0, zeros, mask);
   check_windows(mask, ones, 0);
   Rng rng{1};
-  check_windows(floor(Image::uniform(rng, {1, 16, 12, 12}, 0, 256)),
-                floor(Image::uniform(rng, {24, 16, 3, 3}, -127, 128)) / 64, 0);
+  check_windows(floor(Image::uniform(rng, {1, 32, 12, 12}, 0, 256)),
+                floor(Image::uniform(rng, {48, 32, 3, 3}, -127, 128)) / 64, 0);
 }
 
 TEST_CASE("an output of a convolution depends on its own window alone") {

@@ -4,6 +4,7 @@ promises = {
   'exchange': {'deps': [onednnl_dep, dnnl_dep]},
   'models': {},
   'ops': {},
+  'partitions': {'release': '0.2', 'deps': [onednnl_dep, dnnl_dep]},
   'stored': {'args': stored},
 }
 if with_onnx and openmpi_dep.found()

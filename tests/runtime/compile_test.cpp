@@ -267,7 +267,6 @@ TEST_CASE("attributes are strict by default, and deterministic results repeat") 
   const auto fast = compile(model, {.attributes = loose});
   CHECK((fast.attributes() == loose));
   check_near(values(fast(x)), values(model(x)), 0.05);
-  CHECK(fast.explain().find("packed") == std::string::npos);
 }
 
 TEST_CASE("a chain of 100,000 ops compiles and runs in a small arena") {

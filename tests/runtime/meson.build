@@ -1,4 +1,5 @@
 sources = files(
+  'choice_test.cpp',
   'compile_test.cpp',
   'device_test.cpp',
   'encoded_test.cpp',
@@ -24,3 +25,14 @@ runtime_test = executable(
 )
 test('runtime', runtime_test, timeout: 600)
 test('runtime_avx', runtime_test, args: '[avx]', env: {'ONEDNN_MAX_CPU_ISA': 'AVX'})
+# It takes the place of a function of oneDNN's, and so is a program of its own.
+test(
+  'features',
+  executable(
+    'features_test',
+    'features_test.cpp',
+    dependencies: [test_dep, dnnl_dep, imports['onednnl.ops'], onednnl_dep.partial_dependency(links: true, link_args: true)],
+    override_options: test_options,
+  ),
+  suite: slow_if_sanitized,
+)

@@ -26,7 +26,7 @@ std::vector<std::string> kernels_of(const F& function, std::string& plan, const 
   std::vector<std::string> kernels;
   std::istringstream lines{plan.substr(plan.find('\n') + 1)};
   for (std::string line; std::getline(lines, line);)
-    kernels.push_back(line.substr(line.rfind('[')));
+    kernels.push_back(line.substr(line.rfind('['), line.rfind(']') + 1 - line.rfind('[')));
   return kernels;
 }
 

@@ -232,6 +232,20 @@ TEST_CASE("static int8 follows f32, as an option and as a saved model") {
   CHECK(error_of(loaded(x), model(x)) < 0.04);
 }
 
+TEST_CASE("at static int8, a layer writes the codes that the next one reads") {
+  // The steps are 1 and 2, so whole numbers up to 255 lose nothing.
+  const Matrix identity = cast<f32>(unsqueeze<1>(arange<s64>(8)) == arange<s64>(8));
+  const Matrix first = identity * 2, second = identity * 3;
+  const auto chain = [=](const Matrix& x) { return linear(relu(linear(x, first)), second); };
+  const Matrix top = Matrix::ones({1, 8}) * 255, x = reshape(arange<f32>(8) * 36, {1, 8});
+  const auto fast = compile(chain, {.precision = Precision::static_int8,
+                                    .calibration = ok(calibrate(chain, std::vector{top}))});
+  check_near(values(fast(x)), {0, 216, 432, 648, 864, 1080, 1296, 1512}, 1e-3);
+  INFO(fast.explain());
+  CHECK(fast.explain().find("1: u8[1,8] = linear") != std::string::npos);
+  CHECK(fast.explain().starts_with("3 steps"));
+}
+
 TEST_CASE("static int8 does not saturate on the largest inputs and weights") {
   const nn::Conv2d<f32> convolution{Images::ones({16, 64, 1, 1})};
   const nn::Linear<f32> layer{Matrix::ones({16, 16})};

@@ -1,9 +1,19 @@
 // The CPU's kernels: our own and oneDNN's.
+module;
+#include <memory>
 export module onednnl.cpu;
 import onednnl.core;
+import onednnl.cpu.native;
+import onednnl.cpu.onednn;
 
-export namespace onednnl::cpu {
-/// Offers what both have, and lets the estimates decide. On `Route::graph`, oneDNN gets every op
-/// that it can run.
-const core::Provider& provider();
+namespace onednnl::cpu {
+/// Offers what both have, and steers the choice between them. If it `prefers_onednn`, every route
+/// is `Route::graph`.
+std::unique_ptr<const core::Provider> make_provider(std::shared_ptr<const onednn::Library> library,
+                                                    bool prefers_onednn);
+
+// estimates.cpp
+/// Replaces the estimate of a heavy op in f32 by one from the table. `vectors` are its provider's.
+void refine_estimate(core::Candidate& candidate, const core::Task& task,
+                     const native::Vectors& vectors);
 }  // namespace onednnl::cpu

@@ -1,4 +1,5 @@
-// The CPU as a device: the host's memory, a queue that runs at once, and its kernels.
+// The CPU as a device: the host's memory, a queue that runs at once, and its kernels. A SYCL device
+// differs only in its memory, which the host can reach too, and in oneDNN's engine.
 module;
 #include <sys/mman.h>
 
@@ -97,13 +98,19 @@ class FiniteCheck final : public core::Kernel {
 class Cpu final : public core::Device {
  public:
   /// The options have their thread count and both callbacks.
-  explicit Cpu(EngineOptions options)
-      : Device("the CPU", EngineKind::cpu, options.threads, true), options_(std::move(options)) {}
+  Cpu(std::string device_name, std::shared_ptr<const onednn::Library> library,
+      EngineOptions options)
+      : Device(std::move(device_name), options.kind, options.threads,
+               options.kind == EngineKind::cpu),
+        options_(std::move(options)),
+        provider_(make_provider(std::move(library), !is_host())) {}
 
   core::Memory allocate(Extent size) const override {
     void* block = nullptr;
     try {
       block = options_.allocate(block_size(size), alignment);
+    } catch (const Error&) {
+      throw;
     } catch (...) {
       block = nullptr;
     }
@@ -150,7 +157,7 @@ class Cpu final : public core::Device {
     std::copy(from.begin(), from.end(), to.kernel_bytes());
   }
 
-  const core::Provider& provider() const override { return cpu::provider(); }
+  const core::Provider& provider() const override { return *provider_; }
   std::shared_ptr<const core::Kernel> copy_kernel(DType dtype, const core::Layout& from,
                                                   const Dims& to) const override {
     return native::copy_kernel({dtype, from.shape, from.strides}, to);
@@ -171,15 +178,21 @@ class Cpu final : public core::Device {
 
  private:
   EngineOptions options_;
+  std::unique_ptr<const core::Provider> provider_;
 };
 }  // namespace
 }  // namespace onednnl::cpu
 
 namespace onednnl::core {
 extern "C++" DevicePtr make_device(EngineOptions options) {
-  check(options.kind == EngineKind::cpu, Errc::unimplemented,
-        "there is no GPU engine: it needs a SYCL or OpenCL build of oneDNN with their allocators, "
-        "and the library's own kernels run on the CPU only");
+  const bool is_sycl = options.kind == EngineKind::sycl;
+  check(
+      is_sycl || options.kind == EngineKind::cpu, Errc::unimplemented,
+      "there is no GPU engine of our own, on OpenCL or CUDA: EngineKind::sycl takes a SYCL device");
+  check(is_sycl || (!options.device.has_value() && !options.context.has_value()),
+        Errc::invalid_arguments, "a CPU engine takes no device and no context");
+  check(!is_sycl || options.threads == 0, Errc::invalid_arguments,
+        "a SYCL engine takes no thread count: its runtime chooses that");
   check(options.threads >= 0 && options.threads <= max_threads, Errc::invalid_arguments,
         "the thread count {} is not between 0 and {}", options.threads, max_threads);
   check(!options.allocate == !options.free, Errc::null_pointer,
@@ -193,10 +206,15 @@ extern "C++" DevicePtr make_device(EngineOptions options) {
   if (options.memory) {
     options.allocate = std::bind_front(&std::pmr::memory_resource::allocate, options.memory);
     options.free = std::bind_front(&std::pmr::memory_resource::deallocate, options.memory);
-  } else if (!options.allocate) {
+  }
+  if (is_sycl) {
+    auto [name, library, with_allocator] = onednn::open_sycl(std::move(options));
+    return std::make_shared<const cpu::Cpu>(name, library, std::move(with_allocator));
+  }
+  if (!options.allocate) {
     options.allocate = cpu::system_allocate;
     options.free = cpu::system_free;
   }
-  return std::make_shared<const cpu::Cpu>(std::move(options));
+  return std::make_shared<const cpu::Cpu>("the CPU", onednn::host_library(), std::move(options));
 }
 }  // namespace onednnl::core

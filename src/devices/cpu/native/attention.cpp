@@ -39,7 +39,7 @@ struct AttentionInputs {
     return keys;
   }
 
-  simd::Attention bind(simd::Attention problem, const Launch& launch) const {
+  simd::AttentionProblem bind(simd::AttentionProblem problem, const Launch& launch) const {
     problem.keys = key_count(problem.keys, launch);
     problem.q.data = launch.input<float>(ops::Attention::q);
     problem.k.data = launch.inputs[ops::Attention::k];
@@ -51,7 +51,7 @@ struct AttentionInputs {
 };
 
 /// Without its addresses.
-simd::Attention attention_problem(const Task& task) {
+simd::AttentionProblem attention_problem(const Task& task) {
   const auto& op = task.first().op.as<ops::Attention>();
   const Operand &q = task[ops::Attention::q], &k = task[ops::Attention::k],
                 &v = task[ops::Attention::v];
@@ -86,10 +86,10 @@ KernelPtr with_scratch(KernelPtr kernel, Extent floats_of_a_thread, const Target
 }
 
 KernelPtr attention_kernel(const Request& request) {
-  const simd::Attention unbound = attention_problem(request.task);
+  const simd::AttentionProblem unbound = attention_problem(request.task);
   const auto run = [unbound, inputs = AttentionInputs{request.task}, epilogue = Epilogue{request},
                     size = request.task.first().shape.product()](const Launch& launch) {
-    simd::Attention problem = inputs.bind(unbound, launch);
+    simd::AttentionProblem problem = inputs.bind(unbound, launch);
     problem.out.data = launch.output<float>();
     simd::attend(problem, reinterpret_cast<float*>(launch.scratch));
     epilogue.run(launch, 0, size);
@@ -100,7 +100,7 @@ KernelPtr attention_kernel(const Request& request) {
 
 KernelPtr attention_gradient_kernel(const Request& request) {
   const Task& task = request.task;
-  const simd::Attention unbound = attention_problem(task);
+  const simd::AttentionProblem unbound = attention_problem(task);
   const Dims &k = task[ops::Attention::k].shape, &v = task[ops::Attention::v].shape;
   const int upstream = task.position(ops::AttentionGradient::upstream);
   const simd::AttentionGradient strides{heads_of<const float>(task[upstream]), unbound.out,

@@ -110,13 +110,8 @@ KernelPtr filter_gradient_kernel(const Request& request) {
   return kernel;
 }
 
-/// Each element of the image meets one filter.
-double multiplications_of(const Dims& image, const Dims& weight) {
-  return static_cast<double>(image.product()) * static_cast<double>(weight.without(0).product());
-}
-
 template <class Attributes>
-void offer_plain_conv(const Offers& offers, double multiplications) {
+void offer_plain_conv(const Offers& offers) {
   const auto build = [](const Request& request) {
     const auto& op = request.task.first().op.as<Attributes>();
     return plain_conv_kernel(request.task, op.windows, op.groups,
@@ -124,22 +119,21 @@ void offer_plain_conv(const Offers& offers, double multiplications) {
   };
   const DType dtype = offers.task[0].dtype;
   if ((dtype == DType::f64 || dtype == DType::s64) && !offers.task.has(Layer::scale))
-    offers.in_row_major(offers.add(build)).estimate = offers.fallback_time(multiplications);
+    offers.in_row_major(offers.add(build, scalar_work));
 }
 
 void offer_forward(const Offers& offers, const ops::Conv& op) {
   const Task& task = offers.task;
   const Dims& shape = task.first().shape;
-  const double multiplications = multiplications_of(shape, task[Layer::weight].shape);
-  offer_plain_conv<ops::Conv>(offers, multiplications);
-  if (!offers.is_strict_f32()) return;
-  offer_winograd(offers, false, multiplications);
+  offer_plain_conv<ops::Conv>(offers);
+  if (task[Layer::x].dtype != DType::f32) return;
+  offer_winograd(offers, false);
 
   const bool scaled = task.has(Layer::scale);
   if (shape.rank() > 4 || (op.groups > 1 && !is_depthwise(task)) || !task[Layer::weight].constant ||
       (scaled && !task[Layer::scale].constant))
     return;
-  Candidate& candidate = offers.in_row_major(offers.add(direct_kernel, multiplications));
+  Candidate& candidate = offers.in_row_major(offers.add(direct_kernel));
   // Gaps cut the lines of a window into its taps, which costs more than a copy if those are short.
   const Operand& x = task[Layer::x];
   const bool has_short_taps = op.groups == 1 && x.shape[1] < 8 && task[Layer::weight].shape[-1] > 1;
@@ -154,14 +148,11 @@ void offer_forward(const Offers& offers, const ops::Conv& op) {
 void offer_weight_gradient(const Offers& offers, const ops::ConvWeightGradient& op) {
   const Task& task = offers.task;
   const Dims &shape = task.first().shape, &upstream = task[ops::ConvWeightGradient::upstream].shape;
-  const double multiplications = multiplications_of(upstream, shape);
-  offer_plain_conv<ops::ConvWeightGradient>(offers, multiplications);
-  if (!offers.is_strict_f32() || shape.rank() > 4 || op.groups > 1 || upstream[0] == 0 ||
+  offer_plain_conv<ops::ConvWeightGradient>(offers);
+  if (task[0].dtype != DType::f32 || shape.rank() > 4 || op.groups > 1 || upstream[0] == 0 ||
       task.nodes.size() > 1)
     return;
-  offers
-      .in_order(Dims::iota(shape.rank()).without(1) + Dims{1},
-                offers.add(filter_gradient_kernel, multiplications))
+  offers.in_order(Dims::iota(shape.rank()).without(1) + Dims{1}, offers.add(filter_gradient_kernel))
       .writes[0] = core::row_major(shape);
 }
 }  // namespace
@@ -172,8 +163,7 @@ void offer_convolution(const Offers& offers) {
   if (const auto* conv = op.get_if<ops::Conv>()) offer_forward(offers, *conv);
   if (const auto* gradient = op.get_if<ops::ConvWeightGradient>())
     offer_weight_gradient(offers, *gradient);
-  if (op.is<ops::ConvTranspose>() && offers.is_strict_f32())
-    offer_winograd(offers, true,
-                   multiplications_of(task[Layer::x].shape, task[Layer::weight].shape));
+  if (op.is<ops::ConvTranspose>() && task[Layer::x].dtype == DType::f32)
+    offer_winograd(offers, true);
 }
 }  // namespace onednnl::native

@@ -97,18 +97,30 @@ simd::Loop cast_loop(DType from, DType to) {
   });
 }
 
-float largest_magnitude(DType dtype, const void* elements, Extent count) {
+float largest_magnitude(DType dtype, const void* elements, Dims shape, Dims strides) {
+  if (shape.contains(0)) return 0;
+  collapse(shape, core::memory_order(shape, strides), {&strides, 1});
+  // Contiguous runs, of which a long one is cut into pieces for the threads.
+  const Extent run = strides[-1] == 1 ? std::exchange(shape[-1], 1) : 1;
+  const Extent piece = std::min<Extent>(run, 2048), pieces = core::ceil_div(run, piece);
   const Extent size = core::size_of(dtype);
   // The bits of magnitudes are in their order, with NaN above all.
   std::atomic<std::uint32_t> top = 0;
-  core::parallel_for(core::ceil_div(count, 64), 8, [&](Extent begin, Extent end, int) {
-    const auto share = std::bit_cast<std::uint32_t>(
-        simd::largest_magnitude(static_cast<const std::byte*>(elements) + begin * 64 * size,
-                                std::min(end * 64, count) - begin * 64, size));
+  core::parallel_for(shape.product() * pieces, piece, [&](Extent begin, Extent end, int) {
+    std::uint32_t share = 0;
+    for (Extent at = begin; at < end;) {
+      const Extent first = at % pieces, count = std::min(pieces - first, end - at);
+      const Extent offset = offset_of(at / pieces, shape, strides) + first * piece;
+      share = std::max(share, std::bit_cast<std::uint32_t>(simd::largest_magnitude(
+                                  static_cast<const std::byte*>(elements) + offset * size,
+                                  std::min(count * piece, run - first * piece), size)));
+      at += count;
+    }
     for (std::uint32_t seen = top; seen < share && !top.compare_exchange_weak(seen, share);) {
     }
   });
-  return std::bit_cast<float>(top.load());
+  if (dtype != DType::f16) return std::bit_cast<float>(top.load());
+  return static_cast<float>(std::bit_cast<f16>(static_cast<std::uint16_t>(top >> 16)));
 }
 
 bool all_finite(DType dtype, const void* elements, Extent count) {

@@ -86,27 +86,18 @@ KernelPtr matmul_kernel(const Request& request) {
 }
 }  // namespace
 
-double product_multiplications(const Task& task) {
-  return static_cast<double>(task.first().shape.product()) *
-         static_cast<double>(task[Layer::x].shape[-1]);
-}
-
 void offer_product(const Offers& offers) {
   const Task& task = offers.task;
   if (!task.first().op.is<ops::Matmul>() || task.has(Layer::scale)) return;
-  const double multiplications = product_multiplications(task);
   if (task[Layer::x].dtype == DType::f64 || task[Layer::x].dtype == DType::s64)
-    offers.in_row_major(offers.add(plain_matmul_kernel)).estimate =
-        offers.fallback_time(multiplications);
-  if (!offers.is_strict_f32()) return;
+    offers.in_row_major(offers.add(plain_matmul_kernel, scalar_work));
+  if (task[Layer::x].dtype != DType::f32) return;
 
   const Operand& weight = task[Layer::weight];
-  const bool can_pack = weight.constant && weight.shape.rank() == 2;
-  if (can_pack) offer_packed_product(offers, {"f32", 32, 0, simd::float_kernels});
-  Candidate& candidate = offers.in_row_major(offers.add(matmul_kernel, multiplications));
+  if (weight.constant && weight.shape.rank() == 2)
+    return offer_packed_product(offers, {"f32", 32, 0, simd::float_kernels});
+  Candidate& candidate = offers.in_row_major(offers.add(matmul_kernel));
   candidate.reads[Layer::x] = left_strides(task);
   candidate.reads[Layer::weight] = strides_to_read(weight);
-  // It would pack the weight on every run, and hold it beside the packed one of other plans.
-  if (can_pack) candidate.estimate = offers.fallback_time(multiplications);
 }
 }  // namespace onednnl::native

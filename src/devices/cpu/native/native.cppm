@@ -21,6 +21,14 @@ import onednnl.ops;
 export namespace onednnl::native {
 const core::Provider& provider();
 
+/// What a library's kernels use of this CPU.
+struct Vectors {
+  int lanes;    ///< The floats in a vector.
+  double rate;  ///< The multiply-adds that it does in the time of one vector's FMA.
+};
+/// Ours.
+Vectors vectors();
+
 /// The result of a small elementwise op on row-major f32 operands, for which making a kernel would
 /// take longer than the work. Nothing for any other op.
 std::optional<core::Value> run_small(const core::Node& node, std::span<const core::Value> inputs);
@@ -31,8 +39,9 @@ void copy(core::DType dtype, const core::Dims& shape, const void* from,
 /// A kernel that copies its operand into the given strides. Either side may have gaps.
 std::shared_ptr<const core::Kernel> copy_kernel(const core::Operand& from,
                                                 const core::Dims& strides);
-/// The largest magnitude of so many f32 or bf16 elements, or NaN if there is one.
-float largest_magnitude(core::DType dtype, const void* elements, Extent count);
+/// The largest magnitude of the elements, which are f32, bf16 or f16, or NaN if there is one.
+float largest_magnitude(core::DType dtype, const void* elements, core::Dims shape,
+                        core::Dims strides);
 /// Whether none of so many floating elements is NaN or infinite.
 bool all_finite(core::DType dtype, const void* elements, Extent count);
 }  // namespace onednnl::native
@@ -81,17 +90,21 @@ struct Request {
   const Dims& writes;  ///< Of the first output.
 };
 
+/// The `work` of a plain loop, which has no vectors.
+inline constexpr double scalar_work = 32;
+
 /// The candidates for one task.
 struct Offers {
   const Task& task;
   const Target& target;
   std::vector<Candidate>& candidates;
 
-  /// Adds one that `build(request)` makes, and that takes the ideal time.
+  /// Adds one that `build(request)` makes. It takes as long as `work` times the op's
+  /// multiplications would at the full rate.
   template <class Build>
-  Candidate& add(Build build, double multiplications = 0) const {
+  Candidate& add(Build build, double work = 1) const {
     Candidate& candidate = candidates.emplace_back(task);
-    candidate.estimate = core::ideal_time(task, multiplications);
+    candidate.estimate = estimate(work);
     candidate.build = [build](const Task& placed, const Target& on, const Candidate& chosen) {
       return build(Request{placed, on, chosen.writes[0]});
     };
@@ -101,16 +114,9 @@ struct Offers {
   /// memory. Inputs of another rank are read row-major.
   Candidate& in_order(const Dims& order, Candidate& candidate) const;
   Candidate& in_row_major(Candidate& candidate) const { return in_order({}, candidate); }
-  /// The estimate of a kernel that should run only where there is no other.
-  double fallback_time(double multiplications) const {
-    return 16 * core::ideal_time(task, multiplications) + 100;
-  }
+  double estimate(double work) const;
   /// The strides of the result as rows along `axis`: those that are wanted, if they are such.
   Dims rows_to_write(int axis) const;
-  /// A caller who permits narrower arithmetic wants oneDNN's products and convolutions.
-  bool is_strict_f32() const {
-    return task[0].dtype == DType::f32 && target.attributes.fpmath_mode == FpmathMode::strict;
-  }
 };
 
 /// The offset of the element with this row-major index.
@@ -323,7 +329,7 @@ void offer_rows(const Offers& offers);
 void offer_map(const Offers& offers);
 /// For a node that gives f32, with any elementwise ops before it or after it.
 void offer_sum(const Offers& offers, const Node& node, const Dims& axes, bool is_mean);
-void offer_winograd(const Offers& offers, bool transposed, double multiplications);
+void offer_winograd(const Offers& offers, bool transposed);
 /// f32, or a row of the table of weight formats, with the kernels that pack and multiply it.
 struct PackedFormat {
   std::string_view name;
@@ -331,7 +337,6 @@ struct PackedFormat {
   simd::PackedKernels (*kernels)();
 };
 void offer_packed_product(const Offers& offers, const PackedFormat& format);
-double product_multiplications(const Task& task);
 KernelPtr plain_matmul_kernel(const Request& request);
 KernelPtr plain_conv_kernel(const Task& task, const ops::Windows& windows, Extent groups,
                             bool is_weight_gradient);

@@ -69,8 +69,7 @@ KernelPtr packed_kernel(const Request& request, const PackedFormat& format) {
 
 void offer_packed_product(const Offers& offers, const PackedFormat& format) {
   Candidate& candidate = offers.in_row_major(
-      offers.add([format](const Request& request) { return packed_kernel(request, format); },
-                 product_multiplications(offers.task)));
+      offers.add([format](const Request& request) { return packed_kernel(request, format); }));
   candidate.reads[Layer::weight].reset();
   candidate.writes[0] = offers.rows_to_write(offers.task.first().shape.rank() - 1);
 }

@@ -203,6 +203,14 @@ KernelPtr pick_kernel(const Request& request) {
   return make_kernel("max_pick",
                      std::bind_front(node.dtype == DType::f32 ? pick<f32> : pick<f64>, p));
 }
+
+/// Each tap of each pixel is a call of a loop over the channels.
+double pooling_time(const ops::Pool& pool, const Dims& input, const Dims& output) {
+  auto taps = static_cast<double>((pool.adaptive ? input : output).without(1).product());
+  for (int axis = 2; axis < input.rank() && !pool.adaptive; ++axis)
+    taps *= static_cast<double>(std::min(pool.windows[axis - 2].size, input[axis]));
+  return taps * (0.007 + 0.00012 * static_cast<double>(input[1]));
+}
 }  // namespace
 
 void offer_pool(const Offers& offers) {
@@ -216,6 +224,7 @@ void offer_pool(const Offers& offers) {
     if ((pool->averages && !is_wide) || !Epilogue::pays(task, node.shape.without(1).product()))
       return;
     Candidate& candidate = offers.add(pool_kernel);
+    candidate.estimate += pooling_time(*pool, task[0].shape, node.shape);
     candidate.reads[0] = as_rows(task[0].shape, task[0].strides, 1);
     candidate.writes[0] = offers.rows_to_write(1);
   }

@@ -1,6 +1,7 @@
 // The provider of our kernels, which asks each family of them for its candidates.
 module;
 #include "base/standard.hpp"
+#include "devices/cpu/native/simd/kernels.hpp"
 module onednnl.cpu.native;
 
 namespace onednnl::native {
@@ -39,12 +40,21 @@ class NativeProvider final : public core::Provider {
     if (task.nodes.size() > 1) return;
     for (const auto family : {offer_generator, offer_custom}) family(offers);
   }
+
+  std::string hardware() const override {
+    return core::text("{}, native {}", simd::processor_name(), simd::target_name());
+  }
 };
 }  // namespace
 
 const core::Provider& provider() {
   static const NativeProvider& instance = *new NativeProvider;
   return instance;
+}
+
+Vectors vectors() {
+  const int lanes = simd::float_lanes();
+  return {lanes, simd::has_fma() ? lanes : lanes / 2.2};
 }
 
 Candidate& Offers::in_order(const Dims& order, Candidate& candidate) const {
@@ -56,6 +66,13 @@ Candidate& Offers::in_order(const Dims& order, Candidate& candidate) const {
     candidate.reads[i] = ordered(task[i].shape);
   candidate.writes[0] = ordered(task.result().shape);
   return candidate;
+}
+
+double Offers::estimate(double work) const {
+  const auto multiplications = task.first().op->multiplications;
+  if (!multiplications) return core::memory_time(task);
+  return core::memory_time(task) +
+         core::arithmetic_time(work * multiplications(task), vectors().rate);
 }
 
 Dims Offers::rows_to_write(int axis) const {

@@ -249,15 +249,17 @@ void offer_reduction(const Offers& offers) {
 void offer_rows(const Offers& offers) {
   const Task& task = offers.task;
   const Op& op = task.first().op;
-  const auto offer = [&](auto build) {
-    offers.in_order(rows_along(task[0], axis_of(op)).order, offers.add(build));
+  const auto offer = [&](auto build) -> Candidate& {
+    return offers.in_order(rows_along(task[0], axis_of(op)).order, offers.add(build));
   };
   if (op.is<ops::Softmax>() || op.is<ops::RowNorm>()) {
     // The loop centres a row if it has a bias.
     const auto* norm = op.get_if<ops::RowNorm>();
     if (norm && norm->centres != task.has(ops::RowNorm::bias)) return;
     const Extent rows = task[0].shape.with(axis_of(op), 1).product();
-    if (task[0].dtype == DType::f32 && Epilogue::pays(task, rows)) offer(row_kernel);
+    constexpr double microseconds_per_norm = 0.02;
+    if (task[0].dtype == DType::f32 && Epilogue::pays(task, rows))
+      offer(row_kernel).estimate += norm ? static_cast<double>(rows) * microseconds_per_norm : 0;
   }
   if (task.nodes.size() > 1) return;
   if (op.is<ops::Argsort>() || op.is<ops::Cumsum>()) {

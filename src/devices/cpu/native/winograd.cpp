@@ -55,7 +55,7 @@ KernelPtr winograd_kernel(const Request& request, bool transposed) {
 }
 }  // namespace
 
-void offer_winograd(const Offers& offers, bool transposed, double multiplications) {
+void offer_winograd(const Offers& offers, bool transposed) {
   const Task& task = offers.task;
   const auto& op = task.first().op.as<ops::Convolution>();
   const Dims& shape = task.first().shape;
@@ -66,22 +66,15 @@ void offer_winograd(const Offers& offers, bool transposed, double multiplication
   const Dims reads = as_rows(task[Layer::x].shape, task[Layer::x].strides, 1),
              writes = offers.rows_to_write(1);
   const simd::Winograd p = winograd_problem(task, transposed, reads, writes);
-  // The work for a pair of channels, in multiplications. Transforming a filter is worth some
-  // hundred, and the tiles' transforms a third on top.
-  const Extent tiles = core::ceil_div(p.output.height, 4) * core::ceil_div(p.output.width, 4);
-  const Extent work = 48 * p.output.batch * tiles + 130,
-               direct_work = 9 * p.output.batch * p.output.height * p.output.width;
   // A tile with an output that sees little but padding is summed directly.
   const bool is_mostly_padding = std::max(p.top, p.left) > 1 ||
                                  p.output.height - p.top >= p.input.height ||
                                  p.output.width - p.left >= p.input.width;
-  const bool pays = work < direct_work && !is_mostly_padding &&
-                    std::min(p.input.channels, p.output.channels) >= 16;
+  if (is_mostly_padding || std::min(p.input.channels, p.output.channels) < 16) return;
 
   Candidate& candidate = offers.in_row_major(offers.add(
-      [transposed](const Request& request) { return winograd_kernel(request, transposed); },
-      multiplications * static_cast<double>(work) / static_cast<double>(direct_work)));
-  if (!pays) candidate.estimate = offers.fallback_time(multiplications);
+      [transposed](const Request& request) { return winograd_kernel(request, transposed); }));
+  candidate.name = "native Winograd";
   candidate.reads[Layer::x] = reads;
   if (task[Layer::weight].constant) candidate.reads[Layer::weight].reset();
   candidate.writes[0] = writes;

@@ -6,6 +6,7 @@
 namespace onednnl::onednn {
 namespace {
 std::recursive_mutex teardown;
+thread_local const ContextPtr* innermost = nullptr;
 
 // Thread-local objects die in reverse order. One of each of these, made on either side of a
 // thread's first run, holds the lock while oneDNN's own thread-local cache dies.
@@ -29,17 +30,27 @@ struct LockAtExit {
 };
 }  // namespace
 
+const ContextPtr& current_context() { return *innermost; }
+
 const dnnl::engine& engine() {
-  static const dnnl::engine& instance = *new dnnl::engine{dnnl::engine::kind::cpu, 0};
-  return instance;
+  if (current_context()) return current_context()->engine;
+  static const dnnl::engine& on_cpu = *new dnnl::engine{dnnl::engine::kind::cpu, 0};
+  return on_cpu;
 }
 
-Session::Session(std::atomic<int>& exit_watches, int threads) : exit_watches_(exit_watches) {
+dnnl::stream new_stream() {
+  return current_context() ? current_context()->make_stream() : dnnl::stream{engine()};
+}
+
+Session::Session(std::atomic<int>& exit_watches, int threads, const ContextPtr& context)
+    : exit_watches_(exit_watches) {
   if (core::is_ending()) throw core::StaleKernel{};
   team_.emplace(threads);
+  outer_ = std::exchange(innermost, &context);
 }
 
 Session::~Session() {
+  innermost = outer_;
   // oneDNN makes its statics as it first needs them for each kind of op. A watch is never removed,
   // so there are only a few of them.
   if (exit_watches_ >= 64) return;

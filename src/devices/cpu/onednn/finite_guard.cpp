@@ -4,7 +4,6 @@ module;
 #include "base/standard.hpp"
 #include "devices/cpu/onednn/context.hpp"
 module onednnl.cpu.onednn;
-import onednnl.cpu.native;
 #include "devices/cpu/onednn/internal.hpp"
 
 namespace onednnl::onednn {
@@ -15,56 +14,56 @@ using core::Value;
 /// nothing in a chain overflows.
 constexpr double safe_product = 0x1p60;
 
-/// At least 1, and NaN if there is one.
-double magnitude(DType dtype, const void* elements, Extent count) {
-  return native::largest_magnitude(dtype, elements, count) + 1.0;
+thread_local bool avoids_nan_loss = false;
+
+/// A factor of the bound on all that a task computes: at least 1, and NaN if an element is unsafe.
+double bound_from(const Task& task, std::size_t operand, const void* elements,
+                  const Dims& strides) {
+  const OpRule& rule = *rule_for(task.first());
+  const core::Operand& x = task[operand];
+  if (rule.are_safe && x.dtype == DType::f32 &&
+      std::cmp_equal(task.position(rule.checked), operand)) {
+    const std::span all{static_cast<const float*>(elements),
+                        static_cast<std::size_t>(x.shape.product())};
+    return rule.are_safe(task.first(), all) ? 1 : std::numeric_limits<double>::quiet_NaN();
+  }
+  return native::largest_magnitude(x.dtype, elements, x.shape, strides) + 1.0;
 }
 
-bool is_unknown(const core::Operand& operand) {
-  return core::is_floating(operand.dtype) && !operand.constant;
-}
-
-/// Those of the constants and of the bytes.
-struct KnownMagnitudes {
+/// The factors of the constants and of the bytes, and which operands a run has yet to read.
+struct KnownBound {
   double product = 1;
+  std::vector<std::size_t> unknown;
   std::vector<std::shared_ptr<double>> held;  ///< So that other plans find them.
 
-  explicit KnownMagnitudes(const Task& task) {
-    for (const core::Operand& operand : task.operands) {
-      if (!core::is_floating(operand.dtype)) product *= 256;
-      if (!core::is_floating(operand.dtype) || !operand.constant) continue;
-      held.push_back(core::shared<double>(core::Digest{operand.digest}.add("magnitude"), [&] {
-        const Value data = core::in_row_major(operand.constant());
-        return std::make_shared<double>(magnitude(data.dtype(), data.kernel_bytes(), data.size()));
-      }));
-      product *= *held.back();
+  explicit KnownBound(const Task& task) {
+    const std::vector<bool> is_guarded = guarded_operands(task);
+    for (std::size_t i = 0; i < is_guarded.size(); ++i) {
+      if (!is_guarded[i]) continue;
+      if (!core::is_floating(task.dtype(static_cast<NodeId>(i))))
+        product *= 256;
+      else if (task[i].constant)
+        product *= *held.emplace_back(of_constant(task, i));
+      else
+        unknown.push_back(i);
     }
   }
+
+  static std::shared_ptr<double> of_constant(const Task& task, std::size_t i) {
+    core::Digest digest = core::Digest{task[i].digest}.add("bound");
+    if (rule_for(task.first())->are_safe) digest.add(core::digest_of(task.first()), i);
+    return core::shared<double>(digest, [&] {
+      Value data = task[i].constant();
+      if (!data.layout().is_dense()) data = core::owned_copy(data);
+      return std::make_shared<double>(bound_from(task, i, data.kernel_bytes(), data.strides()));
+    });
+  }
 };
-
-/// A `Layer` with a scale, whose operands may be integers, as a plain one in floats.
-Value scaled_in_floats(const Node& node, const core::Inputs& inputs) {
-  core::Op op = node.op;
-  const Value x = ops::subtract(ops::cast(inputs[Layer::x], DType::f32),
-                                std::exchange(op.as<Layer>().zero_point, 0));
-  const Value weight = ops::cast(inputs[Layer::weight], DType::f32), scale = inputs[Layer::scale];
-  const Dims per_output = Dims::filled(weight.rank(), 1).with(op->layer->outputs, scale.size());
-  return ops::apply(
-      op, {x, ops::multiply(weight, ops::reshape(scale, per_output)), inputs[Layer::bias]});
-}
-
-core::Outputs run_eagerly(const Node& node, const std::vector<Value>& inputs) {
-  if (has_scale(node)) return scaled_in_floats(node, {node.given, inputs});
-  // A heavy op would come back to oneDNN.
-  const OpRule& rule = *rule_for(node);
-  return rule.is_heavy() && !rule.passes_nan ? ops::decompose(node, inputs)
-                                             : ops::emit(node, inputs);
-}
 
 class FiniteGuard final : public core::Kernel {
  public:
   FiniteGuard(KernelPtr fast, const Task& task, const Candidate& candidate, core::DevicePtr device,
-              KnownMagnitudes known)
+              KnownBound known)
       : fast_(std::move(fast)),
         task_(task),
         reads_(candidate.reads),
@@ -80,9 +79,8 @@ class FiniteGuard final : public core::Kernel {
 
   void run(const core::Launch& launch) const override {
     double bound = known_.product;
-    for (std::size_t i = 0; i < reads_.size(); ++i)
-      if (is_unknown(task_[i]))
-        bound *= magnitude(task_[i].dtype, launch.inputs[i], task_[i].shape.product());
+    for (const std::size_t i : known_.unknown)
+      bound *= bound_from(task_, i, launch.inputs[i], *reads_[i]);
     bound < safe_product ? fast_->run(launch) : run_each(launch);
   }
 
@@ -96,12 +94,16 @@ class FiniteGuard final : public core::Kernel {
     for (std::size_t i = 0; i < reads_.size(); ++i)
       if (reads_[i])
         values[i] = Value::wrap(task_[i].dtype, task_[i].shape, *reads_[i], launch.inputs[i],
-                                task_[i].shape.product());
+                                core::footprint(task_[i].shape, *reads_[i]));
+    // Else an op could come back to oneDNN, and so to here.
+    const std::unique_ptr<bool, void (*)(bool*)> avoiding{&(avoids_nan_loss = true),
+                                                          [](bool* flag) { *flag = false; }};
     core::Outputs results;
     for (const Node& node : task_.nodes) {
       std::vector<Value> inputs;
       for (const NodeId input : node.inputs) inputs.push_back(values[input]);
-      results = run_eagerly(node, inputs);
+      results = has_scale(node) ? ops::without_scale(node, {node.given, inputs})
+                                : ops::emit(node, inputs);
       values.push_back(results.first);
     }
     for (std::size_t i = 0; i < writes_.size(); ++i)
@@ -114,19 +116,33 @@ class FiniteGuard final : public core::Kernel {
   std::vector<std::optional<Dims>> reads_;
   std::vector<Dims> writes_;
   core::DevicePtr device_;
-  KnownMagnitudes known_;
+  KnownBound known_;
   std::vector<Value> constants_;  ///< Those that a run is not given.
 };
 }  // namespace
 
+bool is_avoiding_nan_loss() { return avoids_nan_loss; }
+
+bool may_lose_nan(const Task& task) {
+  return std::ranges::any_of(task.nodes,
+                             [](const Node& node) { return !rule_for(node)->passes_nan; });
+}
+
+// What comes after the last such op passes NaN on.
+std::vector<bool> guarded_operands(const Task& task) {
+  std::vector<bool> matters(task.operands.size() + task.nodes.size());
+  for (std::size_t n = task.nodes.size(); n-- > 0;)
+    if (matters[task.operands.size() + n] || !rule_for(task.nodes[n])->passes_nan)
+      for (const NodeId input : task.nodes[n].inputs) matters[input] = true;
+  matters.resize(task.operands.size());
+  return matters;
+}
+
 KernelPtr with_finite_guard(KernelPtr kernel, const Task& task, const Target& target,
                             const Candidate& candidate) {
-  const auto passes_nan = [](const Node& node) { return rule_for(node)->passes_nan; };
-  if (std::all_of(task.nodes.begin(), task.nodes.end(), passes_nan)) return kernel;
-  KnownMagnitudes known{task};
-  if (known.product < safe_product &&
-      std::none_of(task.operands.begin(), task.operands.end(), is_unknown))
-    return kernel;
+  if (!may_lose_nan(task)) return kernel;
+  KnownBound known{task};
+  if (known.product < safe_product && known.unknown.empty()) return kernel;
   return std::make_shared<FiniteGuard>(std::move(kernel), task, candidate, target.device,
                                        std::move(known));
 }

@@ -1,4 +1,4 @@
-// A task as the logical tensors and the ops of oneDNN Graph.
+// Our nodes as the logical tensors and the ops of oneDNN Graph.
 module;
 #include "base/standard.hpp"
 #include "devices/cpu/onednn/context.hpp"
@@ -9,40 +9,106 @@ namespace onednnl::onednn {
 namespace {
 /// Graph is not dependable at rank 0.
 Dims with_an_axis(const Dims& dims) { return dims.rank() == 0 ? Dims{1} : dims; }
+
+/// The ids follow from the task, so that oneDNN's cache has one entry for equal tasks, and never
+/// takes a partition for another, or for one of the host's.
+std::size_t first_id_for(const Task& task, const Attributes& attributes) {
+  core::Digest digest = core::Digest{}.add(attributes.accumulation_mode, attributes.fpmath_mode,
+                                           current_context() ? current_context()->serial : 0);
+  for (const core::Operand& operand : task.operands) digest.add(operand.dtype, operand.shape);
+  for (const Node& node : task.nodes)
+    digest.add(core::digest_of(node))
+        .add_bytes(node.inputs.data(), node.inputs.size() * sizeof(NodeId));
+  return digest.low / 4;
+}
 }  // namespace
 
-std::vector<logical_tensor> lower(const Task& task, const Attributes& attributes,
-                                  std::size_t first_id, dnnl::graph::graph& graph) {
-  std::size_t next_id = first_id;
-  // No tensor is called constant: oneDNN would keep it in the host's cache.
-  const auto tensor_like = [&](DType dtype, const Dims& shape) {
-    return logical_tensor{next_id++, static_cast<logical_tensor::data_type>(type_of(dtype)),
-                          with_an_axis(shape).rank(), logical_tensor::layout_type::undef};
-  };
-  std::vector<logical_tensor> values;
-  for (NodeId id = 0; id < std::ssize(task.operands) + std::ssize(task.nodes); ++id)
-    values.push_back(tensor_like(task.dtype(id), task.shape(id)));
-  for (std::size_t n = 0; n < task.nodes.size(); ++n) {
-    const Node& node = task.nodes[n];
-    const OpRule& rule = *rule_for(node);
-    std::vector<logical_tensor> inputs;
-    for (const NodeId input : node.inputs) inputs.push_back(values[input]);
-    // A run is given weights that have been scaled.
-    if (has_scale(node)) inputs.erase(inputs.begin() + node.position(Layer::scale));
-    if (rule.gate) {
-      inputs.push_back(tensor_like(node.dtype, node.shape));
-      graph.add_op({next_id++, *rule.gate, {inputs.front()}, {inputs.back()}});
-    }
-    dnnl::graph::op op{next_id++, rule.kind, inputs, {values[task.operands.size() + n]}};
-    if (rule.set_attributes) rule.set_attributes(op, node, attributes);
-    graph.add_op(op);
-  }
-  graph.set_fpmath_mode(fpmath_of(attributes));
-  return values;
+Lowering::Lowering(const Attributes& attributes, std::size_t first_id)
+    : next_id(first_id), attributes_(attributes) {
+  graph_.set_fpmath_mode(fpmath_of(attributes));
 }
 
-logical_tensor with_layout(const logical_tensor& tensor, const Dims& shape, const Dims& strides) {
-  return {tensor.get_id(), tensor.get_data_type(), dims_of(with_an_axis(shape)),
+logical_tensor Lowering::tensor(std::size_t id, DType dtype, const Dims& shape) {
+  using Type = logical_tensor::data_type;
+  return {id, dtype == DType::boolean ? Type::boolean : static_cast<Type>(type_of(dtype)),
+          dims_of(with_an_axis(shape)), logical_tensor::layout_type::undef};
+}
+
+logical_tensor Lowering::constant(const Dims& shape, std::function<float(Extent)> element) {
+  return constants.emplace_back(temporary(shape), shape, std::move(element)).tensor;
+}
+
+logical_tensor Lowering::constant(double number) {
+  return constant({1}, [number](Extent) { return static_cast<float>(number); });
+}
+
+GraphOp& Lowering::add(Kind kind, const std::vector<logical_tensor>& inputs,
+                       const logical_tensor& result) {
+  flush();
+  return last_.emplace(next_id++, kind, inputs, std::vector{result});
+}
+
+void Lowering::add(const Node& node, std::vector<logical_tensor> inputs,
+                   const logical_tensor& result) {
+  const OpRule& rule = *rule_for(node);
+  if (rule.lower) return rule.lower(*this, node, inputs, result);
+  // A run is given weights that have been scaled.
+  if (has_scale(node)) inputs.erase(inputs.begin() + node.position(Layer::scale));
+  GraphOp& op = add(rule.kind, inputs, result);
+  if (rule.set_attributes) rule.set_attributes(op, node, attributes_);
+}
+
+void Lowering::flush() {
+  if (const std::optional<GraphOp> op = std::exchange(last_, {})) graph_.add_op(*op);
+}
+
+std::vector<dnnl::graph::partition> Lowering::partitions() {
+  flush();
+  graph_.finalize();
+  return graph_.get_partitions();
+}
+
+std::optional<LoweredTask> lower(const Task& task, const Attributes& attributes,
+                                 std::span<const std::size_t> ids) {
+  Lowering lowering{attributes, first_id_for(task, attributes)};
+  std::vector<logical_tensor> values;
+  for (NodeId id = 0; id < std::ssize(task.operands) + std::ssize(task.nodes); ++id)
+    values.push_back(Lowering::tensor(ids.empty() ? lowering.next_id++ : ids[id], task.dtype(id),
+                                      task.shape(id)));
+  for (std::size_t n = 0; n < task.nodes.size(); ++n) {
+    std::vector<logical_tensor> inputs;
+    for (const NodeId input : task.nodes[n].inputs) inputs.push_back(values[input]);
+    lowering.add(task.nodes[n], std::move(inputs), values[task.operands.size() + n]);
+  }
+  const std::vector<dnnl::graph::partition> found = lowering.partitions();
+  if (found.size() != 1 || !found[0].is_supported()) return std::nullopt;
+  return LoweredTask{found[0], std::move(values), std::move(lowering.constants)};
+}
+
+const Lowering::Constant& LoweredTask::constant(std::size_t id) const {
+  return *std::ranges::find(constants, id, [](const auto& each) { return each.tensor.get_id(); });
+}
+
+std::vector<core::PortSpec> LoweredTask::ports(const Task& task) const {
+  std::vector<core::PortSpec> found;
+  for (const logical_tensor& tensor : partition.get_input_ports()) {
+    core::PortSpec& port = found.emplace_back(tensor.get_id());
+    const auto value = std::ranges::find(values, port.id, &logical_tensor::get_id);
+    if (value != values.end()) {
+      port.operand = static_cast<int>(value - values.begin());
+      port.dtype = task.dtype(port.operand);
+      port.shape = task.shape(port.operand);
+    } else {
+      port.shape = constant(port.id).shape;
+    }
+    port.strides = core::row_major(port.shape);
+    port.bytes = port.shape.product() * core::size_of(port.dtype);
+  }
+  return found;
+}
+
+logical_tensor with_strides(const logical_tensor& tensor, const Dims& strides) {
+  return {tensor.get_id(), tensor.get_data_type(), tensor.get_dims(),
           dims_of(with_an_axis(strides))};
 }
 }  // namespace onednnl::onednn

@@ -1,5 +1,7 @@
 // The ops that oneDNN is given, and all that it needs to know of each. The other files are generic.
 module;
+#include <bit>
+
 #include "base/standard.hpp"
 #include "devices/cpu/onednn/context.hpp"
 module onednnl.cpu.onednn;
@@ -9,12 +11,13 @@ namespace onednnl::onednn {
 namespace {
 using core::Window;
 using ops::ConvWeightGradient;
-using Attr = dnnl::graph::op::attr;
-using GraphOp = dnnl::graph::op;
+using Tensors = std::span<const logical_tensor>;
 
 /// Its f32 sums are taken in one run, whose error grows with its length. Its reductions
 /// and pools do not even spread that over the lanes of a vector.
 constexpr Extent longest_vector_sum = 4096, longest_scalar_sum = 128;
+
+bool always(const Task& /*task*/) { return true; }
 
 void set_text(GraphOp& op, Attr name, const char* text) { op.set_attr(name, std::string{text}); }
 
@@ -37,20 +40,13 @@ void set_windows(GraphOp& op, const Node& node, const ops::Windows& windows, boo
 
 // Convolutions and products.
 
-/// Each element of `image` meets the filters along the first axis of `filters`.
-double filter_multiplications(const Dims& image, const Dims& filters) {
-  return static_cast<double>(image.product()) * static_cast<double>(filters.without(0).product());
-}
-
-double transpose_multiplications(const Task& task) {
-  return filter_multiplications(task[Layer::x].shape, task[Layer::weight].shape);
-}
-
-/// bf16 needs the hardware, which multiplies pairs. An odd length is filled up with 0 times
+/// Narrow floats need the hardware, which multiplies pairs. An odd length is filled up with 0 times
 /// whatever comes next in memory, which may be NaN.
 bool suits_dtype(const Task& task, bool has_even_length) {
-  return task[0].dtype != DType::bf16 ||
-         (has_even_length && has_isa(dnnl::cpu_isa::avx512_core_bf16));
+  using enum dnnl::cpu_isa;
+  return !is_narrow(task[0].dtype) ||
+         (has_even_length &&
+          has_isa(task[0].dtype == DType::bf16 ? avx512_core_bf16 : avx512_core_fp16));
 }
 
 bool is_proven_conv(const Task& task) {
@@ -118,7 +114,7 @@ dnnl::primitive_desc describe_convolution(const Node& node, const LayerDescs& de
 }
 
 /// Strides other than row-major land on `ref` kernels, but for a transposed second operand.
-Dims product_reads(const Task& task, NodeId input) {
+Dims product_reads(const Task& task, const Target& /*target*/, NodeId input) {
   const Dims &shape = task[input].shape, &strides = task[input].strides;
   const Dims plain = core::row_major(shape);
   if (input != Layer::weight || core::same_layout(shape, strides, plain)) return plain;
@@ -140,8 +136,97 @@ bool is_coarse_gelu(const Task& task) {
   return is_coarse_mish(task) && has_isa(dnnl::cpu_isa::avx512_core);
 }
 
-/// A broadcast first operand lands on a `ref` kernel.
-bool is_first_whole(const Task& task) { return task[0].shape == task.first().shape; }
+/// It lands on a `ref` kernel unless the first operand is whole, and the second is whole too, or
+/// varies along the channels or the last axis alone.
+bool has_slow_broadcast(const Task& task) {
+  const Dims &shape = task.first().shape, &second = task[1].shape;
+  const auto is_along = [&](int axis) {
+    return second.rank() >= -axis && axis < 0 && second[axis] == second.product();
+  };
+  return task[0].shape != shape ||
+         !(second == shape || second.product() == 1 || is_along(-1) || is_along(1 - shape.rank()));
+}
+
+void lower_silu(Lowering& graph, const Node& node, Tensors in, const logical_tensor& result) {
+  const logical_tensor gate = graph.temporary(node.shape);
+  graph.add(Kind::Sigmoid, {in[0]}, gate);
+  graph.add(Kind::Multiply, {in[0], gate}, result);
+}
+
+/// Its own Reciprocal is unsupported alone.
+void lower_reciprocal(Lowering& graph, const Node&, Tensors in, const logical_tensor& result) {
+  graph.add(Kind::Divide, {graph.constant(1), in[0]}, result);
+}
+
+void lower_less_equal(Lowering& graph, const Node&, Tensors in, const logical_tensor& result) {
+  graph.add(Kind::GreaterEqual, {in[1], in[0]}, result);
+}
+
+bool has_f32_operands(const Task& task) {
+  return task[0].dtype == DType::f32 && task[1].dtype == DType::f32;
+}
+
+/// Its condition cannot enlarge the result.
+bool is_proven_choice(const Task& task) {
+  const Dims &a = task[ops::Choose::if_true].shape, &b = task[ops::Choose::if_false].shape;
+  return core::rules::broadcast(a, b).shape == task.first().shape;
+}
+
+bool is_byte(DType dtype) { return core::is_one_of(dtype, DType::s8, DType::u8); }
+
+bool is_known_cast(const Task& task) {
+  const DType from = task[0].dtype, to = task.first().dtype, other = from == DType::f32 ? to : from;
+  return (from == DType::f32 || to == DType::f32) && (is_narrow(other) || is_byte(other));
+}
+
+/// To and from bytes it has only a quantisation, here with the scale 1.
+void lower_cast(Lowering& graph, const Node& node, Tensors in, const logical_tensor& result) {
+  using Type = logical_tensor::data_type;
+  const bool from_bytes = core::is_one_of(in[0].get_data_type(), Type::s8, Type::u8);
+  const Kind kind = from_bytes            ? Kind::Dequantize
+                    : is_byte(node.dtype) ? Kind::Quantize
+                                          : Kind::TypeCast;
+  GraphOp& op = graph.add(kind, {in[0]}, result);
+  if (kind != Kind::TypeCast)
+    op.set_attr(Attr::scales, std::vector<float>{1}).set_attr(Attr::zps, std::vector<Extent>{0});
+}
+
+/// That rounds a fraction, which our cast cuts off.
+bool casts_alike(const Node& node, std::span<const float> elements) {
+  return std::ranges::all_of(elements, [&](float x) {
+    return is_byte(node.dtype) ? std::abs(x) < 0x1p30F && x == std::trunc(x) : std::isfinite(x);
+  });
+}
+
+/// Near the ends of f32's range it saturates, or flushes to 0.
+bool has_normal_exp(const Node& node, std::span<const float> elements) {
+  const double factor = node.op.is(ops::exp) ? 1 : node.op.coefficients()[0];
+  return std::ranges::all_of(elements, [&](float x) { return std::abs(x * factor) < 80; });
+}
+
+bool are_normal(const Node& /*node*/, std::span<const float> elements) {
+  return std::ranges::all_of(elements, [](float x) { return x > 0 && std::isnormal(x); });
+}
+
+// Views and concats, which copy.
+
+void set_reshape(GraphOp& op, const Node& node, const Attributes& /*attributes*/) {
+  op.set_attr(Attr::shape, dims_of(node.shape.rank() == 0 ? Dims{1} : node.shape))
+      .set_attr(Attr::special_zero, false);
+}
+
+bool has_few_axes(const Task& task) {
+  return std::max(task[0].shape.rank(), task.first().shape.rank()) <= 6;
+}
+
+/// Parts that are all channels last stay so.
+Dims concat_layout(const Task& task, const Dims& shape) {
+  const auto is_channels_last = [](const core::Operand& part) {
+    return part.shape.rank() > 2 && part.strides == core::channels_last(part.shape);
+  };
+  return std::ranges::all_of(task.operands, is_channels_last) ? core::channels_last(shape)
+                                                              : core::row_major(shape);
+}
 
 // Reductions, norms and pools.
 
@@ -155,20 +240,70 @@ void set_reduction(GraphOp& op, const Node& node, const Attributes& /*attributes
 }
 
 /// Other axes than the last ones land on a `ref` kernel.
-bool reduces_last_axes(const Task& task) {
+bool reduces_other_axes(const Task& task) {
   const Dims& axes = task.first().op.as<ops::Reduce>().axes;
-  return axes[0] + axes.rank() == task.first().shape.rank();
+  return axes[0] + axes.rank() != task.first().shape.rank();
 }
 
+Extent terms_of(const Task& task) { return task[0].shape.product() / task.first().shape.product(); }
+
+/// It fails to compile if all the axes have one element.
+bool has_terms(const Task& task) { return terms_of(task) > 1; }
 bool is_proven_sum(const Task& task) {
-  return reduces_last_axes(task) &&
-         task[0].shape.product() / task.first().shape.product() <= longest_scalar_sum;
+  return has_terms(task) && terms_of(task) <= longest_scalar_sum;
 }
 
-/// Its log_softmax is off by 3e-6, which is much of a small loss.
+void set_softmax(GraphOp& op, const Node& node, const Attributes& /*attributes*/) {
+  op.set_attr(Attr::axis, node.op.as<ops::Softmax>().axis);
+}
+
 bool is_proven_softmax(const Task& task) {
-  const auto& softmax = task.first().op.as<ops::Softmax>();
-  return !softmax.logarithm && task.first().shape[softmax.axis] <= longest_vector_sum;
+  const Dims& shape = task.first().shape;
+  return shape[task.first().op.as<ops::Softmax>().axis] <= longest_vector_sum;
+}
+
+template <class Norm>
+void set_channel_norm(GraphOp& op, const Node& node, const Attributes& /*attributes*/ = {}) {
+  op.set_attr(Attr::epsilon, static_cast<float>(node.op.as<Norm>().eps));
+  set_text(op, Attr::data_format, "NCX");
+}
+
+/// Without any variance it gives infinity where PyTorch gives NaN.
+bool is_safe_variance(const Node& node, std::span<const float> variances) {
+  const auto eps = static_cast<float>(node.op.as<ops::BatchNorm>().eps);
+  return std::ranges::all_of(variances, [&](float x) { return x + eps > 1e-20F && x < 0x1p60F; });
+}
+
+/// It is inaccurate on a large image.
+bool is_proven_group_norm(const Task& task) {
+  const auto& norm = task.first().op.as<ops::GroupNorm>();
+  const Dims& shape = task.first().shape;
+  return shape.rank() >= 3 && shape.rank() <= 5 && norm.eps > 0 &&
+         shape.without(0).product() / norm.groups <= 16 * longest_vector_sum;
+}
+
+void set_interpolation(GraphOp& op, const Node& node, const Attributes& /*attributes*/) {
+  op.set_attr(Attr::sizes, dims_of(node.shape.slice(2, node.shape.rank())));
+  set_text(op, Attr::mode, "linear");
+  set_text(op, Attr::data_format, "NCX");
+}
+
+/// Its positions are f32. They are exact where each axis grows by a power of two.
+bool has_rounded_positions(const Task& task) {
+  const Dims &from = task[0].shape, &to = task.first().shape;
+  for (int axis = 2; axis < to.rank(); ++axis)
+    if (to[axis] > 1 << 20 || to[axis] % from[axis] != 0 ||
+        !std::has_single_bit(static_cast<std::uint64_t>(to[axis] / from[axis])))
+      return true;
+  return false;
+}
+
+/// It has no `align_corners`, and on a long axis rounded positions are too far off.
+bool is_proven_interpolation(const Task& task) {
+  const Dims &from = task[0].shape, &to = task.first().shape;
+  return !task.first().op.as<ops::Interpolate>().align_corners &&
+         (!has_rounded_positions(task) ||
+          std::ranges::max(from.slice(2, from.rank()) + to.slice(2, to.rank())) <= 256);
 }
 
 void set_norm(GraphOp& op, const Node& node, const Attributes& /*attributes*/) {
@@ -212,15 +347,11 @@ bool is_plain_pool(const Task& task) {
 // fail to compile with one, and two elementwise ops land on a `ref` kernel. Only elementwise ops
 // are post-ops, for a product with a softmax is taken for attention.
 //
-// Left out: its group norm is inaccurate on a large image, and its interpolation on a long axis.
-// Its batch norm gives infinity where PyTorch's gives NaN.
+// Left out: Pow, which it does not support alone, and its random numbers, which are not ours.
 // clang-format off
 constinit const OpRule op_rules[] = {
     {.op = &ops::Conv::def, .kind = Kind::Convolution, .set_attributes = set_convolution<ops::Conv>,
      .is_proven = is_proven_conv,
-     .multiplications = [](const Task& task) {
-       return filter_multiplications(task.first().shape, task[Layer::weight].shape);
-     },
      .takes_post_ops = true, .passes_nan = true, .layout = core::channels_last,
      .weight_layout = filter_layout<false>,
      .describe = describe_convolution<dnnl::convolution_forward, algorithm::convolution_direct>},
@@ -229,11 +360,11 @@ constinit const OpRule op_rules[] = {
      .set_attributes = [](GraphOp& op, const Node& node, const Attributes&) {
        set_convolution<ops::Convolution>(op.set_attr(Attr::dst_shape, dims_of(node.shape)), node);
      },
-     .is_proven = is_proven_conv, .multiplications = transpose_multiplications,
+     .is_proven = is_proven_conv,
      .passes_nan = true, .layout = core::channels_last},
     {.op = &ops::ConvTranspose::def, .kind = Kind::ConvTranspose,
      .set_attributes = set_convolution<ops::Convolution, true>,
-     .is_proven = is_proven_transpose, .multiplications = transpose_multiplications,
+     .is_proven = is_proven_transpose,
      .passes_nan = true, .layout = core::channels_last, .weight_layout = filter_layout<true>,
      .describe =
          describe_convolution<dnnl::deconvolution_forward, algorithm::deconvolution_direct>},
@@ -243,20 +374,15 @@ constinit const OpRule op_rules[] = {
        set_convolution<ConvWeightGradient>(op, node);
      },
      .is_proven = [](const Task& task) { return suits_dtype(task, true); },
-     .multiplications = [](const Task& task) {
-       return filter_multiplications(task[ConvWeightGradient::upstream].shape, task.first().shape);
-     },
      .passes_nan = true,
-     .reads = [](const Task& task, NodeId id) { return core::channels_last(task[id].shape); }},
+     .reads = [](const Task& task, const Target&, NodeId id) {
+       return core::channels_last(task[id].shape);
+     }},
     {.op = &ops::Matmul::def, .kind = Kind::MatMul,
      .set_attributes = [](GraphOp& op, const Node&, const Attributes& attributes) {
        set_text(op, Attr::accumulation_mode, accumulation_of(attributes).second);
      },
      .is_proven = is_proven_product,
-     .multiplications = [](const Task& task) {
-       return static_cast<double>(task.first().shape.product()) *
-              static_cast<double>(task[Layer::x].shape[-1]);
-     },
      .takes_post_ops = true, .passes_nan = true, .reads = product_reads,
      .weight_layout = matrix_layout,
      .describe = [](const Node&, const LayerDescs& descs,
@@ -289,39 +415,98 @@ constinit const OpRule op_rules[] = {
      .post_op = algorithm::eltwise_mish},
     {.op = &ops::relu, .kind = Kind::ReLU, .post_op = algorithm::eltwise_relu},
     {.op = &ops::sigmoid, .kind = Kind::Sigmoid, .post_op = algorithm::eltwise_logistic},
-    // Alone it would be two elementwise ops.
-    {.op = &ops::silu, .kind = Kind::Multiply, .gate = Kind::Sigmoid,
-     .is_proven = [](const Task&) { return false; }, .post_op = algorithm::eltwise_swish,
+    // Alone it is two elementwise ops.
+    {.op = &ops::silu, .lower = lower_silu, .is_slow = always, .post_op = algorithm::eltwise_swish,
      .coefficients = std::array{1.0, 0.0}},
+    {.op = &ops::round, .kind = Kind::Round, .post_op = algorithm::eltwise_round,
+     .passes_nan = true},
+    {.op = &ops::exp, .kind = Kind::Exp, .is_slow = always, .are_safe = has_normal_exp},
+    {.op = &ops::log, .kind = Kind::Log, .is_coarse = always, .are_safe = are_normal},
+    {.op = &ops::Softplus::def, .kind = Kind::SoftPlus,
+     .set_attributes = set_coefficients<Attr::beta>, .is_slow = always, .are_safe = has_normal_exp},
+    {.op = &ops::reciprocal, .lower = lower_reciprocal, .is_slow = always, .passes_nan = true},
+    {.op = &ops::Cast::def, .kind = Kind::TypeCast, .lower = lower_cast,
+     .takes_dtypes = is_known_cast, .is_slow = always, .are_safe = casts_alike},
     {.op = &ops::sqrt, .kind = Kind::Sqrt, .passes_nan = true},
     {.op = &ops::tanh, .kind = Kind::Tanh, .post_op = algorithm::eltwise_tanh},
 
-    {.op = &ops::add, .kind = Kind::Add, .is_proven = is_first_whole,
+    {.op = &ops::add, .kind = Kind::Add, .is_slow = has_slow_broadcast,
      .post_op = algorithm::binary_add, .commutes = true, .passes_nan = true},
-    {.op = &ops::subtract, .kind = Kind::Subtract, .is_proven = is_first_whole,
+    {.op = &ops::subtract, .kind = Kind::Subtract, .is_slow = has_slow_broadcast,
      .post_op = algorithm::binary_sub, .passes_nan = true},
-    {.op = &ops::multiply, .kind = Kind::Multiply, .is_proven = is_first_whole,
+    {.op = &ops::multiply, .kind = Kind::Multiply, .is_slow = has_slow_broadcast,
      .post_op = algorithm::binary_mul, .commutes = true, .passes_nan = true},
-    {.op = &ops::divide, .kind = Kind::Divide, .is_proven = is_first_whole,
+    {.op = &ops::divide, .kind = Kind::Divide, .is_slow = has_slow_broadcast,
      .post_op = algorithm::binary_div, .passes_nan = true, .is_unbounded = true},
-    {.op = &ops::maximum, .kind = Kind::Maximum, .is_proven = is_first_whole,
+    {.op = &ops::maximum, .kind = Kind::Maximum, .is_slow = has_slow_broadcast,
      .post_op = algorithm::binary_max, .commutes = true},
-    {.op = &ops::minimum, .kind = Kind::Minimum, .is_proven = is_first_whole,
+    {.op = &ops::minimum, .kind = Kind::Minimum, .is_slow = has_slow_broadcast,
      .post_op = algorithm::binary_min, .commutes = true},
+    {.op = &ops::greater_equal, .kind = Kind::GreaterEqual, .takes_dtypes = has_f32_operands,
+     .is_slow = always},
+    {.op = &ops::less_equal, .lower = lower_less_equal, .takes_dtypes = has_f32_operands,
+     .is_slow = always},
+    {.op = &ops::Choose::def, .kind = Kind::Select,
+     .takes_dtypes = [](const Task& task) { return task.first().dtype == DType::f32; },
+     .is_proven = is_proven_choice, .is_slow = always, .passes_nan = true},
 
-    {.op = &ops::Reduce::def, .matches = reduces_by<ops::Reducer::sum>, .kind = Kind::ReduceSum,
-     .set_attributes = set_reduction, .is_proven = is_proven_sum, .passes_nan = true},
-    {.op = &ops::Reduce::def, .matches = reduces_by<ops::Reducer::mean>, .kind = Kind::ReduceMean,
-     .set_attributes = set_reduction, .is_proven = is_proven_sum, .passes_nan = true},
-    {.op = &ops::Reduce::def, .matches = reduces_by<ops::Reducer::max>, .kind = Kind::ReduceMax,
-     .set_attributes = set_reduction, .is_proven = reduces_last_axes},
-    {.op = &ops::Reduce::def, .matches = reduces_by<ops::Reducer::min>, .kind = Kind::ReduceMin,
-     .set_attributes = set_reduction, .is_proven = reduces_last_axes},
-    {.op = &ops::Softmax::def, .kind = Kind::SoftMax,
+    {.op = &ops::Reshape::def, .kind = Kind::StaticReshape, .set_attributes = set_reshape,
+     .is_proven = has_few_axes, .is_slow = always, .passes_nan = true},
+    {.op = &ops::Transpose::def, .kind = Kind::StaticTranspose,
      .set_attributes = [](GraphOp& op, const Node& node, const Attributes&) {
-       op.set_attr(Attr::axis, node.op.as<ops::Softmax>().axis);
+       op.set_attr(Attr::order, dims_of(node.op.as<ops::Transpose>().order));
      },
+     .is_proven = [](const Task& task) { return has_few_axes(task) && task[0].shape.rank() > 0; },
+     .is_slow = always, .passes_nan = true},
+    {.op = &ops::Concat::def, .kind = Kind::Concat,
+     .set_attributes = [](GraphOp& op, const Node& node, const Attributes&) {
+       op.set_attr(Attr::axis, node.op.as<ops::Concat>().axis);
+     },
+     .is_proven = [](const Task& task) { return has_few_axes(task) && task.operands.size() <= 64; },
+     .is_slow = always, .passes_nan = true,
+     .reads = [](const Task& task, const Target&, NodeId id) {
+       return concat_layout(task, task[id].shape);
+     },
+     .writes = [](const Task& task, const Target&) {
+       return concat_layout(task, task.first().shape);
+     }},
+
+    {.op = &ops::Reduce::def, .matches = reduces_by<ops::Reducer::prod>, .kind = Kind::ReduceProd,
+     .set_attributes = set_reduction, .is_proven = is_proven_sum, .is_slow = always,
+     .passes_nan = true},
+    {.op = &ops::Reduce::def, .matches = reduces_by<ops::Reducer::sum>, .kind = Kind::ReduceSum,
+     .set_attributes = set_reduction, .is_proven = is_proven_sum, .is_slow = reduces_other_axes,
+     .slowdown = 8, .passes_nan = true},
+    {.op = &ops::Reduce::def, .matches = reduces_by<ops::Reducer::mean>, .kind = Kind::ReduceMean,
+     .set_attributes = set_reduction, .is_proven = is_proven_sum, .is_slow = reduces_other_axes,
+     .slowdown = 8, .passes_nan = true},
+    {.op = &ops::Reduce::def, .matches = reduces_by<ops::Reducer::max>, .kind = Kind::ReduceMax,
+     .set_attributes = set_reduction, .is_proven = has_terms, .is_slow = reduces_other_axes,
+     .slowdown = 8},
+    {.op = &ops::Reduce::def, .matches = reduces_by<ops::Reducer::min>, .kind = Kind::ReduceMin,
+     .set_attributes = set_reduction, .is_proven = has_terms, .is_slow = reduces_other_axes,
+     .slowdown = 8},
+    // Its logarithms are off by 3e-6, which is much of a small loss.
+    {.op = &ops::Softmax::def,
+     .matches = [](const Node& node) -> bool { return node.op.as<ops::Softmax>().logarithm; },
+     .kind = Kind::LogSoftmax, .set_attributes = set_softmax, .is_proven = is_proven_softmax,
+     .is_coarse = always},
+    {.op = &ops::Softmax::def, .kind = Kind::SoftMax, .set_attributes = set_softmax,
      .is_proven = is_proven_softmax},
+    {.op = &ops::BatchNorm::def, .kind = Kind::BatchNormInference,
+     .set_attributes = set_channel_norm<ops::BatchNorm>,
+     .is_proven = [](const Task& task) { return task[0].shape.rank() <= 5; }, .is_slow = always,
+     .checked = {ops::BatchNorm::variance}, .are_safe = is_safe_variance,
+     .layout = core::channels_last},
+    {.op = &ops::GroupNorm::def, .kind = Kind::GroupNorm,
+     .set_attributes = [](GraphOp& op, const Node& node, const Attributes&) {
+       op.set_attr(Attr::groups, node.op.as<ops::GroupNorm>().groups);
+       set_channel_norm<ops::GroupNorm>(op.set_attr(Attr::keep_stats, false), node);
+     },
+     .is_proven = is_proven_group_norm, .is_coarse = always, .layout = core::channels_last},
+    {.op = &ops::Interpolate::def, .kind = Kind::Interpolate, .set_attributes = set_interpolation,
+     .is_proven = is_proven_interpolation, .is_coarse = has_rounded_positions,
+     .layout = core::channels_last},
     {.op = &ops::RowNorm::def,
      .matches = [](const Node& node) -> bool { return node.op.as<ops::RowNorm>().centres; },
      .kind = Kind::LayerNorm, .set_attributes = set_norm, .is_proven = is_proven_norm},
@@ -340,6 +525,8 @@ constinit const OpRule op_rules[] = {
 const OpRule* rule_for(const Node& node) {
   for (const OpRule& rule : op_rules)
     if (node.op.is(*rule.op) && (!rule.matches || rule.matches(node))) return &rule;
-  return node.op.is(*recurrent_rule.op) ? &recurrent_rule : nullptr;
+  for (const OpRule* rule : {&attention_rule, &recurrent_rule})
+    if (node.op.is(*rule->op)) return rule;
+  return nullptr;
 }
 }  // namespace onednnl::onednn

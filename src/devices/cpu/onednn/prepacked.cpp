@@ -1,5 +1,4 @@
-// Convolutions and products with constant weights, as primitives. A partition can keep packed
-// weights only in oneDNN's constant cache, which is the host program's to size or to turn off.
+// Convolutions and products with constant weights, as primitives.
 module;
 #include "base/standard.hpp"
 #include "devices/cpu/onednn/context.hpp"
@@ -24,7 +23,7 @@ LayerDescs layer_descs(const Task& task, const Dims& weight_shape) {
       described(task, task[Layer::x].shape, task[Layer::x].dtype),
       {dims_of(weight_shape), type_of(task[Layer::weight].dtype), memory::format_tag::any},
       {},
-      described(task, task.first().shape, task.first().dtype)};
+      described(task, task.first().shape, task.result().dtype)};
   if (!task.has(Layer::bias)) return descs;
   const Extent outputs = task[Layer::bias].shape.product();
   const Dims shape = has_weight_matrix(task) ? Dims{1, outputs} : Dims{outputs};
@@ -32,21 +31,78 @@ LayerDescs layer_descs(const Task& task, const Dims& weight_shape) {
   return descs;
 }
 
+/// A primitive rounds and saturates by itself when it writes integers.
+std::span<const Node> post_op_nodes(const Task& task) {
+  std::span<const Node> nodes = std::span{task.nodes}.subspan(1);
+  if (!ends_in_codes(task)) return nodes;
+  nodes = nodes.first(nodes.size() - 1);
+  const bool is_rounded = rule_for(nodes.back())->post_op == algorithm::eltwise_round;
+  return nodes.first(nodes.size() - (is_rounded ? 1 : 0));
+}
+
+/// Our cast cuts a fraction off, which oneDNN would round. So the zero point must have none.
+bool has_whole_codes(const Task& task) {
+  const std::optional<NodeId> zero_point = other_operand(task, task.nodes[task.nodes.size() - 2]);
+  if (!zero_point) return true;
+  const core::Value data = task[*zero_point].constant();
+  const float number = *reinterpret_cast<const float*>(data.kernel_bytes());
+  return number == std::round(number);
+}
+
+bool is_pointwise(const Task& task) {
+  const auto& conv = task.first().op.as<ops::Convolution>();
+  return conv.groups == 1 && std::ranges::all_of(conv.windows, [](const core::Window& window) {
+           return window.size == 1 && window.before == 0 && window.after <= 0;
+         });
+}
+
+/// Nothing if oneDNN has no optimised kernel of that kind for the task.
+std::optional<dnnl::primitive_desc> tuned(const Task& task, LayerDescs descs,
+                                          const dnnl::primitive_attr& attributes) try {
+  const bool is_product = has_weight_matrix(task);
+  if (is_product)
+    descs.weight = {descs.weight.get_dims(), memory::data_type::f32, memory::format_tag::BA16a32b};
+  dnnl::primitive_desc description =
+      rule_for(task.first())->describe(task.first(), descs, attributes);
+  while (!std::string_view{description.impl_info_str()}.starts_with(is_product ? "brg" : "jit"))
+    if (!description.next_impl()) return std::nullopt;
+  return description;
+} catch (const dnnl::error& error) {
+  if (error.status != dnnl_unimplemented) throw;
+  return std::nullopt;
+}
+
 class Prepacked final : public core::Kernel {
  public:
-  Prepacked(const Task& task, const Target& target)
+  Prepacked(const Task& task, const Target& target, Form form)
       : rule_(*rule_for(task.first())), threads_(target.threads) {
     const core::Layout weight = *rule_.weight_layout(task);
-    const LayerDescs descs = layer_descs(task, weight.shape);
+    LayerDescs descs = layer_descs(task, weight.shape);
     read(DNNL_ARG_SRC, Layer::x, descs.x);
-    if (task.has(Layer::bias)) read(DNNL_ARG_BIAS, task.position(Layer::bias), descs.bias);
+    // The older kernels for convolutions start their sums from the bias, and but for that of 1 by
+    // 1, from a residual too. A batch norm's shift or a residual would be rounded for each term.
+    const bool is_older = form == Form::tuned && !has_weight_matrix(task);
+    std::span<const Node> post_ops = post_op_nodes(task);
+    dnnl::post_ops chain;
+    if (!ends_in_codes(task) && (!is_older || is_pointwise(task)) && append_sum(chain, task))
+      post_ops = post_ops.subspan(1);
+    if (is_older && has_folded_scale(task) && task.has(Layer::bias)) {
+      const Dims& shape = task.first().shape;
+      append_binary(chain, task, algorithm::binary_add, task.position(Layer::bias),
+                    Dims::filled(shape.rank(), 1).with(1, shape[1]));
+      descs.bias = {};
+    } else if (task.has(Layer::bias)) {
+      read(DNNL_ARG_BIAS, task.position(Layer::bias), descs.bias);
+    }
+    for (const Node& node : post_ops) append_post_op(chain, task, node);
     output_ = descs.result;
 
     dnnl::primitive_attr attributes = primitive_attributes(target.attributes);
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-    attributes.set_post_ops(post_ops_of(task));
+    attributes.set_post_ops(chain);
     if (is_int8(task)) dequantize(task, weight.shape, attributes);
-    const dnnl::primitive_desc description = rule_.describe(task.first(), descs, attributes);
+    dnnl::primitive_desc description = rule_.describe(task.first(), descs, attributes);
+    if (form == Form::tuned) description = tuned(task, descs, attributes).value_or(description);
     primitive_ = dnnl::primitive{description};
     name_ = std::string{"oneDNN primitive, "} + description.impl_info_str() +
             (is_int8(task) ? ", int8" : "");
@@ -55,16 +111,15 @@ class Prepacked final : public core::Kernel {
     packed_layout_ = description.weights_desc(0);
     const memory::desc plain{dims_of(weight.shape), descs.weight.get_data_type(),
                              dims_of(weight.strides)};
-    core::Digest digest = core::Digest{}.add("prepacked", rule_.op, task[Layer::weight].digest);
-    if (has_folded_scale(task)) digest.add(task[Layer::scale].digest);
-    packed_ = packed_weights(digest, target, plain, packed_layout_,
-                             [&] { return copy_of_weights(task, target); });
+    packed_ =
+        packed_weights(weights_digest(task, task.first()).add("prepacked", rule_.op), target, plain,
+                       packed_layout_, [&] { return copy_of_weights(task, task.first(), target); });
   }
 
   void run(const core::Launch& launch) const override try {
-    const Session session{rule_.exit_watches, threads_};
+    const Session session{rule_.exit_watches, threads_, context_};
     auto* output = launch.output<std::byte>();
-    Arguments arguments;
+    Arguments arguments{spare_};
     for (const Port& port : ports_)
       arguments.bind(port.name, port.layout, launch.inputs[port.operand]);
     arguments.bind(DNNL_ARG_WEIGHTS, packed_layout_, packed_->kernel_bytes());
@@ -99,26 +154,29 @@ class Prepacked final : public core::Kernel {
     return layout;
   }
 
-  dnnl::post_ops post_ops_of(const Task& task) {
-    dnnl::post_ops chain;
-    for (const Node& node : std::span{task.nodes}.subspan(1)) {
-      const OpRule& rule = *rule_for(node);
-      const std::optional<NodeId> other = other_operand(task, node);
-      if (!other) {
-        const auto [alpha, beta] = rule.coefficients.value_or(node.op.coefficients());
-        chain.append_eltwise(rule.post_op, static_cast<float>(alpha), static_cast<float>(beta));
-      } else if (rule.post_op == algorithm::binary_add && chain.len() == 0 &&
-                 is_residual(task, *other)) {
-        // Every kernel can add to what its output holds, and some can add nothing else.
-        chain.append_sum();
-        overwrites = {*other};
-      } else {
-        const int name = DNNL_ARG_ATTR_MULTIPLE_POST_OP(chain.len()) | DNNL_ARG_SRC_1;
-        const memory::desc layout = described(task, task[*other].shape, task[*other].dtype);
-        chain.append_binary(rule.post_op, read(name, *other, layout));
-      }
-    }
-    return chain;
+  void append_binary(dnnl::post_ops& chain, const Task& task, algorithm op, NodeId operand,
+                     const Dims& shape) {
+    const int name = DNNL_ARG_ATTR_MULTIPLE_POST_OP(chain.len()) | DNNL_ARG_SRC_1;
+    chain.append_binary(op, read(name, operand, described(task, shape, task[operand].dtype)));
+  }
+
+  /// Every kernel can add to what its output holds, and some can add nothing else.
+  bool append_sum(dnnl::post_ops& chain, const Task& task) {
+    if (task.nodes.size() == 1 || rule_for(task.nodes[1])->post_op != algorithm::binary_add)
+      return false;
+    const std::optional<NodeId> other = other_operand(task, task.nodes[1]);
+    if (!other || !is_residual(task, *other)) return false;
+    chain.append_sum();
+    overwrites = {*other};
+    return true;
+  }
+
+  void append_post_op(dnnl::post_ops& chain, const Task& task, const Node& node) {
+    const OpRule& rule = *rule_for(node);
+    if (const std::optional<NodeId> other = other_operand(task, node))
+      return append_binary(chain, task, rule.post_op, *other, task[*other].shape);
+    const auto [alpha, beta] = rule.coefficients.value_or(node.op.coefficients());
+    chain.append_eltwise(rule.post_op, static_cast<float>(alpha), static_cast<float>(beta));
   }
 
   void dequantize(const Task& task, const Dims& weight_shape, dnnl::primitive_attr& attributes) {
@@ -133,29 +191,16 @@ class Prepacked final : public core::Kernel {
 
   const OpRule& rule_;
   int threads_;
+  ContextPtr context_ = current_context();
   std::int32_t zero_point_ = 0;
   std::string name_;
   std::vector<Port> ports_;
   memory::desc output_, scratchpad_, packed_layout_;
   std::shared_ptr<core::DeviceBuffer> packed_;
   dnnl::primitive primitive_;
+  mutable SpareMemory spare_;
 };
 }  // namespace
-
-core::Value copy_of_weights(const Task& task, const Target& target) {
-  const Dims &shape = task[Layer::weight].shape, strides = core::row_major(shape);
-  core::Value copy =
-      core::Value::allocate(task[Layer::weight].dtype, shape, strides, target.device);
-  core::overwrite(copy, task[Layer::weight].constant());
-  if (!has_folded_scale(task)) return copy;
-  const core::Value scale = core::owned_copy(task[Layer::scale].constant());
-  const auto* factors = reinterpret_cast<const float*>(scale.kernel_bytes());
-  auto* weights = reinterpret_cast<float*>(copy.kernel_bytes());
-  const Extent length = shape.product() / shape[0];
-  for (Extent filter = 0; filter < shape[0]; ++filter)
-    for (Extent i = 0; i < length; ++i) weights[filter * length + i] *= factors[filter];
-  return copy;
-}
 
 bool can_prepack(const Task& task) {
   const auto is_post_op = [](const Node& node) {
@@ -163,15 +208,17 @@ bool can_prepack(const Task& task) {
   };
   const OpRule& rule = *rule_for(task.first());
   return rule.weight_layout && rule.weight_layout(task) && has_constant_weights(task) &&
-         std::all_of(task.nodes.begin() + 1, task.nodes.end(), is_post_op);
+         std::ranges::all_of(post_op_nodes(task), is_post_op);
 }
 
-KernelPtr prepacked_kernel(const Task& task, const Target& target, const Candidate& /*candidate*/) {
-  return can_prepack(task) ? std::make_shared<Prepacked>(task, target) : nullptr;
+KernelPtr prepacked_kernel(const Task& task, const Target& target, Form form) {
+  if (!can_prepack(task) || (ends_in_codes(task) && !has_whole_codes(task))) return nullptr;
+  return std::make_shared<Prepacked>(task, target, form);
 }
 
 std::string implementation(const Task& task, const Target& target) {
   const OpRule& rule = *rule_for(task.first());
+  if (is_gated_mlp(task)) return "gated MLP";
   if (!rule.takes_post_ops) return rule.op->name;
   const core::Operand& weight = task[Layer::weight];
   const std::optional<core::Layout> layout = rule.weight_layout(task);

@@ -5,9 +5,8 @@ module;
 module onednnl.cpu.onednn;
 #include "devices/cpu/onednn/internal.hpp"
 
-namespace onednnl::onednn {
-namespace {
-Errc code_of(dnnl_status_t status) {
+namespace onednnl::core {
+extern "C++" Errc code_of_status(int status) {
   switch (status) {  // clang-format off
     case dnnl_out_of_memory: return Errc::out_of_memory;
     case dnnl_invalid_arguments: return Errc::invalid_arguments;
@@ -22,41 +21,39 @@ Errc code_of(dnnl_status_t status) {
     default: return Errc::unknown;
   }  // clang-format on
 }
-}  // namespace
+}  // namespace onednnl::core
 
+namespace onednnl::onednn {
 void rethrow(const dnnl::error& error) {
-  core::fail(code_of(error.status), "oneDNN: {}", error.what());
+  core::fail(core::code_of_status(error.status), "oneDNN: {}", error.what());
+}
+
+Arguments::Arguments(SpareMemory& spare)
+    : spare_(spare.is_taken.test_and_set() ? nullptr : &spare),
+      bound_(spare_ ? spare.bound : own_) {}
+
+Arguments::~Arguments() {
+  if (spare_) spare_->is_taken.clear();
 }
 
 void Arguments::bind(int name, const memory::desc& layout, const void* address) {
-  bound_.emplace(name, memory{layout, engine(), const_cast<void*>(address)});
+  if (const auto found = bound_.find(name); found != bound_.end())
+    found->second.set_data_handle(const_cast<void*>(address));
+  else
+    bound_.emplace(name, memory{layout, engine(), const_cast<void*>(address)});
 }
 
 void Arguments::execute(const dnnl::primitive& primitive) const {
-  dnnl::stream stream{engine()};
+  dnnl::stream stream = new_stream();
   primitive.execute(stream, bound_);
   stream.wait();
 }
 
 void reorder(const memory::desc& from, const void* source, const memory::desc& to, void* target) {
   memory in{from, engine(), const_cast<void*>(source)}, out{to, engine(), target};
-  dnnl::stream stream{engine()};
+  dnnl::stream stream = new_stream();
   dnnl::reorder{in, out}.execute(stream, in, out);
   stream.wait();
-}
-
-std::shared_ptr<core::DeviceBuffer> packed_weights(core::Digest digest, const Target& target,
-                                                   const memory::desc& plain,
-                                                   const memory::desc& packed,
-                                                   core::FunctionRef<core::Value()> data) {
-  const auto blob = memory::desc{packed}.get_blob();  // The getter is not const.
-  digest.add(target.device.get()).add_bytes(blob.data(), blob.size());
-  return core::shared<core::DeviceBuffer>(digest, [&] {
-    auto buffer =
-        std::make_shared<core::DeviceBuffer>(target.device, static_cast<Extent>(packed.get_size()));
-    reorder(plain, data().kernel_bytes(), packed, buffer->kernel_bytes());
-    return buffer;
-  });
 }
 
 dnnl::fpmath_mode fpmath_of(const Attributes& attributes) {

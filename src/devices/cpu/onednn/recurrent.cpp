@@ -75,8 +75,8 @@ class RecurrentKernel final : public core::Kernel {
   }
 
   void run(const core::Launch& launch) const override try {
-    const Session session{recurrent_rule.exit_watches, threads_};
-    Arguments arguments;
+    const Session session{recurrent_rule.exit_watches, threads_, context_};
+    Arguments arguments{spare_};
     const auto bind = [&](int name, const void* address) {
       arguments.bind(name, argument(name), address);
     };
@@ -120,9 +120,11 @@ class RecurrentKernel final : public core::Kernel {
 
   int c_, attention_;  ///< Their positions, or -1.
   int threads_;
+  ContextPtr context_ = current_context();
   std::string name_;
   dnnl::primitive_desc description_;
   dnnl::primitive primitive_;
+  mutable SpareMemory spare_;
   Weights weights_[2] = {{DNNL_ARG_WEIGHTS_LAYER, Recurrent::weight_ih},
                          {DNNL_ARG_WEIGHTS_ITER, Recurrent::weight_hh}};
 };
@@ -147,15 +149,7 @@ std::optional<Candidate> recurrent_candidate(const Task& task, const Target& tar
   };
   return candidate;
 }
-
-double recurrent_multiplications(const Task& task) {
-  return static_cast<double>(task[Recurrent::x].shape.without(2).product()) *
-         static_cast<double>(task[Recurrent::weight_ih].shape.product() +
-                             task[Recurrent::weight_hh].shape.product());
-}
 }  // namespace
 
-constinit const OpRule recurrent_rule{.op = &Recurrent::def,
-                                      .multiplications = recurrent_multiplications,
-                                      .offer = recurrent_candidate};
+constinit const OpRule recurrent_rule{.op = &Recurrent::def, .offer = recurrent_candidate};
 }  // namespace onednnl::onednn

@@ -59,16 +59,17 @@ void multiply_over_keys(PanelProduct p, Index rows) {
 }
 
 /// With so few queries, packing the keys would cost more than it saves.
-bool packs(const Attention& p) { return p.queries > 3; }
+bool packs(const AttentionProblem& p) { return p.queries > 3; }
 Index padded(Index count) { return panels_in(count) * panel; }
 
-Index keys_seen(const Attention& p, Index query) {
+Index keys_seen(const AttentionProblem& p, Index query) {
   return p.causal ? HWY_MAX(query + 1 + p.keys - p.queries, 0) : p.keys;
 }
 
 /// Turns a query's products into weights, and returns the factor that makes them sum to 1, or 0 if
 /// it sees no key. The row has room for whole panels, and gets zeros up to `width`.
-float weigh(const Attention& p, float* row, Index batch, Index head, Index query, Index width) {
+float weigh(const AttentionProblem& p, float* row, Index batch, Index head, Index query,
+            Index width) {
   const Index seen = keys_seen(p, query);
   const Vec scale = splat(p.scale);
   Vec top = splat(-infinity), other = top;
@@ -129,7 +130,7 @@ HWY_INLINE void scale_row(float* row, Index length, float factor) {
 }
 
 template <class T>
-void attend_one(const Attention& p, Index batch, Index head, Index query, float* scores) {
+void attend_one(const AttentionProblem& p, Index batch, Index head, Index query, float* scores) {
   const Index shared = head / (p.heads / p.key_heads), seen = keys_seen(p, query);
   const float* q = p.q.at(batch, head) + query * p.q.row_stride;
   const T* keys = p.k.at<const T>(batch, shared);
@@ -183,7 +184,7 @@ void pack_panels(const Matrix& from, Index depth, Index columns, float* to) {
 
 /// Lays one head's keys out as panels of keys, and its values as panels of their columns.
 template <class T>
-void pack_head(const Attention& p, const T* k, const T* v, float* keys, float* values) {
+void pack_head(const AttentionProblem& p, const T* k, const T* v, float* keys, float* values) {
   if constexpr (std::is_same_v<T, float>) {
     pack_panels({k, 1, p.k.row_stride}, p.depth, p.keys, keys);
   } else {
@@ -210,8 +211,8 @@ void pack_head(const Attention& p, const T* k, const T* v, float* keys, float* v
 }
 
 template <class T>
-void attend_block(const Attention& p, Index batch, Index head, Index first, const float* keys,
-                  const float* values, float* scores) {
+void attend_block(const AttentionProblem& p, Index batch, Index head, Index first,
+                  const float* keys, const float* values, float* scores) {
   const Index rows = HWY_MIN(query_rows, p.queries - first), stride = padded(p.keys) + panel;
   const Index seen = keys_seen(p, first + rows - 1);
   const float* q = p.q.at(batch, head) + first * p.q.row_stride;
@@ -249,13 +250,13 @@ void add_transposed(const Matrix& weights, const Matrix& x, Index rows, Index se
 }
 }  // namespace
 
-Index attention_gradient_scratch(const Attention& p) {
+Index attention_gradient_scratch(const AttentionProblem& p) {
   return (padded(p.keys) + panel) * (p.depth + p.value_depth + padded(p.depth) + 2 * gradient_rows);
 }
 
 /// For one head of keys and all the queries that share it. The weights are computed again.
-void gradient_of_head(const Attention& p, const AttentionGradient& d, Index batch, Index shared,
-                      float* scratch) {
+void gradient_of_head(const AttentionProblem& p, const AttentionGradient& d, Index batch,
+                      Index shared, float* scratch) {
   const Index stride = padded(p.keys) + panel, sharing = p.heads / p.key_heads;
   float *keys = scratch, *values = keys + stride * p.depth,
         *columns = values + stride * p.value_depth;
@@ -309,13 +310,13 @@ void gradient_of_head(const Attention& p, const AttentionGradient& d, Index batc
   }
 }
 
-Index attention_scratch(const Attention& p) {
+Index attention_scratch(const AttentionProblem& p) {
   const Index row = padded(p.keys) + panel;
   return packs(p) ? row * (p.depth + padded(p.value_depth) + query_rows) : row;
 }
 
 template <class T>
-void attend_tasks(const Attention& p, Index begin, Index end, float* scratch) {
+void attend_tasks(const AttentionProblem& p, Index begin, Index end, float* scratch) {
   const Index blocks = (p.queries + query_rows - 1) / query_rows, sharing = p.heads / p.key_heads;
   Index packed = -1;
   for (Index task = begin; task < end; ++task) {
@@ -337,13 +338,13 @@ void attend_tasks(const Attention& p, Index begin, Index end, float* scratch) {
   }
 }
 
-void attend_range(const Attention& p, Index begin, Index end, float* scratch) {
+void attend_range(const AttentionProblem& p, Index begin, Index end, float* scratch) {
   (p.key_type == KeyType::f32    ? attend_tasks<float>
    : p.key_type == KeyType::bf16 ? attend_tasks<hwy::bfloat16_t>
                                  : attend_tasks<hwy::float16_t>)(p, begin, end, scratch);
 }
 
-Index attention_tasks(const Attention& p) {
+Index attention_tasks(const AttentionProblem& p) {
   return p.batches * p.heads * ((p.queries + query_rows - 1) / query_rows);
 }
 }  // namespace onednnl::native::simd::HWY_NAMESPACE
@@ -357,15 +358,15 @@ HWY_EXPORT(attend_range);
 HWY_EXPORT(attention_gradient_scratch);
 HWY_EXPORT(gradient_of_head);
 
-Index attention_scratch(const Attention& problem) {
+Index attention_scratch(const AttentionProblem& problem) {
   return HWY_DYNAMIC_DISPATCH(attention_scratch)(problem);
 }
 
-Index attention_gradient_scratch(const Attention& problem) {
+Index attention_gradient_scratch(const AttentionProblem& problem) {
   return HWY_DYNAMIC_DISPATCH(attention_gradient_scratch)(problem);
 }
 
-void attention_gradient(const Attention& problem, const AttentionGradient& gradient,
+void attention_gradient(const AttentionProblem& problem, const AttentionGradient& gradient,
                         float* scratch) {
   const Index share = attention_gradient_scratch(problem), heads = problem.key_heads;
   const auto run = [&](Index begin, Index end, int thread) {
@@ -377,7 +378,7 @@ void attention_gradient(const Attention& problem, const AttentionGradient& gradi
                      std::min<Index>(problem.queries, 48) * problem.keys * problem.depth, run, 1);
 }
 
-void attend(const Attention& problem, float* scratch) {
+void attend(const AttentionProblem& problem, float* scratch) {
   const Index share = attention_scratch(problem);
   const Index cost = std::min<Index>(problem.queries, 24) * problem.keys * problem.depth;
   const Index tasks = HWY_DYNAMIC_DISPATCH(attention_tasks)(problem),

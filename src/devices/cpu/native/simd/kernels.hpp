@@ -3,6 +3,7 @@
 #pragma once
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace onednnl::native::simd {
@@ -10,6 +11,11 @@ using Index = std::int64_t;
 
 /// The instruction set in use.
 const char* target_name();
+/// The floats in one of its vectors.
+int float_lanes();
+bool has_fma();
+/// The processor's own, if it tells it.
+std::string processor_name();
 
 // loops.cpp
 /// The most floats in a vector.
@@ -90,7 +96,7 @@ struct Heads {
 
 enum class KeyType { f32, bf16, f16 };
 
-struct Attention {
+struct AttentionProblem {
   Index batches, heads, key_heads, queries, keys, depth, value_depth;
   float scale;
   bool causal;
@@ -104,8 +110,8 @@ struct Attention {
 };
 
 /// The floats of scratch memory that each thread needs.
-Index attention_scratch(const Attention& problem);
-void attend(const Attention& problem, float* scratch);
+Index attention_scratch(const AttentionProblem& problem);
+void attend(const AttentionProblem& problem, float* scratch);
 
 /// The gradients of the queries, the keys and the values, from that of the result.
 struct AttentionGradient {
@@ -113,9 +119,9 @@ struct AttentionGradient {
   Heads<float> q, k, v;
 };
 
-Index attention_gradient_scratch(const Attention& problem);
+Index attention_gradient_scratch(const AttentionProblem& problem);
 /// Writes the queries' gradient, and adds to the other two. `problem.out` is not used.
-void attention_gradient(const Attention& problem, const AttentionGradient& gradient,
+void attention_gradient(const AttentionProblem& problem, const AttentionGradient& gradient,
                         float* scratch);
 
 /// What a kernel calls on each finished run of its output, while that is still in the cache. The

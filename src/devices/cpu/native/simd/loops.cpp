@@ -2,6 +2,8 @@
 // seldom call <cmath> on each element. An op that has no loop on floats runs through its formula.
 #include "devices/cpu/native/simd/targets.hpp"
 //
+#include <hwy/timer.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
@@ -246,6 +248,9 @@ Combiners float_combiners() {
           vector_loop<maximum_op, 2>, vector_loop<minimum_op, 2>};
 }
 
+int float_lanes() { return static_cast<int>(lanes); }
+bool has_fma() { return HWY_NATIVE_FMA; }
+
 const char* target_name() {
   return HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET);
 }
@@ -337,6 +342,8 @@ constexpr Combiners double_combiners = {
 HWY_EXPORT(float_loop);
 HWY_EXPORT(float_choice_loop);
 HWY_EXPORT(float_combiners);
+HWY_EXPORT(float_lanes);
+HWY_EXPORT(has_fma);
 HWY_EXPORT(target_name);
 
 Loop float_loop(std::string_view name) { return HWY_DYNAMIC_DISPATCH(float_loop)(name); }
@@ -355,5 +362,12 @@ Combiners combiners(s64 /*type*/) {
 bool is_addition(std::string_view name) { return name == "add"; }
 bool is_rectifier(std::string_view name) { return name == "relu"; }
 const char* target_name() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
+int float_lanes() { return HWY_DYNAMIC_DISPATCH(float_lanes)(); }
+bool has_fma() { return HWY_DYNAMIC_DISPATCH(has_fma)(); }
+std::string processor_name() {
+  char name[100] = {};
+  hwy::platform::GetCpuString(name);
+  return name;
+}
 }  // namespace onednnl::native::simd
 #endif

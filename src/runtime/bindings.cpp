@@ -1,0 +1,119 @@
+// Ports, and the values that are bound to them.
+module;
+#include "base/standard.hpp"
+module onednnl.runtime.partitions;
+
+namespace onednnl::runtime {
+namespace {
+using core::check;
+using core::Value;
+
+std::string name_of_port(const Port& port) {
+  return core::text("port {}, {}{},", port.id, port.dtype, port.shape);
+}
+
+void check_bindable(const Port& port) {
+  check(!port.is_constant, Errc::invalid_arguments, "{} is a constant, which its partition holds",
+        name_of_port(port));
+}
+}  // namespace
+
+Port port_of(const std::shared_ptr<core::Graph>& graph, const Value& value) {
+  if (!value.ok()) core::raise(value.error());
+  check(value.graph() == graph, Errc::invalid_graph, "{} is not a tensor of this graph", value);
+  return {{.id = static_cast<std::size_t>(value.node()),
+           .dtype = value.dtype(),
+           .shape = value.shape(),
+           .strides = core::row_major(value.shape()),
+           .bytes = value.size() * core::size_of(value.dtype())},
+          graph,
+          value.node()};
+}
+
+void check_port(const Port& port, core::DType dtype, int rank) {
+  check(port.dtype == dtype, Errc::invalid_data_type, "{} is not {}", name_of_port(port), dtype);
+  check(port.shape.rank() == rank, Errc::invalid_shape, "{} does not have rank {}",
+        name_of_port(port), rank);
+}
+
+core::HostBytes constant_bytes(const Port& port) {
+  check(port.data != nullptr, Errc::invalid_arguments,
+        "{} is not a constant of a compiled partition", name_of_port(port));
+  return core::to_host(port.data, 0, port.bytes);
+}
+
+struct Bindings::State {
+  struct Entry {
+    std::shared_ptr<const core::Graph> graph;  ///< So that no other takes its address.
+    Value value;
+    bool is_borrowed, is_writable;
+  };
+  std::map<std::pair<const core::Graph*, core::NodeId>, Entry> entries;
+
+  const Entry* find(const Port& port) const {
+    const auto found = entries.find({port.graph.get(), port.node});
+    return found == entries.end() ? nullptr : &found->second;
+  }
+  void put(const Port& port, Value value, bool is_borrowed = false, bool is_writable = false) {
+    entries[{port.graph.get(), port.node}] = {port.graph, std::move(value), is_borrowed,
+                                              is_writable};
+  }
+};
+
+Bindings::Bindings() : state_(std::make_unique<State>()) {}
+Bindings::~Bindings() = default;
+Bindings::Bindings(const Bindings& other) : state_(std::make_unique<State>(*other.state_)) {}
+
+Bindings& Bindings::operator=(const Bindings& other) {
+  if (this != &other) *state_ = *other.state_;
+  return *this;
+}
+
+void Bindings::set(const Port& port, const Value& value) {
+  check_bindable(port);
+  if (!value.ok()) core::raise(value.error());
+  check(!value.graph(), Errc::invalid_graph, "{} is recorded in a graph, and so has no data",
+        value);
+  check(value.dtype() == port.dtype, Errc::invalid_data_type, "{} cannot take {}",
+        name_of_port(port), value);
+  check(value.shape() == port.shape, Errc::invalid_shape, "{} cannot take {}", name_of_port(port),
+        value);
+  state_->put(port, core::decoded(value));
+}
+
+void Bindings::borrow(const Port& port, const void* elements, std::size_t count, bool is_writable) {
+  check_bindable(port);
+  const core::DeviceScope scope{port.graph->device()};
+  core::require_host(*core::current_device());
+  const Extent size = port.shape.product();
+  check(std::cmp_equal(count, size), Errc::invalid_shape,
+        "{} has {} elements, and the memory has {}", name_of_port(port), size, count);
+  check(reinterpret_cast<std::uintptr_t>(elements) % core::size_of(port.dtype) == 0,
+        Errc::invalid_arguments, "the memory is not aligned for {}", port.dtype);
+  state_->put(port, Value::wrap(port.dtype, port.shape, *port.strides, elements, size), true,
+              is_writable);
+}
+
+const Value& Bindings::get(const Port& port) const {
+  check_bindable(port);
+  const State::Entry* entry = state_->find(port);
+  check(entry != nullptr, Errc::invalid_arguments,
+        "{} has no data: give it some, or run the partition that makes it first",
+        name_of_port(port));
+  return entry->value;
+}
+
+const Value* Bindings::destination(const Port& port) const {
+  const State::Entry* entry = state_->find(port);
+  if (!entry || !entry->is_borrowed) return nullptr;
+  check(entry->is_writable, Errc::invalid_arguments, "{} is an output, and its memory is const",
+        name_of_port(port));
+  return &entry->value;
+}
+
+void Bindings::deliver(const Port& port, const Value& value) {
+  const Value* memory = destination(port);
+  if (!memory) return state_->put(port, value);
+  if (!memory->is(value)) core::overwrite(*memory, value);
+}
+}  // namespace onednnl::runtime
