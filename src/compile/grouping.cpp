@@ -173,7 +173,8 @@ class Grouper {
         const double after = estimate(longer);
         if (after < not_offered && chain.size() == 2) before = estimate({graph_, {id}});
         // One more op must not leave the chain to a kernel that is slower by more than it saves.
-        if (after == not_offered || after > before + 4 * core::memory_time(longer.task)) {
+        if (after == not_offered ||
+            after > before + 4 * core::memory_time(longer.task.only(longer.task.result()))) {
           chain.pop_back();
           break;
         }

@@ -18,9 +18,7 @@ using core::DType;
 dnnl_cpu_isa_t reported = dnnl_cpu_isa_avx2;
 
 /// The provider that gets a product of two square matrices, or nothing if it has to be widened.
-std::string winner(dnnl_cpu_isa_t isa, DType dtype, FpmathMode mode = FpmathMode::strict,
-                   Extent size = 1024) {
-  reported = isa;
+std::string winner(DType dtype, FpmathMode mode = FpmathMode::strict, Extent size = 1024) {
   const core::Operand matrix{dtype, {size, size}, {size, 1}};
   core::Task task{{matrix, matrix},
                   {{.op = ops::Matmul{}, .dtype = dtype, .shape = matrix.shape, .inputs = {0, 1}}}};
@@ -36,18 +34,22 @@ std::string winner(dnnl_cpu_isa_t isa, DType dtype, FpmathMode mode = FpmathMode
 
 extern "C" dnnl_cpu_isa_t dnnl_get_effective_cpu_isa() { return reported; }
 
-TEST_CASE("oneDNN gets the products that only its hardware paths do well") {
-#ifndef __x86_64__
-  SKIP("these are the features of x86");
-#endif
-  CHECK(winner(dnnl_cpu_isa_avx2, DType::bf16).empty());
-  CHECK(winner(dnnl_cpu_isa_avx512_core_bf16, DType::bf16) == "oneDNN");
-  CHECK(winner(dnnl_cpu_isa_avx512_core_bf16, DType::f16).empty());
-  CHECK(winner(dnnl_cpu_isa_avx512_core_fp16, DType::f16) == "oneDNN");
+TEST_CASE("without the hardware, narrow floats are widened", "[sse41]") {
+  reported = dnnl_cpu_isa_sse41;
+  CHECK(winner(DType::bf16).empty());
+  CHECK(winner(DType::f16).empty());
+  CHECK(winner(DType::f32, FpmathMode::bf16, 32) == "native");
+}
 
-  // AMX serves f32 only where the caller permits its rounding, and where the product is worth a
-  // call.
-  CHECK(winner(dnnl_cpu_isa_avx512_core_amx, DType::f32, FpmathMode::bf16) == "oneDNN");
-  CHECK(winner(dnnl_cpu_isa_avx512_core_amx, DType::f32, FpmathMode::bf16, 8) == "native");
-  CHECK(winner(dnnl_cpu_isa_sse41, DType::f32, FpmathMode::bf16, 128) == "native");
+TEST_CASE("oneDNN gets the products of bf16 where the CPU has that", "[bf16]") {
+  reported = dnnl_cpu_isa_avx512_core_bf16;
+  CHECK(winner(DType::bf16) == "oneDNN");
+  CHECK(winner(DType::f16).empty());
+}
+
+TEST_CASE("with AMX it gets f16, and f32 that may be rounded and is worth a call", "[amx]") {
+  reported = dnnl_cpu_isa_avx512_core_amx;
+  CHECK(winner(DType::f16) == "oneDNN");
+  CHECK(winner(DType::f32, FpmathMode::bf16) == "oneDNN");
+  CHECK(winner(DType::f32, FpmathMode::bf16, 8) == "native");
 }

@@ -26,13 +26,17 @@ runtime_test = executable(
 test('runtime', runtime_test, timeout: 600)
 test('runtime_avx', runtime_test, args: '[avx]', env: {'ONEDNN_MAX_CPU_ISA': 'AVX'})
 # It takes the place of a function of oneDNN's, and so is a program of its own.
-test(
-  'features',
-  executable(
-    'features_test',
-    'features_test.cpp',
-    dependencies: [test_dep, dnnl_dep, imports['onednnl.ops'], onednnl_dep.partial_dependency(links: true, link_args: true)],
-    override_options: test_options,
-  ),
-  suite: slow_if_sanitized,
+features_test = executable(
+  'features_test',
+  'features_test.cpp',
+  dependencies: [
+    test_dep,
+    dnnl_dep,
+    imports['onednnl.ops'],
+    onednnl_dep.partial_dependency(links: true, link_args: true),
+  ],
+  override_options: test_options,
 )
+foreach cpu : host_machine.cpu_family() == 'x86_64' ? ['sse41', 'bf16', 'amx'] : []
+  test('features_' + cpu, features_test, args: f'[@cpu@]', suite: slow_if_sanitized)
+endforeach

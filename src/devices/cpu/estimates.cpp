@@ -84,36 +84,52 @@ double padded_multiplications(const Task& task, Family family, Extent block) {
          static_cast<double>(channels);
 }
 
+/// The table's entry for a kernel, with what a CPU other than the table's changes in it.
+Pace pace_of(const Task& task, Family family, std::string_view name,
+             const native::Vectors& vectors) {
+  if (name == "native Winograd") return winograd;
+  const Paces& row = *std::ranges::find(paces, family, &Paces::family);
+  const bool has_fma = vectors.rate >= vectors.lanes;
+  Pace pace = name == "native" ? row.native : name == "oneDNN" && has_fma ? row.onednn : row.tuned;
+  // These wait for their loads, and so lose little without FMA.
+  if (!has_fma && family == Family::depthwise)
+    pace.multiplication *= 1.4 * vectors.rate / vectors.lanes;
+  if (name == "oneDNN tuned") {
+    // It adds a batch norm's shift by a post-op.
+    if (task.has(Layer::scale)) pace.output += 1.5;
+    // Nothing says that it is ever the better one with AVX-512, so there only measuring picks it.
+    if (vectors.lanes > 8) pace.multiplication *= 2;
+  }
+  // Before AVX2 oneDNN has only the older kernels. They skip no pixels, and want whole blocks of
+  // channels.
+  if (name == "oneDNN" && !has_fma && family == Family::pointwise) {
+    const Dims &x = task[Layer::x].shape, &shape = task.first().shape;
+    if (shape.without(1) != x.without(1)) pace.multiplication *= 2;
+    if (shape[1] % 8 != 0 || x[1] % 8 != 0) pace.output += 12;
+  }
+  return pace;
+}
+
 double time_of(const Task& task, std::string_view name, const native::Vectors& vectors) {
   const Family family = family_of(task);
-  const Paces& row = *std::ranges::find(paces, family, &Paces::family);
-  const bool is_native = name.starts_with("native"), is_winograd = name == "native Winograd";
-  // Before AVX2, oneDNN has only the kernels that are otherwise its second choice.
-  const bool is_second = name == "oneDNN tuned" || vectors.rate < vectors.lanes;
-  const Pace& pace = is_winograd ? winograd
-                     : is_native ? row.native
-                     : is_second ? row.tuned
-                                 : row.onednn;
-  const Extent block = is_native && family != Family::depthwise ? 2 * vectors.lanes : vectors.lanes;
+  const Pace pace = pace_of(task, family, name, vectors);
+  const Extent vectors_per_block =
+      name.starts_with("native") && family != Family::depthwise ? 2 : 1;
   const Dims &shape = task.first().shape, &second = task[Layer::weight].shape;
-  double multiplications = padded_multiplications(task, family, block);
-  if (is_winograd)
+  double multiplications = padded_multiplications(task, family, vectors_per_block * vectors.lanes);
+  if (name == "native Winograd")
     multiplications *=
         static_cast<double>(4 * core::ceil_div(shape[2], 4) * core::ceil_div(shape[3], 4)) /
         static_cast<double>(shape[2] * shape[3]);
-  // Those have no quick way to skip pixels.
-  if (!is_native && vectors.rate < vectors.lanes && family == Family::pointwise &&
-      shape.without(1) != task[Layer::x].shape.without(1))
-    multiplications *= 2;
-  // With AVX-512 nothing says that the second choice is ever better, so only measuring picks it.
-  if (name == "oneDNN tuned" && vectors.lanes > 8) multiplications *= 2;
   const Dims weights = family == Family::attention ? shape.with(3, second[2]) : second;
-  const auto each = [](const Dims& dims) { return static_cast<double>(dims.product()) / 1e4; };
-  // The second choice adds a batch norm's shift by a post-op.
-  const bool adds_shift = name == "oneDNN tuned" && task.has(Layer::scale);
+  const auto each = [](const Dims& dims) {
+    double count = 1e-4;
+    for (const Extent extent : dims) count *= static_cast<double>(extent);
+    return count;
+  };
   return pace.multiplication * core::arithmetic_time(multiplications, vectors.rate) +
          pace.input * each(task[Layer::x].shape) + pace.weight * each(weights) +
-         (pace.output + (adds_shift ? 1.5 : 0)) * each(shape) + pace.call;
+         pace.output * each(shape) + pace.call;
 }
 }  // namespace
 

@@ -54,7 +54,7 @@ const core::Provider& provider() {
 
 Vectors vectors() {
   const int lanes = simd::float_lanes();
-  return {lanes, simd::has_fma() ? lanes : lanes / 2.2};
+  return {lanes, simd::has_fma() ? lanes : lanes / 2.4};
 }
 
 Candidate& Offers::in_order(const Dims& order, Candidate& candidate) const {

@@ -25,8 +25,9 @@ double speedup(const Task& task, const Attributes& attributes) {
 
 bool has_isa([[maybe_unused]] dnnl::cpu_isa isa) {
 #ifdef __x86_64__
-  const auto wanted = static_cast<unsigned>(isa);
-  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
+  // Asking is slow, and fixes the answer for good.
+  static const auto present = static_cast<unsigned>(dnnl::get_effective_cpu_isa());
+  return (present & static_cast<unsigned>(isa)) == static_cast<unsigned>(isa);
 #else
   return false;
 #endif
