@@ -42,7 +42,8 @@ std::tuple<T...> inputs(const T&... tensors) {
   return {tensors...};
 }
 
-/// Records every op on one of its inputs or constants. One thread builds it at a time.
+/// Records every op on one of its inputs or constants. One thread at a time builds it, or asks for
+/// its partitions.
 class Graph {
  public:
   Graph() = default;
@@ -87,12 +88,13 @@ class Graph {
                            [&] { return cut(parameters, output, policy, attributes); });
   }
 
-  /// The port of a tensor that `partitions` is given as an input or an output. It is row-major.
+  /// The port of an input, or of a tensor that `partitions` has been given as an output. It is
+  /// row-major.
   template <class D, int R, Extent... E>
   Result<LogicalTensor<D, R>> logical_tensor(const Tensor<D, R, E...>& tensor,
                                              Where where = Where::current()) const {
     return detail::attempt("logical_tensor", where, [&] {
-      const Port port{runtime::port_of(graph_, detail::Access::value(tensor))};
+      const Port port{runtime::end_port(graph_, detail::Access::value(tensor), outputs_)};
       return detail::unwrapped(port.as<D, R>(where));
     });
   }
@@ -104,8 +106,11 @@ class Graph {
     std::vector<Partition> typed;
     for (const auto& partition :
          runtime::partitions(graph_, detail::walker_over(parameters), detail::walker_over(output),
-                             policy, attributes))
+                             policy, attributes)) {
       typed.emplace_back(partition);
+      for (const runtime::Port& port : partition->outputs)
+        if (port.graph == graph_) outputs_.push_back(port.node);
+    }
     return typed;
   }
 
@@ -125,5 +130,6 @@ class Graph {
   }
 
   std::shared_ptr<core::Graph> graph_ = std::make_shared<core::Graph>(core::current_device());
+  mutable std::vector<core::NodeId> outputs_;  ///< What the partitions that it has made compute.
 };
 }  // namespace onednnl

@@ -69,8 +69,11 @@ class LogicalTensor : public Port {
   using value_type = D;
   static constexpr int rank = Rank;
 
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): here the rank is known.
   /// In the order of the axes, whatever the layout.
   Shape<Rank> shape() const { return Shape<Rank>{detail::Access::value<const Port>(*this).shape}; }
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
+
   /// Its shape and its strides. Fails if the layout is opaque.
   Result<Descriptor<D, Rank>> descriptor(Where where = Where::current()) const {
     return detail::attempt("descriptor", where, [&] {
@@ -126,7 +129,8 @@ class Bindings {
     return set_value(port, detail::Access::value(tensor), where);
   }
   /// The same for an untyped port, whose dtype is then checked at run time.
-  template <std::same_as<Port> Untyped, any_tensor T>
+  template <class Untyped, any_tensor T>
+    requires std::is_same_v<Untyped, Port>
   Result<void> set(const Untyped& port, const T& tensor, Where where = Where::current()) {
     return set_value(port, detail::Access::value(tensor), where);
   }

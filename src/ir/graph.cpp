@@ -86,7 +86,8 @@ std::vector<Value> Graph::inputs_of(NodeId id) {
 Value Graph::adopt(const Value& value) {
   if (value.graph()) {
     check(value.graph().get() == this, Errc::invalid_graph,
-          "the tensors belong to two different graphs");
+          "the tensors belong to two different graphs. A function that is differentiated has one "
+          "of its own, unless an argument is recorded: pass it what it captures");
     return value;
   }
   check_same_memory(*device_, *value.device());

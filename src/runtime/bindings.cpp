@@ -20,6 +20,9 @@ void check_bindable(const Port& port) {
 
 Port port_of(const std::shared_ptr<core::Graph>& graph, const Value& value) {
   if (!value.ok()) core::raise(value.error());
+  check(value.graph() != nullptr, Errc::invalid_graph,
+        "{} has data, and so is not recorded in this graph: pass it through Graph::constant first",
+        value);
   check(value.graph() == graph, Errc::invalid_graph, "{} is not a tensor of this graph", value);
   return {{.id = static_cast<std::size_t>(value.node()),
            .dtype = value.dtype(),
@@ -28,6 +31,16 @@ Port port_of(const std::shared_ptr<core::Graph>& graph, const Value& value) {
            .bytes = value.size() * core::size_of(value.dtype())},
           graph,
           value.node()};
+}
+
+Port end_port(const std::shared_ptr<core::Graph>& graph, const Value& value,
+              std::span<const core::NodeId> outputs) {
+  Port port = port_of(graph, value);
+  const core::Node& node = (*graph)[port.node];
+  check(node.is_input() || std::ranges::count(outputs, port.node) > 0, Errc::invalid_graph,
+        "the {} of {} has no port until partitions has been given it as an output", node.site.name,
+        node.site.where);
+  return port;
 }
 
 void check_port(const Port& port, core::DType dtype, int rank) {
@@ -45,6 +58,7 @@ core::HostBytes constant_bytes(const Port& port) {
 struct Bindings::State {
   struct Entry {
     std::shared_ptr<const core::Graph> graph;  ///< So that no other takes its address.
+    std::size_t id;
     Value value;
     bool is_borrowed, is_writable;
   };
@@ -55,7 +69,7 @@ struct Bindings::State {
     return found == entries.end() ? nullptr : &found->second;
   }
   void put(const Port& port, Value value, bool is_borrowed = false, bool is_writable = false) {
-    entries[{port.graph.get(), port.node}] = {port.graph, std::move(value), is_borrowed,
+    entries[{port.graph.get(), port.node}] = {port.graph, port.id, std::move(value), is_borrowed,
                                               is_writable};
   }
 };
@@ -96,11 +110,12 @@ void Bindings::borrow(const Port& port, const void* elements, std::size_t count,
 
 const Value& Bindings::get(const Port& port) const {
   check_bindable(port);
-  const State::Entry* entry = state_->find(port);
-  check(entry != nullptr, Errc::invalid_arguments,
-        "{} has no data: give it some, or run the partition that makes it first",
-        name_of_port(port));
-  return entry->value;
+  if (const State::Entry* entry = state_->find(port)) return entry->value;
+  const bool has_namesake = std::ranges::any_of(
+      state_->entries, [&](const auto& entry) { return entry.second.id == port.id; });
+  core::fail(Errc::invalid_arguments, "{} has no data: {}", name_of_port(port),
+             has_namesake ? "the one with its id is of another graph, or of other partitions"
+                          : "give it some, or run the partition that makes it first");
 }
 
 const Value* Bindings::destination(const Port& port) const {

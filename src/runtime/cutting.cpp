@@ -79,6 +79,22 @@ class Cutter {
   const core::Partitioner& partitioner_;
   std::vector<Piece> pieces_;
 };
+
+/// One tensor is one port, which cannot be both read and written, or written to two places.
+core::Program with_distinct_ends(core::Program ends) {
+  std::map<NodeId, std::size_t> places;
+  for (std::size_t i = 0; i < ends.outputs.size(); ++i) {
+    const Node& node = (*ends.graph)[ends.outputs[i]];
+    core::check(!node.is_input(), Errc::invalid_graph,
+                "output {} is the input of {} itself, so no partition would write it", i,
+                node.site.where);
+    const auto [first, is_new] = places.try_emplace(ends.outputs[i], i);
+    core::check(is_new, Errc::invalid_graph,
+                "the outputs {} and {} are one tensor, the {} of {}, and so have only one port",
+                first->second, i, node.site.name, node.site.where);
+  }
+  return ends;
+}
 }  // namespace
 
 PreparedGraph::PreparedGraph(const core::Program& ends, core::Target on)
@@ -94,7 +110,7 @@ PreparedGraph::PreparedGraph(const core::Program& ends, core::Target on)
   for (std::size_t i = 0; i < ends.outputs.size(); ++i) {
     NodeId& output = program.outputs[i];
     const auto [known, is_new] = users_nodes_.try_emplace(output, ends.outputs[i]);
-    if (graph[output].variable && known->second == ends.outputs[i]) continue;
+    if (graph[output].variable && is_new) continue;
     // The passes have made it a constant, or one with another end. It needs a port of its own.
     if (is_new) users_nodes_.erase(known);
     const core::SiteScope site{(*ends.graph)[ends.outputs[i]].site};
@@ -139,7 +155,7 @@ std::vector<std::shared_ptr<const Partition>> partitions(const std::shared_ptr<c
   const core::Recording eager{nullptr};
   const core::DeviceScope scope{device};
   const auto prepared = std::make_shared<const PreparedGraph>(
-      Subgraph::ends(graph, inputs, outputs),
+      with_distinct_ends(Subgraph::ends(graph, inputs, outputs)),
       core::Target{.device = device,
                    .threads = core::usable_threads(device->threads),
                    .attributes = attributes,

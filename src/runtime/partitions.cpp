@@ -18,7 +18,7 @@ class CutPartition final : public Partition, public std::enable_shared_from_this
       : prepared(std::move(from)), piece(std::move(nodes)) {
     const passes::Group& group = piece.group;
     for (const core::Node& node : group.task.nodes)
-      ops.push_back({node.site.name, node.site.where});
+      ops.push_back({node.site.name, node.site.where, node.op->name});
     for (NodeId i = 0; i <= std::ssize(group.task.result().extra_outputs); ++i)
       outputs.push_back(prepared->port(group.nodes.back() + i));
     if (piece.library) {

@@ -12,8 +12,9 @@ import onednnl.core;
 export namespace onednnl {
 /// One op of a partition.
 struct PartitionOp {
-  std::string name;
-  core::Where where;  ///< The line that called it.
+  std::string name;       ///< Of the op that was called.
+  core::Where where;      ///< The line that called it.
+  std::string primitive;  ///< Which part of that op it is, such as the `matmul` of a `linear`.
 };
 }  // namespace onednnl
 
@@ -30,6 +31,10 @@ struct Port : core::PortSpec {
 // bindings.cpp
 /// That of a recorded value of the graph, row-major.
 Port port_of(const std::shared_ptr<core::Graph>& graph, const core::Value& value);
+/// The same, but it fails for what is neither an input nor among the outputs. Nothing would ever
+/// write such a port.
+Port end_port(const std::shared_ptr<core::Graph>& graph, const core::Value& value,
+              std::span<const core::NodeId> outputs);
 /// Fails unless the port has this dtype and this rank.
 void check_port(const Port& port, core::DType dtype, int rank);
 /// The elements of a constant port of a compiled partition, in its layout.

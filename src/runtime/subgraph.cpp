@@ -18,7 +18,8 @@ core::Program Subgraph::ends(const std::shared_ptr<core::Graph>& graph, Walk inp
   const Leaves parameters{inputs}, results{outputs};
   for (const Value* input : parameters.checked().values) {
     check(input->graph() == graph && (*graph)[input->node()].is_input(), Errc::invalid_graph,
-          "{} is not an input of this graph", *input);
+          "{}, at place {} of the inputs, is not an input of this graph", *input,
+          program.inputs.size());
     check(std::count(program.inputs.begin(), program.inputs.end(), input->node()) == 0,
           Errc::invalid_graph, "the input {} is listed twice", *input);
     program.inputs.push_back(input->node());

@@ -135,7 +135,7 @@ TEST_CASE("a value that two outputs need is a port") {
   const Matrix clipped = relu(sums), fixed = graph.constant(Matrix::ones({1, 2})) * 3;
   Bindings bindings;
   ok(bindings.set(ok(graph.logical_tensor(x)), make<f32, 2>({1, -3}, {1, 2})));
-  run_all(ok(graph.partitions(inputs(x), std::tuple{sums, clipped, again, fixed, x})), bindings);
+  run_all(ok(graph.partitions(inputs(x), std::tuple{sums, clipped, again, fixed})), bindings);
   const auto at = [&](const Matrix& end) {
     return values(bindings.get(ok(graph.logical_tensor(end))));
   };
@@ -143,7 +143,39 @@ TEST_CASE("a value that two outputs need is a port") {
   check_near(at(again), {-2, -2});
   check_near(at(clipped), {0, 0});
   check_near(at(fixed), {3, 3});
-  check_near(at(x), {1, -3});
+}
+
+TEST_CASE("a tensor that no partition would write has no port") {
+  Graph graph;
+  const auto x = graph.input<f32, 2>({1, 2});
+  const Matrix inner = exp(x), y = relu(inner);
+  check_error(graph.partitions(inputs(x), std::tuple{y, cast<f32>(x)}), Errc::invalid_graph,
+              {"output 1 is the input"});
+  check_error(graph.partitions(inputs(x), std::tuple{y, inner, cast<f32>(y)}), Errc::invalid_graph,
+              {"outputs 0 and 2 are one tensor", "relu"});
+  ok(graph.partitions(inputs(x), y));
+  check_error(graph.logical_tensor(inner), Errc::invalid_graph, {"exp", "as an output"});
+  check_error(graph.logical_tensor(Matrix::ones({1, 2})), Errc::invalid_graph, {"Graph::constant"});
+}
+
+TEST_CASE("the parts of a composed op have its name, and each its own primitive") {
+  Graph graph;
+  const auto x = graph.input<f32, 2>({2, 2});
+  const auto ops =
+      ok(graph.partitions(inputs(x), l1_norm<1>(x), PartitionPolicy::debug)).at(0).ops();
+  CHECK((ops.at(0).name == "l1_norm" && ops.at(0).primitive == "abs"));
+}
+
+TEST_CASE("oneDNN interpolates only where its positions are exact") {
+  Graph graph;
+  const auto x = graph.input<f32, 4>({1, 1, 200, 200});
+  const auto is_onednns = [&](Extent size) {
+    const auto partitions = ok(graph.partitions(
+        inputs(x), interpolate(x, {size, size}, {.mode = InterpolateMode::linear})));
+    return partitions.size() == 1 && partitions[0].is_supported();
+  };
+  CHECK(is_onednns(400));
+  CHECK(!is_onednns(255));
 }
 
 TEST_CASE("a compiled partition runs on tensors, on the caller's memory, and in place") {

@@ -49,9 +49,8 @@ std::string Program::text() const {
 }
 
 bool is_coarse_in_partitions(const Program& program) {
-  static const std::set<std::string> coarse{"gelu",       "mish",          "log_softmax",
-                                            "group_norm", "cross_entropy", "interpolate_linear",
-                                            "log",        "logsumexp"};
+  static const std::set<std::string> coarse{"gelu",          "mish", "log_softmax", "group_norm",
+                                            "cross_entropy", "log",  "logsumexp"};
   return std::ranges::any_of(
       program.steps, [](const Program::Step& step) { return coarse.contains(step.call.op); });
 }

@@ -76,6 +76,7 @@ struct Settings {
   int runs = 2;
   std::size_t largest_allocation = std::size_t{1} << 24;  ///< In bytes. The engine refuses more.
   std::shared_ptr<const void> device = {};  ///< A `core::Device` in the place of the harness's.
+  const char* favourite = nullptr;  ///< Candidates of this name always win, whatever the seed.
 };
 
 struct Outcome {

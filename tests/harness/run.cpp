@@ -252,7 +252,11 @@ Values call_partitions(const Program& program, const Way& way, const Values& giv
   }
   Values outputs = run_steps(program, all);
   for (Value& output : outputs) output = graph->adopt(output);
-  Values taken = outputs;
+  Values taken;
+  for (const Value& output : outputs)
+    if (!(*graph)[output.node()].is_input() &&
+        std::ranges::find(taken, output.node(), &Value::node) == taken.end())
+      taken.push_back(output);
   for (const auto& partition :
        runtime::partitions(graph, walk_over(inputs), walk_over(taken),
                            way.fuses ? PartitionPolicy::fusion : PartitionPolicy::debug, {})) {
@@ -298,11 +302,12 @@ Outcome run(const Program& program, const Way& way, const Settings& settings) {
     if (!way.compiled) return read(run_derivative(program, given, program.weights.size()));
     // Most tests are too small for these kernels to be chosen on merit.
     const char* favourite = way.graph_route ? "oneDNN tuned" : "native Winograd";
+    if (settings.favourite || settings.layout_seed % 3 == 2) favourite = settings.favourite;
     const core::Target target{.device = device,
                               .threads = settings.threads,
                               .route = way.graph_route ? Route::graph : Route::fastest,
                               .guard_fusions = settings.guard_fusions,
-                              .favourite = settings.layout_seed % 3 == 2 ? nullptr : favourite};
+                              .favourite = favourite};
     const runtime::Function function{
         {.target = target, .cache_capacity = 1, .precision = precision_of(program, given)}, {}, [] {
         }};

@@ -20,8 +20,8 @@ void check_kernel(const std::string& kernel, const std::string& text,
   for (const Shape& shape : shapes)
     call.add(shape.empty() ? absent : draw.array(Type::f32, shape, -1, 1));
   const harness::Program head = harness::Program::of(call, evaluate(call));
-  CHECK(harness::run(head, harness::ways[2], {.explain = true}).plan.find(kernel) !=
-        std::string::npos);
+  CHECK(harness::run(head, harness::ways[2], {.explain = true, .favourite = "native"})
+            .plan.find(kernel) != std::string::npos);
 
   const std::vector<std::string> chains[] = {
       {"relu"}, {"add", "relu"}, {"add"}, {"abs"}, {"multiply", "neg"}};
@@ -35,7 +35,10 @@ void check_kernel(const std::string& kernel, const std::string& text,
     }
     // Several draws of the layouts, so that some addend is laid out as the result.
     for (const int way : {1, 2, 2, 2})
-      CHECK(harness::fault(program, harness::ways[way], {draw.bits(), threads++ % 3 + 1}) == "");
+      CHECK(harness::fault(program, harness::ways[way],
+                           {.layout_seed = draw.bits(),
+                            .threads = threads++ % 3 + 1,
+                            .favourite = "native"}) == "");
   }
 }
 

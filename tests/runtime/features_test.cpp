@@ -1,5 +1,5 @@
 // The estimates follow the CPU's features. oneDNN is made to report those of other CPUs, and
-// nothing is built or run.
+// nothing is built or run. The library asks once, so each case needs a process of its own.
 #include <oneapi/dnnl/dnnl.h>
 
 #include <algorithm>

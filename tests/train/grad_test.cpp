@@ -76,6 +76,17 @@ TEST_CASE("gradients nest, and stop where they are told to") {
   check_all_ways({96}, 0, grad([&](const Scalar& at) { return stopped(at); }), scalar<f32>(2));
 }
 
+TEST_CASE("inside an explicit graph, a function takes the graph's tensors as arguments") {
+  Graph graph;
+  const auto x = graph.input<f32, 0>({});
+  const Scalar weight = scalar<f32>(3);
+  const auto loss = [](const Scalar& w, const Scalar& at) { return w * w * at; };
+  const auto slope = ok(graph.compile(inputs(x), grad(loss)(weight, x)));
+  check_near(values(slope(scalar<f32>(5))), {30});
+  check_error(grad([&](const Scalar& w) { return loss(w, x); })(weight), Errc::invalid_graph,
+              {"what it captures"});
+}
+
 TEST_CASE("the gradient of a model is a model, with ties, frozen fields and further outputs") {
   const auto both = value_and_grad([](const Parts& p, int times) {
     return std::tuple{sum(p.a * p.fixed + p.twin * p.kept * 10 + p.same * times), p.a + 1};

@@ -23,7 +23,7 @@ bool is_proven_attention(const Task& task) {
 /// where heads share their keys, which takes reshapes.
 bool takes_any_rows(const Task& task, const Target& target) {
   const Dims& q = task[Attention::q].shape;
-  return q[0] * q[1] > 2 * target.threads && q[1] == task[Attention::k].shape[1];
+  return q[0] * q[1] > Extent{2} * target.threads && q[1] == task[Attention::k].shape[1];
 }
 
 Dims attention_reads(const Task& task, const Target& target, NodeId input) {

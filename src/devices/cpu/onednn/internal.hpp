@@ -263,6 +263,11 @@ std::optional<LoweredTask> lower(const Task& task, const Attributes& attributes,
                                  std::span<const std::size_t> ids = {});
 /// A logical tensor of a `Lowering`, with its strides filled in.
 logical_tensor with_strides(const logical_tensor& tensor, const Dims& strides);
+/// As `partition.compile`, which leaks its handle if it fails.
+dnnl::graph::compiled_partition compile_for(const dnnl::graph::partition& partition,
+                                            std::span<const logical_tensor> inputs,
+                                            const logical_tensor& output,
+                                            const dnnl::engine& engine);
 
 // partition.cpp
 /// The ports have the layouts of the candidate, but for weights that are packed.

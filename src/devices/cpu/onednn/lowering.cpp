@@ -111,4 +111,24 @@ logical_tensor with_strides(const logical_tensor& tensor, const Dims& strides) {
   return {tensor.get_id(), tensor.get_data_type(), tensor.get_dims(),
           dims_of(with_an_axis(strides))};
 }
+
+dnnl::graph::compiled_partition compile_for(const dnnl::graph::partition& partition,
+                                            std::span<const logical_tensor> inputs,
+                                            const logical_tensor& output,
+                                            const dnnl::engine& engine) {
+  using Raw = const dnnl_graph_logical_tensor_t;
+  static_assert(std::is_standard_layout_v<logical_tensor> && sizeof(logical_tensor) == sizeof(Raw));
+  std::vector<Raw*> raw_inputs;
+  for (const logical_tensor& input : inputs) raw_inputs.push_back(reinterpret_cast<Raw*>(&input));
+  auto* raw_output = reinterpret_cast<Raw*>(&output);
+  dnnl_graph_compiled_partition_t handle = nullptr;
+  dnnl::error::wrap_c_api(dnnl_graph_compiled_partition_create(&handle, partition.get()),
+                          "could not create a compiled partition");
+  const dnnl::graph::compiled_partition compiled{handle};
+  dnnl::error::wrap_c_api(
+      dnnl_graph_partition_compile(partition.get(), handle, raw_inputs.size(), raw_inputs.data(), 1,
+                                   &raw_output, engine.get()),
+      "could not compile a partition");
+  return compiled;
+}
 }  // namespace onednnl::onednn

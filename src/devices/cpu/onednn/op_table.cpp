@@ -288,22 +288,15 @@ void set_interpolation(GraphOp& op, const Node& node, const Attributes& /*attrib
   set_text(op, Attr::data_format, "NCX");
 }
 
-/// Its positions are f32. They are exact where each axis grows by a power of two.
-bool has_rounded_positions(const Task& task) {
+/// It has no `align_corners`, and its positions are f32. Only where each axis grows by a power of
+/// two are they exact; elsewhere the error grows with the differences between neighbours.
+bool is_proven_interpolation(const Task& task) {
   const Dims &from = task[0].shape, &to = task.first().shape;
   for (int axis = 2; axis < to.rank(); ++axis)
     if (to[axis] > 1 << 20 || to[axis] % from[axis] != 0 ||
         !std::has_single_bit(static_cast<std::uint64_t>(to[axis] / from[axis])))
-      return true;
-  return false;
-}
-
-/// It has no `align_corners`, and on a long axis rounded positions are too far off.
-bool is_proven_interpolation(const Task& task) {
-  const Dims &from = task[0].shape, &to = task.first().shape;
-  return !task.first().op.as<ops::Interpolate>().align_corners &&
-         (!has_rounded_positions(task) ||
-          std::ranges::max(from.slice(2, from.rank()) + to.slice(2, to.rank())) <= 256);
+      return false;
+  return !task.first().op.as<ops::Interpolate>().align_corners;
 }
 
 void set_norm(GraphOp& op, const Node& node, const Attributes& /*attributes*/) {
@@ -505,8 +498,7 @@ constinit const OpRule op_rules[] = {
      },
      .is_proven = is_proven_group_norm, .is_coarse = always, .layout = core::channels_last},
     {.op = &ops::Interpolate::def, .kind = Kind::Interpolate, .set_attributes = set_interpolation,
-     .is_proven = is_proven_interpolation, .is_coarse = has_rounded_positions,
-     .layout = core::channels_last},
+     .is_proven = is_proven_interpolation, .layout = core::channels_last},
     {.op = &ops::RowNorm::def,
      .matches = [](const Node& node) -> bool { return node.op.as<ops::RowNorm>().centres; },
      .kind = Kind::LayerNorm, .set_attributes = set_norm, .is_proven = is_proven_norm},

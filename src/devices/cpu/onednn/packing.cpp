@@ -23,7 +23,7 @@ void unpack(const logical_tensor& packed, void* from, void* to) {
   lowering.add(Kind::Reorder, {packed}, plain);
   destroying_partitions([&] {
     const dnnl::graph::compiled_partition compiled =
-        lowering.partitions().at(0).compile({packed}, {plain}, engine());
+        compile_for(lowering.partitions().at(0), {&packed, 1}, plain, engine());
     executing_partition([&] {
       dnnl::stream stream = new_stream();
       compiled.execute(stream, {{packed, engine(), from}}, {{plain, engine(), to}});

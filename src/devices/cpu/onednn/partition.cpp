@@ -52,7 +52,7 @@ class Partition final : public core::Kernel {
     output_ = with_strides(lowered.values.back(), candidate.writes[0]);
     // This one may take another's place in oneDNN's cache of compiled partitions.
     destroying_partitions(
-        [&] { compiled = lowered.partition.compile(declared_, {output_}, engine()); });
+        [&] { compiled = compile_for(lowered.partition, declared_, output_, engine()); });
     scratchpad_ = compiled.get_scratchpad_logical_tensor();
     scratch_size = static_cast<Extent>(scratchpad_.get_mem_size());
 
