@@ -132,7 +132,7 @@ def chart(rows: list[Row], path: Path) -> None:
 def write_between(command: str, text: str) -> None:
     page = ROOT / "docs/benchmarks.md"
     between = rf"(?s)(?<=<!-- {re.escape(command)} writes from here -->\n).*?(?=<!-- to here -->)"
-    page.write_text(re.sub(between, lambda _: text, page.read_text()))
+    page.write_text(re.sub(between, lambda _: text, page.read_text(), count=1))
 
 
 def write_docs() -> None:
