@@ -1,6 +1,6 @@
 setup = {
   'env': {
-    'LSAN_OPTIONS': 'suppressions=' + meson.current_source_dir() / 'support/leaks.txt',
+    'LSAN_OPTIONS': 'print_suppressions=0:suppressions=' + meson.current_source_dir() / 'support/leaks.txt',
     # Tests run side by side, some with more threads than there are cores, so none may spin.
     'OMP_WAIT_POLICY': 'passive',
   },
