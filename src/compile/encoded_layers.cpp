@@ -27,9 +27,20 @@ Value with_unit_axes(const Value& vector, int count) {
   return ops::reshape(vector, vector.shape() + Dims::filled(count, 1));
 }
 
+/// A convolution of 1 by 1 with a stride skips pixels, which then need no codes.
+Value without_skipped_pixels(Value x, core::Op& op) {
+  for (int axis = 2; op.is<ops::Conv>() && axis < x.rank(); ++axis) {
+    core::Window& window = op.as<ops::Conv>().windows[axis - 2];
+    if (window.size == 1 && window.stride > 1 && window.before == 0 && window.after == 0)
+      x = ops::slice(x, axis, 0, x.shape()[axis], std::exchange(window.stride, 1));
+  }
+  return x;
+}
+
 Value layer_in_int8(const Node& layer, const Inputs& in, const Encoded& weight,
                     const core::Target& target) {
-  const Value& x = in[Layer::x];
+  core::Op op = with_f32_result(layer.op, weight.zero_point);
+  const Value x = without_skipped_pixels(in[Layer::x], op);
   const int channels = ops::checked_axis(layer.op->layer->channels, x.rank());
   if (x.shape()[channels] != weight.step.size()) return {};
   const Value step = with_unit_axes(weight.step, x.rank() - 1 - channels);
@@ -40,7 +51,7 @@ Value layer_in_int8(const Node& layer, const Inputs& in, const Encoded& weight,
   };
   const Value offset = scaled(weight.offset);
   return apply_if_supported(
-      with_f32_result(layer.op, weight.zero_point),
+      op,
       {ops::cast(levels, DType::u8), oriented_for(layer, weight.codes),
        in.has(Layer::bias) ? ops::add(in[Layer::bias], offset) : offset, scaled(weight.scale)},
       target);

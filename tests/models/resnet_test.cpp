@@ -81,8 +81,9 @@ TEST_CASE("every convolution of ResNet-50 is one kernel with its bias, residual 
   INFO(plan);
   CHECK(count(plan, {"= conv (resnet.hpp:", "folded batch_norm + bias"}) == 53);
   if (route == Route::graph) CHECK(count(plan, {"= conv (", "[oneDNN "}) == 53);
-  // Those of 3 by 3 with stride 1.
-  CHECK(count(plan, {"= conv (", "[native Winograd"}) == (route == Route::graph ? 0 : 13));
+  // Those of 3 by 3 with stride 1. For the two on 7 by 7 pixels, it depends on the CPU.
+  CHECK(count(plan, {"[native Winograd"}) - count(plan, {",7,7] = conv (", "[native Winograd"}) ==
+        (route == Route::graph ? 0 : 11));
   CHECK(count(plan, {"conv (", "relu ("}) == 49);
   CHECK(count(plan, {"conv (", "add (", "relu ("}) == 16);
   CHECK(count(plan, {"relu ("}) == 49);

@@ -246,6 +246,44 @@ TEST_CASE("at static int8, a layer writes the codes that the next one reads") {
   CHECK(fast.explain().starts_with("3 steps"));
 }
 
+TEST_CASE("at static int8, a convolution of 1 by 1 reads the pixels that its stride meets") {
+  // Each pixel is its own number in every channel. The step is 1, so they lose nothing.
+  const Images x = broadcast_to(reshape(arange<f32>(20), {1, 1, 5, 4}), {1, 8, 5, 4});
+  const auto strided = [&, weight = Images::ones({1, 8, 1, 1})](Extent padding) {
+    const auto layer = [=](const Images& in) {
+      return conv(in, weight, {.stride = 2, .padding = padding}) / 8;
+    };
+    const Calibration calibration = ok(calibrate(layer, std::vector{x * 0 + 255}));
+    const auto fast =
+        compile(layer, {.precision = Precision::static_int8, .calibration = calibration});
+    const std::vector<double> result = values(fast(x));
+    CHECK(fast.explain().find(", int8]") != std::string::npos);
+    return result;
+  };
+  check_near(strided(0), {0, 2, 8, 10, 16, 18}, 1e-3);
+  check_near(strided(1), {0, 0, 0, 0, 5, 7, 0, 13, 15, 0, 0, 0}, 1e-3);
+}
+
+TEST_CASE("an fpmath mode costs no more than the rounding to bf16, and keeps NaN") {
+  Rng rng{6};
+  const Images x = Images::normal(rng, {2, 64, 16, 16});
+  const Images filters = Images::normal(rng, {64, 64, 3, 3});
+  const Matrix weight = Matrix::normal(rng, {256, 256});
+  const auto model = [=]<class D>(const Tensor<D, 4>& in) {
+    const auto y = relu(conv(in, cast<D>(filters), {.padding = 1}));
+    return linear(reshape(y, {128, 256}), cast<D>(weight));
+  };
+  const Matrix exact = cast<f32>(model(cast<f64>(x)));
+  const Images marked = where(x == max(x), std::numeric_limits<float>::quiet_NaN(), x);
+  for (const Route route : {Route::fastest, Route::graph}) {
+    const auto fast = compile([=](const Images& in) { return model(in); },
+                              {.attributes = {.fpmath_mode = FpmathMode::bf16}, .route = route});
+    CHECK(error_of(ok(fast(x)), exact) < 0x1p-7);
+    INFO(fast.explain());
+    CHECK(values(isnan(ok(fast(marked)))) == values(isnan(model(cast<f64>(marked)))));
+  }
+}
+
 TEST_CASE("static int8 does not saturate on the largest inputs and weights") {
   const nn::Conv2d<f32> convolution{Images::ones({16, 64, 1, 1})};
   const nn::Linear<f32> layer{Matrix::ones({16, 16})};

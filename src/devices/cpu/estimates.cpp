@@ -52,9 +52,12 @@ constexpr Paces paces[] = {
     {Family::points,    {1.45, 11,  0,    1,   5}, {1.9,  1.5, 0,    1,   20}, {1.9,  1.5,  0,   1,   20}},
     {Family::attention, {0.85, 14,  9,    0,   4}, {0.9,  45,  17,   0,   80}, {0.9,  45,   17,  0,   80}},
 };
+// With AVX-512, only this family needs other numbers to choose well.
+constexpr Paces wide_windows =
+    {Family::window,    {1.26, 1,   1.1,  0.5, 0}, {1.35, 2,   1.85, 0,   1},  {}};
 // clang-format on
 /// For the 36 multiplications of each tile of 4 by 4.
-constexpr Pace winograd{1.67, 11, 2.8, 7.4, 10};
+constexpr Pace winograd{1.67, 11, 2.8, 7.4, 10}, wide_winograd{1.83, 4, 3.8, 2.2, 4};
 
 Family family_of(const Task& task) {
   const core::OpDef& op = task.first().op.def();
@@ -87,18 +90,21 @@ double padded_multiplications(const Task& task, Family family, Extent block) {
 /// The table's entry for a kernel, with what a CPU other than the table's changes in it.
 Pace pace_of(const Task& task, Family family, std::string_view name,
              const native::Vectors& vectors) {
-  if (name == "native Winograd") return winograd;
-  const Paces& row = *std::ranges::find(paces, family, &Paces::family);
-  const bool has_fma = vectors.rate >= vectors.lanes;
-  Pace pace = name == "native" ? row.native : name == "oneDNN" && has_fma ? row.onednn : row.tuned;
+  const bool is_wide = vectors.lanes > 8, has_fma = vectors.rate >= vectors.lanes;
+  if (name == "native Winograd") return is_wide ? wide_winograd : winograd;
+  const Paces& row = is_wide && family == Family::window
+                         ? wide_windows
+                         : *std::ranges::find(paces, family, &Paces::family);
+  const bool is_first_pick = is_wide || (name == "oneDNN" && has_fma);
+  Pace pace = name == "native" ? row.native : is_first_pick ? row.onednn : row.tuned;
   // These wait for their loads, and so lose little without FMA.
   if (!has_fma && family == Family::depthwise)
     pace.multiplication *= 1.4 * vectors.rate / vectors.lanes;
   if (name == "oneDNN tuned") {
     // It adds a batch norm's shift by a post-op.
     if (task.has(Layer::scale)) pace.output += 1.5;
-    // Nothing says that it is ever the better one with AVX-512, so there only measuring picks it.
-    if (vectors.lanes > 8) pace.multiplication *= 2;
+    // With AVX-512 it is seldom the better one, so there only measuring picks it.
+    if (is_wide) pace.multiplication *= 1.1;
   }
   // Before AVX2 oneDNN has only the older kernels. They skip no pixels, and want whole blocks of
   // channels.

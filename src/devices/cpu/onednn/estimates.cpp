@@ -47,8 +47,9 @@ bool can_tune(const Task& task, const Target& target) {
 
 void estimate(Candidate& candidate, const Task& task, const Target& target) {
   const OpRule& rule = *rule_for(task.first());
-  // The finite guard reads the operands once more.
-  candidate.estimate = core::memory_time(task) * (may_lose_nan(task) ? 1.5 : 1) * rule.slowdown + 6;
+  // The finite guard reads the operands once more, but not a heavy op's weights.
+  const double guard = may_lose_nan(task) && !rule.is_heavy() ? 1.5 : 1;
+  candidate.estimate = core::memory_time(task) * guard * rule.slowdown + 6;
   if (rule.is_heavy())
     candidate.estimate +=
         1.3 * core::arithmetic_time(rule.op->multiplications(task), vectors_for(task, target).rate);
