@@ -24,7 +24,7 @@ from race import TOLERANCE, Race
 WAYS = ("default", "measured", "graph")
 NARROW = {"ONEDNNL_KERNELS": "baseline", "ONEDNN_MAX_CPU_ISA": "SSE41"}
 # Where a process's memory happens to lie can change its speed by a tenth, so ours start afresh.
-STARTS = 3
+STARTS = 8
 
 
 @dataclass
@@ -134,11 +134,11 @@ def measure(case: str, cap: dict[str, str], rounds: int) -> None:
 
 
 def routes() -> None:
-    measure("routes", {}, 5)
+    measure("routes", {}, 3)
 
 
 def routes_sse() -> None:
-    measure("routes_sse", NARROW, 3)
+    measure("routes_sse", NARROW, 2)
 
 
 CASES = (routes, routes_sse)
@@ -148,4 +148,5 @@ def write_docs() -> None:
     for case in CASES:
         if (results := WORK / f"{case.__name__}.json").exists():
             lines = [Line(**fields) for fields in json.loads(results.read_text())]
-            report.write_between(f"./dev bench {case.__name__}", tabulated(lines))
+            method = f"{report.machine()} {STARTS} starts.\n\n"
+            report.write_between(f"./dev bench {case.__name__}", method + tabulated(lines))
