@@ -113,6 +113,11 @@ Pace pace_of(const Task& task, Family family, std::string_view name,
     if (shape.without(1) != x.without(1)) pace.multiplication *= 2;
     if (shape[1] % 8 != 0 || x[1] % 8 != 0) pace.output += 12;
   }
+#ifdef __x86_64__
+  // Its products there are an eighth faster than ours on AMD's CPUs, and as much slower on Intel's.
+  if (name == "oneDNN" && !has_fma && family == Family::product && __builtin_cpu_is("intel"))
+    pace.multiplication *= 1.25;
+#endif
   return pace;
 }
 
