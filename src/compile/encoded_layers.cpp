@@ -27,20 +27,11 @@ Value with_unit_axes(const Value& vector, int count) {
   return ops::reshape(vector, vector.shape() + Dims::filled(count, 1));
 }
 
-/// A convolution of 1 by 1 with a stride skips pixels, which then need no codes.
-Value without_skipped_pixels(Value x, core::Op& op) {
-  for (int axis = 2; op.is<ops::Conv>() && axis < x.rank(); ++axis) {
-    core::Window& window = op.as<ops::Conv>().windows[axis - 2];
-    if (window.size == 1 && window.stride > 1 && window.before == 0 && window.after == 0)
-      x = ops::slice(x, axis, 0, x.shape()[axis], std::exchange(window.stride, 1));
-  }
-  return x;
-}
-
 Value layer_in_int8(const Node& layer, const Inputs& in, const Encoded& weight,
                     const core::Target& target) {
   core::Op op = with_f32_result(layer.op, weight.zero_point);
-  const Value x = without_skipped_pixels(in[Layer::x], op);
+  // What the layer does not read needs no codes.
+  const Value x = op->without_skipped ? op->without_skipped(op, in[Layer::x]) : in[Layer::x];
   const int channels = ops::checked_axis(layer.op->layer->channels, x.rank());
   if (x.shape()[channels] != weight.step.size()) return {};
   const Value step = with_unit_axes(weight.step, x.rank() - 1 - channels);

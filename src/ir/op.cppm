@@ -134,6 +134,8 @@ struct OpDef {
   bool (*picks)(const Op& op) = nullptr;
   /// If the result is the inputs side by side: along which axis.
   Extent (*joined_axis)(const Op& op) = nullptr;
+  /// Its first input less the elements that it skips. `op` is changed to give the same from that.
+  Value (*without_skipped)(Op& op, Value x) = nullptr;
 
   std::optional<LayerAxes> layer = {};
   std::optional<RowAffine> row_affine = {};

@@ -176,6 +176,16 @@ double filter_multiplications(const Dims& image, const Dims& filters) {
   return static_cast<double>(image.product()) * static_cast<double>(filters.without(0).product());
 }
 
+/// A window of one element with a stride skips pixels.
+Value without_skipped_pixels(core::Op& op, Value x) {
+  for (int axis = 2; axis < x.rank(); ++axis) {
+    core::Window& window = op.as<Conv>().windows[axis - 2];
+    if (window.size == 1 && window.stride > 1 && window.before == 0 && window.after == 0)
+      x = slice(x, axis, 0, x.shape()[axis], std::exchange(window.stride, 1));
+  }
+  return x;
+}
+
 bool has_long_window(const core::Task& task) {
   const Node& node = task.first();
   return core::is_floating(node.dtype) &&
@@ -205,6 +215,7 @@ constinit const OpDef Conv::def{
         [](const core::Task& task) {
           return filter_multiplications(task.first().shape, task[weight].shape);
         },
+    .without_skipped = without_skipped_pixels,
     .layer = core::LayerAxes{.channels = 1, .outputs = 0},
     .weight_input = weight,
     .multiplies = true,

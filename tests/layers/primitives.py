@@ -52,8 +52,8 @@ files = {
     for folder in ("src", "modules")
     for path in (ROOT / folder).rglob("*.[ch]pp*")
 }
-found = list(faults(files))
+if found := list(faults(files)):
+    sys.exit("\n".join(found))
 guess = "op.is<ops::Conv>() || op.is(ops::relu) || node.inputs.size() > 2 || d < DType::s8"
 planted = {f"src/planted{i}.cpp": guess for i in range(LIMIT)}
-assert len(list(faults(files | planted))) == len(found) + 2 + 2 * LIMIT, "a planted fault is missed"
-sys.exit("\n".join(found) or 0)
+assert len(list(faults(files | planted))) == 2 + 2 * LIMIT, "a planted fault is missed"

@@ -54,10 +54,11 @@ struct Layer {
 
 TEST_CASE("the branches of an Inception block write into their concat") {
   Rng rng{1};
-  // The last widths are those of Winograd's convolution.
+  // The last widths are those of Winograd's convolution. All are such that our kernels win on any
+  // CPU, for oneDNN's write no gaps.
   for (const auto& [batch, width] : {std::pair<Extent, Extent>{1, 3}, {2, 8}, {1, 32}}) {
-    const Layer a{rng, width, width, 1}, b{rng, width, width + 1, 3}, c{rng, width, 5, 5},
-        d{rng, width, 7, 1}, next{rng, 3 * width + 13, 4, 1};
+    const Layer a{rng, width, width, 1}, b{rng, width, width + 1, 3}, c{rng, width, width - 1, 5},
+        d{rng, width, 7, 1}, next{rng, 4 * width + 7, 4, 1};
     const auto block = [&](const Image& pixels) {
       const Image x = from_pixels(pixels);
       const Image pooled = max_pool(x, {.window = 3, .stride = 1, .padding = 1});
