@@ -35,6 +35,8 @@ test_dep = declare_dependency(
 test_options = cpp_std + ['optimization=0']
 # Under sanitizers, the default run is of the library's own tests, the importer's and the models'.
 slow_if_sanitized = 'address' in get_option('b_sanitize') ? ['slow'] : []
+# Open MPI keeps memory until the process ends, and its patch of mmap breaks the sanitizer's.
+mpi_env = {'ASAN_OPTIONS': 'detect_leaks=0', 'OMPI_MCA_memory': '^patcher'}
 script_env = {
   'PYTHONPATH': ':'.join(meson.current_source_dir() / 'support', meson.project_source_root() / 'tools'),
 }

@@ -1,5 +1,6 @@
 // The passes from a recording to its plan, in their order.
 module;
+#include <memory>
 #include <span>
 
 #include "base/process.hpp"

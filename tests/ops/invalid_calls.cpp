@@ -129,7 +129,8 @@ const Mistake mistakes[] = {
        const Type old = call.x().type, type = static_cast<Type>(draw.between(0, type_count - 1));
        for (Array& input : call.inputs)
          if (input.type == old) retype(input, type);
-       return !is_of(find_op(call.op).kind, type);
+       // Below the typed API, conv takes s64, for the long sums of ONNX's ConvInteger.
+       return !is_of(find_op(call.op).kind, type) && (call.op != "conv" || type != Type::s64);
      }},
     {"a rank that the op does not take", "", [](Draw& draw, Call& call) {
        const Extent rank = draw.between(0, 12);

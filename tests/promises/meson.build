@@ -22,7 +22,7 @@ foreach name, promise : promises
       override_options: test_options,
     ),
     args: promise.get('args', []),
-    env: name == 'optional' ? {'ASAN_OPTIONS': 'detect_leaks=0'} : {},
+    env: name == 'optional' ? mpi_env : {},
     suite: slow_if_sanitized,
   )
 endforeach

@@ -22,12 +22,11 @@ if openmpi_dep.found()
     cpp_args: '-DOMPI_SKIP_MPICXX',
     override_options: test_options,
   )
-  # Open MPI keeps memory until the process ends.
   test(
     'ranks',
     python,
     args: [files('ranks.py'), find_program('mpirun').full_path(), ranks],
-    env: {'ASAN_OPTIONS': 'detect_leaks=0'},
+    env: mpi_env,
     suite: slow_if_sanitized,
     timeout: 300,
   )
