@@ -54,8 +54,8 @@ struct Layer {
 
 TEST_CASE("the branches of an Inception block write into their concat") {
   Rng rng{1};
-  // The last widths are those of Winograd's convolution. All are such that our kernels win on any
-  // CPU, for oneDNN's write no gaps.
+  // The last widths are those of Winograd's convolution. At all of them our kernels win with AVX2
+  // and AVX-512, as they must here: oneDNN's cannot write into a part of a concat.
   for (const auto& [batch, width] : {std::pair<Extent, Extent>{1, 3}, {2, 8}, {1, 32}}) {
     const Layer a{rng, width, width, 1}, b{rng, width, width + 1, 3}, c{rng, width, width - 1, 5},
         d{rng, width, 7, 1}, next{rng, 4 * width + 7, 4, 1};
