@@ -217,6 +217,27 @@ endforeach
 with_onnx = 'onnx' in enabled_modules
 openmpi_dep = found['mpi']
 
+# A GPU engine needs only headers. Its libraries are opened at run time.
+opencl_dep = dependency(
+  'OpenCL-Headers',
+  include_type: 'system',
+  required: get_option('opencl').disable_auto_if(meson.is_subproject()),
+)
+with_opencl = opencl_dep.found()
+cuda_args = []
+foreach folder : get_option('nvidia_headers')
+  cuda_args += ['-isystem', folder]
+endforeach
+cuda_dep = declare_dependency(compile_args: cuda_args)
+with_cuda = cxx.has_header_symbol(
+  'cudnn.h',
+  'CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR',
+  prefix: '#include <cuda.h>\n#include <nvrtc.h>\n#include <cublasLt.h>',
+  dependencies: cuda_dep,
+  required: get_option('cuda').disable_auto_if(meson.is_subproject()),
+)
+with_gpu = with_opencl or with_cuda
+
 subdir('modules')
 subdir('src')
 if with_onnx

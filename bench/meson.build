@@ -22,3 +22,11 @@ foreach name, settings : workers
   )
 endforeach
 alias_target('workers', programs)
+executable(
+  'gpu_worker',
+  'gpu/worker.cpp',
+  link_with: protocol,
+  dependencies: models_dep,
+  override_options: glue_options,
+  build_by_default: false,
+)

@@ -9,6 +9,7 @@
 #include "vision/image.hpp"
 #include "vision/processor.hpp"
 //
+#include "device.hpp"
 #include "models/resnet.hpp"
 #include "models/vit.hpp"
 
@@ -94,6 +95,7 @@ bool classify(const Arguments& arguments) {
                                : prepare(ResNet::read(folder, config), processor, arguments);
   // The first call compiles and packs the weights, which is not a photo's time.
   const auto blank = must(model(Images::zeros({1, 3, processor.height(), processor.width()})));
+  must(Engine::current().wait());
   const Scores scores = scores_of(config, blank.shape()[1]);
   if (arguments.explain) std::cout << model.explain();
 
@@ -103,6 +105,7 @@ bool classify(const Arguments& arguments) {
       const Images photo = read_photo(processor, path);
       const auto start = std::chrono::steady_clock::now();
       const Tensor<f32, 2> logits = must(model(photo));
+      must(Engine::current().wait());
       const std::chrono::duration<double, std::milli> time =
           std::chrono::steady_clock::now() - start;
 
@@ -120,6 +123,7 @@ bool classify(const Arguments& arguments) {
 
 int main(int argc, char** argv) {
   Arguments arguments;
+  examples::Device device;
   const examples::Program program{
       "classify",
       "Prints the five most probable labels of each photo.",
@@ -127,6 +131,9 @@ int main(int argc, char** argv) {
        examples::model_option(arguments.model),
        examples::precision_option(arguments.precision, true),
        {"--calibration", &arguments.calibration, "Typical photos, for static-int8"},
+       device.option(),
+       device.cache_option(),
        {"--explain", &arguments.explain, "Print the compiled plan first"}}};
-  return program.run(argc, argv, [&] { return classify(arguments) ? 0 : 1; });
+  return program.run(argc, argv,
+                     [&] { return device.run([&] { return classify(arguments) ? 0 : 1; }); });
 }

@@ -7,6 +7,7 @@
 #include "text/settings.hpp"
 #include "text/tokenizer.hpp"
 //
+#include "device.hpp"
 #include "models/embedding.hpp"
 #include "models/sentence_model.hpp"
 
@@ -93,6 +94,7 @@ void print_similarities(const Tensor<f32, 2>& vectors, Similarity measure,
 
 int main(int argc, char** argv) {
   Arguments arguments;
+  examples::Device device;
   const examples::Program program{"embed",
                                   "Prints the similarities of some texts, or their vectors.",
                                   {{"TEXT", &arguments.texts, "One argument for each text"},
@@ -100,12 +102,15 @@ int main(int argc, char** argv) {
                                    {"--prompt-name", &arguments.prompt_name,
                                     "Which of the model's prompts goes before each text"},
                                    examples::model_option(arguments.model),
-                                   examples::precision_option(arguments.precision)}};
-  return program.run(argc, argv, [&] {
+                                   examples::precision_option(arguments.precision),
+                                   device.option(),
+                                   device.cache_option()}};
+  const auto body = [&] {
     const auto model = SentenceModel::read(find_model(arguments.model), arguments.prompt_name);
     const Tensor<f32, 2> vectors = vectors_of(model, arguments);
     arguments.json ? print_json(vectors)
                    : print_similarities(vectors, model.similarity, arguments.texts);
     return 0;
-  });
+  };
+  return program.run(argc, argv, [&] { return device.run(body); });
 }

@@ -12,6 +12,7 @@
 #include "text/tokenizer.hpp"
 #include "text/unicode.hpp"
 //
+#include "device.hpp"
 #include "models/decoding.hpp"
 #include "models/generation.hpp"
 
@@ -64,6 +65,7 @@ class Writer {
     const auto start = Clock::now();
     const std::vector<s64> unread = generator_.rewind_to(tokens);
     Tensor<f32, 1> logits = generator_.feed(unread);
+    must(logits.engine().wait());
     const auto read = Clock::now();
     std::string output;
     std::int64_t written = 0, steps = 0;
@@ -155,6 +157,7 @@ void generate(const Arguments& arguments) {
 
 int main(int argc, char** argv) {
   Arguments arguments;
+  examples::Device device;
   const examples::Program program{
       "generate",
       "Continues a text, or holds a conversation.",
@@ -167,11 +170,12 @@ int main(int argc, char** argv) {
        {"--repetition-penalty", &arguments.repetition_penalty, "1 for none", 0.001, 1000},
        {"--seed", &arguments.seed, "For the same text on every run"},
        examples::model_option(arguments.model),
-       examples::precision_option(arguments.precision)}};
+       examples::precision_option(arguments.precision),
+       device.option(),
+       device.cache_option()}};
   return program.run(argc, argv, [&] {
     if (!arguments.prompt && !arguments.chat)
       throw std::runtime_error{"give --prompt TEXT or --chat"};
-    generate(arguments);
-    return 0;
+    return device.run([&] { return generate(arguments), 0; });
   });
 }

@@ -9,6 +9,7 @@
 #include "training/idx.hpp"
 #include "training/report.hpp"
 //
+#include "device.hpp"
 #include "models/common.hpp"
 
 namespace {
@@ -67,7 +68,7 @@ struct Data {
       throw std::runtime_error{"the " + part +
                                " files need one label from 0 to 9 for each picture of 28 by 28"};
     pictures = must(Pictures::from(pixels, {shape[0], 28, 28}));
-    labels = cast<s64>(must(Tensor<u8, 1>::view(classes, {shape[0]})));
+    labels = cast<s64>(must(Tensor<u8, 1>::from(classes, {shape[0]})));
   }
 };
 
@@ -147,12 +148,15 @@ int train(const Arguments& arguments) {
 
 int main(int argc, char** argv) {
   Arguments arguments;
+  examples::Device device;
   const examples::Program program{"train",
                                   "Trains a small convolutional network on Fashion-MNIST.",
                                   {{"--epochs", &arguments.epochs,
                                     "In all, with those that a checkpoint has behind it", 1, 1e6},
                                    {"--data", &arguments.data, "A folder with the four IDX files"},
                                    {"--checkpoint", &arguments.checkpoint,
-                                    "Resumed from if it is there, and written as it goes"}}};
-  return program.run(argc, argv, [&] { return train(arguments); });
+                                    "Resumed from if it is there, and written as it goes"},
+                                   device.option(),
+                                   device.cache_option()}};
+  return program.run(argc, argv, [&] { return device.run([&] { return train(arguments); }); });
 }

@@ -45,8 +45,9 @@ struct Profile {
 
 /// How a function is compiled and where it runs.
 struct CompileOptions {
-  /// Gives the threads, and the memory for results, arenas and packed weights.
-  Engine engine = Engine::current();
+  /// Gives the threads, and the memory for results, arenas and packed weights. By default it is
+  /// the current one, or if that is the CPU, any GPU that the arguments are on.
+  Engine engine = detail::EngineAccess::unnamed();
   /// Applies to f32 convolutions and matrix products. Only bf16 takes weights that are variables.
   Precision precision = Precision::f32;
   /// For `Precision::static_int8` alone.
@@ -76,7 +77,8 @@ runtime::FunctionOptions untyped_options(const CompileOptions& options) {
           .cache_capacity = options.cache_capacity,
           .precision = {options.precision, Access::value(options.calibration)},
           .measures = options.measure_kernels,
-          .sync_timings = std::move(sync)};
+          .sync_timings = std::move(sync),
+          .follows_arguments = EngineAccess::is_unnamed(options.engine)};
 }
 
 /// An argument as the callable gets it. Only a non-const lvalue can be state.

@@ -1,7 +1,10 @@
-// Engines: a thread count and an allocator.
+// Engines: a device, with its threads and its allocator.
 module;
+#include <cstddef>
 #include <memory>
+#include <string>
 #include <utility>
+#include <vector>
 export module onednnl:engine;
 import onednnl.core;
 import :error;
@@ -18,8 +21,9 @@ using onednnl::EngineOptions;
 /// whatever was made on an engine may outlive it.
 class Engine {
  public:
-  /// Fails on a kind that this build lacks, a thread count outside 0 to 1024, half a pair of
-  /// callbacks, or an option that the kind does not take.
+  /// Fails on a kind that this build lacks, a missing driver, a thread count outside 0 to 1024,
+  /// half a pair of callbacks, an option that the kind does not take, or a blob that is not the
+  /// device's.
   static Result<Engine> create(const EngineOptions& options = {}, Where where = Where::current()) {
     return detail::attempt("Engine", where, [&] { return Engine{core::make_device(options)}; });
   }
@@ -30,16 +34,31 @@ class Engine {
   Engine(const Engine&) = default;
   Engine& operator=(const Engine&) = default;
 
-  /// The one that it was created with.
+  /// The one that it was created with, or the one that `gpu` found.
   EngineKind kind() const { return device_->kind; }
   /// The count in force, never 0.
   int threads() const { return device_->threads; }
+  /// As errors have it, such as "the CPU".
+  const std::string& name() const { return device_->name; }
+
+  /// Waits for all that the engine has queued. Fails with the first fault since the last read.
+  Result<void> wait(Where where = Where::current()) const {
+    return detail::attempt("wait", where, [&] { core::wait_for(*device_); });
+  }
+  /// The kernels that an OpenCL or CUDA engine has built, for `EngineOptions::cache_blob`.
+  Result<std::vector<std::byte>> cache_blob(Where where = Where::current()) const {
+    return detail::attempt("cache_blob", where, [&] { return device_->cache_blob(); });
+  }
+  /// How many kernels it has built from their source, and not taken from its blob.
+  Extent built_programs() const { return device_->built_programs(); }
+
   bool operator==(const Engine& other) const { return device_.get() == other.device_.get(); }
 
  private:
   friend detail::EngineAccess;
   explicit Engine(core::DevicePtr device) : device_(std::move(device)) {}
   core::DevicePtr device_;
+  bool is_unnamed_ = false;  ///< It stands in an option that the user has not set.
 };
 }  // namespace onednnl
 
@@ -47,6 +66,12 @@ namespace onednnl::detail {
 struct EngineAccess {
   static const core::DevicePtr& device(const Engine& engine) { return engine.device_; }
   static Engine engine(const core::DevicePtr& device) { return Engine{device}; }
+  static Engine unnamed() {
+    Engine engine = Engine::current();
+    engine.is_unnamed_ = true;
+    return engine;
+  }
+  static bool is_unnamed(const Engine& engine) { return engine.is_unnamed_; }
 };
 }  // namespace onednnl::detail
 

@@ -23,7 +23,6 @@ import :tensor;
 namespace onednnl::detail {
 // The numbers of dlpack.h.
 inline constexpr std::uint32_t dl_major = 1;
-inline constexpr int dl_cpu = 1;
 inline constexpr std::uint64_t dl_read_only = 1;
 inline constexpr std::uint64_t dl_copied = 2;
 
@@ -93,12 +92,12 @@ template <versioned_dlpack Managed>
 using DLPack = std::unique_ptr<Managed, detail::CallDeleter>;
 
 /// Shares the tensor's memory, and keeps it alive. It is flagged read-only unless the consumer is
-/// its only holder, as after `std::move`. Borrowed memory is copied, since it could dangle.
+/// its only holder, as after `std::move`. Borrowed memory is copied, since it could dangle. On
+/// a CUDA engine it waits until the tensor is computed.
 template <versioned_dlpack Managed, class D, int R, Extent... E>
 Result<DLPack<Managed>> to_dlpack(Tensor<D, R, E...> tensor, Where where = Where::current()) {
   return detail::attempt("to_dlpack", where, [&] {
     core::Value value = runtime::readable(std::exchange(detail::Access::value(tensor), {}));
-    core::require_host(*value.device());
     const bool copied = exchange::may_dangle(value);
     if (copied) value = core::owned_copy(value);
     auto exported = std::make_unique<detail::Exported<Managed>>();
@@ -112,9 +111,9 @@ Result<DLPack<Managed>> to_dlpack(Tensor<D, R, E...> tensor, Where where = Where
     exported->layout = value.layout();
     const exchange::DLType type = exchange::dl_type(value.dtype());
     auto& described = managed.dl_tensor;
-    described.data =
-        value.size() > 0 ? const_cast<std::byte*>(core::to_host(value).get()) : nullptr;
-    described.device.device_type = decltype(described.device.device_type)(detail::dl_cpu);
+    const exchange::DLPlace place = exchange::share(value);
+    described.data = place.data;
+    described.device = {decltype(described.device.device_type)(place.type), place.id};
     described.ndim = R;
     described.dtype = {type.code, type.bits, 1};
     described.shape = exported->layout.shape.at;
@@ -126,7 +125,8 @@ Result<DLPack<Managed>> to_dlpack(Tensor<D, R, E...> tensor, Where where = Where
 }
 
 /// A tensor of type `T` in the producer's memory, which it never writes. The deleter is called when
-/// the last tensor that refers to that memory goes, or at once on a failure.
+/// the last tensor that refers to that memory goes, or at once on a failure. Memory on a GPU needs
+/// the `EngineScope` of a CUDA engine on that GPU.
 template <any_tensor T, versioned_dlpack Managed>
 Result<T> from_dlpack(DLPack<Managed> managed, Where where = Where::current()) {
   return detail::attempt("from_dlpack", where, [&] {
@@ -139,9 +139,6 @@ Result<T> from_dlpack(DLPack<Managed> managed, Where where = Where::current()) {
     core::check(taken->version.major == detail::dl_major, Errc::unimplemented,
                 "DLPack's major version is {}, and only 1 is known", taken->version.major);
     const auto& given = taken->dl_tensor;
-    const int device = static_cast<int>(given.device.device_type);
-    core::check(device == detail::dl_cpu, Errc::unimplemented,
-                "the memory is on DLPack's device type {}, not on the CPU", device);
     exchange::check_dl_type({given.dtype.code, given.dtype.bits}, given.dtype.lanes, dtype);
     core::check(given.ndim == T::rank, Errc::invalid_shape, "the rank is {}, and the type's is {}",
                 given.ndim, T::rank);
@@ -151,10 +148,10 @@ Result<T> from_dlpack(DLPack<Managed> managed, Where where = Where::current()) {
     };
     const core::Dims shape = dims_at(given.shape);
     core::check_shape(shape);
-    return detail::Access::make<T>(
-        exchange::adopt(dtype, T::static_extents, shape,
-                        given.strides ? dims_at(given.strides) : core::row_major(shape), given.data,
-                        given.byte_offset, owner));
+    return detail::Access::make<T>(exchange::adopt_from(
+        static_cast<int>(given.device.device_type), given.device.device_id, dtype,
+        T::static_extents, shape, given.strides ? dims_at(given.strides) : core::row_major(shape),
+        given.data, given.byte_offset, owner));
   });
 }
 

@@ -7,6 +7,7 @@ module;
 export module onednnl:files;
 import onednnl.core;
 import onednnl.io;
+import onednnl.runtime;
 import :error;
 import :model;
 
@@ -24,6 +25,7 @@ Result<void> load(Model& model, const std::filesystem::path& path, const LoadOpt
                   Where where = Where::current()) {
   return detail::attempt("load", where, [&] {
     Model loaded = model;
+    const core::DeviceScope device{runtime::device_for(detail::walker_over<true>(loaded))};
     io::match(detail::walker_over<true>(loaded), io::read_checkpoint(path), options, path.native());
     model = std::move(loaded);
   });

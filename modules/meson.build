@@ -61,6 +61,7 @@ interfaces = files(
   'descriptor.cppm',
   'exchange.cppm',
   'onednn.cppm',
+  'cudnn.cppm',
   'calibration.cppm',
   'runner.cppm',
   'compile.cppm',
@@ -73,9 +74,18 @@ interfaces = files(
   'recurrent_layers.cppm',
   'transformer.cppm',
   'quantized.cppm',
+  'transfer.cppm',
   'onednnl.cppm',
 )
 
+if with_gpu
+  interfaces += files(
+    '../src/devices/generated/driver.cppm',
+    '../src/devices/generated/writer.cppm',
+    '../src/devices/generated/generated.cppm',
+    '../src/devices/cuda/cuda.cppm',
+  )
+endif
 foreach _, row : enabled_modules
   interfaces += row['interfaces']
 endforeach

@@ -10,6 +10,7 @@ export import :call;
 export import :compile;
 export import :concepts;
 export import :context;
+export import :cudnn;
 export import :custom;
 export import :descriptor;
 export import :elementwise;
@@ -41,6 +42,7 @@ export import :shaping;
 export import :spatial;
 export import :tensor;
 export import :training;
+export import :transfer;
 export import :transformer;
 
 // A structured binding of a shape or of a result needs the tuple protocol in the importer.

@@ -91,6 +91,7 @@ Result<void> load(Quantized<Model>& quantized, const std::filesystem::path& path
                   const LoadOptions& options = {}, Where where = Where::current()) {
   return detail::attempt("load", where, [&] {
     Model model = detail::Access::value(quantized);
+    const core::DeviceScope device{runtime::device_for(detail::walker_over<true>(model))};
     io::read_quantized(path, detail::walker_over<true>(model), options);
     detail::Access::value(quantized) = std::move(model);
   });

@@ -8,6 +8,7 @@ export module onednnl:training;
 import onednnl.core;
 import onednnl.io;
 import onednnl.ops;
+import onednnl.runtime;
 import onednnl.train;
 import :call;
 import :concepts;
@@ -178,6 +179,7 @@ Result<void> load(TrainState<Model>& state, const std::filesystem::path& path,
                   const LoadOptions& options = {}, Where where = Where::current()) {
   return detail::attempt("load", where, [&] {
     TrainState<Model> loaded = state;
+    const core::DeviceScope device{runtime::device_for(detail::walker_over<true>(loaded))};
     io::read_training(path, detail::walker_over<true>(loaded), options);
     state = std::move(loaded);
   });

@@ -196,6 +196,14 @@ layers = {
     'sources': files('devices/cpu/cpu.cpp', 'devices/cpu/device.cpp', 'devices/cpu/estimates.cpp'),
     'imports': ['onednnl.cpu', 'onednnl.cpu.native', 'onednnl.cpu.onednn'],
   },
+  'engines': {
+    'apart': files('devices/engines.cpp'),
+    'imports': ['onednnl.cpu'] + (with_gpu ? ['onednnl.generated'] : []),
+    'deps': [
+      declare_dependency(compile_args: [with_opencl ? '-DONEDNNL_OPENCL' : [], with_cuda ? '-DONEDNNL_CUDA' : []]),
+    ],
+    'options': briefest,
+  },
   'plan': {
     'apart': files('runtime/cache.cpp'),
     'imports': ['onednnl.runtime.plan'],
@@ -206,6 +214,7 @@ layers = {
       'runtime/captures.cpp',
       'runtime/encodings.cpp',
       'runtime/function.cpp',
+      'runtime/moving.cpp',
       'runtime/recorder.cpp',
       'runtime/runner.cpp',
       'runtime/subgraph.cpp',
@@ -229,6 +238,61 @@ layers = {
     'options': brief,
   },
 }
+
+if with_gpu
+  layers += {
+    'generated': {
+      'sources': files(
+        'devices/generated/attention.cpp',
+        'devices/generated/codes.cpp',
+        'devices/generated/convolutions.cpp',
+        'devices/generated/creation.cpp',
+        'devices/generated/device.cpp',
+        'devices/generated/dialects.cpp',
+        'devices/generated/elementwise.cpp',
+        'devices/generated/faults.cpp',
+        'devices/generated/indexing.cpp',
+        'devices/generated/kernel.cpp',
+        'devices/generated/lines.cpp',
+        'devices/generated/pool.cpp',
+        'devices/generated/pools.cpp',
+        'devices/generated/products.cpp',
+        'devices/generated/programs.cpp',
+        'devices/generated/provider.cpp',
+        'devices/generated/writer.cpp',
+      ),
+      'imports': ['onednnl.generated', 'onednnl.ops'],
+      'deps': [xxhash_dep],
+      'options': briefest,
+    },
+  }
+endif
+if with_opencl
+  layers += {
+    'opencl': {
+      'apart': files('devices/opencl/driver.cpp'),
+      'imports': ['onednnl.generated'],
+      'deps': [opencl_dep],
+      'options': briefest,
+    },
+  }
+endif
+if with_cuda
+  layers += {
+    'cuda': {
+      'sources': files(
+        'devices/cuda/blas.cpp',
+        'devices/cuda/compiler.cpp',
+        'devices/cuda/descriptor.cpp',
+        'devices/cuda/dnn.cpp',
+        'devices/cuda/driver.cpp',
+      ),
+      'imports': ['onednnl.cuda', 'onednnl.ops'],
+      'deps': [cuda_dep],
+      'options': briefest,
+    },
+  }
+endif
 
 packages = {'onednnl': {'layers': layers, 'libraries': [dl_dep, dnnl_dep, hwy_dep, openmp_dep, sycl_dep, zip_dep]}}
 foreach name, row : enabled_modules

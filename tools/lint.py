@@ -71,7 +71,9 @@ def tidy_commands(files: list[Path], build: Path, scratch: Path) -> list[list[st
         if chosen := [file for file in unit.files if file in left]:
             left -= set(chosen)
             commands.append(tidy_command(unit, chosen, build, scratch))
-    if left:
+    if without_cuda := {file for file in left if file.parent.name == "cuda"}:
+        print(f"lint: skipped {len(without_cuda)} files, for the CUDA toolkit is not installed")
+    if left := left - without_cuda:
         sys.exit(f"lint: no meson.build lists {', '.join(map(str, sorted(left)))}")
     return commands
 

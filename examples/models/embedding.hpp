@@ -26,8 +26,8 @@ inline Tensor<f32, 2> embed(const Encoder& encoder, const std::vector<std::vecto
     } while (next != longest_first.end() && std::ssize(ids) + width <= tokens_in_a_batch &&
              2 * next->first >= width);
 
-    const auto mask = arange<s64>(width) < must(Tensor<s64, 2>::view(lengths, {members.size(), 1}));
-    const auto batch = must(encoder(Tensor<s64, 2>::view(ids, {members.size(), width}), mask));
+    const auto mask = arange<s64>(width) < must(Tensor<s64, 2>::from(lengths, {members.size(), 1}));
+    const auto batch = must(encoder(Tensor<s64, 2>::from(ids, {members.size(), width}), mask));
     for (Extent row = 0; row < std::ssize(members); ++row)
       vectors[members[row]] = select<0>(batch, row);
   }

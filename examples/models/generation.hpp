@@ -38,7 +38,7 @@ class Generator {
                                " tokens, and the model's context holds " +
                                std::to_string(context_)};
     reserve(length() + count);
-    const auto ids = must(Tensor<s64, 2>::view(tokens, {1, count}));
+    const auto ids = must(Tensor<s64, 2>::from(tokens, {1, count}));
     Tensor<f32, 2> logits;
     for (Extent at = 0; at < count; at += chunk)
       logits = must(step_(slice<1>(ids, at, at + chunk), cache_, scalar<s64>(length() + at)));

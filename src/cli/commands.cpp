@@ -11,9 +11,11 @@
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
+#include <iterator>
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -105,6 +107,29 @@ std::string inspect(const Arguments& arguments) {
   return tensors ? list_tensors(arguments.model) : list_model(arguments.model);
 }
 
+Engine open_engine(const Arguments& arguments) {
+  const std::string& name = arguments.device;
+  const EngineKind kind = name == "opencl" ? EngineKind::opencl
+                          : name == "cuda" ? EngineKind::cuda
+                          : name == "gpu"  ? EngineKind::gpu
+                          : name == "sycl" ? EngineKind::sycl
+                                           : EngineKind::cpu;
+  core::check(arguments.kernel_cache.empty() || (name != "cpu" && name != "sycl"),
+              Errc::invalid_arguments, "--kernel-cache is for --device opencl, cuda or gpu");
+  std::ifstream file{arguments.kernel_cache, std::ios::binary};
+  const std::string blob{std::istreambuf_iterator<char>{file}, {}};
+  return must(Engine::create(
+      {.kind = kind, .threads = arguments.threads, .cache_blob = std::as_bytes(std::span{blob})},
+      nowhere));
+}
+
+void keep_kernels(const Arguments& arguments, const Engine& engine) {
+  if (arguments.kernel_cache.empty() || engine.built_programs() == 0) return;
+  const std::vector<std::byte> blob = must(engine.cache_blob(nowhere));
+  io::replace_file(arguments.kernel_cache,
+                   {reinterpret_cast<const char*>(blob.data()), blob.size()}, {});
+}
+
 onnx::Model load_model(const Arguments& arguments, const Engine& engine) {
   const Precision precision = arguments.precision == "bf16"   ? Precision::bf16
                               : arguments.precision == "int8" ? Precision::int8
@@ -184,6 +209,7 @@ std::string bench(const Arguments& arguments, const Engine& engine) {
   const auto timed = [&] {
     const auto before = Clock::now();
     must(model(inputs, nowhere));
+    core::wait_for(*core::current_device());
     return milliseconds_since(before);
   };
   const double first = timed();
@@ -227,6 +253,7 @@ std::string explain(const Arguments& arguments, const Engine& engine) {
   const onnx::Model model = load_model(arguments, engine);
   const onnx::Tensors inputs = inputs_for(model, arguments);
   must(model(inputs, nowhere));
+  core::wait_for(*core::current_device());
   if (!arguments.profile && arguments.svg.empty() && arguments.trace.empty())
     return model.explain();
   const Profile profile = must(model.profile(inputs, nowhere));
@@ -242,12 +269,13 @@ int execute(Command command, const Arguments& arguments) {
                      : command == Command::bench ? "bench"
                                                  : "explain";
   const core::Status failure = core::attempt({name, nowhere}, [&] {
-    const Engine engine = must(Engine::create({.threads = arguments.threads}, nowhere));
+    const Engine engine = open_engine(arguments);
     const EngineScope scope{engine};
     const std::string out = command == Command::inspect ? inspect(arguments)
                             : command == Command::run   ? run(arguments, engine)
                             : command == Command::bench ? bench(arguments, engine)
                                                         : explain(arguments, engine);
+    keep_kernels(arguments, engine);
     core::check(std::fputs(out.c_str(), stdout) >= 0 && std::fflush(stdout) == 0, Errc::io_error,
                 "cannot write to standard output");
   });

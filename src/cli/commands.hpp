@@ -11,6 +11,8 @@ struct Arguments {
   std::string trace;
   std::string precision = "f32";
   std::string route = "fastest";
+  std::string device = "cpu";
+  std::string kernel_cache;
   int threads = 0;
   double seconds = 1;
   bool json = false;

@@ -26,6 +26,12 @@ int main(int argc, char** argv) {
         ->required(command == Command::run);
     sub->add_option("--threads", arguments.threads, "By default, as many as OpenMP chooses")
         ->check(CLI::Range(1, 1024));
+    sub->add_option("--device", arguments.device, "Where it runs")
+        ->check(CLI::IsMember({"cpu", "opencl", "cuda", "gpu", "sycl"}))
+        ->capture_default_str();
+    sub->add_option("--kernel-cache", arguments.kernel_cache,
+                    "Keeps a GPU's kernels for the next start")
+        ->type_name("FILE");
     sub->add_option("--precision", arguments.precision, "Of the weights")
         ->check(CLI::IsMember({"f32", "bf16", "int8", "int4"}))
         ->capture_default_str();

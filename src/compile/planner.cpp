@@ -38,7 +38,7 @@ class Planner {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (request_.uses[id] == 0 || storage_of_[id] >= 0) continue;
       const core::SiteScope site{graph_[id].site};
-      if (graph_[id].op.custom) hold_custom_op(graph_[id]);
+      if (graph_[id].op.custom) plan_.held.push_back(graph_[id].op.custom);
       if (const int g = selection_.group_of[id]; g < 0)
         place(id);
       else if (selection_.choices[g].is_in_place)
@@ -113,12 +113,6 @@ class Planner {
   void hold(const core::Digest& digest, const std::shared_ptr<const Value>& constant) {
     plan_.held.push_back(constant);
     plan_.constants.emplace_back(digest, constant->buffer()->size());
-  }
-
-  void hold_custom_op(const Node& node) {
-    core::check(!node.variable || device().is_host(), Errc::unimplemented,
-                "it runs on the host, which a plan for {} cannot wait for", device().name);
-    plan_.held.push_back(node.op.custom);
   }
 
   void check_folded(NodeId id) {

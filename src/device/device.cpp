@@ -33,6 +33,10 @@ std::optional<Value> Device::run_small(const Node& /*node*/,
   return std::nullopt;
 }
 
+std::vector<std::byte> Device::cache_blob() const {
+  fail(Errc::unimplemented, "{} builds no programs, and so has no cache blob", name);
+}
+
 int usable_threads(int wanted) { return allowed_threads(wanted); }
 
 ThreadScope::ThreadScope(int threads) : outer_(exchange_threads(threads)) {}

@@ -19,22 +19,27 @@ import :error;
 import :queue;
 
 export namespace onednnl {
-/// What an engine runs on. `sycl` needs the Meson option of that name, and `gpu` is not
-/// implemented.
-enum class EngineKind { cpu, gpu, sycl };
+/// What an engine runs on. `sycl`, `opencl` and `cuda` need the Meson options of those names. `gpu`
+/// takes the first GPU that CUDA finds, or else OpenCL.
+enum class EngineKind { cpu, gpu, sycl, opencl, cuda };
 
 /// Give `memory`, or both callbacks, or neither. An allocator is called from any thread that uses
-/// the engine, and fails by throwing or by returning null.
+/// the engine, and fails by throwing or by returning null. For OpenCL its blocks are `cl_mem`s, and
+/// for CUDA pointers to the device's memory.
 struct EngineOptions {
   EngineKind kind = EngineKind::cpu;
   int threads = 0;  ///< 0 takes OpenMP's default, which `OMP_NUM_THREADS` sets.
   std::pmr::memory_resource* memory = nullptr;  ///< Must outlive everything made on the engine.
   std::function<void*(std::size_t bytes, std::size_t alignment)> allocate = {};
   std::function<void(void* pointer, std::size_t bytes, std::size_t alignment)> free = {};
-  /// For a SYCL engine: a `sycl::device`, or nothing for the default one.
+  /// A `sycl::device`, a `cl_device_id` or CUDA's number of a GPU. Nothing takes the default one.
   std::any device = {};
-  /// For a SYCL engine: a `sycl::context` that has the device, or nothing for its default one.
+  /// A `sycl::context` or a `cl_context` that has the device, or nothing for one of the engine's.
   std::any context = {};
+  /// For a CUDA engine: the `cudaStream_t` for all its work, or nothing for one of its own.
+  std::any stream = {};
+  /// For OpenCL and CUDA: what `Engine::cache_blob` gave. It is not needed once the engine is made.
+  std::span<const std::byte> cache_blob = {};
 };
 }  // namespace onednnl
 
@@ -69,6 +74,8 @@ class Device {
   virtual void enqueue(const Work& work) const = 0;
   /// Finishes the queued work, and returns the first fault since the last wait. Call `to_host`.
   virtual Status wait() const = 0;
+  /// Finishes the queued work, and leaves its faults to the next wait.
+  virtual void finish() const noexcept {}
   /// After a wait. Call `to_host`.
   virtual void download(Address from, std::span<std::byte> to) const = 0;
   /// Takes its turn in the queue. Call `to_device`.
@@ -88,6 +95,13 @@ class Device {
   /// device has a shortcut for it.
   virtual std::optional<Value> run_small(const Node& node, std::span<const Value> inputs) const;
 
+  /// Among the machine's devices of its kind.
+  virtual int ordinal() const { return 0; }
+  /// The programs that it has built or was made with. Fails for a device that builds none.
+  virtual std::vector<std::byte> cache_blob() const;
+  /// How many it has built from their source.
+  virtual Extent built_programs() const { return 0; }
+
   const std::string name;  ///< For errors.
   const EngineKind kind;
   const int threads;
@@ -101,13 +115,17 @@ class Device {
 /// Whatever was made on a device shares it, so that tensors and plans may outlive their `Engine`.
 using DevicePtr = std::shared_ptr<const Device>;
 
-/// The CPU defines it, in a later layer.
+// A later layer defines these.
 extern "C++" DevicePtr make_device(EngineOptions options);
+/// A `cudnnTensorDescriptor_t` of four axes.
+extern "C++" std::shared_ptr<void> make_cudnn_descriptor(DType dtype, const Layout& layout);
+extern "C++" Layout read_cudnn_descriptor(DType dtype, void* descriptor);
 
 inline void check_same_memory(const Device& a, const Device& b) {
   check(a.memory_space == b.memory_space, Errc::invalid_arguments,
-        "{} and {} do not share their memory, so one op or function cannot use both", a.name,
-        b.name);
+        "{} and {} do not share their memory, so one op or function cannot use both: `to` moves a "
+        "tensor or a model",
+        a.name, b.name);
 }
 /// Refuses a feature that works on the caller's own memory.
 inline void require_host(const Device& device) {
@@ -140,7 +158,8 @@ class DeviceBuffer {
 
   /// Allocates, uninitialised.
   DeviceBuffer(DevicePtr device, std::int64_t size);
-  /// On a host device. Without an `owner` to keep them alive, the bytes are borrowed.
+  /// Memory that the device can reach. Without an `owner` to keep them alive, the bytes are
+  /// borrowed.
   DeviceBuffer(DevicePtr device, const void* bytes, std::int64_t size,
                std::shared_ptr<const void> owner);
   /// Allocates and reads on first use, and keeps the bytes from then on.

@@ -9,12 +9,16 @@ bool overlap_on_host(Address a, Extent a_size, Address b, Extent b_size) {
          std::less{}(b.kernel_bytes(), a.kernel_bytes() + a_size);
 }
 
+void wait_for(const Device& device) {
+  if (const Status fault = device.wait()) raise(*fault);
+}
+
 HostBytes to_host(const std::shared_ptr<DeviceBuffer>& buffer, Extent offset, Extent size) {
   const Device& device = *buffer->device();
   const Address from{buffer->address().memory, offset};
   if (device.is_host()) return {buffer, from.kernel_bytes()};
   // Any read reports a fault, for a call that only updates state has no result to carry it.
-  if (const Status fault = device.wait()) raise(*fault);
+  wait_for(device);
   if (buffer->status && buffer->status->fault) raise(*buffer->status->fault);
   const auto bytes = std::make_shared<std::vector<std::byte>>(size);
   device.download(from, *bytes);
@@ -28,6 +32,11 @@ HostBytes to_host(const Value& value) {
   const Extent width = size_of(value.dtype());
   return to_host(value.buffer(), value.layout().offset * width,
                  value.shape().contains(0) ? 0 : (last + 1) * width);
+}
+
+void* address_for_others(const Value& value) {
+  to_host(value.buffer(), 0, 0);
+  return value.size() > 0 ? value.kernel_bytes() : nullptr;
 }
 
 void to_device(const Device& device, Address to, Extent size, FunctionRef<void(std::byte*)> fill) {

@@ -116,8 +116,10 @@ class Value {
 /// "f32[2,3]".
 std::string describe(const Value& value);
 
-/// The one way to read a device's memory, and the one place where the host waits for a queue. It
-/// throws the first fault since the last wait, and else any of the work that filled the buffer. On
+/// Throws the first fault since the last wait.
+void wait_for(const Device& device);
+/// The one way to read a device's memory. It waits for the queue, and throws the first fault
+/// since the last wait, and else any of the work that filled the buffer. On
 /// a host device it gives the bytes themselves, which it keeps alive.
 HostBytes to_host(const std::shared_ptr<DeviceBuffer>& buffer, Extent offset, Extent size);
 /// The first of a value's elements, which keep their strides.
@@ -126,6 +128,9 @@ template <class T>
 std::shared_ptr<const T> to_host(const Value& value) {
   return std::reinterpret_pointer_cast<const T>(to_host(value));
 }
+/// The first element for another library on the same device, or null if there is none. It waits and
+/// throws as `to_host` does.
+void* address_for_others(const Value& value);
 /// The one way to write a device's memory: `fill` gives all of the bytes, on a host device in
 /// place.
 void to_device(const Device& device, Address to, Extent size, FunctionRef<void(std::byte*)> fill);

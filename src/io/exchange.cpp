@@ -13,8 +13,37 @@ namespace {
 struct Keeper {
   std::shared_ptr<core::DeviceBuffer> buffer;
   std::shared_ptr<const void> owner;
-  void operator()(core::DeviceBuffer* /*buffer*/) { *this = {}; }
+  void operator()(core::DeviceBuffer* /*buffer*/) {
+    buffer->device()->finish();
+    *this = {};
+  }
 };
+
+// The numbers of dlpack.h.
+constexpr int dl_cpu = 1, dl_cuda = 2;
+
+Value borrow(DType dtype, const Dims& extents, const Dims& shape, Dims strides, const void* base,
+             std::uint64_t offset, std::shared_ptr<const void> owner) {
+  ops::check_extents(shape, extents);
+  // A stride that is never taken may be anything.
+  for (int axis = 0; axis < shape.rank(); ++axis)
+    if (shape[axis] == 1 || shape.contains(0)) strides[axis] = core::row_major(shape)[axis];
+  check(offset <= PTRDIFF_MAX / 2, Errc::invalid_layout, "the offset {} is too large", offset);
+  const auto* first = base ? static_cast<const std::byte*>(base) + offset : nullptr;
+  const core::DevicePtr& device = core::current_device();
+  const Extent count = core::footprint(shape, strides), width = core::size_of(dtype);
+  const bool is_on_device = !device->is_host() && first && count > 0;
+  check(!is_on_device || reinterpret_cast<std::uintptr_t>(first) % width == 0, Errc::invalid_layout,
+        "the elements on {} are not aligned to their {} bytes", device->name, width);
+  Value view =
+      is_on_device
+          ? Value{dtype,
+                  {shape, strides},
+                  std::make_shared<core::DeviceBuffer>(device, first, count * width, nullptr)}
+          : Value::wrap(dtype, shape, strides, first, count);
+  if (!owner || !view.buffer()->is_borrowed()) return view;
+  return {dtype, view.layout(), {view.buffer().get(), Keeper{view.buffer(), std::move(owner)}}};
+}
 }  // namespace
 
 Dims dims_from(std::span<const Extent> list, int rank) {
@@ -25,18 +54,31 @@ Dims dims_from(std::span<const Extent> list, int rank) {
   return dims;
 }
 
-Value adopt(DType dtype, const Dims& extents, const Dims& shape, Dims strides, const void* base,
-            std::uint64_t offset, std::shared_ptr<const void> owner) {
+Value adopt(DType dtype, const Dims& extents, const Dims& shape, const Dims& strides,
+            const void* base, std::uint64_t offset, std::shared_ptr<const void> owner) {
   core::require_host(*core::current_device());
-  ops::check_extents(shape, extents);
-  // A stride that is never taken may be anything.
-  for (int axis = 0; axis < shape.rank(); ++axis)
-    if (shape[axis] == 1 || shape.contains(0)) strides[axis] = core::row_major(shape)[axis];
-  check(offset <= PTRDIFF_MAX / 2, Errc::invalid_layout, "the offset {} is too large", offset);
-  const auto* first = base ? static_cast<const std::byte*>(base) + offset : nullptr;
-  Value view = Value::wrap(dtype, shape, strides, first, core::footprint(shape, strides));
-  if (!owner || !view.buffer()->is_borrowed()) return view;
-  return {dtype, view.layout(), {view.buffer().get(), Keeper{view.buffer(), std::move(owner)}}};
+  return borrow(dtype, extents, shape, strides, base, offset, std::move(owner));
+}
+
+Value adopt_from(int type, int id, DType dtype, const Dims& extents, const Dims& shape,
+                 const Dims& strides, const void* base, std::uint64_t offset,
+                 std::shared_ptr<const void> owner) {
+  if (type == dl_cpu) return adopt(dtype, extents, shape, strides, base, offset, std::move(owner));
+  check(type == dl_cuda, Errc::unimplemented,
+        "the memory is on DLPack's device type {}, not on the CPU or a CUDA device", type);
+  const core::Device& device = *core::current_device();
+  check(
+      device.kind == EngineKind::cuda && device.ordinal() == id, Errc::unimplemented,
+      "the memory is on DLPack's device type {}, the CUDA device {}, and the current engine is {}",
+      type, id, device.name);
+  return borrow(dtype, extents, shape, strides, base, offset, std::move(owner));
+}
+
+DLPlace share(const Value& value) {
+  const core::Device& device = *value.device();
+  const bool is_cuda = device.kind == EngineKind::cuda;
+  if (!is_cuda) core::require_host(device);
+  return {is_cuda ? dl_cuda : dl_cpu, device.ordinal(), core::address_for_others(value)};
 }
 
 bool may_dangle(const Value& value) {

@@ -16,8 +16,19 @@ Dims dims_from(std::span<const Extent> list, int rank);
 
 /// Another library's elements, borrowed, and kept alive by any `owner`. The shape must agree with
 /// `extents`, and the offset is in bytes.
-Value adopt(DType dtype, const Dims& extents, const Dims& shape, Dims strides, const void* base,
-            std::uint64_t offset, std::shared_ptr<const void> owner);
+Value adopt(DType dtype, const Dims& extents, const Dims& shape, const Dims& strides,
+            const void* base, std::uint64_t offset, std::shared_ptr<const void> owner);
+/// The same for memory on the device that DLPack knows by this type and id. It must be the current
+/// one.
+Value adopt_from(int type, int id, DType dtype, const Dims& extents, const Dims& shape,
+                 const Dims& strides, const void* base, std::uint64_t offset,
+                 std::shared_ptr<const void> owner);
+struct DLPlace {
+  int type, id;
+  void* data;
+};
+/// Where DLPack finds a value's elements, once they are computed.
+DLPlace share(const Value& value);
 /// Whether nothing of ours keeps the value's memory alive.
 bool may_dangle(const Value& value);
 

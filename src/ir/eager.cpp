@@ -94,20 +94,6 @@ std::optional<Outputs> run_kernel(const Node& node, std::span<const Value> input
   for (const Value& extra : outputs.rest) extra.buffer()->status = outputs.first.buffer()->status;
   return outputs;
 }
-
-/// A user's op is the host's code, so its operands go there and its result comes back.
-Value run_on_host(const Node& node, std::span<const Value> inputs, const DevicePtr& device) {
-  std::vector<std::shared_ptr<const std::byte>> held;
-  std::vector<const void*> elements;
-  std::vector<Dims> shapes;
-  for (const Value& input : inputs) {
-    elements.push_back(held.emplace_back(to_host(in_row_major(input))).get());
-    shapes.push_back(input.shape());
-  }
-  Value result = Value::allocate(node.dtype, node.shape, row_major(node.shape), device);
-  to_device(result, [&](std::byte* to) { node.op.custom->run(elements, shapes, to, node.shape); });
-  return result;
-}
 }  // namespace
 
 std::vector<Candidate> candidates(const Task& task, const Target& target) {
@@ -145,7 +131,6 @@ std::optional<Outputs> run_eagerly(const Node& node, std::span<const Value> inpu
     return Value{node.dtype, {node.shape, row_major(node.shape)}, owned_copy(x).buffer()};
   }
   if (std::optional<Value> result = device->run_small(node, inputs)) return std::move(*result);
-  if (node.op.custom && !device->is_host()) return run_on_host(node, inputs, device);
   return with_fresh_kernels([&] { return run_kernel(node, inputs, device); });
 }
 }  // namespace onednnl::core

@@ -190,6 +190,9 @@ struct CustomOp {
       {};
   /// Other processes wait for it, so it runs on every call: it is never folded, merged or dropped.
   bool is_collective = false;
+  /// If not null, the op is one that `ops::finite_guard` made, which any device can run. This
+  /// throws its error for an element.
+  std::function<void(Extent)> complain = {};
 };
 
 /// A primitive op with its attributes.

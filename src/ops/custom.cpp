@@ -26,6 +26,25 @@ std::uint64_t next_custom_serial() {
   return ++last;
 }
 
+Value finite_guard(const Value& watched, const Value& passed,
+                   std::function<void(Extent)> complain) {
+  const auto run = [complain, dtype = watched.dtype()](std::span<const void* const> inputs,
+                                                       std::span<const Dims> shapes, void* out,
+                                                       const Dims&) {
+    core::with_type(dtype, [&]<class T>(T) {
+      for (Extent i = 0; i < shapes[0][0]; ++i)
+        if (!std::isfinite(static_cast<double>(static_cast<const T*>(inputs[0])[i]))) complain(i);
+      std::memcpy(out, inputs[1], sizeof(T));
+    });
+  };
+  const core::CustomOp op{.name = "finite guard",
+                          .serial = next_custom_serial(),
+                          .run = run,
+                          .complain = std::move(complain)};
+  const Value inputs[] = {watched, passed};
+  return custom(std::make_shared<core::CustomOp>(op), passed.dtype(), {}, inputs);
+}
+
 Value custom_gradient(const Value& given, const Value& operand) {
   if (!core::is_floating(operand.dtype())) return {};
   if (!given.ok()) core::raise(given.error());

@@ -2,6 +2,7 @@
 // Axes may be negative. A null pointer is an absent optional operand.
 module;
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <span>
@@ -184,6 +185,9 @@ Outputs recurrent(Cell cell, const Value& x, const Value& h, const Value* extra,
 Value custom(const std::shared_ptr<const core::CustomOp>& op, DType dtype, const Dims& shape,
              std::span<const Value> inputs);
 std::uint64_t next_custom_serial();
+/// `passed`, a floating scalar, unless the vector `watched` of its dtype holds a NaN or an
+/// infinity. Then `complain` is called with the position of the first, and throws.
+Value finite_guard(const Value& watched, const Value& passed, std::function<void(Extent)> complain);
 /// What a user's rule gave for an operand, checked.
 Value custom_gradient(const Value& given, const Value& operand);
 

@@ -155,7 +155,9 @@ std::unique_ptr<core::DeviceBuffer> PlanCache::lease(const core::DevicePtr& devi
     arena = std::move(state_->idle_arenas.back());
     state_->idle_arenas.pop_back();
   }
-  if (arena && arena->size() >= size && arena->size() <= 2 * size + spare_bytes) return arena;
+  if (arena && arena->device() == device && arena->size() >= size &&
+      arena->size() <= 2 * size + spare_bytes)
+    return arena;
   arena.reset();
   return std::make_unique<core::DeviceBuffer>(device, size);
 }

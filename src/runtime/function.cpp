@@ -16,7 +16,7 @@ using core::check;
 using core::Digest;
 using core::Dims;
 
-void check_options(const FunctionOptions& options) {
+void check_options(const FunctionOptions& options, const core::Device& device) {
   options.precision.check();
   check(options.cache_capacity > 0, Errc::invalid_arguments, "the cache's capacity is 0");
   check(options.target.threads > 0 && options.target.threads <= core::max_threads,
@@ -27,10 +27,14 @@ void check_options(const FunctionOptions& options) {
         Errc::invalid_arguments, "the route is none of its enumerators");
   check(options.measures || !options.sync_timings, Errc::invalid_arguments,
         "a choices_file keeps what measure_kernels finds, and that option is off");
-  check(!options.measures || (options.target.route == Route::fastest &&
-                              options.target.device->kind == EngineKind::cpu),
+  check(!options.measures ||
+            (options.target.route == Route::fastest && device.kind == EngineKind::cpu),
         Errc::invalid_arguments,
-        "measure_kernels has nothing to choose, for this route or engine prescribes oneDNN");
+        "measure_kernels has nothing to choose, for this route or engine prescribes the kernels");
+  check(options.target.route == Route::fastest ||
+            !core::is_one_of(device.kind, EngineKind::opencl, EngineKind::cuda),
+        Errc::invalid_arguments, "Route::graph asks for oneDNN's kernels, and {} has none",
+        device.name);
 }
 
 void run_timed(const Plan& plan, core::Work work, std::span<const Value> arguments,
@@ -42,11 +46,10 @@ void run_timed(const Plan& plan, core::Work work, std::span<const Value> argumen
                        plan.commands[step.command].kernel->name(), step.after});
   std::vector<double> times(plan.commands.size());
   work.milliseconds = times;
-  // Reading anything waits for a late queue. The first read keeps earlier faults apart from ours.
-  const auto empty = std::make_shared<core::DeviceBuffer>(device, 0);
-  core::to_host(empty, 0, 0);
+  // The first wait keeps earlier faults apart from ours.
+  core::wait_for(*device);
   core::submit(*device, std::move(work), arguments, results);
-  core::to_host(empty, 0, 0);
+  core::wait_for(*device);
   for (std::size_t s = 0; s < profile.size(); ++s)
     profile[s].milliseconds = times[plan.steps[s].command];
 }
@@ -149,8 +152,13 @@ Function::Function(FunctionOptions options, core::Where where, core::FunctionRef
 core::Status Function::call(const Call& call, bool run) const noexcept {
   const auto once = [&] {
     if (shared_->failure) core::raise(*shared_->failure);
-    check_options(options_);
     const Leaves leaves{call.arguments};
+    core::Target target = options_.target;
+    for (const Value* value : leaves.values)
+      if (options_.follows_arguments && value->ok() && !value->device()->is_host() &&
+          target.device->is_host())
+        target.device = value->device();
+    check_options(options_, *target.device);
     std::vector<Value> arguments;
     for (const Value* value : leaves.checked().values) arguments.push_back(*value);
     if (core::Recording::graph_for(arguments)) {
@@ -159,14 +167,14 @@ core::Status Function::call(const Call& call, bool run) const noexcept {
       return call.inline_call();
     }
 
-    core::Target target = options_.target;
     target.threads = core::usable_threads(call.runner ? runner_threads_ : target.threads);
     target.wants_realtime = call.runner != nullptr;
     const core::ThreadScope threads{target.threads};
     // Copies and folded constants are eager ops, which would take their own engine's count.
     const core::ThreadLimit limit{target.threads};
     Digest key = leaves.structure;
-    key.add(call.signature, target.threads, target.wants_realtime, core::is_ending());
+    key.add(call.signature, target.threads, target.wants_realtime, core::is_ending(),
+            target.device->memory_space);
     std::vector<Dims> strides;
     for (Value& argument : arguments) {
       core::check_same_memory(*target.device, *argument.device());

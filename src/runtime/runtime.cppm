@@ -47,6 +47,14 @@ void encode_weights(Walk model, const ops::PrecisionOptions& options);
 /// Replaces encoded values by plain ones, or while a graph is recorded, by ops on their codes.
 void decode_weights(Walk model, const core::Where& where);
 
+// moving.cpp
+/// The value itself if it is on the device, and else a copy there. Encoded values stay encoded.
+Value moved(const Value& value, const core::DevicePtr& device);
+void move_all(Walk values, const core::DevicePtr& device);
+/// Where new tensors should go that belong with these: the first of their devices that is not the
+/// host, and else that of the thread's scope, which may be null.
+core::DevicePtr device_for(Walk values);
+
 // function.cpp
 struct FunctionOptions {
   core::Target target = {};
@@ -56,6 +64,8 @@ struct FunctionOptions {
   bool measures = false;
   /// Null without a choices file. Else it gives the file and the list each other's timings.
   std::function<void(std::vector<core::Timing>&)> sync_timings = {};
+  /// The user has named no engine, so a host device gives way to that of the arguments.
+  bool follows_arguments = false;
 };
 
 void check_attributes(const Attributes& attributes);

@@ -65,28 +65,21 @@ Value clipping(std::span<const Value> gradients, std::vector<std::string> keys, 
   std::vector<Value> squares;
   for (const Value& gradient : gradients)
     squares.push_back(cast(reduce(ops::Reducer::sum, square(gradient), {}, false), dtype));
-  const auto run = [keys = std::move(keys), limit, wide = dtype == DType::f64](
-                       std::span<const void* const> inputs, std::span<const Dims>, void* out,
-                       const Dims&) {
-    double total = 0;
-    for (std::size_t i = 0; i < keys.size(); ++i) {
-      total +=
-          wide ? static_cast<const double*>(inputs[0])[i] : static_cast<const float*>(inputs[0])[i];
-      check(std::isfinite(total), Errc::not_finite,
-            "the gradient of {} holds a NaN or an infinity, or is too large to square; nothing was "
-            "changed",
-            keys[i].empty() ? "the tensor" : keys[i]);
-    }
-    const double factor = limit > 0 ? std::fmin(limit / (std::sqrt(total) + 1e-6), 1) : 1;
-    if (wide)
-      *static_cast<double*>(out) = factor;
-    else
-      *static_cast<float*>(out) = static_cast<float>(factor);
-  };
   const Value all = stack(squares, 0);
-  return custom(std::make_shared<core::CustomOp>(
-                    core::CustomOp{"the gradient check", next_custom_serial(), run}),
-                dtype, {}, {&all, 1});
+  // The mean is finite where the sum might not be.
+  const Value norm = ops::sqrt(reduce(ops::Reducer::sum, all / all.size(), {}, false)) *
+                     std::sqrt(static_cast<double>(all.size()));
+  const Value factor = limit > 0 ? ops::minimum(limit / (norm + 1e-6), 1) : scalar(dtype, 1);
+  Value guarded = finite_guard(all, factor, [keys = std::move(keys)](Extent i) {
+    core::fail(
+        Errc::not_finite,
+        "the gradient of {} holds a NaN or an infinity, or is too large to square; nothing was "
+        "changed",
+        keys[i].empty() ? "the tensor" : keys[i]);
+  });
+  // Eager ops on a late queue would replace the weights before the fault is known.
+  if (!guarded.graph()) core::to_host(guarded);
+  return guarded;
 }
 
 /// The slots that an optimiser updates.
@@ -122,6 +115,7 @@ Optimizer::Optimizer(const core::Site& site, Walk model, const Rule& rule, doubl
     : rule_(rule), options_(options) {
   steps_ = core::attempt(site, {}, [&] {
     check_options(rule, lr, options);
+    const core::DeviceScope own{runtime::device_for(model)};
     const std::vector<io::Slot> slots = io::slots_of(model);
     io::check_ties(slots);
     for (const std::size_t i : trained_among(slots)) {
@@ -145,12 +139,14 @@ Optimizer::Optimizer(const core::Site& site, Walk model, const Rule& rule, doubl
 Value Optimizer::scheduled_lr() const {
   check(!steps_.is_empty(), Errc::uninitialised,
         "the optimiser has no rule: make one, as with Optimizer::adamw");
-  const Value share = share_at(options_.schedule, checked(steps_), widest_);
+  const core::DeviceScope device{checked(steps_).device()};
+  const Value share = share_at(options_.schedule, steps_, widest_);
   return checked(lr_) * share;
 }
 
 void Optimizer::set_lr(const core::Site& site, double lr) {
   lr_ = core::attempt(site, {}, [&] {
+    const core::DeviceScope device{steps_.ok() ? steps_.device() : core::current_device()};
     check(lr >= 0 && lr < max_lr, Errc::requirement_failed, "lr must be 0 or more");
     return scalar(widest_, lr);
   });
@@ -197,6 +193,7 @@ void Optimizer::update(Value& weight, Entry& entry, Value gradient, const Scalar
 }
 
 void Optimizer::step(Walk model, Walk gradient) {
+  const core::DeviceScope device{runtime::device_for(model)};
   Scalars scalars{scheduled_lr()};
   const std::vector<io::Slot> slots = io::slots_of(model), given = io::slots_of(gradient);
   const std::vector<std::size_t> trained = trained_among(slots);

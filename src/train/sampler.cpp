@@ -55,13 +55,21 @@ Sampler::Sampler(const core::Site& site, Extent count, Extent batch, std::uint64
       batch_(batch),
       position_(core::attempt(site, {}, [&] { return stored({static_cast<s64>(seed), 0, 0}); })) {}
 
+Position Sampler::position() const {
+  const bool is_known =
+      position_.ok() && !position_.graph() && position_.buffer()->serial() == known_serial_;
+  return is_known ? known_ : read(position_);
+}
+
 Value Sampler::next() {
   check(!position_.ok() || !core::Recording::graph_for({&position_, 1}), Errc::invalid_graph,
         "call it outside the compiled function, and pass that the batch");
   has_failed_ = true;
   check(batch_ > 0 && batch_ <= count_ && count_ <= core::max_elements, Errc::invalid_arguments,
         "there is no batch of {} among {} samples", batch_, count_);
-  auto [seed, epoch, used] = read(position_);
+  auto [seed, epoch, used] = position();
+  const core::DeviceScope device{position_.device()->is_host() ? core::thread_context().device
+                                                               : position_.device()};
   if (used > count_ - batch_) ++epoch, used = 0;
   const Extent share = batch_ / ranks_;
   const Value indices = Value::allocate(DType::s64, {share});
@@ -70,14 +78,15 @@ Value Sampler::next() {
     for (Extent i = 0; i < share; ++i)
       reinterpret_cast<s64*>(to)[i] = shuffled(first + i, count_, key);
   });
-  position_ = stored({seed, epoch, used + batch_});
+  position_ = stored(known_ = {seed, epoch, used + batch_});
+  known_serial_ = position_.buffer()->serial();
   has_failed_ = false;
   return indices;
 }
 
 Extent Sampler::epoch() const {
   if (has_failed_) return INT64_MAX;
-  const auto [seed, epoch, used] = read(position_);
+  const auto [seed, epoch, used] = position();
   return batch_ > 0 && count_ >= batch_ && used > count_ - batch_ ? epoch + 1 : epoch;
 }
 
@@ -109,7 +118,7 @@ void Sampler::walk(core::Walker& walker) {
     return shard(rank_, ranks_);
   }
   // The position counts samples, so another batch size goes on through the same order.
-  const auto [seed, epoch, used] = read(position_);
+  const auto [seed, epoch, used] = position();
   if (used == 0) return;
   if (used > count - batch)
     position_ = stored({seed, epoch + 1, 0});

@@ -1,5 +1,6 @@
 // Training, with the types taken out. Every walk of a model here must have field names.
 module;
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -173,9 +174,14 @@ class Sampler {
   void walk(core::Walker& walker);
 
  private:
+  std::array<s64, 3> position() const;
+
   Extent count_, batch_, rank_ = 0, ranks_ = 1;
   bool has_failed_ = false;
   Value position_;  ///< The seed, the epoch, and how many of its samples have been used.
+  /// What the buffer with this serial holds. Reading it from a GPU would wait for all its work.
+  std::array<s64, 3> known_ = {};
+  std::uint64_t known_serial_ = 0;
 };
 }  // namespace onednnl::train
 

@@ -19,6 +19,7 @@ test(
   python,
   args: [files('programs.py'), meson.project_build_root() / 'examples'],
   depends: example_programs,
+  env: script_env,
   suite: slow_if_sanitized,
   timeout: 600,
 )

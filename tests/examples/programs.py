@@ -1,6 +1,5 @@
 """Runs the example programs as a user does. Usage: programs.py EXAMPLES_FOLDER"""
 
-import gzip
 import json
 import math
 import os
@@ -13,6 +12,8 @@ import tempfile
 import zlib
 from pathlib import Path
 from xml.etree import ElementTree
+
+from pictures import write_bars
 
 PHOTO = Path(__file__).resolve().parents[2] / "examples/data/chelsea.png"
 MODELS = Path(os.environ.get("ONEDNNL_MODELS", "."))
@@ -27,22 +28,6 @@ def run(*command, status=0):
     done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     assert done.returncode == status, done
     return done
-
-
-def write_bars(folder, part, count):
-    """Pictures of noise, with a bright bar in the row that their label names."""
-    labels = [i % 10 for i in range(count)]
-    pixels = bytes(
-        255 if row == 4 + 2 * label else random.randrange(64)
-        for label in labels
-        for row in range(28)
-        for _ in range(28)
-    )
-    images = struct.pack(">4i", 0x803, count, 28, 28) + pixels
-    (folder / f"{part}-images-idx3-ubyte.gz").write_bytes(gzip.compress(images))
-    (folder / f"{part}-labels-idx1-ubyte").write_bytes(
-        struct.pack(">2i", 0x801, count) + bytes(labels)
-    )
 
 
 random.seed(0)

@@ -117,7 +117,7 @@ struct Tally {
     }
     const std::vector<Probe> all = probes_of(draw, program, kinks);
     probes += static_cast<int>(all.size());
-    for (const harness::Way& way : harness::ways) {
+    for (const harness::Way& way : harness::usable_ways()) {
       if (way.graph_route && way.constants) continue;
       const harness::Outcome outcome =
           harness::run(program, way, {draw.bits(), draw.pick({1, 1, 2, 3})});
@@ -160,10 +160,11 @@ void check_wide_convolutions(Tally& tally) {
   for (bool transposed = false; const auto& [input, outputs] : sizes) {
     const Call call = graphs::wide_conv(draw, input, outputs, transposed = !transposed);
     const Program program = Program::of(call, evaluate(call));
-    for (const harness::Way& way : harness::ways)
+    for (const harness::Way& way : harness::usable_ways())
       tally.report("a wide convolution", harness::fault(program, way, {draw.bits(), 3}), program);
-    if (harness::run(program, harness::ways[1], {.explain = true}).plan.find("Winograd") ==
-        std::string::npos)
+    if (!harness::is_on_gpu_engine() &&
+        harness::run(program, harness::ways[1], {.explain = true}).plan.find("Winograd") ==
+            std::string::npos)
       tally.report("a wide convolution", "it does not run as Winograd's", program);
     tally.check(draw, program, 1, "a wide convolution");
   }
@@ -174,8 +175,9 @@ int main(int argc, char** argv) {
   const std::uint64_t count = argc > 1 ? std::stoull(argv[1]) : 300,
                       first = argc > 2 ? std::stoull(argv[2]) : 0;
   Tally tally;
-  check_each_op(tally, first, argc > 3 ? std::stoi(argv[3]) : 9);
-  check_wide_convolutions(tally);
+  const int calls = argc > 3 ? std::stoi(argv[3]) : 9;
+  check_each_op(tally, first, calls);
+  if (calls > 0) check_wide_convolutions(tally);
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     Draw draw{seed};
     tally.check(draw, graphs::generate(seed, graphs::Data::ordinary), 1,

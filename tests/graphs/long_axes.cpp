@@ -408,7 +408,7 @@ const std::pair<void (*)(LongCall&, const std::string&), std::vector<std::string
 /// Runs it eagerly, and compiled on each route. Nothing if all three are right.
 std::string fault_in(LongCall& c) {
   const bool constants = c.program.given.size() > 1 && c.draw.chance(0.5);
-  for (const harness::Way& way : harness::ways) {
+  for (const harness::Way& way : harness::usable_ways()) {
     if (way.compiled && way.constants != constants) continue;
     const std::string fault = harness::fault(c.program, way,
                                              {.layout_seed = c.draw.bits(),

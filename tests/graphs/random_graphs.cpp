@@ -38,10 +38,10 @@ std::vector<harness::Way> ways_for(const harness::Program& program) {
   const reference::Precision precision = program.precision;
   std::vector<harness::Way> ways;
   // The integer precisions apply to constants alone, and none applies to eager calls.
-  for (const harness::Way& way : harness::ways)
+  for (const harness::Way& way : harness::usable_ways())
     if (precision == f32 || way.constants || (precision == bf16 && way.compiled))
       ways.push_back(way);
-  if (precision == f32 && !std::getenv("ONEDNNL_DEVICE") && !is_coarse_in_partitions(program))
+  if (precision == f32 && harness::chosen_device().empty() && !is_coarse_in_partitions(program))
     ways.insert(ways.end(), std::begin(harness::partition_ways), std::end(harness::partition_ways));
   return ways;
 }

@@ -5,6 +5,14 @@ late_device = static_library(
   include_directories: [internal_headers, '..'],
   override_options: test_options,
 )
+gpu_device = static_library(
+  'gpu_device',
+  'gpu_device.cpp',
+  cpp_args: with_opencl ? '-DONEDNNL_OPENCL' : [],
+  dependencies: imports[with_opencl ? 'onednnl.generated' : 'onednnl.core'],
+  include_directories: '..',
+  override_options: test_options,
+)
 sources = files(
   'library.cpp',
   'program.cpp',
@@ -24,7 +32,7 @@ harness_dep = declare_dependency(
       imports['onednnl.runtime.partitions'],
       imports['onednnl.train'],
     ],
-    link_with: late_device,
+    link_with: [gpu_device, late_device],
     include_directories: internal_headers,
     override_options: cpp_std + ['optimization=1'],
   ),

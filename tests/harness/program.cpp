@@ -1,12 +1,25 @@
 #include "harness/program.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 #include <set>
 
 #include "reference/text.hpp"
 
 namespace harness {
+std::string_view chosen_device() {
+  const char* chosen = std::getenv("ONEDNNL_DEVICE");
+  return chosen ? chosen : "";
+}
+
+bool is_on_gpu_engine() { return chosen_device() == "opencl" || chosen_device() == "cuda"; }
+
+std::span<const Way> usable_ways() {
+  return {ways,
+          is_on_gpu_engine() ? std::ranges::find(ways, true, &Way::graph_route) : std::end(ways)};
+}
+
 int Program::add(Call call, Array result) {
   const auto keep = [&](Array& array) {
     array.id = static_cast<int>(values.size());

@@ -2,7 +2,9 @@
 #pragma once
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "reference/op.hpp"
@@ -53,10 +55,17 @@ inline constexpr Way ways[] = {{"eager", false},
                                {"graph route, weights as inputs", true, true},
                                {"graph route, weights as constants", true, true, true}};
 
+/// What ONEDNNL_DEVICE says: nothing, `late`, `opencl` or `cuda`.
+std::string_view chosen_device();
+/// With one of the last two, that engine is also the current one of the main thread.
+bool is_on_gpu_engine();
+/// Those of `ways` that the chosen device has.
+std::span<const Way> usable_ways();
+
 /// The library decomposes an op only where no back end runs it, which few calls reach.
 inline constexpr Way decomposed{.name = "decomposed", .compiled = false, .decomposed = true};
 
-/// They serve no lower precision, and no late device.
+/// They serve no lower precision, and no device but the CPU.
 inline constexpr Way partition_ways[] = {
     {.name = "partitions, weights as inputs", .partitions = true},
     {.name = "partitions, weights as constants", .constants = true, .partitions = true},
@@ -87,7 +96,7 @@ struct Outcome {
 };
 
 /// A given array with one value and a larger shape is broadcast. The outputs of all runs are
-/// listed. If ONEDNNL_DEVICE is `late`, it runs on the late device.
+/// listed. It runs on the chosen device.
 Outcome run(const Program& program, const Way& way, const Settings& settings);
 /// Nothing if the outputs are the reference's, and else what is wrong, with the plan.
 std::string fault(const Program& program, const Way& way, const Settings& settings);

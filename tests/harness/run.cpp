@@ -18,6 +18,7 @@
 // Last, because they import.
 #include "harness/library.hpp"
 //
+#include "harness/gpu_device.hpp"
 #include "harness/late_device.hpp"
 
 import onednnl.ops;
@@ -36,6 +37,9 @@ using Values = std::vector<Value>;
 
 // Kernels keep what they pack, so the choice comes before any of them has run.
 [[maybe_unused]] const bool kernels_chosen = (choose_kernels(), true);
+
+[[maybe_unused]] const bool engine_chosen =
+    is_on_gpu_engine() && (core::thread_context().device = gpu_device());
 
 // AddressSanitizer does not see what oneDNN writes, so without it each block ends in a fence.
 #ifdef __SANITIZE_ADDRESS__
@@ -67,8 +71,8 @@ void free_checked(void* block, std::size_t bytes, std::size_t alignment) {
 }
 
 const core::DevicePtr& device_with(int threads) {
-  static const char* const chosen = std::getenv("ONEDNNL_DEVICE");
-  if (chosen && std::string_view{chosen} == "late") return late_device(threads);
+  if (chosen_device() == "late") return late_device(threads);
+  if (is_on_gpu_engine()) return gpu_device();
   const auto make = [](int count) {
     return core::make_device(
         {.threads = count, .allocate = allocate_poisoned, .free = free_checked});
@@ -313,6 +317,9 @@ Outcome run(const Program& program, const Way& way, const Settings& settings) {
         }};
     for (int turn = 0; turn < settings.runs; ++turn)
       read(call_compiled(function, program, given, way.constants ? 1 : given.size()));
+    if (is_on_gpu_engine())
+      core::check(function.explain().find("[host") == std::string::npos, Errc::unknown,
+                  "an op was sent to the host");
     if (settings.explain) outcome.plan = function.explain();
   });
   if (status) outcome = {make_error_code(status->code).message(), status->text(), {}, outcome.plan};

@@ -1,7 +1,8 @@
 """Checks that few files know each primitive op, and that none guesses from counts or enum order.
 
 A file knows an op if it names the op's type, tests for the op or lists it in a table. Calling the
-op's function is not knowing it.
+op's function is not knowing it. The kernels of GPUs are counted apart: an op that has none there
+is decomposed.
 """
 
 import re
@@ -11,6 +12,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 DECLARATIONS = "src/ops/primitives.cppm"
 LIMIT = 4
+GPUS = ("src/devices/generated/", "src/devices/cuda/")
+GPU_LIMIT = 2
 COUNT = r"\b(?:node|head|first\(\))\.inputs\.size\(\) *[<>=!]=? *[1-9]"
 
 
@@ -34,7 +37,8 @@ def faults(files):
     }
     for name, pattern in mentions(code[DECLARATIONS]):
         knowing = [path for path in words if name in words[path] and re.search(pattern, code[path])]
-        if len(knowing) > LIMIT:
+        on_gpus = sum(path.startswith(GPUS) for path in knowing)
+        if len(knowing) - on_gpus > LIMIT or on_gpus > GPU_LIMIT:
             yield f"{name} is known to {len(knowing)} files: {' '.join(sorted(knowing))}"
     enums = "|".join(re.findall(r"\benum class (\w+)", "\n".join(code.values())))
     guesses = {

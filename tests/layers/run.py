@@ -8,11 +8,14 @@ ROOT = Path(__file__).resolve().parents[2]
 LAYERS = [
     *("src/base", "src/device", "src/ir", "src/ops", "src/compile"),
     *("src/devices/cpu/native", "src/devices/cpu/onednn", "src/devices/cpu"),
+    *("src/devices/generated", "src/devices/opencl", "src/devices/cuda", "src/devices"),
     *("src/runtime", "src/io", "src/train", "src/mpi", "src/onnx", "modules", "src/cli"),
 ]
 HOMES = {
     "oneapi/|dnnl": "src/devices/cpu/onednn/",
     "hwy/": "src/devices/cpu/native/simd/",
+    "CL/": "src/devices/opencl/",
+    "cuda|cudnn|cublas|nvrtc": "src/devices/cuda/",
     "omp.h": "src/base/parallel.cpp",
     "mpi.h": "src/mpi/",
     "onnx/": "src/onnx/",
@@ -21,7 +24,8 @@ HOMES = {
 DEVICES = ("src/device/", "src/devices/")
 PRIVATE = {
     r"\bkernel_bytes\b|[.>](download|upload|enqueue)\(|device\S*(\.|->)wait\(": DEVICES,
-    r"\b(native|onednn)::|^import onednnl\.cpu\b": ("src/devices/cpu/",),
+    r"\b(native|onednn)::": ("src/devices/cpu/",),
+    r"^import onednnl\.(cpu|generated|cuda)\b": ("src/devices/",),
 }
 
 

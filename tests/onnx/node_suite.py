@@ -1,6 +1,7 @@
-"""Runs the node cases of the onnx package. Usage: node_suite.py RUNNER
+"""Runs the node cases of the onnx package. Usage: node_suite.py RUNNER [STRIDE]
 
 Each must give the expected outputs, or be in refused.txt and be refused with the name of its op.
+With a stride, only every so many cases are run.
 """
 
 import re
@@ -76,7 +77,10 @@ def main():
     runner = Runner(sys.argv[1])
     passed, refused, faults = 0, set(), []
     warnings.simplefilter("ignore")  # The cases overflow on purpose.
-    for case in collect_testcases():
+    cases = collect_testcases()
+    stride = int(sys.argv[2]) if len(sys.argv) > 2 else 1
+    listed -= {case.name for case in cases} - {case.name for case in cases[::stride]}
+    for case in cases[::stride]:
         graph = case.model.graph
         if not in_scope(case.name, graph) or not at_a_known_opset(case.model):
             continue

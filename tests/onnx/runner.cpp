@@ -1,6 +1,7 @@
 // The commands of the program, many to a process: starting one takes longer than a small model
 // does. It reads a model, an inputs file and an outputs file, each on a line. Without the last it
-// explains.
+// explains. ONEDNNL_DEVICE stands for --device.
+#include <cstdlib>
 #include <iostream>
 #include <string>
 
@@ -8,7 +9,9 @@
 
 int main() {
   cli::Arguments arguments;
-  arguments.threads = 1;
+  const char* device = std::getenv("ONEDNNL_DEVICE");
+  arguments.device = device ? device : "cpu";
+  arguments.threads = device ? 0 : 1;
   while (std::getline(std::cin, arguments.model) && std::getline(std::cin, arguments.inputs) &&
          std::getline(std::cin, arguments.outputs)) {
     const int code = cli::execute(

@@ -118,13 +118,15 @@ TEST_CASE("the tanh form of GELU is not coarse") {
 TEST_CASE("threads that share a plan get their own answers") {
   const auto product = [ones = Matrix::ones({64, 64})](const Matrix& x) { return matmul(x, ones); };
   for (const Route route : {Route::fastest, Route::graph}) {
+    if (route == Route::graph && Engine::current().kind() != EngineKind::cpu) continue;
     const auto plan = compile(product, {.route = route});
     std::vector<Matrix> results(80);
     {
       std::vector<std::jthread> threads;
       threads.reserve(4);
       for (int t = 0; t < 4; ++t)
-        threads.emplace_back([&, t] {
+        threads.emplace_back([&, t, engine = Engine::current()] {
+          const EngineScope scope{engine};
           const Matrix x = Matrix::full({64, 64}, t + 1);
           for (int i = t; i < 80; i += 4) results[i] = i % 8 < 4 ? carry(plan(x)) : product(x);
         });

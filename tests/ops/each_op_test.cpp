@@ -12,11 +12,12 @@ using namespace reference;
 namespace {
 std::vector<harness::Way> ways_for(const harness::Program& program) {
   std::vector<harness::Way> ways;
-  for (const harness::Way& way : harness::ways)
+  for (const harness::Way& way : harness::usable_ways())
     if (!way.constants || program.given.size() > 1) ways.push_back(way);
   for (const char* name : {"group_norm", "interpolate_linear", "lstm", "gru", "augru"})
     if (program.steps[0].call.op == name) ways.push_back(harness::decomposed);
-  if (!is_coarse_in_partitions(program)) ways.push_back(harness::partition_ways[0]);
+  if (harness::chosen_device().empty() && !is_coarse_in_partitions(program))
+    ways.push_back(harness::partition_ways[0]);
   return ways;
 }
 
@@ -66,6 +67,19 @@ TEST_CASE("every op is right on small tensors of any rank and layout") {
   check_every_op(1000, 24, {});
 }
 
+// A GPU engine builds a program for nearly each of these calls.
+TEST_CASE("every op is right in one call", "[.once]") {
+  for (std::uint64_t seed = 7000; const Op& op : all_ops()) {
+    Draw draw{++seed};
+    int type = 0;
+    while (!is_of(op.kind, static_cast<Type>(type))) ++type;
+    const Call call = draw_call(draw, op, static_cast<Type>(type));
+    const auto program = harness::Program::of(call, evaluate(call));
+    INFO(program.text());
+    CHECK(harness::fault(program, harness::ways[0], {draw.bits()}) == "");
+  }
+}
+
 TEST_CASE("every op is right across vector, tile and thread boundaries", "[vectors]") {
   check_every_op(2000, 3, {.size = Style::Size::large});
 }
@@ -76,7 +90,7 @@ TEST_CASE("every op treats NaN, infinity and extreme values as PyTorch does", "[
   check_every_op(4000, 12, {.special = true});
 }
 
-TEST_CASE("every op that oneDNN Graph has runs through partitions, and is right") {
+TEST_CASE("every op that oneDNN Graph has runs through partitions, and is right", "[cpu]") {
   const std::string name = GENERATE(
       as<std::string>{}, "abs", "add", "attention", "avg_pool", "batch_norm", "cast", "clamp",
       "concat", "conv", "conv_transpose", "dequantize", "divide", "elu", "exp", "gelu", "gelu_tanh",

@@ -11,7 +11,7 @@ using namespace reference;
 
 namespace {
 /// Runs the op and options of `text` on random inputs, followed by each kind of chain that a kernel
-/// treats in a way of its own. The plan for constant weights must name `kernel`.
+/// treats in a way of its own. On the CPU, the plan for constant weights must name `kernel`.
 void check_kernel(const std::string& kernel, const std::string& text,
                   const std::vector<Shape>& shapes) {
   INFO(text);
@@ -20,8 +20,9 @@ void check_kernel(const std::string& kernel, const std::string& text,
   for (const Shape& shape : shapes)
     call.add(shape.empty() ? absent : draw.array(Type::f32, shape, -1, 1));
   const harness::Program head = harness::Program::of(call, evaluate(call));
-  CHECK(harness::run(head, harness::ways[2], {.explain = true, .favourite = "native"})
-            .plan.find(kernel) != std::string::npos);
+  if (!harness::is_on_gpu_engine())
+    CHECK(harness::run(head, harness::ways[2], {.explain = true, .favourite = "native"})
+              .plan.find(kernel) != std::string::npos);
 
   const std::vector<std::string> chains[] = {
       {"relu"}, {"add", "relu"}, {"add"}, {"abs"}, {"multiply", "neg"}};
@@ -83,8 +84,7 @@ class Network {
 bool copies_between(const std::string& plan, const std::string& kernel) {
   const std::size_t first = plan.find(kernel);
   const std::string middle = plan.substr(first, plan.rfind(kernel) - first);
-  return middle.find("native copy") != std::string::npos ||
-         middle.find("native concat") != std::string::npos;
+  return middle.find(" copy]") != std::string::npos || middle.find(" concat]") != std::string::npos;
 }
 
 bool names(const std::string& plan, const std::string& text) {
@@ -157,7 +157,7 @@ TEST_CASE("convolutions and their epilogues write into a concat, and read from i
     const std::string plan = net.check({joined, net.conv(apart, 2, 1)});
     const std::string inner = net.check({net.conv(joined, 2, 1), net.conv(apart, 2, 1)});
     INFO(inner);
-    CHECK(names(plan, kernel));
+    if (!harness::is_on_gpu_engine()) CHECK(names(plan, kernel));
     CHECK_FALSE(copies_between(inner, "convolution"));
   }
 }
@@ -197,7 +197,7 @@ TEST_CASE("packed products write into a concat of columns") {
                   net.call("abs", {branch(67)}), net.call("multiply", {branch(35), first})});
     const std::string plan = net.check({joined, net.linear(joined, 2)});
     INFO(plan);
-    CHECK_FALSE(names(plan, "native concat"));
+    CHECK_FALSE(names(plan, " concat]"));
     CHECK_FALSE(copies_between(plan, "matmul"));
   }
 }
@@ -211,7 +211,7 @@ TEST_CASE("an elementwise op writes each dtype into a concat") {
     const std::string plan = net.check({net.call(
         "concat axis=1", {net.call(cast, {scaled}), net.call(cast, {net.call("neg", {scaled})})})});
     INFO(plan);
-    CHECK_FALSE(names(plan, "native concat"));
+    CHECK_FALSE(names(plan, " concat]"));
   }
 }
 
@@ -228,7 +228,7 @@ TEST_CASE("the elementwise ops after a kernel of any family run in it") {
       if (chain == 2) y = net.call("add", {y, y.shape == shape ? x : net.random(y.shape)});
       const std::string plan = net.check({net.call("neg", {y})});
       INFO(plan);
-      CHECK_FALSE(names(plan, "native elementwise"));
+      CHECK_FALSE(names(plan, " elementwise"));
     }
   };
   const auto none = [](Network&) { return std::vector<Array>{}; };
@@ -262,5 +262,5 @@ TEST_CASE("a sum keeps the elementwise ops before it") {
   const Array squares = net.call("square", {net.random({5, 33})});
   const std::string plan =
       net.check({net.call("sqrt", {net.call("mean axes=1 keep=1", {squares})})});
-  CHECK(names(plan, "elementwise and sum"));
+  CHECK(names(plan, harness::is_on_gpu_engine() ? "square + mean" : "elementwise and sum"));
 }

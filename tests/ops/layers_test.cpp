@@ -46,7 +46,7 @@ struct Recorded {
 
 Recorded recorded() {
   Recorded all;
-  ok(load(all, ONEDNNL_SOURCE_DIR "/tests/data/layers.safetensors"));
+  ok(load(all, data_file("layers.safetensors")));
   all.conv1d.layer.options = {.stride = 2, .padding = 1, .groups = 2};
   all.conv2d.layer.options = {.padding = {2, 0}, .dilation = {2, 1}};
   all.conv_transpose1d.layer.options = {

@@ -38,7 +38,8 @@ void check_windows(const Image& x, const Image& weight, double roundings = 64) {
   const Numbers pixels = values(x), taps = values(weight);
   const auto fast = compile([weight](const Image& in) { return conv(in, weight, {.padding = 1}); });
   const Numbers results[] = {values(fast(x)), values(conv(x, weight, {.padding = 1}))};
-  CHECK(fast.explain().find("Winograd") != std::string::npos);
+  if (x.engine().kind() == EngineKind::cpu)
+    CHECK(fast.explain().find("Winograd") != std::string::npos);
   const double *image = pixels.data(), *filters = taps.data();
   Extent wrong = 0;
   // A few filters stand for all.

@@ -14,7 +14,7 @@ void check_call(const std::string& text, const std::vector<Shape>& shapes, doubl
   for (const Shape& shape : shapes)
     call.add(shape.empty() ? absent : draw.array(Type::f32, shape, -range, range));
   const auto program = harness::Program::of(call, evaluate(call));
-  for (const harness::Way& way : harness::ways)
+  for (const harness::Way& way : harness::usable_ways())
     for (const int threads : {1, 2, 3}) CHECK(harness::fault(program, way, {0, threads}) == "");
 }
 }  // namespace

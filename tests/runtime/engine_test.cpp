@@ -37,8 +37,12 @@ TEST_CASE("an engine checks its options") {
   const Engine engine = ok(Engine::create({.threads = 3}));
   CHECK((engine.threads() == 3 && engine.kind() == EngineKind::cpu));
   CHECK(Engine::current().threads() >= 1);
-  check_error(Engine::create({.kind = EngineKind::gpu}), Errc::unimplemented,
-              {"GPU", "SYCL", "OpenCL"});
+  check_error(Engine::create({.kind = EngineKind::gpu, .threads = 2}), Errc::invalid_arguments,
+              {"thread count"});
+  check_error(Engine::create({.kind = EngineKind::gpu, .device = 1}), Errc::invalid_arguments,
+              {"`opencl` or `cuda`"});
+  check_error(Engine::create({.stream = 1}), Errc::invalid_arguments, {"stream"});
+  check_error(engine.cache_blob(), Errc::unimplemented, {"the CPU"});
   check_error(Engine::create({.threads = -1}), Errc::invalid_arguments, {"-1"});
   check_error(Engine::create({.allocate = [](std::size_t, std::size_t) { return nullptr; }}),
               Errc::null_pointer, {"`free`"});

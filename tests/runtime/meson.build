@@ -1,7 +1,6 @@
 sources = files(
   'choice_test.cpp',
   'compile_test.cpp',
-  'device_test.cpp',
   'encoded_test.cpp',
   'engine_test.cpp',
   'layout_test.cpp',

@@ -4,6 +4,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <cmath>
 #include <cstddef>
+#include <cstdlib>
 #include <initializer_list>
 #include <source_location>
 #include <string>
@@ -21,6 +22,12 @@ template <class T>
 T ok(Result<T> result, std::source_location where = std::source_location::current()) {
   if (!result) FAIL("line " << where.line() << ": " << result.error().text());
   if constexpr (!std::is_void_v<T>) return std::move(*result);
+}
+
+/// One of tests/data, or in a bundle, of the folder that ONEDNNL_DATA names.
+inline std::string data_file(const char* name) {
+  const char* folder = std::getenv("ONEDNNL_DATA");
+  return std::string{folder ? folder : ONEDNNL_SOURCE_DIR "/tests/data"} + '/' + name;
 }
 
 template <class D, int Rank>

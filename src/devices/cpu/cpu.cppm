@@ -7,6 +7,11 @@ import onednnl.cpu.native;
 import onednnl.cpu.onednn;
 
 namespace onednnl::cpu {
+// device.cpp
+/// Of the kind `cpu` or `sycl`. Any allocator is given as the callbacks.
+export core::DevicePtr make_device(EngineOptions options);
+
+// cpu.cpp
 /// Offers what both have, and steers the choice between them. If it `prefers_onednn`, every route
 /// is `Route::graph`.
 std::unique_ptr<const core::Provider> make_provider(std::shared_ptr<const onednn::Library> library,

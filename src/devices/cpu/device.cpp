@@ -5,7 +5,6 @@ module;
 
 #include <chrono>
 #include <cstdlib>
-#include <memory_resource>
 
 #include "base/parallel.hpp"
 #include "base/process.hpp"
@@ -106,14 +105,7 @@ class Cpu final : public core::Device {
         provider_(make_provider(std::move(library), !is_host())) {}
 
   core::Memory allocate(Extent size) const override {
-    void* block = nullptr;
-    try {
-      block = options_.allocate(block_size(size), alignment);
-    } catch (const Error&) {
-      throw;
-    } catch (...) {
-      block = nullptr;
-    }
+    void* block = options_.allocate(block_size(size), alignment);
     check(block != nullptr, Errc::out_of_memory, "out of memory: cannot allocate {} bytes", size);
     if (reinterpret_cast<std::uintptr_t>(block) % alignment != 0) {
       options_.free(block, block_size(size), alignment);
@@ -181,40 +173,26 @@ class Cpu final : public core::Device {
   std::unique_ptr<const core::Provider> provider_;
 };
 }  // namespace
-}  // namespace onednnl::cpu
 
-namespace onednnl::core {
-extern "C++" DevicePtr make_device(EngineOptions options) {
+core::DevicePtr make_device(EngineOptions options) {
   const bool is_sycl = options.kind == EngineKind::sycl;
-  check(
-      is_sycl || options.kind == EngineKind::cpu, Errc::unimplemented,
-      "there is no GPU engine of our own, on OpenCL or CUDA: EngineKind::sycl takes a SYCL device");
   check(is_sycl || (!options.device.has_value() && !options.context.has_value()),
         Errc::invalid_arguments, "a CPU engine takes no device and no context");
   check(!is_sycl || options.threads == 0, Errc::invalid_arguments,
         "a SYCL engine takes no thread count: its runtime chooses that");
-  check(options.threads >= 0 && options.threads <= max_threads, Errc::invalid_arguments,
-        "the thread count {} is not between 0 and {}", options.threads, max_threads);
-  check(!options.allocate == !options.free, Errc::null_pointer,
-        "an allocator needs both callbacks, and `{}` is missing",
-        options.free ? "allocate" : "free");
-  check(!options.memory || !options.allocate, Errc::invalid_arguments,
-        "give a memory resource or callbacks, not both");
-  const int standard = std::min(current_threads(), max_threads);
-  attach_to_process();
+  check(options.threads >= 0 && options.threads <= core::max_threads, Errc::invalid_arguments,
+        "the thread count {} is not between 0 and {}", options.threads, core::max_threads);
+  const int standard = std::min(core::current_threads(), core::max_threads);
+  core::attach_to_process();
   if (options.threads == 0) options.threads = standard;
-  if (options.memory) {
-    options.allocate = std::bind_front(&std::pmr::memory_resource::allocate, options.memory);
-    options.free = std::bind_front(&std::pmr::memory_resource::deallocate, options.memory);
-  }
   if (is_sycl) {
     auto [name, library, with_allocator] = onednn::open_sycl(std::move(options));
-    return std::make_shared<const cpu::Cpu>(name, library, std::move(with_allocator));
+    return std::make_shared<const Cpu>(name, library, std::move(with_allocator));
   }
   if (!options.allocate) {
-    options.allocate = cpu::system_allocate;
-    options.free = cpu::system_free;
+    options.allocate = system_allocate;
+    options.free = system_free;
   }
-  return std::make_shared<const cpu::Cpu>("the CPU", onednn::host_library(), std::move(options));
+  return std::make_shared<const Cpu>("the CPU", onednn::host_library(), std::move(options));
 }
-}  // namespace onednnl::core
+}  // namespace onednnl::cpu

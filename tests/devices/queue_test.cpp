@@ -1,33 +1,16 @@
-// The library on a device whose memory the host cannot touch, and whose queue runs late.
+// The library on a device whose memory the host cannot touch, and whose queue runs late: the late
+// device of the tests, or the one that ONEDNNL_DEVICE names.
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <csignal>
-#include <format>
-#include <optional>
-#include <span>
 #include <tuple>
 
-#include "support/folder.hpp"
-//
-#include "support/checks.hpp"
-//
-#include "harness/late_device.hpp"
+#include "devices/support.hpp"
 
-using namespace checks;
+using namespace devices;
 
 namespace {
-using Vector = Tensor<f32, 1>;
-using Matrix = Tensor<f32, 2>;
-using Images = Tensor<f32, 4>;
-using Index = Tensor<s64, 0>;
-
-Engine late_engine() {
-  const core::DeviceScope scope{harness::late_device()};
-  return Engine::current();
-}
-
 /// Whether reading a value's first byte without `to_host` kills a child process.
 bool direct_read_faults(const core::Value& value) {
   const volatile std::byte* first = value.kernel_bytes();
@@ -48,27 +31,9 @@ struct Log {
   Vector reversed = make<f32, 1>({5, 6}, {2});
   Index count = scalar<s64>(0);
 };
-
-struct Classifier {
-  nn::Conv2d<f32> convolution;
-  nn::BatchNorm2d<f32> norm;
-  nn::Linear<f32> head;
-
-  static Classifier init() {
-    Rng rng{6};
-    return {nn::Conv2d<f32>::init(rng, 8, 16, 3, {.padding = 1}), nn::BatchNorm2d<f32>::init(16),
-            nn::Linear<f32>::init(rng, 16 * 36, 40)};
-  }
-  Matrix operator()(const Images& x) const { return head(flatten<1>(relu(norm(convolution(x))))); }
-};
-
-Images sample_images() {
-  Rng rng{7};
-  return Images::normal(rng, {3, 8, 6, 6});
-}
 }  // namespace
 
-TEST_CASE("the host cannot touch the late device's memory") {
+TEST_CASE("the host cannot touch the late device's memory", "[late]") {
   const auto filled = [] {
     const core::Value value = core::Value::allocate(core::DType::u8, {});
     core::to_device(value, [](std::byte* first) { *first = std::byte{7}; });
@@ -80,13 +45,14 @@ TEST_CASE("the host cannot touch the late device's memory") {
   CHECK(direct_read_faults(filled()));
 }
 
-TEST_CASE("on the CPU, the host reads and writes a tensor's own bytes") {
+TEST_CASE("on the CPU, the host reads and writes a tensor's own bytes", "[late]") {
   const core::Value value = core::Value::allocate(core::DType::f32, {100});
   core::to_device(value, [&](std::byte* first) { CHECK(first == value.kernel_bytes()); });
   CHECK(core::to_host(value).get() == value.kernel_bytes());
 }
 
-TEST_CASE("work is still queued when a call returns, and outlives all that it came from") {
+TEST_CASE("work is still queued when a call returns, and outlives all that it came from",
+          "[late]") {
   const EngineScope scope{late_engine()};
   Vector y;
   {
@@ -103,7 +69,7 @@ TEST_CASE("work is still queued when a call returns, and outlives all that it ca
 }
 
 TEST_CASE("a late fault reaches the next read, and stays with what was made from it") {
-  const EngineScope scope{late_engine()};
+  const EngineScope scope{chosen_engine()};
   const Vector x = make<f32, 1>({1, 2, 3}, {3});
   const auto line = std::source_location::current().line() + 1;
   const auto bad = take<0>(x, scalar<s64>(9));
@@ -122,7 +88,7 @@ TEST_CASE("a late fault reaches the next read, and stays with what was made from
 }
 
 TEST_CASE("a call that fails on the device leaves the state as it was") {
-  const EngineScope scope{late_engine()};
+  const EngineScope scope{chosen_engine()};
   // One state is written before the fault, one after it, and one is copied from the arena.
   const auto step = compile([](Log& log, const Index& index) {
     update_slice<0>(log.entries, Vector::full({2}, 7), 0);
@@ -153,7 +119,7 @@ TEST_CASE("a call that fails on the device leaves the state as it was") {
 }
 
 TEST_CASE("an eager step past the end of a cache on the device leaves it as it was") {
-  const EngineScope scope{late_engine()};
+  const EngineScope scope{chosen_engine()};
   auto cache = nn::KeyValueCache<f32>::zeros({1, 1, 2, 1});
   const Images x = Images::full({1, 1, 1, 1}, 3);
   (void)cache.attend(x, x, x, scalar<s64>(1));
@@ -163,7 +129,7 @@ TEST_CASE("an eager step past the end of a cache on the device leaves it as it w
 }
 
 TEST_CASE("a constant that failed on the device fails every call") {
-  const EngineScope scope{late_engine()};
+  const EngineScope scope{chosen_engine()};
   const Vector table = Vector::ones({100});
   const auto fast = compile([&](const Vector& x) { return x + take<0>(table, scalar<s64>(100)); });
   for (int call = 0; call < 2; ++call)
@@ -171,7 +137,7 @@ TEST_CASE("a constant that failed on the device fails every call") {
 }
 
 TEST_CASE("check_finite and profiles work on the device") {
-  const EngineScope scope{late_engine()};
+  const EngineScope scope{chosen_engine()};
   const auto step = compile([](Vector& x) { x = log(x) + 1; }, {.check_finite = true});
   Vector x = make<f32, 1>({1, -1}, {2});
   ok(step(x));
@@ -187,7 +153,7 @@ TEST_CASE("check_finite and profiles work on the device") {
 
 TEST_CASE("tensors on the device are written, printed, saved and given to custom ops") {
   const Folder folder;
-  const EngineScope scope{late_engine()};
+  const EngineScope scope{chosen_engine()};
   Matrix x = transpose<1, 0>(make<f32, 2>({1, 2, 3, 4}, {2, 2}));
   ok(x.write([](std::span<float> all) { all[1] = 9; }));
   CHECK(std::format("{}", x) == "f32[2,2] [[1, 9], [2, 4]]");
@@ -198,14 +164,14 @@ TEST_CASE("tensors on the device are written, printed, saved and given to custom
                                                              out.values.begin());
                                          }};
   CHECK(values(reverse(x * 2)) == std::vector<double>{8, 4, 18, 2});
-  check_error(compile([&](const Matrix& y) { return reverse(y); })(x), Errc::unimplemented,
-              {"reverse", "late device"});
+  const auto around = compile([&](const Matrix& y) { return reverse(y * 2) + 1; });
+  CHECK(values(around(x)) == std::vector<double>{9, 5, 19, 3});
 
   for (const char* name : {"layer.safetensors", "layer.npz"}) {
     ok(save(nn::Linear<f32>{x + 1, Vector::ones({2})}, folder / name));
     nn::Linear<f32> loaded;
     ok(load(loaded, folder / name));
-    CHECK(loaded.weight.engine() == late_engine());
+    CHECK(loaded.weight.engine() == chosen_engine());
     CHECK(values(loaded.weight) == std::vector<double>{2, 10, 3, 5});
   }
 }
@@ -213,18 +179,19 @@ TEST_CASE("tensors on the device are written, printed, saved and given to custom
 TEST_CASE("what needs the host's memory is refused, and so are operands on two devices") {
   const Vector on_cpu = Vector::ones({2});
   const auto twice = [](const Vector& x) { return x * 2; };
-  std::optional<EngineScope> scope{std::in_place, late_engine()};
+  std::optional<EngineScope> scope{std::in_place, chosen_engine()};
   const Vector x = Vector::ones({2});
   Rng rng;
   const std::vector<float> memory(2);
-  check_error(Vector::view(memory, {2}), Errc::unimplemented, {"view", "late device"});
-  check_error(compile(twice).prepare(x), Errc::unimplemented, {"late device"});
+  check_error(Vector::view(memory, {2}), Errc::unimplemented, {"view", chosen_engine().name()});
+  check_error(compile(twice).prepare(x), Errc::unimplemented, {chosen_engine().name()});
   check_error(compile([&](const Vector& y) { return y + on_cpu; })(x), Errc::invalid_arguments,
-              {"the CPU", "late device"});
+              {"the CPU", chosen_engine().name()});
   scope.reset();
 
-  check_error(x + on_cpu, Errc::invalid_arguments, {"add", "the CPU", "late device"});
-  check_error(compile(twice)(x), Errc::invalid_arguments, {"the CPU", "late device"});
+  check_error(x + on_cpu, Errc::invalid_arguments, {"add", "the CPU", chosen_engine().name()});
+  check_error(compile(twice, {.engine = Engine::current()})(x), Errc::invalid_arguments,
+              {"the CPU", chosen_engine().name()});
   // The constants that an op makes for itself go to its operands' device.
   CHECK(values(dropout(x, 1, rng)) == std::vector<double>{0, 0});
   CHECK(values(pad<0>(x, 1, 0)) == std::vector<double>{0, 1, 1});
@@ -252,6 +219,13 @@ TEST_CASE("quantized models give the CPU's results on the device, also from thei
       check_near(all[2], values(model(x)), 0.1);
       return all;
     };
-    CHECK(results(late_engine()) == results(ok(Engine::create({.threads = 1}))));
+    const auto there = results(chosen_engine()), here = results(ok(Engine::create({.threads = 1})));
+    // In bf16, a device may also round the inputs. In static int8, one at a tie may round apart.
+    const bool rounds_inputs = precision == Precision::bf16 || precision == Precision::static_int8;
+    for (std::size_t i = 0; i < here.size(); ++i)
+      check_near(there[i], here[i],
+                 chosen_kind() == EngineKind::gpu ? 0
+                 : rounds_inputs                  ? 1e-2
+                                                  : 1e-5);
   }
 }
