@@ -17,7 +17,7 @@ FILES = {
     ".": ["bench/gpu/run"],
     "data": ["tests/data/h100.json", "tests/data/layers.safetensors"],
     "scripts": [
-        *("bench/gpu/race.py", "tests/onnx/node_suite.py"),
+        *("bench/gpu/beside_pytorch.py", "tests/onnx/node_suite.py"),
         *("tests/onnx/support.py", "tests/onnx/refused.txt"),
     ],
 }

@@ -99,7 +99,7 @@ struct Function::Shared {
         return passes::compile_plan(program, strides, state, fewer);
       };
     }
-    return {std::move(plan), trace.result, trace.model_bytes};
+    return {options.target.device, std::move(plan), trace.result, trace.model_bytes};
   }
 
   void run(const Compilation& compilation, const Call& call, std::span<Value* const> given,

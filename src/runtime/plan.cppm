@@ -13,6 +13,7 @@ using passes::Step;
 
 // cache.cpp
 struct Compilation {
+  core::DevicePtr device;  ///< It outlives the plan's kernels.
   Plan plan;
   std::shared_ptr<const void> result;  ///< Without its tensors.
   Extent model_bytes = 0;              ///< Of the tensors that the callable holds or refers to.

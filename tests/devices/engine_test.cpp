@@ -1,4 +1,7 @@
 // What the OpenCL and the CUDA engine have in common. ONEDNNL_DEVICE names the one to test.
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <stdexcept>
 
 #include "devices/support.hpp"
@@ -101,6 +104,27 @@ TEST_CASE("threads that share an engine and a plan get their own answers", "[dri
   }
   threads.clear();
   for (int t = 0; t < 3; ++t) CHECK(values(totals[t]) == std::vector<double>{20.0 * t, 40.0 * t});
+}
+
+TEST_CASE("a compiled function may outlive the engine that its arguments were on", "[driver]") {
+  const auto square = compile([](const Images& x) { return conv(x, x); });
+  for (int turn = 0; turn < 2; ++turn) {
+    const Engine engine = ok(Engine::create({.kind = chosen_kind()}));
+    CHECK(values(square(to(engine, Images{Images::ones({1, 2, 2, 2}) * 1}))) ==
+          std::vector<double>{8});
+  }
+}
+
+TEST_CASE("a child of fork is told that the engine is not its own", "[driver]") {
+  std::optional<Vector> x = to(ok(Engine::create({.kind = chosen_kind()})), Vector::ones({2}));
+  const pid_t child = fork();
+  if (child == 0) {
+    const auto seen = x->to_vector();
+    x.reset();
+    _exit(!seen && has(seen.error().message, "forked") ? 0 : 1);
+  }
+  int status = 1;
+  CHECK((waitpid(child, &status, 0) == child && status == 0));
 }
 
 TEST_CASE("options that ask for the CPU's kernels are refused", "[driver]") {

@@ -12,6 +12,7 @@ using namespace devices;
 namespace {
 struct UsersContext {
   generated::SharedLibrary library{"libOpenCL.so.1", "OpenCL"};
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a name.
 #define FUNCTION(name) decltype(&::name) name = library[#name];
   FUNCTION(clGetPlatformIDs)
   FUNCTION(clGetDeviceIDs)

@@ -1,6 +1,7 @@
 stored = meson.current_source_dir() / '0.1/files'
 promises = {
   'doubles': {'release': '0.2'},
+  'engines': {'release': '0.2'},
   'exchange': {'deps': [onednnl_dep, dnnl_dep]},
   'models': {},
   'ops': {},

@@ -15,6 +15,7 @@ using generated::LibraryCall;
 
 struct Blas {
   generated::SharedLibrary library{core::text("libcublasLt.so.{}", CUBLAS_VER_MAJOR), "cuBLASLt"};
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a name.
 #define FUNCTION(name) decltype(&::cublasLt##name) name = library["cublasLt" #name];
   // clang-format off
   FUNCTION(Create) FUNCTION(Destroy) FUNCTION(GetStatusName) FUNCTION(Matmul)

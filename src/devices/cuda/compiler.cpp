@@ -11,6 +11,7 @@ namespace {
 struct Nvrtc {
   generated::SharedLibrary library{core::text("libnvrtc.so.{}", CUDA_VERSION / 1000),
                                    "NVRTC, the compiler of the CUDA engine,"};
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a name.
 #define FUNCTION(name) decltype(&::nvrtc##name) name = library["nvrtc" #name];
   // clang-format off
   FUNCTION(Version) FUNCTION(GetErrorString) FUNCTION(CreateProgram) FUNCTION(DestroyProgram)

@@ -5,6 +5,7 @@ namespace onednnl::cuda {
 namespace {
 struct Dnn {
   generated::SharedLibrary library{core::text("libcudnn.so.{}", CUDNN_MAJOR), "cuDNN"};
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a name.
 #define FUNCTION(name) decltype(&::cudnn##name) name = library["cudnn" #name];
   // clang-format off
   FUNCTION(Create) FUNCTION(Destroy) FUNCTION(SetStream) FUNCTION(GetErrorString)

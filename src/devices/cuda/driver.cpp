@@ -18,6 +18,7 @@ struct Cuda {
   generated::SharedLibrary library{"libcuda.so.1", "NVIDIA's driver"};
 // Many names are macros for a function's present version.
 #define SPELLED(name) #name
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a name.
 #define FUNCTION(name) decltype(&::name) name = library[SPELLED(name)];
   // clang-format off
   FUNCTION(cuInit) FUNCTION(cuGetErrorName) FUNCTION(cuDeviceGet) FUNCTION(cuDeviceGetCount)
@@ -210,7 +211,7 @@ class CudaDriver final : public generated::Driver, Queue {
     const auto current = context_.enter();
     if (graphs_.size() >= max_graphs && !graphs_.contains(key)) graphs_.clear();
     Graph& graph = graphs_[key];
-    if (graph.runs < 2 && ++graph.runs == 2) graph.executable.reset(capture(launches));
+    if (++graph.runs == 2) graph.executable.reset(capture(launches));
     if (graph.executable)
       must(cu().cuGraphLaunch(graph.executable.get(), stream_), "launch a graph");
     else
@@ -223,7 +224,7 @@ class CudaDriver final : public generated::Driver, Queue {
 
  private:
   struct Graph {
-    int runs = 0;
+    Extent runs = 0;
     Held<CUgraphExec> executable{nullptr, cu().cuGraphExecDestroy};
   };
 

@@ -40,7 +40,8 @@ class DriverDevice final : public core::Device {
   void enqueue(const core::Work& work) const override {
     Lock lock = locked();
     // The queue holds memory for each launch, so a host that never reads is held back.
-    if ((queued_ += std::ssize(work.commands)) > 1 << 16) {
+    queued_ += std::ssize(work.commands);
+    if (queued_ > 1 << 16) {
       faults_.settle();
       queued_ = 0;
     }
@@ -197,7 +198,11 @@ class DriverDevice final : public core::Device {
 }  // namespace
 
 core::DevicePtr make_device(std::unique_ptr<Driver> driver, std::span<const std::byte> cache_blob) {
-  return std::make_shared<const DriverDevice>(std::move(driver), cache_blob);
+  // A child of `fork` has none of the driver's threads, and would wait for them forever.
+  return {new DriverDevice{std::move(driver), cache_blob},
+          [forks = core::fork_count()](const core::Device* device) {
+            if (core::fork_count() == forks) delete device;
+          }};
 }
 
 SharedLibrary::SharedLibrary(std::string file, std::string_view role)

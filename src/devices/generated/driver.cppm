@@ -38,10 +38,10 @@ struct Traits {
 struct LibraryCall {
   std::string name;
   Extent workspace = 0;  ///< In bytes.
-  /// Queues it. Every pointer is aligned to `library_alignment`.
+  /// Queues it. The pointers are aligned as the two constants below say.
   std::function<void(std::span<void* const> operands, void* result, void* workspace)> run;
 };
-inline constexpr Extent library_alignment = 16;
+inline constexpr Extent library_alignment = 16, workspace_alignment = 256;
 
 /// How a library would run a task's first op, without its scale and its bias.
 struct LibraryOffer {

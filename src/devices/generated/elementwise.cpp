@@ -244,6 +244,12 @@ void declare_load(Job& job, Writer& writer, const Dims& order) {
                     text("const {} loaded = {}", lane_of(task.dtype(source)), value));
 }
 
+bool has_formulas(const Task& task) {
+  return std::all_of(task.nodes.begin(), task.nodes.end(), [](const Node& node) {
+    return !node.op->is_elementwise || converts(node) || formula_of(node);
+  });
+}
+
 bool has_room_for(const Task& task) {
   // OpenCL promises 1,024 bytes of parameters, and the first op may take some of them.
   const bool has_head = !task.first().op->is_elementwise;

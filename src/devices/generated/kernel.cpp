@@ -33,8 +33,7 @@ core::Address Dispatch::address(const Place& place) const {
                               : place.kind == Place::output ? command.outputs[place.index]
                                                             : command.scratch)
                                  .in(bases);
-  // A command without scratch memory may still name none of it.
-  return {base.memory ? base.memory : faults, base.offset + place.offset};
+  return {base.memory, base.offset + place.offset};
 }
 
 DeviceKernel::DeviceKernel(std::string name, Recipe recipe, Programs& programs)
@@ -83,7 +82,9 @@ void DeviceKernel::launch(const Dispatch& dispatch) const {
       return unaligned_->launch(dispatch);
     }
     const std::size_t operands = pointers.size() - 2;
-    pass.call->run(std::span{pointers}.first(operands), pointers[operands], pointers.back());
+    pass.call->run(std::span{pointers}.first(operands), pointers[operands],
+                   static_cast<std::byte*>(pointers.back()) +
+                       (-reinterpret_cast<std::uintptr_t>(pointers.back()) % workspace_alignment));
   }
 }
 

@@ -1,4 +1,4 @@
-// Compiled kernels, and the blob that carries them to the next run. docs/devices.md has its format.
+// Compiled kernels, and the blob that carries them to the next run. docs/gpu.md has its format.
 module;
 #define XXH_INLINE_ALL
 #include <xxhash.h>

@@ -14,7 +14,8 @@ std::optional<Method> method_for(const Task& task) {
   const auto is_heavy = [](const Node& node) { return !node.op->is_elementwise; };
   if (std::count_if(task.nodes.begin(), task.nodes.end(), is_heavy) > 1) return std::nullopt;
   const bool has_epilogue = is_heavy(task.first()) && task.nodes.size() > 1;
-  if (!has_room_for(task) || (has_epilogue && task.result().shape != task.first().shape))
+  if (!has_formulas(task) || !has_room_for(task) ||
+      (has_epilogue && task.result().shape != task.first().shape))
     return std::nullopt;
   for (const auto family :
        {elementwise_method, line_method, product_method, convolution_method, attention_method,
@@ -111,7 +112,8 @@ class DeviceProvider final : public core::Provider {
     Pass pass;
     for (int i = 0; i < std::ssize(offer.reads); ++i) pass.places.push_back(job.input(i).place);
     pass.places.push_back(bare.place);
-    pass.places.push_back(job.recipe.scratch(DType::u8, {call->workspace}).place);
+    pass.places.push_back(
+        job.recipe.scratch(DType::u8, {call->workspace + workspace_alignment}).place);
     pass.call = std::move(call);
     job.recipe.passes.push_back(std::move(pass));
     if (finishes) write_finish(job, bare);

@@ -152,6 +152,8 @@ void declare_store(Job& job, Writer& writer);
 /// Declares `LOAD(i)`, which declares `loaded`: element i, in `order`, of the last op's first
 /// input.
 void declare_load(Job& job, Writer& writer, const Dims& order);
+/// Whether its elementwise ops are all known here.
+bool has_formulas(const Task& task);
 /// Whether a kernel has room for the parameters of so many operands.
 bool has_room_for(const Task& task);
 /// For a kernel that only moves elements: one dtype stands for all of its size.

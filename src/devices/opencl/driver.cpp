@@ -16,6 +16,7 @@ using core::check;
 
 struct OpenCl {
   SharedLibrary library{"libOpenCL.so.1", "the OpenCL driver"};
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a name.
 #define FUNCTION(name) decltype(&::cl##name) name = library["cl" #name];
   // clang-format off
   FUNCTION(GetPlatformIDs) FUNCTION(GetPlatformInfo) FUNCTION(GetDeviceIDs) FUNCTION(GetDeviceInfo)

@@ -15,6 +15,7 @@ namespace {
 struct UsersGpu {
   generated::SharedLibrary library{"libcuda.so.1", "CUDA"};
 #define SPELLED(name) #name
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a name.
 #define FUNCTION(name) decltype(&::name) name = library[SPELLED(name)];
   // clang-format off
   FUNCTION(cuInit) FUNCTION(cuDevicePrimaryCtxRetain) FUNCTION(cuCtxPushCurrent)

@@ -174,7 +174,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t product, co
                               const void* a, cublasLtMatrixLayout_t a_layout, const void* b,
                               cublasLtMatrixLayout_t b_layout, const void*, const void*,
                               cublasLtMatrixLayout_t, void* d, cublasLtMatrixLayout_t d_layout,
-                              const cublasLtMatmulAlgo_t*, void*, size_t, cudaStream_t stream) {
+                              const cublasLtMatmulAlgo_t*, void* workspace, size_t,
+                              cudaStream_t stream) {
   called();
   const bool rounds = of(product).one(own_kind) == CUBLAS_COMPUTE_32F_FAST_TF32;
   // As [batch, rows, columns] of the column-major matrices, after any transposition.
@@ -195,7 +196,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t product, co
                right = stack(b, of(b_layout),
                              of(product).one(CUBLASLT_MATMUL_DESC_TRANSB) == CUBLAS_OP_T),
                result = stack(d, of(d_layout), false);
-  if (left.shape[2] != right.shape[1] || left.shape[0] != right.shape[0] ||
+  if (std::bit_cast<std::uintptr_t>(workspace) % 256 != 0 || left.shape[2] != right.shape[1] ||
+      left.shape[0] != right.shape[0] ||
       result.shape != Numbers{left.shape[0], left.shape[1], right.shape[2]} ||
       (std::bit_cast<std::uintptr_t>(a) | std::bit_cast<std::uintptr_t>(b) |
        std::bit_cast<std::uintptr_t>(d)) %

@@ -16,10 +16,11 @@ const generated::SharedLibrary& real_cudnn() {
   static const generated::SharedLibrary library{"libcudnn.so.9", "cuDNN"};
   return library;
 }
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a name.
 #define CUDNN(name) static_cast<decltype(&name)>(real_cudnn()[#name])
 
 /// The name of the plan for an op, or nothing.
-std::string plan_for(const core::Op& op, core::DType dtype, std::vector<core::Dims> shapes,
+std::string plan_for(const core::Op& op, core::DType dtype, const std::vector<core::Dims>& shapes,
                      const core::Dims& result, FpmathMode mode = FpmathMode::strict) {
   static const auto library = [] {
     std::ifstream file{data_file("h100.json")};

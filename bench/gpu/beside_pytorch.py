@@ -1,6 +1,6 @@
 """Times our GPU worker beside PyTorch on the same card, in alternating turns.
 
-Usage: race.py WORKER opencl|cuda [CASE...]
+Usage: beside_pytorch.py WORKER opencl|cuda [CASE...]
 
 All weights are random. PyTorch runs on the first CUDA device, or on the CPU if it has none.
 """
