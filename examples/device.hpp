@@ -29,10 +29,14 @@ struct Device {
         {"cpu", cpu}, {"opencl", opencl}, {"cuda", cuda}, {"gpu", gpu}, {"sycl", sycl}};
     if (!cache.empty() && (name == "cpu" || name == "sycl"))
       throw std::runtime_error{"--kernel-cache is for --device opencl, cuda or gpu"};
+    if (std::filesystem::is_directory(cache)) throw std::runtime_error{cache + " is a folder"};
     std::ifstream file{cache, std::ios::binary};
     const std::string blob{std::istreambuf_iterator<char>{file}, {}};
-    const onednnl::Engine engine = models::must(onednnl::Engine::create(
-        {.kind = kinds.at(name), .cache_blob = std::as_bytes(std::span{blob})}));
+    auto opened = onednnl::Engine::create(
+        {.kind = kinds.at(name), .cache_blob = std::as_bytes(std::span{blob})});
+    if (!opened && opened.error().code == onednnl::Errc::invalid_file)
+      opened.error().message += ". Delete " + cache + ", or name another file";
+    const onednnl::Engine engine = models::must(opened);
     const onednnl::EngineScope scope{engine};
     const int status = body();
     if (!cache.empty()) keep_kernels(engine);

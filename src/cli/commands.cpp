@@ -116,11 +116,16 @@ Engine open_engine(const Arguments& arguments) {
                                            : EngineKind::cpu;
   core::check(arguments.kernel_cache.empty() || (name != "cpu" && name != "sycl"),
               Errc::invalid_arguments, "--kernel-cache is for --device opencl, cuda or gpu");
+  core::check(!std::filesystem::is_directory(arguments.kernel_cache), Errc::io_error,
+              "{} is a folder", arguments.kernel_cache);
   std::ifstream file{arguments.kernel_cache, std::ios::binary};
   const std::string blob{std::istreambuf_iterator<char>{file}, {}};
-  return must(Engine::create(
+  Result<Engine> opened = Engine::create(
       {.kind = kind, .threads = arguments.threads, .cache_blob = std::as_bytes(std::span{blob})},
-      nowhere));
+      nowhere);
+  if (!opened && opened.error().code == Errc::invalid_file)
+    opened.error().message += text(". Delete {}, or name another file", arguments.kernel_cache);
+  return must(opened);
 }
 
 void keep_kernels(const Arguments& arguments, const Engine& engine) {
@@ -222,9 +227,11 @@ std::string bench(const Arguments& arguments, const Engine& engine) {
   return text(arguments.json ? "{{\"load_ms\": {}, \"first_ms\": {}, \"median_ms\": {}, "
                                "\"peak_mb\": {}, \"calls\": {}, \"threads\": {}}}\n"
                              : "load         {} ms\nfirst call   {} ms\nmedian call  {} ms\n"
-                               "peak memory  {} MB\n{} calls on {} threads\n",
+                               "peak memory  {} MB\n{} calls on {}\n",
               load, first, times[times.size() / 2], peak_megabytes(), times.size(),
-              engine.threads());
+              arguments.json                     ? text("{}", engine.threads())
+              : engine.kind() == EngineKind::cpu ? text("{} threads", engine.threads())
+                                                 : engine.name());
 }
 
 /// Has Graphviz's `dot` draw a graph. No shell sees the path.

@@ -31,7 +31,8 @@ int main(int argc, char** argv) {
         ->capture_default_str();
     sub->add_option("--kernel-cache", arguments.kernel_cache,
                     "Keeps a GPU's kernels for the next start")
-        ->type_name("FILE");
+        ->type_name("FILE")
+        ->needs("--device");
     sub->add_option("--precision", arguments.precision, "Of the weights")
         ->check(CLI::IsMember({"f32", "bf16", "int8", "int4"}))
         ->capture_default_str();

@@ -121,12 +121,6 @@ extern "C++" DevicePtr make_device(EngineOptions options);
 extern "C++" std::shared_ptr<void> make_cudnn_descriptor(DType dtype, const Layout& layout);
 extern "C++" Layout read_cudnn_descriptor(DType dtype, void* descriptor);
 
-inline void check_same_memory(const Device& a, const Device& b) {
-  check(a.memory_space == b.memory_space, Errc::invalid_arguments,
-        "{} and {} do not share their memory, so one op or function cannot use both: `to` moves a "
-        "tensor or a model",
-        a.name, b.name);
-}
 /// Refuses a feature that works on the caller's own memory.
 inline void require_host(const Device& device) {
   check(device.is_host(), Errc::unimplemented,

@@ -9,6 +9,16 @@ bool overlap_on_host(Address a, Extent a_size, Address b, Extent b_size) {
          std::less{}(b.kernel_bytes(), a.kernel_bytes() + a_size);
 }
 
+void fail_out_of_reach(const Device& device, const Value& value) {
+  const std::string& own = value.device()->name;
+  fail(Errc::invalid_arguments,
+       "a tensor {}{} is on {}, and the work is on {}{}. They do not share their memory: `to` "
+       "moves a "
+       "tensor or a model",
+       value, value.where().line() > 0 ? text(" from {}", value.where()) : "", own,
+       own == device.name ? "another engine for " : "", device.name);
+}
+
 void wait_for(const Device& device) {
   if (const Status fault = device.wait()) raise(*fault);
 }
@@ -79,7 +89,7 @@ Value copy(const Value& value, const Dims& strides) {
 }
 
 void overwrite(const Value& target, const Value& source) {
-  check_same_memory(*target.device(), *source.device());
+  check_reach(*target.device(), source);
   source.device()->copy(source, target, true);
 }
 

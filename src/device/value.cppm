@@ -116,6 +116,13 @@ class Value {
 /// "f32[2,3]".
 std::string describe(const Value& value);
 
+[[noreturn]] void fail_out_of_reach(const Device& device, const Value& value);
+/// Fails unless work on the device can read the value.
+inline void check_reach(const Device& device, const Value& value) {
+  if (device.memory_space != value.device()->memory_space) [[unlikely]]
+    fail_out_of_reach(device, value);
+}
+
 /// Throws the first fault since the last wait.
 void wait_for(const Device& device);
 /// The one way to read a device's memory. It waits for the queue, and throws the first fault

@@ -117,7 +117,7 @@ bool supports(const Node& node, std::span<const Value> inputs, const Target& tar
 
 std::optional<Outputs> run_eagerly(const Node& node, std::span<const Value> inputs) {
   const DevicePtr& device = inputs.empty() ? current_device() : inputs[0].device();
-  for (std::size_t i = 1; i < inputs.size(); ++i) check_same_memory(*device, *inputs[i].device());
+  for (std::size_t i = 1; i < inputs.size(); ++i) check_reach(*device, inputs[i]);
   if (node.shape.contains(0)) {
     Outputs empty = Value::allocate(node.dtype, node.shape, row_major(node.shape), device);
     for (const auto& [dtype, shape] : node.extra_outputs)

@@ -90,7 +90,7 @@ Value Graph::adopt(const Value& value) {
           "of its own, unless an argument is recorded: pass it what it captures");
     return value;
   }
-  check_same_memory(*device_, *value.device());
+  check_reach(*device_, value);
   if (value.encoding()) {
     const Recording here{this};
     const SiteScope site{{"quantized weight", current_site().where}};

@@ -212,6 +212,7 @@ class Job final : public Ranks, public std::enable_shared_from_this<Job> {
 
   void average(const core::Site& site, core::Walk tensors) noexcept override {
     const core::Status failure = core::attempt(site, [&] {
+      const core::DeviceScope device{runtime::device_for(tensors)};
       const std::vector<io::Slot> slots = io::slots_of(tensors);
       for (const io::Slot& slot : slots)
         if (!slot.value->ok()) core::raise(slot.value->error());

@@ -29,11 +29,16 @@ Value pair_of(s64 first, s64 second) {
   return core::owned_copy(borrow(DType::s64, both, 2, {2}, {2}));
 }
 
+Value advanced(const Value& state, s64 seeds, s64 draws) {
+  const core::DeviceScope device{state.device()};
+  return state + pair_of(seeds, draws);
+}
+
 // Draws f32 or f64 numbers, or 63 random bits as s64, and moves the state on.
 Value draw(Value& state, DType dtype, const Dims& shape, bool is_normal = false) {
   if (!state.ok()) core::raise(state.error());
   Value drawn = apply(Random{dtype, shape, is_normal}, {state});
-  state = state + pair_of(0, 1);
+  state = advanced(state, 0, 1);
   return drawn;
 }
 }  // namespace
@@ -116,7 +121,7 @@ Value random_state(std::uint64_t seed) { return pair_of(static_cast<s64>(seed), 
 
 Value split_state(Value& state) { return draw(state, DType::s64, {2}); }
 
-Value stream_of(const Value& state, std::int64_t stream) { return state + pair_of(stream, 0); }
+Value stream_of(const Value& state, std::int64_t stream) { return advanced(state, stream, 0); }
 
 Value dropout(const Value& x, double probability, Value& state) {
   check_floating(x);

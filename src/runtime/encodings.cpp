@@ -28,6 +28,7 @@ void check_tensors(Walk values) {
 void encode_weights(Walk model, const ops::PrecisionOptions& options) {
   options.check();
   const core::Recording eager{nullptr};
+  const core::DeviceScope device{device_for(model)};
   // Tied weights have one digest, and so one encoding.
   std::unordered_map<core::Digest, Value, core::Digest::Hash> by_digest;
   bool is_used = options.precision == Precision::f32, has_large_weight = false;

@@ -157,7 +157,7 @@ core::Status Function::call(const Call& call, bool run) const noexcept {
     for (const Value* value : leaves.values)
       if (options_.follows_arguments && value->ok() && !value->device()->is_host() &&
           target.device->is_host())
-        target.device = value->device();
+        target.threads = (target.device = value->device())->threads;
     check_options(options_, *target.device);
     std::vector<Value> arguments;
     for (const Value* value : leaves.checked().values) arguments.push_back(*value);
@@ -177,7 +177,7 @@ core::Status Function::call(const Call& call, bool run) const noexcept {
             target.device->memory_space);
     std::vector<Dims> strides;
     for (Value& argument : arguments) {
-      core::check_same_memory(*target.device, *argument.device());
+      core::check_reach(*target.device, argument);
       if (argument.encoding()) argument = core::decoded(argument);
       if (call.runner ? !argument.layout().is_row_major() : !argument.layout().is_dense())
         argument = core::owned_copy(argument);

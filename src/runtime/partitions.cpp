@@ -59,7 +59,7 @@ class CutPartition final : public Partition, public std::enable_shared_from_this
 
   const Value& input(const Bindings& bindings, const Port& port) const {
     const Value& value = bindings.get(port);
-    core::check_same_memory(*prepared->target.device, *value.device());
+    core::check_reach(*prepared->target.device, value);
     return value;
   }
 

@@ -12,6 +12,8 @@ struct Tape::State {
   core::ContextScope<&core::ThreadContext::tape> scope{this};
   State* outer = static_cast<State*>(scope.outer());
   std::shared_ptr<core::Graph> graph;
+  /// What the function and the gradient rules make has to be within the graph's reach.
+  std::optional<core::DeviceScope> device;
   /// Nothing else was being recorded, so the results are computed at the end. Only the ops that
   /// depend on the model are then recorded, and a captured `Rng` moves on as ever.
   bool is_eager = false;
@@ -37,6 +39,7 @@ struct Tape::State {
     else
       graph = std::make_shared<core::Graph>(all.empty() ? core::current_device() : all[0].device()),
       is_eager = true;
+    if (!graph->device()->is_host()) device.emplace(graph->device());
   }
 
   void evaluate(std::vector<Value*> wanted) {

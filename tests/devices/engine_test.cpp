@@ -32,7 +32,7 @@ TEST_CASE("an engine that is made from a blob builds no source", "[driver]") {
   blob[blob.size() - 100] ^= std::byte{1};
   check_error(open(blob), Errc::invalid_file, {"damaged", "checksum"});
   check_error(to(first, Vector::ones({1})) + to(second, Vector::ones({1})), Errc::invalid_arguments,
-              {"do not share", first.name()});
+              {"another engine", first.name()});
 }
 
 TEST_CASE("what does not fit into the device's memory is refused, and the state stays",

@@ -43,7 +43,8 @@ TEST_CASE("a model moves with one line, and compiles and runs as before") {
   const auto fast = compile(moved);
   CHECK(ok(fast(there)).engine() == engine);
   check_near(values(fast(there)), values(model(x)));
-  check_error(fast(x), Errc::invalid_arguments, {"the CPU", engine.name(), "`to`"});
+  check_error(fast(x), Errc::invalid_arguments,
+              {"a tensor f32[", "the CPU", engine.name(), "`to`"});
   check_error(compile(model)(there), Errc::invalid_arguments, {"the CPU", engine.name()});
 
   // One function serves both engines, with a plan for each.
@@ -119,4 +120,29 @@ TEST_CASE("an optimiser follows its model, and an eager step reports a bad gradi
   ok(optimizer.step(weight, Vector{weight * 4}));
   check_error(optimizer.step(weight, Vector{weight / 0}), Errc::not_finite, {"gradient"});
   CHECK(values(weight) == std::vector<double>{-1, -2});
+}
+
+TEST_CASE("eager gradients, random numbers and quantizing follow their tensors") {
+  const Engine& engine = chosen_engine();
+  Rng here{5}, there = ok(to(engine, here));
+  const Vector x = Vector::normal(there, {4});
+  CHECK(x.engine() == engine);
+  check_near(values(x), values(Vector::normal(here, {4})));
+  CHECK(values(Vector::uniform(there, {4})) == values(Vector::uniform(here, {4})));
+  const auto loss = [](const Vector& y) { return sum(y * y + arange<f32>(4)); };
+  check_near(values(grad(loss)(x)), values(x * 2));
+
+  const auto layer = nn::Linear<f32>::init(there, 4, 3);
+  TrainState<nn::Linear<f32>> state{layer, Optimizer::sgd(layer, {.lr = 1}), {}, there};
+  const Context context = Context::training(layer, state.rng);
+  const auto gradient =
+      grad([&](const nn::Linear<f32>& net) { return sum(net(nn::Dropout{0.5}(x, context))); });
+  ok(state.optimizer.step(state.model, gradient(state.model)));
+  check_near(values(*state.model.bias), values(*layer.bias - 1));
+
+  const Classifier model = ok(to(engine, Classifier::init()));
+  const Images images = to(engine, sample_images());
+  const auto small =
+      ok(quantize(model, {Precision::static_int8, ok(calibrate(model, std::vector{images}))}));
+  check_near(values(compile(small)(images)), values(model(images)), 0.1);
 }

@@ -86,7 +86,7 @@ TEST_CASE("the blob of another device is refused", "[opencl]") {
   const Engine other =
       engine_with([](generated::Traits& traits) { traits.identity = "another card"; });
   check_error(Engine::create({.kind = EngineKind::opencl, .cache_blob = ok(other.cache_blob())}),
-              Errc::invalid_arguments, {"another device", "another card"});
+              Errc::invalid_file, {"another device", "another card"});
 }
 
 TEST_CASE("a device without f64 runs f32, and refuses f64 by name", "[opencl]") {

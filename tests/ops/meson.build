@@ -27,6 +27,30 @@ endforeach
 # It needs 5 GB of memory.
 test('ops_large', ops_test, args: '[large]', suite: 'slow', timeout: 900)
 
+# Where nothing is inlined, a vector that passes through a function of no instruction set is lost.
+if 'address' not in get_option('b_sanitize')
+  unoptimised = []
+  foreach name, layer : packages['onednnl']['layers']
+    if name.startswith('simd-')
+      unoptimised += custom_target(input: layer['sources'], output: name + '.cpp', kwargs: join)
+    endif
+  endforeach
+  test(
+    'ops_unoptimised',
+    executable(
+      'ops_unoptimised',
+      unoptimised,
+      objects: ops_test.extract_all_objects(recursive: false),
+      include_directories: internal_headers,
+      dependencies: [test_dep, harness_dep, hwy_dep],
+      override_options: test_options,
+      build_by_default: false,
+    ),
+    suite: 'slow',
+    timeout: 900,
+  )
+endif
+
 invalid_calls = executable(
   'invalid_calls',
   'invalid_calls.cpp',

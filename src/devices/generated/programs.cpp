@@ -55,7 +55,7 @@ Programs::Programs(Driver& driver, std::span<const std::byte> blob) : driver_(dr
   core::check(checksum == XXH3_64bits(cursor.left.data(), cursor.left.size()), Errc::invalid_file,
               "the cache blob is damaged: its checksum is wrong");
   const std::string_view identity = cursor.text();
-  core::check(identity == driver.traits.identity, Errc::invalid_arguments,
+  core::check(identity == driver.traits.identity, Errc::invalid_file,
               "the cache blob is for another device or driver: it is from {}, and this is {}",
               identity, driver.traits.identity);
   if (cursor.text() != prelude_of(driver.traits)) return;

@@ -77,7 +77,7 @@ float weigh(const AttentionProblem& p, float* row, Index batch, Index head, Inde
     const auto put = [&](Vec score, Index i) HWY_ATTR {
       hn::StoreU(score, tag, row + i);
       // A NaN may be lost here. It stays in its own weight, and so in the sum.
-      other = std::exchange(top, hn::Max(score, other));
+      take_turn(top, other, hn::Max(score, other));
     };
     Index i = 0;
     for (; i + lanes <= seen; i += lanes) put(masked(hn::LoadU(tag, row + i), i, lanes), i);

@@ -34,7 +34,7 @@ HWY_INLINE double squares_around(const float* x, Index length, float centre) {
     for (Index i = start; i < HWY_MIN(length, start + run); i += lanes) {
       const Vec term = load(x + i, length - i, centre) - splat(centre);
       // Two sums take turns, so that neither waits for its last addition.
-      other = std::exchange(sum, hn::MulAdd(term, term, other));
+      take_turn(sum, other, hn::MulAdd(term, term, other));
     }
     total += hn::ReduceSum(tag, sum + other);
   }

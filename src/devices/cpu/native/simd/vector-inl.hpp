@@ -21,6 +21,14 @@ inline constexpr float infinity = std::numeric_limits<float>::infinity();
 
 HWY_INLINE Vec splat(float x) { return hn::Set(tag, x); }
 
+/// `older` becomes `newer`, and that `next`. No template of the standard library may take or give a
+/// vector: it is compiled for no instruction set, and unless it is inlined passes it in another
+/// way.
+HWY_INLINE void take_turn(Vec& newer, Vec& older, Vec next) {
+  older = newer;
+  newer = next;
+}
+
 /// Loads a vector, or if fewer than that are `left`, those and then `fill`.
 HWY_INLINE Vec load(const float* from, Index left, float fill = 0) {
   return left >= lanes ? hn::LoadU(tag, from) : hn::LoadNOr(splat(fill), tag, from, left);
