@@ -195,14 +195,30 @@ class DriverDevice final : public core::Device {
   mutable Extent queued_ = 0;
   std::uint64_t forks_ = core::fork_count();
 };
+
+/// When the main thread ends, no driver may still be at work while its statics are destroyed.
+struct ThreadsDevices {
+  ~ThreadsDevices() {
+    for (const auto& each : devices)
+      if (const core::DevicePtr device = each.lock()) device->finish();
+  }
+  std::vector<std::weak_ptr<const core::Device>> devices;
+};
 }  // namespace
 
 core::DevicePtr make_device(std::unique_ptr<Driver> driver, std::span<const std::byte> cache_blob) {
-  // A child of `fork` has none of the driver's threads, and would wait for them forever.
-  return {new DriverDevice{std::move(driver), cache_blob},
-          [forks = core::fork_count()](const core::Device* device) {
-            if (core::fork_count() == forks) delete device;
-          }};
+  // A child of `fork` has none of the driver's threads, and would wait for them forever. During
+  // `exit`, the driver's own objects may be gone.
+  const core::DevicePtr device{new DriverDevice{std::move(driver), cache_blob},
+                               [forks = core::fork_count()](const core::Device* old) {
+                                 if (core::fork_count() == forks && !core::is_exiting()) delete old;
+                               }};
+  if (!core::is_ending()) {
+    thread_local ThreadsDevices made;
+    std::erase_if(made.devices, [](const auto& each) { return each.expired(); });
+    made.devices.push_back(device);
+  }
+  return device;
 }
 
 SharedLibrary::SharedLibrary(std::string file, std::string_view role)
