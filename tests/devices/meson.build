@@ -33,17 +33,17 @@ skipped = {}  # For each test that this build lacks, why.
 runs = {
   'engine': [devices_test, ['~[late]~[toolkit]~[cuda]'], false],
   'each_op_once': [ops_test, ['[once]'], false],
-  'graphs': [programs['random_graphs'], ['10', '0'], false],
+  'graphs': [programs['random_graphs'], ['6', '0'], false],
   'gradients': [programs['gradients'], ['2', '0', '0'], false],
   'ops': [ops_test, ['~[cpu]~[.]'], true],
-  'graphs_more': [programs['random_graphs'], ['990', '10'], true],
+  'graphs_more': [programs['random_graphs'], ['994', '6'], true],
   'gradients_more': [programs['gradients'], [], true],
   'long_axes': [programs['long_axes'], ['1', '0'], true],
 }
 if with_onnx
   script = files('../onnx/node_suite.py')
   runs += {
-    'onnx_nodes': [python, [script, onnx_runner, '25'], false],
+    'onnx_nodes': [python, [script, onnx_runner, '80'], false],
     'onnx_nodes_more': [python, [script, onnx_runner], true],
     'programs': [python, [files('programs.py'), meson.project_build_root()], false],
     'training': [python, [files('programs.py'), meson.project_build_root(), 'train'], true],
