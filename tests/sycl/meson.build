@@ -11,7 +11,8 @@ endif
 test(
   'sycl',
   executable('sycl_test', 'sycl_test.cpp', override_options: test_options, kwargs: sycl_needs),
-  env: sycl_root == '' ? {} : {'OCL_ICD_FILENAMES': sycl_root / 'lib/libintelocl.so'},
+  # Only Intel's own OpenCL loader reads the first, and ./dev puts PoCL's on the search path.
+  env: sycl_root == '' ? {} : {'OCL_ICD_FILENAMES': sycl_root / 'lib/libintelocl.so', 'LD_LIBRARY_PATH': ''},
   suite: slow_if_sanitized,
   timeout: 600,
 )
