@@ -13,8 +13,7 @@ void fail_out_of_reach(const Device& device, const Value& value) {
   const std::string& own = value.device()->name;
   fail(Errc::invalid_arguments,
        "a tensor {}{} is on {}, and the work is on {}{}. They do not share their memory: `to` "
-       "moves a "
-       "tensor or a model",
+       "moves a tensor or a model",
        value, value.where().line() > 0 ? text(" from {}", value.where()) : "", own,
        own == device.name ? "another engine for " : "", device.name);
 }

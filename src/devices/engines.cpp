@@ -2,7 +2,6 @@
 #include <any>
 #include <memory_resource>
 
-#include "base/process.hpp"
 #include "base/standard.hpp"
 import onednnl.core;
 import onednnl.cpu;

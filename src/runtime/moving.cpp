@@ -2,20 +2,16 @@
 module;
 #include "base/standard.hpp"
 module onednnl.runtime;
+import onednnl.runtime.leaves;
 
 namespace onednnl::runtime {
 namespace {
 using BufferPtr = std::shared_ptr<core::DeviceBuffer>;
 
 /// Values that share all of a buffer still do afterwards.
-class Mover final : public core::Walker {
+class Mover {
  public:
   explicit Mover(core::DevicePtr device) : device_(std::move(device)) {}
-
-  void tensor(Value& value, const core::TensorType& /*type*/,
-              const core::FieldId& /*id*/) override {
-    value = moved(value);
-  }
 
   Value moved(const Value& value) {
     if (value.is_empty()) return value;
@@ -60,18 +56,12 @@ Value moved(const Value& value, const core::DevicePtr& device) {
 
 void move_all(Walk values, const core::DevicePtr& device) {
   Mover mover{device};
-  values(mover);
+  for (Value* value : Leaves{values}.values) *value = mover.moved(*value);
 }
 
 core::DevicePtr device_for(Walk values) {
-  struct Finder final : core::Walker {
-    void tensor(Value& value, const core::TensorType& /*type*/,
-                const core::FieldId& /*id*/) override {
-      if (!found && value.ok() && !value.device()->is_host()) found = value.device();
-    }
-    core::DevicePtr found;
-  } finder;
-  values(finder);
-  return finder.found ? finder.found : core::thread_context().device;
+  for (const Value* value : Leaves{values}.values)
+    if (value->ok() && !value->device()->is_host()) return value->device();
+  return core::thread_context().device;
 }
 }  // namespace onednnl::runtime

@@ -91,7 +91,7 @@ void write_attention(Job& job) {
   const Dims& shape = job.head().shape;
   const Extent rows = shape.product() / shape[3], bands = core::ceil_div(shape[3], 128);
   Writer writer = attention_writer(job);
-  writer.type("T", job.head().dtype == DType::f64 ? DType::f64 : job.widest());
+  writer.type("T", job.widest());
   writer.real("if_no_key", job.head().op.as<Attention>().if_no_key, lane_of(job.head().dtype));
   writer.index("rows", rows);
   writer.index("bands", bands);
@@ -159,7 +159,7 @@ void write_attention_gradient(Job& job) {
   };
 
   Writer first = gradient_writer();
-  first.type("T", lane == DType::f64 ? lane : job.widest());
+  first.type("T", job.widest());
   first.define("ADD(a, b)", "((a) + (b))");
   Lines{rows, k[2], false}.write(first, R"(SHARED L tops[256];
 SHARED T totals[256];

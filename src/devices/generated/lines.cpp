@@ -61,8 +61,7 @@ Along along_input(const Task& task) {
 DType declare_reducer(const Job& job, Writer& writer, Reducer kind, DType dtype) {
   const bool is_float = core::is_floating(dtype);
   const bool is_extreme = kind == Reducer::max || kind == Reducer::min;
-  const DType total =
-      is_float && !is_extreme && dtype != DType::f64 ? job.widest() : lane_of(dtype);
+  const DType total = is_float && !is_extreme ? job.widest() : lane_of(dtype);
   const std::string top = is_float ? "INF" : "0x7fffffffffffffff";
   const std::string sign = kind == Reducer::prod ? "*" : "+";
   writer.type("T", total);

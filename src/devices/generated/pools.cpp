@@ -50,7 +50,7 @@ struct Pooling {
   /// input or the result, with the channels innermost. `EACH_TAP` loops over a result's window.
   Writer writer(Job& job) const {
     Writer writer = job.writer();
-    writer.type("T", job.head().dtype == DType::f64 ? DType::f64 : job.widest());
+    writer.type("T", job.widest());
     writer.type("L", lane_of(job.head().dtype));
     writer.structure("Cover", "idx first, end, divisor;");
     writer.structure("Axis", "idx length, places, size, stride, dilation, before, counted;");

@@ -74,8 +74,6 @@ class DeviceProvider final : public core::Provider {
     }
   }
 
-  std::string hardware() const override { return driver_.traits.identity; }
-
  private:
   using KernelPtr = std::shared_ptr<const DeviceKernel>;
 
