@@ -50,6 +50,8 @@ class DriverDevice final : public core::Device {
     const auto run_all = [&] {
       for (done = 0; done < work.commands.size(); ++done) run(work, done, lock);
       undo(work, done);
+      // If they were only captured and their graph fails to launch, there is nothing to undo.
+      done = 0;
     };
     try {
       if (work.commands.size() > 1 && work.milliseconds.empty() &&

@@ -172,3 +172,17 @@ TEST_CASE("a plan that comes again is one launch of a graph, and the host does n
   CHECK(calls_of("cuStreamSynchronize") == waits);
   CHECK(values(state).back() == 160);
 }
+
+TEST_CASE("a graph that fails to launch leaves the state as it was", "[cuda]") {
+  const EngineScope scope{chosen_engine()};
+  const auto refuse = reinterpret_cast<void (*)()>(
+      dlsym(dlopen("libcuda.so.1", RTLD_NOW), "simulate_refused_graph"));
+  if (!refuse) SKIP("only the simulator fails on request");
+  const auto step = compile([](Vector& log, const Vector& x) { update_slice<0>(log, x * 2, 0); });
+  Vector log = make<f32, 1>({1, 2}, {2});
+  const Vector x = Vector::full({1}, 3);
+  ok(step(log, x));
+  refuse();
+  check_error(step(log, x), Errc::out_of_memory, {"launch a graph"});
+  CHECK(values(log) == std::vector<double>{6, 2});
+}

@@ -44,6 +44,7 @@ std::recursive_mutex mutex;
 auto& counts = *new std::map<std::string, int>;
 thread_local int contexts = 0;
 int the_context = 0;
+bool refuses_next_graph = false;
 
 // What CUDA C++ has built in, and an entry that takes parameters as a launch gives them.
 constexpr const char* built_ins = R"(struct { unsigned x; } threadIdx, blockIdx;
@@ -144,6 +145,7 @@ using simulator::queue;
 // clang-format off
 extern "C" {
 int simulated_calls(const char* function) { return counts[function]; }
+void simulate_refused_graph() { refuses_next_graph = true; }
 
 CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
 CUresult cuGetErrorName(CUresult, const char** name) { return give(name, "a simulated error"); }
@@ -176,6 +178,7 @@ CUresult cuGraphDestroy(CUgraph graph) { return delete graph, CUDA_SUCCESS; }
 CUresult cuGraphExecDestroy(CUgraphExec graph) { return delete graph, CUDA_SUCCESS; }
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
   called();
+  if (std::exchange(refuses_next_graph, false)) return CUDA_ERROR_OUT_OF_MEMORY;
   for (const auto& work : graph->work) queue(stream, work);
   return CUDA_SUCCESS;
 }
