@@ -9,11 +9,6 @@ module onednnl.core;
 
 namespace onednnl::core {
 namespace {
-std::uint64_t next_serial() {
-  static std::atomic<std::uint64_t> last{0};
-  return last.fetch_add(1, std::memory_order_relaxed) + 1;
-}
-
 void read_into(const DeviceBuffer& buffer, const DeviceBuffer::Reader& reader, Extent offset) {
   const ThreadScope threads{usable_threads(buffer.device()->threads)};
   to_device(*buffer.device(), buffer.address(), buffer.size(), [&](std::byte* first) {
@@ -21,6 +16,11 @@ void read_into(const DeviceBuffer& buffer, const DeviceBuffer::Reader& reader, E
   });
 }
 }  // namespace
+
+std::uint64_t next_serial() {
+  static std::atomic<std::uint64_t> last{0};
+  return last.fetch_add(1, std::memory_order_relaxed) + 1;
+}
 
 Device::Device(std::string device_name, EngineKind device_kind, int thread_count, bool on_host)
     : name(std::move(device_name)),

@@ -48,6 +48,18 @@ inline constexpr int max_threads = 1024;
 /// Of every buffer that the library allocates.
 inline constexpr std::size_t alignment = 64;
 
+/// An option that names one of a driver's objects. Fails if it holds another type.
+template <class T>
+std::optional<T> option_as(const std::any& option, const char* name, const char* type) {
+  if (!option.has_value()) return std::nullopt;
+  const T* value = std::any_cast<T>(&option);
+  check(value != nullptr, Errc::invalid_arguments, "the option `{}` is not {}", name, type);
+  return *value;
+}
+
+/// Greater than every number that it gave before, on any thread.
+std::uint64_t next_serial();
+
 class Provider;
 class Value;
 struct Node;

@@ -11,7 +11,7 @@ module onednnl.cuda;
 namespace onednnl::cuda {
 namespace {
 using core::check;
-using generated::option_as;
+using core::option_as;
 using generated::Program;
 
 struct Cuda {
@@ -285,6 +285,6 @@ extern "C++" std::unique_ptr<Driver> open_cuda(const EngineOptions& options) {
   core::check(!options.context.has_value(), Errc::invalid_arguments,
               "a CUDA engine takes no context: it uses the device's primary one");
   return std::make_unique<cuda::CudaDriver>(
-      options, option_as<int>(options.device, "device", "an int").value_or(0));
+      options, core::option_as<int>(options.device, "device", "an int").value_or(0));
 }
 }  // namespace onednnl::generated

@@ -1,6 +1,5 @@
 // What a device that runs generated kernels needs of OpenCL or CUDA, and of their libraries.
 module;
-#include <any>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -126,15 +125,6 @@ class SharedLibrary {
   std::string file_;
   void* handle_;
 };
-
-/// An option that names one of a driver's objects. Fails if it holds another type.
-template <class T>
-std::optional<T> option_as(const std::any& option, const char* name, const char* type) {
-  if (!option.has_value()) return std::nullopt;
-  const T* value = std::any_cast<T>(&option);
-  core::check(value != nullptr, Errc::invalid_arguments, "the option `{}` is not {}", name, type);
-  return *value;
-}
 
 // Each is defined beside its driver.
 /// With `only_gpu`, the default device is never a CPU.

@@ -1,6 +1,5 @@
 // From a recipe and a command's addresses to launches.
 module;
-#include <atomic>
 #include <mutex>
 
 #include "base/standard.hpp"
@@ -8,11 +7,6 @@ module onednnl.generated;
 
 namespace onednnl::generated {
 namespace {
-std::uint64_t next_serial() {
-  static std::atomic<std::uint64_t> last{0};
-  return ++last;
-}
-
 void launch_pass(const Pass& pass, Program program, const Dispatch& dispatch) {
   std::vector<core::Memory> buffers;
   std::vector<Extent> numbers{dispatch.position, dispatch.command.writes_state};
@@ -37,7 +31,7 @@ core::Address Dispatch::address(const Place& place) const {
 }
 
 DeviceKernel::DeviceKernel(std::string name, Recipe recipe, Programs& programs)
-    : serial(next_serial()), name_(std::move(name)), recipe_(std::move(recipe)) {
+    : serial(core::next_serial()), name_(std::move(name)), recipe_(std::move(recipe)) {
   const auto compile = [&](Pass& pass) {
     programs_.push_back(pass.call ? nullptr : programs.get(std::exchange(pass.source, {})));
   };
@@ -49,7 +43,7 @@ DeviceKernel::DeviceKernel(std::string name, Recipe recipe, Programs& programs)
   can_fail = !recipe_.faults.empty();
 }
 
-DeviceKernel::DeviceKernel(const Task& task) : serial(next_serial()) {
+DeviceKernel::DeviceKernel(const Task& task) : serial(core::next_serial()) {
   const Node& node = task.first();
   std::vector<Dims> shapes;
   Extent downloaded = 0;

@@ -13,6 +13,7 @@ import onednnl.generated;
 namespace onednnl::generated {
 namespace {
 using core::check;
+using core::option_as;
 
 struct OpenCl {
   SharedLibrary library{"libOpenCL.so.1", "the OpenCL driver"};
@@ -81,7 +82,8 @@ cl_device_id default_device(bool only_gpu) {
   if (cl().GetPlatformIDs(platforms.size(), platforms.data(), &count) != CL_SUCCESS) count = 0;
   check(count > 0, Errc::unimplemented,
         "the OpenCL driver is missing: the loader finds no platform");
-  for (const cl_device_type type : {cl_device_type{CL_DEVICE_TYPE_GPU}, {CL_DEVICE_TYPE_ALL}}) {
+  for (const cl_device_type type :
+       std::array<cl_device_type, 2>{CL_DEVICE_TYPE_GPU, CL_DEVICE_TYPE_ALL}) {
     for (cl_platform_id platform : std::span{platforms}.first(std::min<cl_uint>(count, 16)))
       if (cl_device_id device = nullptr;
           cl().GetDeviceIDs(platform, type, 1, &device, nullptr) == CL_SUCCESS)

@@ -134,14 +134,6 @@ dnnl::graph::allocator onednn_allocator(const std::shared_ptr<const UsmAllocator
   return dnnl::graph::allocator{handle};
 }
 
-template <class T>
-std::optional<T> given(const std::any& option, const char* name) {
-  if (!option.has_value()) return std::nullopt;
-  const T* value = std::any_cast<T>(&option);
-  core::check(value != nullptr, Errc::invalid_arguments, "the {} is not a sycl::{}", name, name);
-  return *value;
-}
-
 ContextPtr sycl_context(const sycl::queue& queue, const dnnl::graph::allocator& allocator) {
   const sycl::device device = queue.get_device();
   const sycl::context context = queue.get_context();
@@ -157,15 +149,15 @@ ContextPtr sycl_context(const sycl::queue& queue, const dnnl::graph::allocator& 
                             "could not create a stream");
     return dnnl::stream{stream};
   };
-  static std::atomic<std::uint64_t> serial = 0;
-  return std::make_shared<const Context>(engine, make_stream, ++serial);
+  return std::make_shared<const Context>(engine, make_stream, core::next_serial());
 }
 }  // namespace
 
 SyclEngine open_sycl(EngineOptions options) try {
   const std::optional<sycl::context> users_context =
-      given<sycl::context>(options.context, "context");
-  const std::optional<sycl::device> users_device = given<sycl::device>(options.device, "device");
+      core::option_as<sycl::context>(options.context, "context", "a sycl::context");
+  const std::optional<sycl::device> users_device =
+      core::option_as<sycl::device>(options.device, "device", "a sycl::device");
   const sycl::device device = users_device    ? *users_device
                               : users_context ? users_context->get_devices().at(0)
                                               : sycl::device{};
