@@ -35,7 +35,8 @@ struct Device {
     auto opened = onednnl::Engine::create(
         {.kind = kinds.at(name), .cache_blob = std::as_bytes(std::span{blob})});
     if (!opened && opened.error().code == onednnl::Errc::invalid_file)
-      opened.error().message += ". Delete " + cache + ", or name another file";
+      opened.error().message +=
+          ". Name another file, or if " + cache + " is an old cache, delete it";
     const onednnl::Engine engine = models::must(opened);
     const onednnl::EngineScope scope{engine};
     const int status = body();

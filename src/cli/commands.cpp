@@ -118,13 +118,21 @@ Engine open_engine(const Arguments& arguments) {
               Errc::invalid_arguments, "--kernel-cache is for --device opencl, cuda or gpu");
   core::check(!std::filesystem::is_directory(arguments.kernel_cache), Errc::io_error,
               "{} is a folder", arguments.kernel_cache);
+  for (const std::string& written : {arguments.outputs, arguments.svg, arguments.trace})
+    core::check(written.empty() || arguments.kernel_cache.empty() ||
+                    std::filesystem::weakly_canonical(std::filesystem::absolute(written)) !=
+                        std::filesystem::weakly_canonical(
+                            std::filesystem::absolute(arguments.kernel_cache)),
+                Errc::invalid_arguments,
+                "--kernel-cache needs a file of its own, and {} is an output", written);
   std::ifstream file{arguments.kernel_cache, std::ios::binary};
   const std::string blob{std::istreambuf_iterator<char>{file}, {}};
   Result<Engine> opened = Engine::create(
       {.kind = kind, .threads = arguments.threads, .cache_blob = std::as_bytes(std::span{blob})},
       nowhere);
   if (!opened && opened.error().code == Errc::invalid_file)
-    opened.error().message += text(". Delete {}, or name another file", arguments.kernel_cache);
+    opened.error().message +=
+        text(". Name another file, or if {} is an old cache, delete it", arguments.kernel_cache);
   return must(opened);
 }
 
@@ -189,6 +197,7 @@ onnx::Tensors inputs_for(const onnx::Model& model, const Arguments& arguments) {
 std::string run(const Arguments& arguments, const Engine& engine) {
   const onnx::Model model = load_model(arguments, engine);
   const onnx::Tensors outputs = must(model(inputs_for(model, arguments), nowhere));
+  keep_kernels(arguments, engine);  // First, for a run that fails leaves no outputs.
   io::write_checkpoint(arguments.outputs, Access::values(outputs), {});
   return {};
 }
@@ -282,7 +291,7 @@ int execute(Command command, const Arguments& arguments) {
                             : command == Command::run   ? run(arguments, engine)
                             : command == Command::bench ? bench(arguments, engine)
                                                         : explain(arguments, engine);
-    keep_kernels(arguments, engine);
+    if (command != Command::run) keep_kernels(arguments, engine);
     core::check(std::fputs(out.c_str(), stdout) >= 0 && std::fflush(stdout) == 0, Errc::io_error,
                 "cannot write to standard output");
   });

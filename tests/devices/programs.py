@@ -43,10 +43,14 @@ def check_program(folder):
         return run(*command, *words, status=1, **variables).stderr
 
     cache.write_bytes(damaged := cache.read_bytes()[:-9])
-    assert re.search(f"damaged.*Delete {cache}", refusal(*OPENCL, "--kernel-cache", cache))
+    assert re.search(f"damaged.*{cache} is an old", refusal(*OPENCL, "--kernel-cache", cache))
     assert cache.read_bytes() == damaged
     assert "--kernel-cache is for" in refusal("--device", "cpu", "--kernel-cache", cache)
     assert "is a folder" in refusal(*OPENCL, "--kernel-cache", folder)
+    outputs.unlink()
+    assert "cannot write" in refusal(*OPENCL, "--kernel-cache", folder / "absent/k")
+    assert "a file of its own" in refusal(*OPENCL, "--kernel-cache", f"{folder}/./o.npz")
+    assert not outputs.exists()
     (nothing := folder / "nothing").mkdir()
     assert "the OpenCL driver is missing" in refusal(*OPENCL, OCL_ICD_VENDORS=str(nothing))
     hidden = {"OCL_ICD_VENDORS": str(nothing), "CUDA_VISIBLE_DEVICES": ""}
