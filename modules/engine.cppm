@@ -41,7 +41,8 @@ class Engine {
   /// As errors have it, such as "the CPU".
   const std::string& name() const { return device_->name; }
 
-  /// Waits for all that the engine has queued. Fails with the first fault since the last read.
+  /// Waits for all that the engine has queued. Fails with the first fault that no read has
+  /// reported.
   Result<void> wait(Where where = Where::current()) const {
     return detail::attempt("wait", where, [&] { core::wait_for(*device_); });
   }

@@ -155,7 +155,7 @@ class [[nodiscard]] Tensor : detail::Operators<Tensor<D, Rank, Extents...>, D> {
   Result<std::vector<D>> to_vector(Where where = Where::current()) const {
     return detail::attempt("to_vector", where, [&] {
       const core::Value data = runtime::contiguous(value_);
-      const auto bytes = core::to_host(data);
+      const auto bytes = core::to_user(data);
       const auto* first = reinterpret_cast<const D*>(bytes.get());
       return std::vector<D>(first, first + data.size());
     });

@@ -16,6 +16,7 @@ layers = {
     'sources': files(
       'device/context.cpp',
       'device/device.cpp',
+      'device/faults.cpp',
       'device/transfer.cpp',
       'base/digest.cpp',
       'base/error.cpp',

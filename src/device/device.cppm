@@ -84,8 +84,8 @@ class Device {
 
   /// A late queue keeps its own copy of the commands, and so their kernels. Call `submit`.
   virtual void enqueue(const Work& work) const = 0;
-  /// Finishes the queued work, and returns the first fault since the last wait. Call `to_host`.
-  virtual Status wait() const = 0;
+  /// Finishes the queued work, and gives each status its fault and adds it to `faults`.
+  virtual void wait() const {}
   /// Finishes the queued work, and leaves its faults to the next wait.
   virtual void finish() const noexcept {}
   /// After a wait. Call `to_host`.
@@ -119,6 +119,7 @@ class Device {
   const int threads;
   /// Devices with one number can read each other's memory. The host's is 0.
   const std::uint64_t memory_space;
+  mutable FaultLog faults;
 
  protected:
   Device(std::string device_name, EngineKind device_kind, int thread_count, bool on_host);

@@ -1,8 +1,11 @@
 // What a device's queue is given: kernels, and the addresses that they work on.
 module;
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <mutex>
 #include <span>
+#include <utility>
 #include <vector>
 export module onednnl.core:queue;
 import :dims;
@@ -53,9 +56,39 @@ struct Command {
   inline std::size_t operand_count() const { return inputs.size() + outputs.size(); }
 };
 
+/// Never 0, and no other thread ever has it.
+std::uint64_t thread_serial();
+
+/// What a late queue has found. All the work that it fails shares it.
+struct Fault {
+  explicit Fault(Error cause) : error(std::move(cause)) {}
+
+  const Error error;
+  // The log's mutex guards these.
+  bool is_unheard = false;    ///< It has failed some work since a caller last got it.
+  std::uint64_t updater = 0;  ///< That of the work.
+};
+
 /// How some work on a late queue has ended. The host may look once it has waited for the queue.
 struct StatusWord {
-  Status fault;
+  std::shared_ptr<Fault> fault;
+  std::uint64_t updater = 0;  ///< If the work writes state, the serial of the thread that sent it.
+};
+
+/// A device's faults that no caller has got, for nothing that they spoiled has been read.
+class FaultLog {
+ public:
+  /// When some work has ended.
+  void add(const StatusWord& status);
+  /// Throws the work's fault, if it has one, which is then heard.
+  void report(const StatusWord& status);
+  /// Forgets those whose `updater` is wanted, and gives the first of them.
+  Status take(FunctionRef<bool(std::uint64_t)> is_wanted);
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Fault>> faults_;
+  std::size_t tidy_at_ = 0;
 };
 
 /// Commands that succeed or fail together. After a fault no command writes state, and those that

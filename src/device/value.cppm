@@ -5,6 +5,7 @@ module;
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 export module onednnl.core:value;
 import :context;
 import :device;
@@ -123,11 +124,16 @@ inline void check_reach(const Device& device, const Value& value) {
     fail_out_of_reach(device, value);
 }
 
-/// Throws the first fault since the last wait.
+/// Throws the first fault that no caller has got.
 void wait_for(const Device& device);
-/// The one way to read a device's memory. It waits for the queue, and throws the first fault
-/// since the last wait, and else any of the work that filled the buffer. On
-/// a host device it gives the bytes themselves, which it keeps alive.
+enum class Updates : std::uint8_t { of_this_thread, of_any_thread };
+/// A call that updates state may have no result that anyone reads. After a wait, this throws the
+/// first fault of such a call that no caller has got. `outcome` says what became of the present
+/// one.
+void report_lost_update(const Device& device, Updates whose, std::string_view outcome);
+
+/// The one way to read a device's memory. It waits for the queue, and throws any fault of the work
+/// that filled the buffer. On a host device it gives the bytes themselves, which it keeps alive.
 HostBytes to_host(const std::shared_ptr<DeviceBuffer>& buffer, Extent offset, Extent size);
 /// The first of a value's elements, which keep their strides.
 HostBytes to_host(const Value& value);
@@ -135,8 +141,10 @@ template <class T>
 std::shared_ptr<const T> to_host(const Value& value) {
   return std::reinterpret_pointer_cast<const T>(to_host(value));
 }
+/// `to_host` for a read that the user asked for. It also reports this thread's lost updates.
+HostBytes to_user(const Value& value);
 /// The first element for another library on the same device, or null if there is none. It waits and
-/// throws as `to_host` does.
+/// throws as `to_user` does.
 void* address_for_others(const Value& value);
 /// The one way to write a device's memory: `fill` gives all of the bytes, on a host device in
 /// place.
@@ -145,9 +153,13 @@ void to_device(const Device& device, Address to, Extent size, FunctionRef<void(s
 void to_device(const Value& target, FunctionRef<void(std::byte*)> fill);
 
 /// Queues work. If it or one of its `inputs` fails late, reading any of its `results` gives the
-/// fault.
-void submit(const Device& device, Work work, std::span<const Value> inputs,
-            std::span<const Value> results);
+/// fault. Returns its status, or null on a host device.
+std::shared_ptr<const StatusWord> submit(const Device& device, Work work,
+                                         std::span<const Value> inputs,
+                                         std::span<const Value> results);
+/// Runs work by itself, after all that is queued, and throws its fault.
+void submit_and_wait(const Device& device, Work work, std::span<const Value> inputs,
+                     std::span<const Value> results);
 
 /// Copies the elements of `source` over those of `target`, which may be a part of a larger array.
 void overwrite(const Value& target, const Value& source);

@@ -76,7 +76,7 @@ void copy_out(const Value& value, void* to, Extent count) {
     return core::overwrite({data.dtype(), {data.shape(), core::row_major(data.shape())}, target},
                            data);
   }
-  const auto from = core::to_host(core::in_row_major(data));
+  const auto from = core::to_user(core::in_row_major(data));
   if (size > 0) std::memmove(to, from.get(), size);
 }
 
@@ -105,7 +105,7 @@ std::string print(const Value& value) {
   if (value.size() == 0) return out + "[]";
   std::shared_ptr<const std::byte> first;
   if (const core::Status unread =
-          core::attempt({"print", value.where()}, [&] { first = core::to_host(value); }))
+          core::attempt({"print", value.where()}, [&] { first = core::to_user(value); }))
     return "error: " + unread->text();
   print_axis(value, 0, first.get(), value.size() <= 1000 ? 1000 : value.rank() <= 4 ? 3 : 1, out);
   return out;

@@ -46,10 +46,7 @@ void run_timed(const Plan& plan, core::Work work, std::span<const Value> argumen
                        plan.commands[step.command].kernel->name(), step.after});
   std::vector<double> times(plan.commands.size());
   work.milliseconds = times;
-  // The first wait keeps earlier faults apart from ours.
-  core::wait_for(*device);
-  core::submit(*device, std::move(work), arguments, results);
-  core::wait_for(*device);
+  core::submit_and_wait(*device, std::move(work), arguments, results);
   for (std::size_t s = 0; s < profile.size(); ++s)
     profile[s].milliseconds = times[plan.steps[s].command];
 }

@@ -31,7 +31,7 @@ class Mover {
  private:
   BufferPtr plain(const Value& value) const {
     const Extent size = value.buffer()->size();
-    const core::HostBytes bytes = core::to_host(core::transient(value));
+    const core::HostBytes bytes = core::to_user(core::transient(value));
     const auto buffer = std::make_shared<core::DeviceBuffer>(device_, size);
     core::to_device(*device_, buffer->address(), size,
                     [&](std::byte* to) { std::copy_n(bytes.get(), size, to); });
@@ -57,6 +57,11 @@ Value moved(const Value& value, const core::DevicePtr& device) {
 void move_all(Walk values, const core::DevicePtr& device) {
   Mover mover{device};
   for (Value* value : Leaves{values}.values) *value = mover.moved(*value);
+}
+
+void after_saving(Walk values) {
+  if (const core::DevicePtr device = device_for(values))
+    core::report_lost_update(*device, core::Updates::of_any_thread, "The file is written");
 }
 
 core::DevicePtr device_for(Walk values) {

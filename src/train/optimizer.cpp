@@ -223,7 +223,7 @@ void Optimizer::step(Walk model, Walk gradient) {
   check(!each_trained([&](std::size_t i) { return is_blank(*given[i].value); }),
         Errc::invalid_arguments,
         "the loss depends on no weight: its function must use the model that it is given, through "
-        "ops that have gradients");
+        "ops that have gradients, on a batch that is not empty");
 
   Optimizer next = *this;
   std::vector<std::string> keys;

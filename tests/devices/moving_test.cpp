@@ -44,7 +44,7 @@ TEST_CASE("a model moves with one line, and compiles and runs as before") {
   CHECK(ok(fast(there)).engine() == engine);
   check_near(values(fast(there)), values(model(x)));
   check_error(fast(x), Errc::invalid_arguments,
-              {"a tensor f32[", "the CPU", engine.name(), "`to`"});
+              {"a tensor f32[", "the CPU", engine.name(), "`to`", "`EngineScope`"});
   check_error(compile(model)(there), Errc::invalid_arguments, {"the CPU", engine.name()});
 
   // One function serves both engines, with a plan for each.
@@ -110,6 +110,13 @@ TEST_CASE("a moved model trains as on the CPU, and a bad gradient changes nothin
   check_error(engine.wait(), Errc::not_finite, {"the gradient of", "nothing was changed"});
   CHECK(values(there.model.convolution.weight) == weights);
   CHECK(values(there.optimizer.steps()) == std::vector<double>{3});
+
+  // A loop that never reads its loss still hears of a bad label, and keeps its checkpoint.
+  const Folder folder;
+  (void)ok(step(there, to(engine, x), to(engine, labels + 1)));
+  check_error(save(there, folder / "run.safetensors"), Errc::out_of_range, {"40", "is written"});
+  ok(load(here, folder / "run.safetensors"));
+  CHECK(values(here.model.convolution.weight) == weights);
 }
 
 TEST_CASE("an optimiser follows its model, and an eager step reports a bad gradient at once") {

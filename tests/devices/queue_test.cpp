@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <thread>
 #include <tuple>
 
 #include "devices/support.hpp"
@@ -68,7 +69,7 @@ TEST_CASE("work is still queued when a call returns, and outlives all that it ca
   CHECK(harness::queued_kernels() == 0);
 }
 
-TEST_CASE("a late fault reaches the next read, and stays with what was made from it") {
+TEST_CASE("a late fault stays with what was made from it, and spares all else") {
   const EngineScope scope{chosen_engine()};
   const Vector x = make<f32, 1>({1, 2, 3}, {3});
   const auto line = std::source_location::current().line() + 1;
@@ -76,15 +77,60 @@ TEST_CASE("a late fault reaches the next read, and stays with what was made from
   const Vector derived = x + bad, unrelated = x * 2;
   CHECK(derived.checked().has_value());
 
-  const auto first = x.to_vector();
+  CHECK(values(unrelated) == std::vector<double>{2, 4, 6});
+  const auto first = chosen_engine().wait();
   check_error(first, Errc::out_of_range, {"take", "9"});
   CHECK(first.error().where.line() == line);
-  CHECK(values(unrelated) == std::vector<double>{2, 4, 6});
+  ok(chosen_engine().wait());
   check_error(derived.to_vector(), Errc::out_of_range, {"take", "9"});
   check_error((bad * 2).item(), Errc::out_of_range, {"take", "9"});
   CHECK(std::format("{}", bad).starts_with("error: "));
   check_error((scalar<s64>(1) % scalar<s64>(0)).item(), Errc::invalid_arguments, {"by zero"});
   CHECK(values(x) == std::vector<double>{1, 2, 3});
+  ok(chosen_engine().wait());  // The reads have reported them all.
+}
+
+TEST_CASE("a lost update is reported once, to the thread that asked for it") {
+  const EngineScope scope{chosen_engine()};
+  const auto add =
+      compile([](Vector& total, const Index& index) { total += take<0>(total, index); });
+  Vector total = make<f32, 1>({1, 2}, {2});
+  const Vector other = total * 2;
+  const auto fail = [&](int first, int count) {
+    for (int index = first; index < first + count; ++index) ok(add(total, scalar<s64>(index)));
+  };
+  fail(100, 50);
+  Result<std::vector<f32>> elsewhere;
+  std::thread{[&] { elsewhere = other.to_vector(); }}.join();
+  CHECK(ok(elsewhere) == std::vector<f32>{2, 4});
+  check_error(other.to_vector(), Errc::out_of_range, {"the index 100", "an earlier call"});
+  CHECK(values(total) == std::vector<double>{1, 2});
+
+  // What the library reads for itself, as when it compiles, leaves it for the user's own read.
+  fail(7, 1);
+  Vector weight = Vector::ones({2});
+  ok(Optimizer::sgd(weight, {.lr = 1}).step(weight, other));
+  const Vector scaled = ok(compile([&](const Vector& x) { return x * other; })(weight));
+  check_error(to(ok(Engine::create()), scaled), Errc::out_of_range, {"the index 7"});
+  CHECK(values(scaled) == std::vector<double>{-2, -12});
+  ok(chosen_engine().wait());
+}
+
+TEST_CASE("save writes its file, and then reports any thread's lost update") {
+  const Folder folder;
+  const EngineScope scope{chosen_engine()};
+  const auto add =
+      compile([](Vector& total, const Index& index) { total += take<0>(total, index); });
+  Vector total = make<f32, 1>({1, 2}, {2}), loaded;
+  const Index good = scalar<s64>(1), bad = scalar<s64>(2);
+  bool are_queued = false;
+  std::thread{[&] { are_queued = add(total, bad) && add(total, good); }}.join();
+  REQUIRE(are_queued);
+  check_error(save(total, folder / "total.npy"), Errc::out_of_range,
+              {"the index 2", "The file is written"});
+  ok(load(loaded, folder / "total.npy"));
+  CHECK(values(loaded) == std::vector<double>{3, 4});
+  ok(save(total, folder / "total.npy"));
 }
 
 TEST_CASE("a call that fails on the device leaves the state as it was") {

@@ -116,7 +116,7 @@ struct Dispatch {
 
 /// As on a GPU, a fault stops nothing. It sets the status word, which only the commands that write
 /// state look at.
-void run_dispatches(std::span<const Dispatch> dispatches, core::Status& fault,
+void run_dispatches(std::span<const Dispatch> dispatches, std::shared_ptr<core::Fault>& fault,
                     std::span<double> milliseconds) {
   using Clock = std::chrono::steady_clock;
   std::vector<const Dispatch*> state_writers;
@@ -124,13 +124,13 @@ void run_dispatches(std::span<const Dispatch> dispatches, core::Status& fault,
     const core::Command& command = dispatch.command;
     if (command.writes_state && fault) continue;
     const Clock::time_point start = Clock::now();
-    core::Status thrown =
+    const core::Status thrown =
         core::attempt(command.site, [&] { command.kernel->run(dispatch.launch()); });
     if (!milliseconds.empty())
       milliseconds[&dispatch - dispatches.data()] =
           std::chrono::duration<double, std::milli>(Clock::now() - start).count();
     if (command.writes_state && !thrown) state_writers.push_back(&dispatch);
-    if (!fault) fault = std::move(thrown);
+    if (thrown && !fault) fault = std::make_shared<core::Fault>(*thrown);
   }
   for (; fault && !state_writers.empty(); state_writers.pop_back())
     state_writers.back()->command.kernel->undo(state_writers.back()->launch());
@@ -171,14 +171,13 @@ class LateDevice final : public core::Device {
         if (!status->fault) status->fault = source->fault;
       const core::ThreadScope scope{team};
       run_dispatches(dispatches, status->fault, milliseconds);
-      if (!unreported_) unreported_ = status->fault;
+      faults.add(*status);
       kernels_in_queues -= static_cast<int>(dispatches.size());
     });
   }
-  core::Status wait() const override {
+  void wait() const override {
     const std::scoped_lock lock{mutex_};
     run_queue();
-    return std::exchange(unreported_, {});
   }
   void download(Address from, std::span<std::byte> to) const override {
     const std::scoped_lock lock{mutex_};
@@ -221,7 +220,6 @@ class LateDevice final : public core::Device {
   mutable std::recursive_mutex mutex_;
   mutable ProtectedMemory memory_;
   mutable std::deque<std::function<void()>> queue_;
-  mutable core::Status unreported_;
 };
 }  // namespace
 

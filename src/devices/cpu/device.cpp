@@ -141,7 +141,6 @@ class Cpu final : public core::Device {
       throw;
     }
   }
-  core::Status wait() const override { return {}; }
   void download(Address from, std::span<std::byte> to) const override {
     std::copy_n(from.kernel_bytes(), to.size(), to.data());
   }

@@ -42,10 +42,10 @@ class DriverDevice final : public core::Device {
     // The queue holds memory for each launch, so a host that never reads is held back.
     queued_ += std::ssize(work.commands);
     if (queued_ > 1 << 16) {
-      faults_.settle();
+      table_.settle();
       queued_ = 0;
     }
-    if (!faults_.begin(work)) return;
+    if (!table_.begin(work)) return;
     std::size_t done = 0;
     const auto run_all = [&] {
       for (done = 0; done < work.commands.size(); ++done) run(work, done, lock);
@@ -61,20 +61,19 @@ class DriverDevice final : public core::Device {
         run_all();
     } catch (...) {
       core::attempt({}, [&] {
-        faults_.fail();
+        table_.fail();
         undo(work, done);
-        faults_.end(work, true);
+        table_.end(work, true);
       });
       throw;
     }
-    faults_.end(work, false);
+    table_.end(work, false);
     driver_->flush();
   }
-  core::Status wait() const override {
+  void wait() const override {
     const Lock lock = locked();
-    faults_.settle();
+    table_.settle();
     queued_ = 0;
-    return faults_.take_unreported();
   }
   void finish() const noexcept override {
     core::attempt({}, [&] {
@@ -129,7 +128,7 @@ class DriverDevice final : public core::Device {
   }
 
   Dispatch dispatch(const core::Work& work, std::size_t position) const {
-    return {*driver_, work.commands[position], work.bases, faults_.memory(),
+    return {*driver_, work.commands[position], work.bases, table_.memory(),
             static_cast<Extent>(position)};
   }
 
@@ -158,7 +157,7 @@ class DriverDevice final : public core::Device {
 
   /// A user's op never sees what failed work has left. While it runs, others may use the queue.
   void run_on_host(const Dispatch& dispatch, Lock& lock) const {
-    if (faults_.has_failed()) return;
+    if (table_.has_failed()) return;
     const DeviceKernel& kernel = kernel_of(dispatch.command);
     std::vector<std::vector<std::byte>> held;
     std::vector<const void*> inputs;
@@ -175,7 +174,7 @@ class DriverDevice final : public core::Device {
       kernel.run({inputs, {&output, 1}, nullptr});
     });
     lock.lock();
-    faults_.make_room();
+    table_.make_room();
     if (status) core::raise(*status);
     upload(std::move(result), dispatch.address({Place::output}));
   }
@@ -191,7 +190,7 @@ class DriverDevice final : public core::Device {
   std::unique_ptr<Driver> driver_;
   mutable Programs programs_;
   mutable MemoryPool pool_{*driver_};
-  mutable FaultTable faults_{*driver_, programs_, pool_};
+  mutable FaultTable table_{*driver_, programs_, pool_, faults};
   std::unique_ptr<const core::Provider> provider_ = make_provider(*driver_, programs_);
   mutable std::recursive_mutex mutex_;
   mutable Extent queued_ = 0;

@@ -40,9 +40,10 @@ bool can_fail(const core::Command& command) { return command.kernel->can_fail; }
 bool matters(const core::Command& command) { return can_fail(command) || command.writes_state; }
 }  // namespace
 
-FaultTable::FaultTable(Driver& driver, Programs& programs, MemoryPool& pool)
+FaultTable::FaultTable(Driver& driver, Programs& programs, MemoryPool& pool, core::FaultLog& log)
     : driver_(driver),
       pool_(pool),
+      log_(log),
       mover_(programs.get(mover)),
       memory_(pool.take(max_records * sizeof(Record))) {
   // A driver that lacks one of its tools may report success and compute nothing.
@@ -127,14 +128,19 @@ void FaultTable::settle() {
     driver_.finish();
   else
     driver_.download({memory_}, std::as_writable_bytes(std::span{records}));
+  std::vector<std::shared_ptr<core::Fault>> by_origin(records.size());
   for (const auto& [status, index] : std::exchange(pending_, {})) {
     if (const Record& record = records[index]; index != 0 && record.command != 0) {
       const auto& [kernel, site] = fallible_.at(record.origin).at(record.command - 1);
-      status->fault = core::attempt(site, [&] {
-        static_cast<const DeviceKernel&>(*kernel).raise(record.kind, record.number);
-      });
+      std::shared_ptr<core::Fault>& fault = by_origin[record.origin];
+      if (!fault)
+        if (const core::Status error = core::attempt(site, [&] {
+              static_cast<const DeviceKernel&>(*kernel).raise(record.kind, record.number);
+            }))
+          fault = std::make_shared<core::Fault>(*error);
+      status->fault = fault;
     }
-    if (!unreported_) unreported_ = status->fault;
+    log_.add(*status);
   }
   record_of_.clear();
   fallible_.resize(1);

@@ -113,7 +113,7 @@ const char* provider_name(const Traits& traits);
 /// each work that can fail moves that to a record of its own. The host reads them when it waits.
 class FaultTable {
  public:
-  FaultTable(Driver& driver, Programs& programs, MemoryPool& pool);
+  FaultTable(Driver& driver, Programs& programs, MemoryPool& pool, core::FaultLog& log);
   ~FaultTable();
   FaultTable(const FaultTable&) = delete;
   FaultTable& operator=(const FaultTable&) = delete;
@@ -132,8 +132,6 @@ class FaultTable {
   void end(const core::Work& work, bool abandoned);
   /// Waits, and gives every status its fault.
   void settle();
-  /// The first fault since this was last called.
-  core::Status take_unreported() { return std::exchange(unreported_, {}); }
 
  private:
   struct Fallible {
@@ -149,12 +147,12 @@ class FaultTable {
 
   Driver& driver_;
   MemoryPool& pool_;
+  core::FaultLog& log_;
   Program mover_;
   core::Memory memory_;
   std::vector<Pending> pending_;
   std::unordered_map<const core::StatusWord*, int> record_of_;
   /// For each record in use, the commands of its work that can fail, by their positions.
   std::vector<std::map<Extent, Fallible>> fallible_ = decltype(fallible_)(1);
-  core::Status unreported_;
 };
 }  // namespace onednnl::generated
