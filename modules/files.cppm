@@ -38,7 +38,6 @@ Result<void> save(const Model& model, const std::filesystem::path& path,
                   const SaveOptions& options = {}, Where where = Where::current()) {
   return detail::attempt("save", where, [&] {
     io::write_model(path, detail::walker_over<true>(model), options.metadata);
-    runtime::after_saving(detail::walker_over<true>(model));
   });
 }
 

@@ -169,7 +169,6 @@ Result<void> save(const TrainState<Model>& state, const std::filesystem::path& p
                   const SaveOptions& options = {}, Where where = Where::current()) {
   return detail::attempt("save", where, [&] {
     io::write_training(path, detail::walker_over<true>(state), options.metadata);
-    runtime::after_saving(detail::walker_over<true>(state));
   });
 }
 

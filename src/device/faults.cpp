@@ -29,11 +29,11 @@ void FaultLog::add(const StatusWord& status) {
   tidy_at_ = 2 * faults_.size() + 16;
 }
 
-Status FaultLog::take(FunctionRef<bool(std::uint64_t)> is_wanted) {
+Status FaultLog::take(FunctionRef<bool(const Fault&)> is_wanted) {
   const std::scoped_lock lock{mutex_};
   Status first;
   std::erase_if(faults_, [&](const std::shared_ptr<Fault>& each) {
-    if (!is_wanted(each->updater)) return false;
+    if (!is_wanted(*each)) return false;
     if (!first) first = each->error;
     each->is_unheard = false;
     return true;
@@ -44,26 +44,24 @@ Status FaultLog::take(FunctionRef<bool(std::uint64_t)> is_wanted) {
 void FaultLog::report(const StatusWord& status) {
   if (!status.fault) return;
   const Error& error = status.fault->error;
-  const std::scoped_lock lock{mutex_};
-  status.fault->is_unheard = false;
   // One call may be several ops, which each find the same.
-  for (const std::shared_ptr<Fault>& each : faults_)
-    if (each->updater == 0 && each->error.message == error.message &&
-        each->error.where.line() == error.where.line())
-      each->is_unheard = false;
-  std::erase_if(faults_, [](const std::shared_ptr<Fault>& each) { return !each->is_unheard; });
+  take([&](const Fault& each) {
+    return &each == status.fault.get() ||
+           (each.updater == 0 && each.error.message == error.message &&
+            each.error.where.line() == error.where.line());
+  });
   raise(error);
 }
 
 void wait_for(const Device& device) {
   device.wait();
-  if (const Status fault = device.faults.take([](std::uint64_t) { return true; })) raise(*fault);
+  if (const Status fault = device.faults.take([](const Fault&) { return true; })) raise(*fault);
 }
 
 void report_lost_update(const Device& device, Updates whose, std::string_view outcome) {
   if (device.is_host()) return;
-  Status fault = device.faults.take([&](std::uint64_t updater) {
-    return whose == Updates::of_any_thread ? updater != 0 : updater == thread_serial();
+  Status fault = device.faults.take([&](const Fault& each) {
+    return whose == Updates::of_any_thread ? each.updater != 0 : each.updater == thread_serial();
   });
   if (!fault) return;
   fault->message += text(". That was an earlier call, which left its state as it was. {}", outcome);

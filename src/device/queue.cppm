@@ -82,8 +82,8 @@ class FaultLog {
   void add(const StatusWord& status);
   /// Throws the work's fault, if it has one, which is then heard.
   void report(const StatusWord& status);
-  /// Forgets those whose `updater` is wanted, and gives the first of them.
-  Status take(FunctionRef<bool(std::uint64_t)> is_wanted);
+  /// Forgets those that are wanted, and gives the first of them.
+  Status take(FunctionRef<bool(const Fault&)> is_wanted);
 
  private:
   std::mutex mutex_;

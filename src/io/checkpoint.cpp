@@ -56,12 +56,14 @@ void write_checkpoint(const Path& path, const NamedValues& tensors, const Metada
     replace_file(path, npy_header(only), {&only, 1});
   } else if (tensors.size() == 1 && tensors.begin()->first.empty()) {
     // NumPy's name for an array that was given none.
-    write_checkpoint(path, {{"arr_0", tensors.begin()->second}}, metadata);
+    return write_checkpoint(path, {{"arr_0", tensors.begin()->second}}, metadata);
   } else if (extension == ".npz") {
     write_npz(path, tensors, metadata);
   } else {
     write_safetensors(path, tensors, metadata);
   }
+  for (const auto& [key, value] : tensors)
+    core::report_lost_update(*value.device(), core::Updates::of_any_thread, "The file is written");
 }
 
 void write_model(const Path& path, core::Walk model, const Metadata& metadata) {

@@ -64,7 +64,8 @@ struct Checkpoint {
 // checkpoint.cpp
 /// Reads a file of any format, an index of shards, or a folder that holds one of them.
 Checkpoint read_checkpoint(const Path& path);
-/// Replaces the file atomically, in the format that its extension names.
+/// Replaces the file atomically, in the format that its extension names. It then throws if an
+/// update on the tensors' device has failed unheard, for the file lacks that update.
 void write_checkpoint(const Path& path, const NamedValues& tensors, const Metadata& metadata);
 /// The same with the tensors and the settings of a model. The walk must have field names.
 void write_model(const Path& path, core::Walk model, const Metadata& metadata);

@@ -59,11 +59,6 @@ void move_all(Walk values, const core::DevicePtr& device) {
   for (Value* value : Leaves{values}.values) *value = mover.moved(*value);
 }
 
-void after_saving(Walk values) {
-  if (const core::DevicePtr device = device_for(values))
-    core::report_lost_update(*device, core::Updates::of_any_thread, "The file is written");
-}
-
 core::DevicePtr device_for(Walk values) {
   for (const Value* value : Leaves{values}.values)
     if (value->ok() && !value->device()->is_host()) return value->device();

@@ -54,8 +54,6 @@ void move_all(Walk values, const core::DevicePtr& device);
 /// Where new tensors should go that belong with these: the first of their devices that is not the
 /// host, and else that of the thread's scope, which may be null.
 core::DevicePtr device_for(Walk values);
-/// Throws if an update on their device has failed unheard, for the file then lacks it.
-void after_saving(Walk values);
 
 // function.cpp
 struct FunctionOptions {

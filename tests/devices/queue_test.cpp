@@ -131,6 +131,11 @@ TEST_CASE("save writes its file, and then reports any thread's lost update") {
   ok(load(loaded, folder / "total.npy"));
   CHECK(values(loaded) == std::vector<double>{3, 4});
   ok(save(total, folder / "total.npy"));
+
+  const auto quantized = ok(quantize(Classifier::init(), {Precision::int8}));
+  ok(add(total, bad));
+  check_error(save(quantized, folder / "small.safetensors"), Errc::out_of_range,
+              {"the index 2", "The file is written"});
 }
 
 TEST_CASE("a call that fails on the device leaves the state as it was") {
