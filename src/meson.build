@@ -136,6 +136,10 @@ layers = {
     ),
     'deps': [hwy_dep, targets_dep],
   },
+  'simd-integer': {
+    'apart': files('devices/cpu/native/simd/integer.cpp'),
+    'deps': [hwy_dep, targets_dep],
+  },
   'simd-rows': {
     'sources': files(
       'devices/cpu/native/simd/coded.cpp',
@@ -152,6 +156,7 @@ layers = {
       'devices/cpu/native/epilogue.cpp',
       'devices/cpu/native/generate.cpp',
       'devices/cpu/native/indexing.cpp',
+      'devices/cpu/native/integer.cpp',
       'devices/cpu/native/lanes.cpp',
       'devices/cpu/native/map.cpp',
       'devices/cpu/native/matmul.cpp',

@@ -72,7 +72,9 @@ void apply_node(const Model& model, const Node& node, std::vector<Operand>& slot
     check(i < results.size() && results[i].ok(), Errc::unimplemented,
           "its output {} is not supported", i);
     Operand& result = slots[node.outputs[i]] = as_given(results[i]);
-    const int like = i < node.typed_like.size() ? node.typed_like[i] : -1;
+    int like = i < node.typed_like.size() ? node.typed_like[i] : -1;
+    for (int j = 0; node.typed_like.empty() && like < 0 && j < std::ssize(types); ++j)
+      if (operands[j].ok() && core::is_floating(types[j])) like = j;
     if (like >= 0 && result.declared == DType::f32 && is_narrow(types[like]))
       result.declared = types[like];
   }
@@ -102,7 +104,9 @@ const Importer* importer_for(std::string_view op) {
   for (const auto table :
        {elementwise_importers, indexing_importers, norm_importers, product_importers,
         quantized_importers, recurrent_importers, reduction_importers, resize_importers,
-        shaping_importers, spatial_importers, transformer_importers})
+        shaping_importers, spatial_importers, transformer_importers, signal_importers,
+        vision_importers, rare_importers, microsoft_attention_importers, microsoft_fused_importers,
+        microsoft_quantized_importers})
     for (const Importer& importer : table())
       if (importer.op == op) return &importer;
   return nullptr;

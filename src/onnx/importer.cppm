@@ -55,7 +55,8 @@ struct Node {
   Slot guard = absent;  ///< In a branch of an If: the node is skipped unless this is true.
   std::vector<Slot> inputs = {};
   std::vector<Slot> outputs = {};
-  /// For each output, the input whose element type the standard gives it, or -1.
+  /// For each output, the input whose element type the standard gives it, or -1. Empty for an op of
+  /// another domain, whose floats have the type of its first floating input.
   std::vector<int> typed_like = {};
   std::map<std::string, Attribute, std::less<>> attributes = {};
 };
@@ -175,15 +176,20 @@ template <int... Operands>
 inline constexpr unsigned reads = ((1U << Operands) | ...);
 
 struct Importer {
-  constexpr Importer(std::string_view name, Value (*make)(In), unsigned read = 0)
-      : op(name), one(make), data_read(read) {}
-  constexpr Importer(std::string_view name, Values (*make)(In), unsigned read = 0)
-      : op(name), several(make), data_read(read) {}
+  constexpr Importer(std::string_view name, Value (*make)(In), unsigned read = 0,
+                     const char* known = nullptr)
+      : op(name), one(make), data_read(read), attributes(known) {}
+  constexpr Importer(std::string_view name, Values (*make)(In), unsigned read = 0,
+                     const char* known = nullptr)
+      : op(name), several(make), data_read(read), attributes(known) {}
 
   std::string_view op;
   Value (*one)(In) = nullptr;
   Values (*several)(In) = nullptr;
   unsigned data_read;
+  /// For an op that libonnx cannot check: the names of its attributes, between spaces. A node with
+  /// any other is refused.
+  const char* attributes;
 };
 
 // A table in the file of each name.
@@ -198,6 +204,12 @@ std::span<const Importer> resize_importers();
 std::span<const Importer> shaping_importers();
 std::span<const Importer> spatial_importers();
 std::span<const Importer> transformer_importers();
+std::span<const Importer> signal_importers();
+std::span<const Importer> vision_importers();
+std::span<const Importer> rare_importers();
+std::span<const Importer> microsoft_attention_importers();
+std::span<const Importer> microsoft_fused_importers();
+std::span<const Importer> microsoft_quantized_importers();
 
 // apply.cpp
 /// Null if there is none.

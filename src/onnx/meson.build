@@ -15,6 +15,12 @@ importer_sources = files(
   'signature.cpp',
   'spatial.cpp',
   'transformer.cpp',
+  'signal.cpp',
+  'vision.cpp',
+  'rare.cpp',
+  'microsoft/attention.cpp',
+  'microsoft/fused.cpp',
+  'microsoft/quantized.cpp',
 )
 layers = {
   'onnx-proto': {

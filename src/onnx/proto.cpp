@@ -376,6 +376,11 @@ class Reader {
       node.typed_like = type_sources(proto, *schema);
       node.importer = importer_for(node.op);
       if (!node.importer && add_body(proto, *schema)) return;
+    } else if (const Importer* own = importer_for(node.op); own && own->attributes) {
+      node.importer = own;
+      for (const auto& each : proto.attribute())
+        if (text(" {} ", own->attributes).find(' ' + each.name() + ' ') == std::string::npos)
+          ++model.unsupported[text("{} with {}", node.op, printable(each.name()))];
     }
     for (const std::string& name : proto.input()) node.inputs.push_back(slot(name));
     for (const std::string& name : proto.output()) node.outputs.push_back(slot(name));

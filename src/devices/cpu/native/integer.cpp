@@ -1,0 +1,4 @@
+// Products of integers.
+module;
+#include "base/standard.hpp"
+module onednnl.cpu.native;
