@@ -137,7 +137,7 @@ layers = {
     'deps': [hwy_dep, targets_dep],
   },
   'simd-integer': {
-    'apart': files('devices/cpu/native/simd/integer.cpp'),
+    'sources': files('devices/cpu/native/simd/integer.cpp'),
     'deps': [hwy_dep, targets_dep],
   },
   'simd-rows': {
