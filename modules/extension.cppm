@@ -2,6 +2,7 @@
 export module onednnl:extension;
 import onednnl.core;
 import :call;
+import :compile;
 import :error;
 import :model;
 
@@ -20,6 +21,7 @@ struct Extension {
   static auto walk(T& model) {
     return walker_over<true>(model);
   }
+  static auto function_options(const CompileOptions& options) { return untyped_options(options); }
   template <class Work>
   static auto attempt(const char* name, const Where& where, const Work& work) {
     return detail::attempt(name, where, work);

@@ -1,5 +1,6 @@
 // ONNX models as compiled functions.
 module;
+#include <cstddef>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -13,6 +14,7 @@ export module onednnl.onnx;
 export import onednnl;
 import onednnl.core;
 import onednnl.onnx.importer;
+import onednnl.runtime;
 
 namespace onednnl::onnx::detail {
 using core::Value;
@@ -37,12 +39,17 @@ core::TensorType type_of() {
 /// The value of this name, or one that carries the error of its being absent or of another type.
 Value found(const importer::NamedValues& values, const std::string& name,
             const core::TensorType& type, const Where& where) noexcept;
-Result<ModelPtr> read(const std::filesystem::path& path, const CompileOptions& options,
-                      std::span<const core::TensorType> parameters,
-                      std::span<const core::TensorType> results, const Where& where);
-/// Records the model, and gives its outputs the types asked for.
-importer::Values apply(const importer::Model& model, const importer::Values& inputs,
-                       std::span<const core::TensorType> results, const Where& where);
+
+struct Loaded {
+  std::shared_ptr<const importer::Program> program;
+  runtime::Function function;
+};
+/// `result` is one of the signature's, without its tensors.
+Result<Loaded> read(const std::filesystem::path& path, const CompileOptions& options,
+                    const importer::Settings& settings,
+                    std::span<const core::TensorType> parameters,
+                    std::vector<core::TensorType> results, std::shared_ptr<const void> result,
+                    const Where& where);
 
 template <class R>
 struct Results;
@@ -65,15 +72,15 @@ struct Typed;
 template <class R, class... Args>
   requires requires { Results<R>::types(); } && (any_tensor<std::remove_cvref_t<Args>> && ...)
 struct Typed<R(Args...)> {
-  ModelPtr model;
-  Where where;
+  using Out = R;
+  std::shared_ptr<const importer::Program> program;
 
   static std::vector<core::TensorType> parameters() {
     return {type_of<std::remove_cvref_t<Args>>()...};
   }
   static std::vector<core::TensorType> results() { return Results<R>::types(); }
   R operator()(const std::remove_cvref_t<Args>&... args) const {
-    return Results<R>::from(detail::apply(*model, {value_of(args)...}, results(), where));
+    return Results<R>::from(program->record(importer::Values{value_of(args)...}));
   }
 };
 }  // namespace onednnl::onnx::detail
@@ -83,16 +90,30 @@ export namespace onednnl::onnx {
 template <class Signature>
 concept signature_of_tensors = requires { detail::Typed<Signature>::parameters(); };
 
+/// What a model takes beside the `CompileOptions`: a `seed` for its random ops, and `max_trips` and
+/// `max_open_trips` for its loops.
+using Settings = importer::Settings;
+
 /// A model as a compiled function, with its inputs and outputs in the file's order. If the file has
 /// another signature, the error shows both. Each new shape of the arguments compiles a plan.
+template <signature_of_tensors Signature>
+Result<Compiled<Signature>> load(const std::filesystem::path& path, const CompileOptions& options,
+                                 const Settings& settings,
+                                 core::Where where = core::Where::current()) {
+  using Typed = detail::Typed<Signature>;
+  const auto loaded = detail::read(path, options, settings, Typed::parameters(), Typed::results(),
+                                   std::make_shared<const typename Typed::Out>(), where);
+  if (!loaded) return Failure{loaded.error()};
+  return Compiled<Signature>{
+      Compiled<Typed>{loaded->function, std::make_shared<const Typed>(Typed{loaded->program})}};
+}
+
+/// The same, with the default settings.
 template <signature_of_tensors Signature>
 Result<Compiled<Signature>> load(const std::filesystem::path& path,
                                  const CompileOptions& options = {},
                                  core::Where where = core::Where::current()) {
-  using Typed = detail::Typed<Signature>;
-  const auto model = detail::read(path, options, Typed::parameters(), Typed::results(), where);
-  if (!model) return Failure{model.error()};
-  return Compiled<Signature>{compile(Typed{*model, where}, options, where)};
+  return load<Signature>(path, options, Settings{}, where);
 }
 
 /// Tensors of any types, by name.
@@ -124,29 +145,34 @@ class Model {
   Model(const Model&) = default;
   Model& operator=(const Model&) = default;
 
-  /// Takes exactly the model's inputs, and gives all of its outputs.
+  /// Takes the model's inputs, less any that have a default, and gives all of its outputs.
   Result<Tensors> operator()(const Tensors& inputs,
                              core::Where where = core::Where::current()) const;
   /// Makes a call, and times each step of it.
   Result<Profile> profile(const Tensors& inputs, core::Where where = core::Where::current()) const;
-  /// The names of the inputs, in the file's order.
+  /// The names of the inputs that have no default, in the file's order.
   std::vector<std::string> inputs() const;
   /// The names of the outputs, in the file's order.
   std::vector<std::string> outputs() const;
-  /// The plan that was used last, with the file's names for its ops.
+  /// The plan that each segment used last, with the file's names for its ops.
   std::string explain() const;
+  /// How many plans its segments hold.
+  std::size_t cached_plans() const;
 
  private:
   friend importer::Access;
-  struct Function;
-  Model(detail::ModelPtr model, const CompileOptions& options, const core::Where& where);
+  class Functions;
+  Model(detail::ModelPtr model, const CompileOptions& options, const Settings& settings,
+        const core::Where& where);
 
   detail::ModelPtr model_;
-  std::shared_ptr<const Function> function_;
+  std::shared_ptr<Functions> functions_;
 };
 
-/// Loads a model without a signature. This form also takes inputs whose values decide shapes, and
-/// compiles a plan for each new value of those.
+/// Loads a model without a signature.
+Result<Model> load(const std::filesystem::path& path, const CompileOptions& options,
+                   const Settings& settings, core::Where where = core::Where::current());
+/// The same, with the default settings.
 Result<Model> load(const std::filesystem::path& path, const CompileOptions& options = {},
                    core::Where where = core::Where::current());
 }  // namespace onednnl::onnx

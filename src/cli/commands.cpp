@@ -80,9 +80,10 @@ std::string list_model(const std::string& path) {
       text("producer: {}\nopset: {}\nnodes: {}\ninputs:\n",
            model.producer.empty() ? "unknown" : model.producer, model.opset, model.nodes.size());
   for (const importer::Port& input : model.inputs)
-    out += row(input.name,
-               importer::describe(input) +
-                   (model.decides_shapes[input.slot] ? ", whose values decide shapes" : ""));
+    out += row(input.name, importer::describe(input) +
+                               (input.decides_shapes ? ", whose values decide shapes" : ""));
+  for (const importer::Port& input : model.defaults)
+    out += row(input.name, importer::describe(input) + ", with a default");
   out += "outputs:\n";
   for (const importer::Port& output : model.outputs)
     out += row(output.name, importer::describe(output));
@@ -160,9 +161,10 @@ importer::NamedValues read_inputs(const importer::Model& model, const std::strin
     // The one tensor of an npy file has no name.
     const std::string& name = key.empty() && model.inputs.size() == 1 ? model.inputs[0].name : key;
     DType dtype = stored.value.ok() ? stored.value.dtype() : DType::f32;
-    for (const importer::Port& input : model.inputs)
-      if (input.name == name && input.dtype && is_floating(*input.dtype) && is_floating(dtype))
-        dtype = *input.dtype;
+    for (const auto* ports : {&model.inputs, &model.defaults})
+      for (const importer::Port& input : *ports)
+        if (input.name == name && input.dtype && is_floating(*input.dtype) && is_floating(dtype))
+          dtype = *input.dtype;
     const std::string obstacle = io::obstacle(stored, dtype, true);
     core::check(obstacle.empty(), Errc::invalid_data_type, "\"{}\" {}", printable(name), obstacle);
     values[name] = io::decode(stored, dtype);
@@ -175,9 +177,8 @@ importer::NamedValues made_up_inputs(const importer::Model& model) {
   importer::NamedValues values;
   Value random = ops::random_state(0);
   for (const importer::Port& input : model.inputs) {
-    core::check(input.dtype && input.extents && !model.decides_shapes[input.slot],
-                Errc::invalid_arguments, "the input \"{}\" cannot be made up: give --inputs",
-                printable(input.name));
+    core::check(input.dtype && input.extents && !input.decides_shapes, Errc::invalid_arguments,
+                "the input \"{}\" cannot be made up: give --inputs", printable(input.name));
     core::Dims shape;
     for (const Extent extent : *input.extents) shape.push_back(core::rules::known(extent, 1));
     values[input.name] = is_floating(*input.dtype) ? ops::normal(random, *input.dtype, shape, 0, 1)

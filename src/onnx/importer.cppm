@@ -14,6 +14,7 @@ module;
 export module onednnl.onnx.importer;
 import onednnl.core;
 import onednnl.ops;
+import onednnl.runtime;
 
 export namespace onednnl::importer {
 using core::Dims;
@@ -35,6 +36,7 @@ struct Port {
   std::optional<DType> dtype = {};
   std::optional<Dims> extents = {};       ///< With `dyn` in places. Nothing if the rank is open.
   std::vector<std::string> symbols = {};  ///< The name of each axis, which may be empty.
+  bool decides_shapes = false;            ///< Of a model's input: its values do, or a branch.
 };
 
 /// One number or text is a list of one.
@@ -46,35 +48,52 @@ struct Attribute {
 };
 
 struct Importer;
+struct Node;
+
+/// The main graph, a branch, or the body of a loop.
+struct Block {
+  std::vector<Port> inputs = {};
+  std::vector<Port> outputs = {};
+  std::vector<Node> nodes = {};  ///< Those that the outputs need, each after its inputs.
+};
 
 struct Node {
   std::string op = {};
   const char* label = "";  ///< The op and the node's name. It lives as long as the process.
   int version = 0;         ///< The opset in which the op last changed.
   const Importer* importer = nullptr;
-  Slot guard = absent;  ///< In a branch of an If: the node is skipped unless this is true.
   std::vector<Slot> inputs = {};
   std::vector<Slot> outputs = {};
   /// For each output, the input whose element type the standard gives it, or -1. Empty for an op of
   /// another domain, whose floats have the type of its first floating input.
   std::vector<int> typed_like = {};
   std::map<std::string, Attribute, std::less<>> attributes = {};
+  std::vector<Block> blocks = {};   ///< Of an If: then, and else.
+  std::vector<Slot> captures = {};  ///< What its blocks read from outside themselves.
 };
 
-struct Model {
+struct Model : Block {
   std::string path = {};
   std::string producer = {};
   int opset = 0;
-  std::vector<Port> inputs = {};
-  std::vector<Port> outputs = {};
-  std::vector<Node> nodes = {};  ///< Those that the outputs need, each after its inputs.
+  /// Inputs that have a constant for when they are not given. Old files list every weight so.
+  std::vector<Port> defaults = {};
   std::vector<Slot> weights = {};
   // For each slot:
   std::vector<std::string> names = {};
-  Values constants = {};                  ///< Empty for what is not one.
-  std::vector<bool> decides_shapes = {};  ///< Its data must be known before a plan can be made.
+  Values constants = {};  ///< Empty for what is not one.
   /// The ops and element types that we lack, and how often each occurs.
   std::map<std::string, int> unsupported = {};
+};
+
+/// What an ONNX model takes beside the `CompileOptions`.
+struct Settings {
+  /// For the random ops. Each call draws new numbers, and a seed gives the same series of calls.
+  std::uint64_t seed = 0;
+  /// The most trips that all the loops of one call may make together.
+  Extent max_trips = 10'000'000;
+  /// The most trips of a loop that states no count within `max_trips`, and so may never end.
+  Extent max_open_trips = 100'000;
 };
 
 // proto.cpp
@@ -88,17 +107,35 @@ std::string describe(const Port& port);
 std::string signature(const Model& model);
 /// Fails with all that the model needs and we lack.
 void check_supported(const Model& model);
+/// Fails unless the value is of the type that a caller asks for.
+void check_type(const Value& value, const core::TensorType& type, const std::string& name);
 /// Fails unless a function of these types can stand for the model.
 void check_signature(const Model& model, std::span<const core::TensorType> parameters,
                      std::span<const core::TensorType> results);
-/// The values in the order of the inputs. Fails unless the names are exactly the inputs'.
-Values in_order(const Model& model, const NamedValues& given);
+/// The values of the inputs in order, and then those of the `overridden`, which gets positions
+/// among the model's defaults. Fails if an input is missing or a name unknown.
+Values in_order(const Model& model, const NamedValues& given, std::vector<int>& overridden);
 /// Text from a file, cut short and fit for a terminal.
 std::string printable(std::string_view text);
 
-// apply.cpp
-/// Records the model's ops, and returns its outputs. The inputs that decide shapes must hold data.
-Values apply(const Model& model, std::span<const Value> inputs, const core::Where& where);
+// program.cpp
+/// A model that is ready to run.
+class Program : public runtime::Director {
+ public:
+  /// Applies its ops in the graph that is being recorded.
+  virtual Values record(std::span<const Value> inputs) const = 0;
+};
+struct ProgramOptions {
+  Settings settings = {};
+  std::vector<int> overridden = {};            ///< As `in_order` gives them.
+  std::vector<core::TensorType> results = {};  ///< What a signature says of the outputs.
+  core::Where where = {};
+};
+std::shared_ptr<const Program> make_program(std::shared_ptr<const Model> model,
+                                            ProgramOptions options);
+/// Calls a function that the program directs, and which has `count` outputs. `profile` may be null.
+Values call(const runtime::Function& function, const Program& program, Values inputs,
+            std::size_t count, std::vector<ProfileStep>* profile);
 
 /// The way into the public classes.
 struct Access {
@@ -184,6 +221,7 @@ struct Importer {
       : op(name), several(make), data_read(read), attributes(known) {}
 
   std::string_view op;
+  /// Both are null for a `Control`.
   Value (*one)(In) = nullptr;
   Values (*several)(In) = nullptr;
   unsigned data_read;
@@ -198,6 +236,7 @@ std::span<const Importer> indexing_importers();
 std::span<const Importer> norm_importers();
 std::span<const Importer> product_importers();
 std::span<const Importer> quantized_importers();
+std::span<const Importer> random_importers();
 std::span<const Importer> recurrent_importers();
 std::span<const Importer> reduction_importers();
 std::span<const Importer> resize_importers();
@@ -214,9 +253,13 @@ std::span<const Importer> microsoft_quantized_importers();
 // apply.cpp
 /// Null if there is none.
 const Importer* importer_for(std::string_view op);
+/// The first output of another op, with the operands and the attributes of this node.
+Value as_op(std::string_view op, In n);
+/// The same, with other operands and no attributes.
+Value as_op(std::string_view op, const Values& operands);
 
 // order.cpp
-/// Sorts the nodes, drops those that no output needs, and finds what decides shapes.
+/// Sorts the nodes, drops those that no output needs, and finds what each block captures.
 void put_in_order(Model& model);
 
 // files.cpp
@@ -266,4 +309,9 @@ ConvOptions conv_options(In n, const Value& weight);
 // transformer.cpp
 /// [batch, heads, ...], with each of the heads of `x` repeated.
 Value for_each_query_head(const Value& x, Extent heads);
+/// From [batch, heads, length, depth] to [batch, length, heads * depth].
+Value joined_heads(const Value& x);
+/// Turns the first elements of each head by angles [batch, length, half as many]. Those that turn
+/// together are `pairs` of neighbours, or else lie half apart.
+Value rotated(const Value& heads, const Value& cosines, const Value& sines, bool pairs);
 }  // namespace onednnl::importer

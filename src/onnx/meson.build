@@ -1,11 +1,9 @@
 importer_sources = files(
-  'apply.cpp',
   'elementwise.cpp',
   'files.cpp',
   'indexing.cpp',
   'norms.cpp',
   'operands.cpp',
-  'order.cpp',
   'products.cpp',
   'quantized.cpp',
   'recurrent.cpp',
@@ -27,6 +25,23 @@ layers = {
     'apart': files('proto.cpp'),
     'imports': ['onednnl.onnx.importer'],
     'deps': [found['onnx']],
+    'options': briefest,
+  },
+  # It runs at each call.
+  'onnx-execution': {
+    'sources': files(
+      'apply.cpp',
+      'changes.cpp',
+      'control.cpp',
+      'facts.cpp',
+      'order.cpp',
+      'program.cpp',
+      'random.cpp',
+      'schedule.cpp',
+      'segment.cpp',
+      'sequences.cpp',
+    ),
+    'imports': ['onednnl.onnx.importer'],
     'options': briefest,
   },
   'onnx-importers': {

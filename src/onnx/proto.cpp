@@ -13,7 +13,9 @@ module onednnl.onnx.importer;
 namespace onednnl::importer {
 namespace {
 using ::onnx::TensorProto;
-constexpr int oldest_opset = 9;
+constexpr int oldest_opset = 7;
+/// Of subgraphs. Protobuf reads a few levels more.
+constexpr int deepest_nesting = 24;
 
 bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
@@ -71,6 +73,12 @@ std::vector<int> type_sources(const ::onnx::NodeProto& proto, const ::onnx::OpSc
 
 /// Checks a node against its op. Attention of opset 25, with its windows, is newer than libonnx.
 void verify(const ::onnx::NodeProto& proto, const ::onnx::OpSchema& schema, int opset) {
+  // libonnx fails any node of a deprecated op, so the op's form before or after stands in.
+  if (schema.Deprecated()) {
+    using Registry = ::onnx::OpSchemaRegistry;
+    const ::onnx::OpSchema* older = Registry::Schema(proto.op_type(), schema.since_version() - 1);
+    return (older ? older : Registry::Schema(proto.op_type()))->Verify(proto);
+  }
   if (proto.op_type() != "Attention" || opset < 25) return schema.Verify(proto);
   ::onnx::NodeProto older = proto;
   older.clear_attribute();
@@ -86,6 +94,19 @@ int checked_opset(Extent opset) {
   check(opset >= 0 && opset <= newest, Errc::unimplemented,
         "it has opset {}, and the newest known is {}", opset, newest);
   return static_cast<int>(opset);
+}
+
+void check_nesting(int depth) {
+  check(depth <= deepest_nesting, Errc::unimplemented, "its subgraphs are nested more than {} deep",
+        deepest_nesting);
+}
+
+/// Protobuf gives up on a deep message as on a damaged one, but keeps what it has read.
+void check_nesting(const ::onnx::GraphProto& graph, int depth) {
+  check_nesting(depth);
+  for (const auto& node : graph.node())
+    for (const auto& attribute : node.attribute())
+      if (attribute.has_g()) check_nesting(attribute.g(), depth + 1);
 }
 
 template <class Field>
@@ -123,25 +144,36 @@ class Reader {
                 .second,
             Errc::invalid_file, "the function \"{}\" is defined twice", printable(function.name()));
 
-    ::onnx::GraphProto& graph = *proto.mutable_graph();
-    if (graph.sparse_initializer_size() > 0) ++model.unsupported["sparse tensors"];
-    for (auto& sparse : graph.sparse_initializer()) define(sparse.values().name(), nothing());
-    for (TensorProto& weight : *graph.mutable_initializer()) {
-      define(weight.name(), tensor(weight));
-      if (dtype_for(weight.data_type())) model.weights.push_back(slot(weight.name()));
-    }
-    // Old files list their weights among the inputs.
-    for (const auto& input : graph.input())
-      if (const Slot at = slot(input.name()); at == absent || !model.constants[at].ok())
-        model.inputs.push_back(port(input));
-    for (const auto& output : graph.output()) model.outputs.push_back(port(output));
-    for (auto& node : *graph.mutable_node()) add(node, model.opset);
+    fill(model, *proto.mutable_graph(), model.opset);
   }
 
   Model model;
 
  private:
   static Value nothing() { return Value::allocate(DType::f32, {0}); }
+
+  void fill(Block& block, ::onnx::GraphProto& graph, int opset) {
+    Block* outer = std::exchange(block_, &block);
+    if (graph.sparse_initializer_size() > 0) ++model.unsupported["sparse tensors"];
+    for (auto& sparse : graph.sparse_initializer()) define(sparse.values().name(), nothing());
+    for (TensorProto& weight : *graph.mutable_initializer()) {
+      const bool has_nibbles =
+          core::is_one_of(weight.data_type(), TensorProto::INT4, TensorProto::UINT4);
+      define(weight.name(), has_nibbles ? widened_nibbles(weight) : tensor(weight));
+      if (has_nibbles) nibbles_[slot(weight.name())] = weight.data_type();
+      if (has_nibbles || dtype_for(weight.data_type()))
+        model.weights.push_back(slot(weight.name()));
+    }
+    for (const auto& input : graph.input()) {
+      if (const Slot at = slot(input.name()); at == absent || !model.constants[at].ok())
+        block.inputs.push_back(port(input));
+      else if (depth_ == 0 && !nibbles_.contains(at))
+        model.defaults.push_back(port(input));
+    }
+    for (const auto& output : graph.output()) block.outputs.push_back(port(output));
+    for (auto& node : *graph.mutable_node()) add(node, opset);
+    block_ = outer;
+  }
 
   Slot slot(const std::string& name) {
     if (name.empty()) return absent;
@@ -175,7 +207,7 @@ class Reader {
     Port port{.name = info.name(), .slot = slot(info.name())};
     check(port.slot != absent, Errc::invalid_file, "an input or an output has no name");
     const auto& type = info.type().tensor_type();
-    if (info.type().value_case() != 0 && !info.type().has_tensor_type())
+    if (depth_ == 0 && info.type().value_case() != 0 && !info.type().has_tensor_type())
       ++model.unsupported["inputs or outputs that are not tensors"];
     else if (dtype_for(type.elem_type()))
       port.dtype = dtype_for(type.elem_type());
@@ -235,6 +267,27 @@ class Reader {
     return value;
   }
 
+  /// A tensor of four-bit integers, with a byte for each.
+  Value widened_nibbles(TensorProto& proto) {
+    Value value;
+    about(proto.name(), [&] {
+      const Dims shape = dims_of(Extents{proto.dims().begin(), proto.dims().end()});
+      core::check_shape(shape);
+      const bool is_signed = proto.data_type() == TensorProto::INT4;
+      proto.clear_dims();
+      proto.add_dims(core::ceil_div(shape.product(), 2));
+      const auto pairs = core::to_host<u8>(elements(proto, DType::u8));
+      value = Value::allocate(is_signed ? DType::s8 : DType::u8, shape);
+      core::to_device(value, [&, count = shape.product()](std::byte* to) {
+        for (Extent i = 0; i < count; ++i) {
+          const int code = pairs.get()[i / 2] >> (i % 2 * 4) & 15;
+          to[i] = static_cast<std::byte>(is_signed && code > 7 ? code - 16 : code);
+        }
+      });
+    });
+    return value;
+  }
+
   Attribute attribute(::onnx::AttributeProto& proto) {
     Attribute out{{proto.ints().begin(), proto.ints().end()},
                   {proto.floats().begin(), proto.floats().end()},
@@ -267,8 +320,8 @@ class Reader {
     const ::onnx::FunctionProto* body = schema.HasFunction() ? schema.GetFunction() : nullptr;
     if (!body) return false;
     for (const auto& part : body->node())
-      if (const std::string& op = part.op_type();
-          op == "If" || (op != "Constant" && !importer_for(op)))
+      if (const Importer* known = importer_for(part.op_type());
+          part.op_type() != "Constant" && (!known || (!known->one && !known->several)))
         return false;
     ::onnx::GraphProto parts;
     ::onnx::FunctionExpandHelper(proto, *body, parts, text("#{}/", bodies_++));
@@ -302,53 +355,34 @@ class Reader {
     const int own_opset = opset_of(body) == 0 ? opset : checked_opset(opset_of(body));
     for (auto& node : *body.mutable_node()) add(node, own_opset);
     for (int i = 0; i < call.output_size(); ++i)
-      add_link("Identity", core::lasting_name(name), slot(body.output(i)), results[i]);
+      add_made_up("Identity", core::lasting_name(name), {slot(body.output(i))}, results[i]);
     slots_.swap(scope);
     --call_depth_;
   }
 
-  /// A node of one input and one output that the file does not have.
-  void add_link(const char* op, const char* label, Slot input, Slot output) {
-    model.nodes.push_back({op, label, 1, importer_for(op), guard_, {input}, {output}, {0}});
+  /// A node that the file does not have.
+  void add_made_up(const char* op, const char* label, std::vector<Slot> inputs, Slot output) {
+    block_->nodes.push_back({op, label, 1, importer_for(op), std::move(inputs), {output}, {-1}});
   }
 
-  /// Adds the nodes of a branch, whose names are its own, and returns its outputs.
-  std::vector<Slot> add_branch(::onnx::GraphProto& branch, Slot guard, int opset) {
+  /// The names that a subgraph defines are its own.
+  Block subgraph(::onnx::GraphProto& graph, int opset) {
+    check_nesting(++depth_);
     std::map<std::string, Slot> hidden;
     const auto hide = [&](const std::string& name) {
       if (name.empty() || hidden.contains(name)) return;
       hidden[name] = slot(name);
       slots_.erase(name);
     };
-    for (const TensorProto& weight : branch.initializer()) hide(weight.name());
-    for (const auto& node : branch.node())
+    for (const auto& input : graph.input()) hide(input.name());
+    for (const TensorProto& weight : graph.initializer()) hide(weight.name());
+    for (const auto& node : graph.node())
       for (const std::string& name : node.output()) hide(name);
-    const Slot outer = std::exchange(guard_, guard);
-    for (TensorProto& weight : *branch.mutable_initializer()) define(weight.name(), tensor(weight));
-    for (auto& node : *branch.mutable_node()) add(node, opset);
-    guard_ = outer;
-    std::vector<Slot> outputs;
-    for (const auto& output : branch.output()) outputs.push_back(slot(output.name()));
+    Block block;
+    fill(block, graph, opset);
     for (const auto& [name, before] : hidden) slots_[name] = before;
-    return outputs;
-  }
-
-  /// An If takes the guards of its two branches, and then the outputs of each.
-  void add_branches(::onnx::NodeProto& proto, Node& choice, int opset) {
-    const Slot condition = choice.inputs[0];
-    choice.inputs = {new_slot("then"), new_slot("else")};
-    for (const int side : {0, 1}) {
-      const Slot guard = choice.inputs[side];
-      add_link(side == 0 ? "Identity" : "Not", choice.label, condition, guard);
-      for (auto& each : *proto.mutable_attribute()) {
-        if (each.name() != (side == 0 ? "then_branch" : "else_branch")) continue;
-        const std::vector<Slot> outputs = add_branch(*each.mutable_g(), guard, opset);
-        check(outputs.size() == choice.outputs.size() &&
-                  std::count(outputs.begin(), outputs.end(), absent) == 0,
-              Errc::invalid_file, "{} and its branches differ in their outputs", choice.label);
-        choice.inputs.insert(choice.inputs.end(), outputs.begin(), outputs.end());
-      }
-    }
+    --depth_;
+    return block;
   }
 
   void add(::onnx::NodeProto& proto, int opset) {
@@ -363,7 +397,9 @@ class Reader {
     const auto schema_at = [&](int version) {
       return standard ? ::onnx::OpSchemaRegistry::Schema(proto.op_type(), version) : nullptr;
     };
-    const ::onnx::OpSchema* schema = schema_at(opset);
+    // ONNX Runtime's optimiser writes this op at any opset.
+    const ::onnx::OpSchema* schema =
+        schema_at(node.op == "LayerNormalization" ? std::max(opset, 17) : opset);
     if (schema && opset < oldest_opset && schema != schema_at(oldest_opset)) {
       node.op += text(" before opset {}", oldest_opset);
     } else if (schema) {
@@ -390,14 +426,27 @@ class Reader {
       node.outputs.pop_back();
     if (node.importer)
       for (auto& each : *proto.mutable_attribute()) node.attributes[each.name()] = attribute(each);
-    node.guard = guard_;
-    if (node.importer && node.op == "If") add_branches(proto, node, opset);
-    model.nodes.push_back(std::move(node));
+    for (auto& each : *proto.mutable_attribute())
+      if (each.has_g())
+        node.blocks.insert(each.name() == "then_branch" ? node.blocks.begin() : node.blocks.end(),
+                           subgraph(*each.mutable_g(), opset));
+    // Only these ops read four-bit integers as the wider ones that they have become.
+    if (!node.op.ends_with("DequantizeLinear") && !node.op.ends_with("GatherBlockQuantized"))
+      for (const Slot input : node.inputs)
+        if (nibbles_.contains(input)) note_type(nibbles_[input]);
+    if (std::ranges::count(random_importers(), node.op, &Importer::op) > 0) {
+      node.inputs.push_back(new_slot("noise"));
+      add_made_up("#Noise", node.label, {}, node.inputs.back());
+      block_->nodes.back().attributes = node.attributes;
+    }
+    block_->nodes.push_back(std::move(node));
   }
 
   const Path& path_;
   std::map<std::string, Slot> slots_;
-  Slot guard_ = absent;
+  std::map<Slot, int> nibbles_;  ///< With their types.
+  Block* block_ = nullptr;
+  int depth_ = 0;
   int bodies_ = 0;
   std::map<FunctionId, const ::onnx::FunctionProto*> functions_;
   int call_depth_ = 0;
@@ -413,8 +462,9 @@ Model read(const Path& path) {
     const core::Recording eager{nullptr};
     ::onnx::ModelProto proto;
     std::ifstream file{path, std::ios::binary};
-    check(proto.ParseFromIstream(&file), Errc::invalid_file,
-          "it is truncated, damaged or no ONNX model");
+    const bool is_parsed = proto.ParseFromIstream(&file);
+    if (!is_parsed) check_nesting(proto.graph(), 0);
+    check(is_parsed, Errc::invalid_file, "it is truncated, damaged or no ONNX model");
     model = Reader{path, proto}.model;
     model.path = path.native();
     put_in_order(model);

@@ -84,28 +84,36 @@ void check_signature(const Model& model, std::span<const core::TensorType> param
         "  outputs:   {}",
         model.path, function_type(parameters, results, type_of), signature(model),
         listed(model.inputs), listed(model.outputs));
-  for (const Port& input : model.inputs)
-    check(
-        !model.decides_shapes[input.slot], Errc::unimplemented,
-        "the values in the input \"{}\" of {} decide shapes, so it loads only without a signature",
-        printable(input.name), model.path);
 }
 
-Values in_order(const Model& model, const NamedValues& given) {
+void check_type(const Value& value, const core::TensorType& type, const std::string& name) {
+  const bool typed = value.dtype() == type.dtype;
+  if (!typed || !core::rules::same(value.shape(), type.extents))
+    fail(typed ? Errc::invalid_shape : Errc::invalid_data_type,
+         "\"{}\" is {}, and {}{} was asked for", printable(name), value, type.dtype, type.extents);
+}
+
+Values in_order(const Model& model, const NamedValues& given, std::vector<int>& overridden) {
   Values values;
   std::string faults;
-  NamedValues unused = given;
   for (const Port& input : model.inputs) {
-    if (auto entry = unused.extract(input.name))
-      values.push_back(entry.mapped());
+    if (const auto entry = given.find(input.name); entry != given.end())
+      values.push_back(entry->second);
     else
       faults += text("the input \"{}\" is missing; ", printable(input.name));
   }
-  for (const auto& entry : unused)
-    faults += text("there is no input \"{}\"; ", printable(entry.first));
-  if (!faults.empty())
-    fail(Errc::key_mismatch, "{}the model takes {}", faults,
-         model.inputs.empty() ? "none" : listed(model.inputs));
-  return values;
+  for (int i = 0; values.size() < given.size() && i < std::ssize(model.defaults); ++i) {
+    if (const auto entry = given.find(model.defaults[i].name); entry != given.end()) {
+      values.push_back(entry->second);
+      overridden.push_back(i);
+    }
+  }
+  if (faults.empty() && values.size() == given.size()) return values;
+  for (const auto& entry : given)
+    if (std::ranges::count(model.inputs, entry.first, &Port::name) == 0 &&
+        std::ranges::count(model.defaults, entry.first, &Port::name) == 0)
+      faults += text("there is no input \"{}\"; ", printable(entry.first));
+  fail(Errc::key_mismatch, "{}the model takes {}", faults,
+       model.inputs.empty() ? "none" : listed(model.inputs));
 }
 }  // namespace onednnl::importer

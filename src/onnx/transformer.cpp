@@ -23,7 +23,7 @@ Value in_heads(In n, int operand, const char* count) {
 }
 
 Value as_first_input(In n, const Value& heads) {
-  return n[0].rank() == 4 ? heads : ops::flatten(ops::swap_axes(heads, 1, 2), 2, 3);
+  return n[0].rank() == 4 ? heads : joined_heads(heads);
 }
 
 /// Which keys each query sees, and what is added to its scores. Either may be empty.
@@ -118,22 +118,15 @@ Values attention(In n) {
 
 Value rotary(In n) {
   const Value x = in_heads(n, 0, "num_heads");
-  const Extent depth = x.shape()[3], given = n.integer("rotary_embedding_dim", 0);
-  const Extent rotated = given == 0 ? depth : given;
-  check(rotated > 0 && rotated <= depth && rotated % 2 == 0, Errc::invalid_arguments,
-        "cannot turn {} of the {} elements of a head", rotated, depth);
+  const Extent given = n.integer("rotary_embedding_dim", 0);
   const auto table = [&](int operand) {
-    return ops::unsqueeze(n.optional(3) ? ops::take(n.ranked(operand, 2, 2), 0, n.ranked(3, 2, 2))
-                                        : n.ranked(operand, 3, 3),
-                          1);
+    return n.optional(3) ? ops::take(n.ranked(operand, 2, 2), 0, n.ranked(3, 2, 2))
+                         : n.ranked(operand, 3, 3);
   };
-  const Value cosines = table(1), sines = table(2);
-  const bool pairs = n.flag("interleaved");
-  const Value a = pairs ? slice(x, 3, 0, rotated, 2) : slice(x, 3, 0, rotated / 2);
-  const Value b = pairs ? slice(x, 3, 1, rotated, 2) : slice(x, 3, rotated / 2, rotated);
-  const Values parts{cosines * a - sines * b, sines * a + cosines * b};
-  const Value joined = ops::flatten(ops::stack(parts, pairs ? 4 : 3), 3, 4);
-  return as_first_input(n, ops::concat({joined, slice(x, 3, rotated, depth)}, 3));
+  const Value cosines = table(1);
+  check((given == 0 ? x.shape()[3] : given) == 2 * cosines.shape()[2], Errc::invalid_arguments,
+        "{} cannot turn {} elements of the heads {}", n[1], given == 0 ? x.shape()[3] : given, x);
+  return as_first_input(n, rotated(x, cosines, table(2), n.flag("interleaved")));
 }
 
 constexpr Importer transformer_table[] = {
@@ -148,6 +141,28 @@ Value for_each_query_head(const Value& x, Extent heads) {
         "the {} query heads are not a multiple of those of {}", heads, x);
   return ops::flatten(ops::broadcast_to(ops::unsqueeze(x, 2), shape.inserted(2, heads / shape[1])),
                       1, 2);
+}
+
+Value joined_heads(const Value& x) { return ops::flatten(ops::swap_axes(x, 1, 2), 2, 3); }
+
+Value rotated(const Value& heads, const Value& cosines, const Value& sines, bool pairs) {
+  const Dims& shape = heads.shape();
+  const Extent half = cosines.shape()[-1];
+  check(half > 0 && 2 * half <= shape[3] && cosines.shape() == sines.shape() &&
+            core::rules::broadcast_to(cosines.shape(), {shape[0], shape[2], half}),
+        Errc::invalid_shape, "the cosines {} and the sines {} do not fit the heads {}", cosines,
+        sines, heads);
+  // The tables are as wide as what they turn, so that the pass over that has long rows.
+  const auto joined = [&](const Value& first, const Value& second) {
+    return pairs ? ops::flatten(ops::stack(Values{first, second}, -1), -2, -1)
+                 : ops::concat({first, second}, -1);
+  };
+  const Value x = slice(heads, 3, 0, 2 * half);
+  const Value swapped = pairs ? joined(slice(x, 3, 1, 2 * half, 2), slice(x, 3, 0, 2 * half, 2))
+                              : joined(slice(x, 3, half, 2 * half), slice(x, 3, 0, half));
+  const Value y = x * ops::unsqueeze(joined(cosines, cosines), 1) +
+                  swapped * ops::unsqueeze(joined(ops::neg(sines), sines), 1);
+  return 2 * half == shape[3] ? y : ops::concat({y, slice(heads, 3, 2 * half, shape[3])}, 3);
 }
 
 std::span<const Importer> transformer_importers() { return transformer_table; }

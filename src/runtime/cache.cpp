@@ -68,7 +68,6 @@ struct PlanCache::State {
   Footprint footprint;
   std::uint64_t clock = 0;
   std::shared_ptr<const Compilation> latest;
-  std::vector<std::unique_ptr<core::DeviceBuffer>> idle_arenas;
 
   const std::shared_ptr<Entry>& entry_for(const Digest& key) {
     auto found = entries.find(key);
@@ -149,24 +148,30 @@ std::size_t PlanCache::size() const {
   return state_->entries.size();
 }
 
-std::unique_ptr<core::DeviceBuffer> PlanCache::lease(const core::DevicePtr& device, Extent size) {
+struct Arenas::State {
+  core::Mutex mutex;
+  std::vector<std::unique_ptr<core::DeviceBuffer>> idle;
+};
+
+Arenas::Arenas() : state_(std::make_unique<State>()) {}
+Arenas::~Arenas() = default;
+
+std::unique_ptr<core::DeviceBuffer> Arenas::take(const core::DevicePtr& device) {
   std::unique_ptr<core::DeviceBuffer> arena;
-  if (const std::scoped_lock lock{state_->mutex}; !state_->idle_arenas.empty()) {
-    arena = std::move(state_->idle_arenas.back());
-    state_->idle_arenas.pop_back();
+  if (const std::scoped_lock lock{state_->mutex}; !state_->idle.empty()) {
+    arena = std::move(state_->idle.back());
+    state_->idle.pop_back();
   }
-  if (arena && arena->device() == device && arena->size() >= size &&
-      arena->size() <= 2 * size + spare_bytes)
-    return arena;
-  arena.reset();
-  return std::make_unique<core::DeviceBuffer>(device, size);
+  if (arena && arena->device() != device) arena.reset();
+  return arena;
 }
 
-void PlanCache::give_back(std::unique_ptr<core::DeviceBuffer> arena) {
+void Arenas::give_back(std::unique_ptr<core::DeviceBuffer> arena, Extent needed) {
+  if (arena->size() > 2 * needed + spare_bytes) return;
   std::vector<std::unique_ptr<core::DeviceBuffer>> dropped;
   const std::scoped_lock lock{state_->mutex};
   // After a burst of calls, as many stay as the engine's threads can keep busy.
-  auto& idle = state_->idle_arenas;
+  auto& idle = state_->idle;
   Extent room = spare_bytes + arena->size() * (arena->device()->threads - 1);
   for (const auto& other : idle) room -= other->size();
   while (room < 0) {

@@ -61,10 +61,25 @@ void check_attributes(const Attributes& attributes) {
         Errc::invalid_arguments, "a mode in the attributes is none of its enumerators");
 }
 
+struct Plans::State {
+  PlanCache cache;
+  CaptureHistory captures;
+};
+
+Plans::Plans() : state_(std::make_shared<State>()) {}
+std::size_t Plans::size() const { return state_->cache.size(); }
+
+std::string Plans::explain() const {
+  const std::shared_ptr<const Compilation> latest = state_->cache.latest();
+  return latest ? latest->plan.explain() : "";
+}
+
 struct Function::Shared {
   core::Status failure;
-  PlanCache plans;
-  CaptureHistory captures;
+  Plans plans;
+  std::shared_ptr<const Director> director;
+  std::shared_ptr<const void> result;
+  Arenas arenas;
   core::Mutex timings_mutex;
   std::vector<core::Timing> timings;
 
@@ -76,17 +91,54 @@ struct Function::Shared {
     if (options.sync_timings) options.sync_timings(timings);
     return timings;
   }
+};
 
+/// One call. The plans that it runs share an arena.
+class Function::Performance {
+ public:
+  Performance(const Function& function, const core::Target& target, bool runs)
+      : shared_(*function.shared_), options_(function.options_), target_(target), runs_(runs) {}
+
+  void perform(const Plans& plans, const Call& call, const Leaves& leaves) {
+    Digest key = leaves.structure;
+    key.add(call.signature, target_.threads, target_.wants_realtime, core::is_ending(),
+            target_.device->memory_space);
+    std::vector<Value> arguments;
+    std::vector<Dims> strides;
+    arguments.reserve(leaves.values.size());
+    strides.reserve(leaves.values.size());
+    for (const Value* given : leaves.values) {
+      core::check_reach(*target_.device, *given);
+      Value& argument = arguments.emplace_back(*given);
+      if (argument.encoding()) argument = core::decoded(argument);
+      if (call.runner ? !argument.layout().is_row_major() : !argument.layout().is_dense())
+        argument = core::owned_copy(argument);
+      strides.push_back(core::dense_like(argument.shape(), argument.strides()));
+      key.add(argument.dtype(), argument.shape(), strides.back());
+    }
+    const auto compilation = plans.state_->cache.find(key, options_.cache_capacity, [&] {
+      return compile(call, strides, plans.state_->captures);
+    });
+    if (call.runner)
+      *call.runner = make_runner({compilation, &compilation->plan}, arguments, target_.device);
+    if (runs_) run(*compilation, call, leaves.values, std::move(arguments));
+  }
+
+  void finish() {
+    if (arena_) shared_.arenas.give_back(std::move(arena_), most_needed_);
+  }
+
+ private:
   Compilation compile(const Call& call, const std::vector<Dims>& strides,
-                      const FunctionOptions& options) {
-    const core::DeviceScope device{options.target.device};
-    const Trace trace = record(call, options.target.device, captures);
-    passes::PlanOptions settings{options.target, options.check_finite, options.precision};
+                      CaptureHistory& captures) {
+    const core::DeviceScope device{target_.device};
+    const Trace trace = record(call, target_.device, captures);
+    passes::PlanOptions settings{target_, options_.check_finite, options_.precision};
     std::vector<core::Timing> known;
-    if (options.measures) settings.timings = &(known = share({}, options));
+    if (options_.measures) settings.timings = &(known = shared_.share({}, options_));
     const std::size_t old = known.size();
     Plan plan = passes::compile_plan(trace.program, strides, trace.state, settings);
-    if (known.size() > old) share(std::span{known}.subspan(old), options);
+    if (known.size() > old) shared_.share(std::span{known}.subspan(old), options_);
     settings.timings = nullptr;  // A runner that has lost its threads goes by the estimates.
     if (call.runner && !plan.has_realtime_kernels()) {
       plan.remake = [program = trace.program, strides, state = trace.state, settings](int threads) {
@@ -96,13 +148,15 @@ struct Function::Shared {
         return passes::compile_plan(program, strides, state, fewer);
       };
     }
-    return {options.target.device, std::move(plan), trace.result, trace.model_bytes};
+    return {target_.device, std::move(plan), trace.result, trace.model_bytes};
   }
 
   void run(const Compilation& compilation, const Call& call, std::span<Value* const> given,
-           std::vector<Value> arguments, const core::DevicePtr& device) {
+           std::vector<Value> arguments) {
     const Plan& plan = compilation.plan;
+    const core::DevicePtr& device = target_.device;
     std::vector<Value> results;
+    results.reserve(plan.results.size());
     for (const auto& [dtype, shape] : plan.results)
       results.push_back(Value::allocate(dtype, shape, core::row_major(shape), device));
     Filler filler{results};
@@ -121,10 +175,15 @@ struct Function::Shared {
       }
     }
 
-    std::unique_ptr<core::DeviceBuffer> arena = plans.lease(device, plan.arena_size);
+    if (!arena_) arena_ = shared_.arenas.take(device);
+    if (!arena_ || arena_->size() < plan.arena_size) {
+      arena_.reset();
+      arena_ = std::make_unique<core::DeviceBuffer>(device, plan.arena_size);
+    }
+    most_needed_ = std::max(most_needed_, plan.arena_size);
     std::vector<core::Address> bases;
     bases.reserve(1 + arguments.size() + results.size());
-    bases.push_back(arena->address());
+    bases.push_back(arena_->address());
     for (const Value& argument : arguments) bases.push_back(argument.address());
     for (const Value& result : results) bases.push_back(result.address());
     core::Work work{.commands = plan.commands, .bases = bases, .sources = plan.sources};
@@ -137,13 +196,26 @@ struct Function::Shared {
       value.buffer()->touch();
       *given[state.argument] = std::move(value);
     }
-    plans.give_back(std::move(arena));
   }
+
+  Shared& shared_;
+  const FunctionOptions& options_;
+  const core::Target& target_;
+  bool runs_;
+  std::unique_ptr<core::DeviceBuffer> arena_;
+  Extent most_needed_ = 0;
 };
 
 Function::Function(FunctionOptions options, core::Where where, core::FunctionRef<void()> keep)
     : shared_(std::make_shared<Shared>()), options_(std::move(options)), where_(where) {
   shared_->failure = core::attempt({"compile", where}, keep);
+}
+
+Function::Function(FunctionOptions options, core::Where where,
+                   std::shared_ptr<const Director> director, std::shared_ptr<const void> result)
+    : shared_(std::make_shared<Shared>()), options_(std::move(options)), where_(where) {
+  shared_->director = std::move(director);
+  shared_->result = std::move(result);
 }
 
 core::Status Function::call(const Call& call, bool run) const noexcept {
@@ -156,9 +228,9 @@ core::Status Function::call(const Call& call, bool run) const noexcept {
           target.device->is_host())
         target.threads = (target.device = value->device())->threads;
     check_options(options_, *target.device);
-    std::vector<Value> arguments;
-    for (const Value* value : leaves.checked().values) arguments.push_back(*value);
-    if (core::Recording::graph_for(arguments)) {
+    const auto is_recorded = [](const Value* value) { return value->graph() != nullptr; };
+    if (std::ranges::any_of(leaves.checked().values, is_recorded) ||
+        core::Recording::graph_for({})) {
       check(run && !call.profile, Errc::invalid_graph,
             "no plan can be warmed, prepared or profiled while a graph is recorded");
       return call.inline_call();
@@ -169,26 +241,24 @@ core::Status Function::call(const Call& call, bool run) const noexcept {
     const core::ThreadScope threads{target.threads};
     // Copies and folded constants are eager ops, which would take their own engine's count.
     const core::ThreadLimit limit{target.threads};
-    Digest key = leaves.structure;
-    key.add(call.signature, target.threads, target.wants_realtime, core::is_ending(),
-            target.device->memory_space);
-    std::vector<Dims> strides;
-    for (Value& argument : arguments) {
-      core::check_reach(*target.device, argument);
-      if (argument.encoding()) argument = core::decoded(argument);
-      if (call.runner ? !argument.layout().is_row_major() : !argument.layout().is_dense())
-        argument = core::owned_copy(argument);
-      strides.push_back(core::dense_like(argument.shape(), argument.strides()));
-      key.add(argument.dtype(), argument.shape(), strides.back());
+    Performance performance{*this, target, run};
+    if (shared_->director) {
+      const core::DeviceScope device{target.device};
+      std::vector<Value> arguments;
+      for (const Value* value : leaves.values) {
+        core::check_reach(*target.device, *value);
+        arguments.push_back(core::decoded(*value));
+      }
+      const std::vector<Value> results = shared_->director->direct(
+          arguments, call, run, [&](const Plans& plans, const Call& part) {
+            performance.perform(plans, part, Leaves{part.arguments});
+          });
+      Filler filler{results};
+      if (run) call.deliver(shared_->result.get(), filler);
+    } else {
+      performance.perform(shared_->plans, call, leaves);
     }
-    const auto compilation = shared_->plans.find(key, options_.cache_capacity, [&] {
-      FunctionOptions options = options_;
-      options.target = target;
-      return shared_->compile(call, strides, options);
-    });
-    if (call.runner)
-      *call.runner = make_runner({compilation, &compilation->plan}, arguments, target.device);
-    if (run) shared_->run(*compilation, call, leaves.values, std::move(arguments), target.device);
+    performance.finish();
   };
   return core::attempt({"compiled function", where_}, [&] { core::with_fresh_kernels(once); });
 }
@@ -200,9 +270,12 @@ Function Function::with_threads(int threads) const {
 }
 
 std::string Function::explain() const {
-  const std::shared_ptr<const Compilation> latest = shared_->plans.latest();
-  return latest ? latest->plan.explain() : "no plan yet: call the function, or warm it\n";
+  const std::string plan =
+      shared_->director ? shared_->director->explain() : shared_->plans.explain();
+  return plan.empty() ? "no plan yet: call the function, or warm it\n" : plan;
 }
 
-std::size_t Function::cached_plans() const { return shared_->plans.size(); }
+std::size_t Function::cached_plans() const {
+  return shared_->director ? shared_->director->cached_plans() : shared_->plans.size();
+}
 }  // namespace onednnl::runtime

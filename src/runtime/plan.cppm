@@ -19,7 +19,7 @@ struct Compilation {
   Extent model_bytes = 0;              ///< Of the tensors that the callable holds or refers to.
 };
 
-/// The plans of one function, and the arenas that they share. Any thread may use it.
+/// The plans of one callable. Any thread may use it.
 class PlanCache {
  public:
   PlanCache();
@@ -32,9 +32,21 @@ class PlanCache {
   std::shared_ptr<const Compilation> latest() const;
   std::size_t size() const;
 
-  /// An arena for one call, of at least so many bytes.
-  std::unique_ptr<core::DeviceBuffer> lease(const core::DevicePtr& device, Extent size);
-  void give_back(std::unique_ptr<core::DeviceBuffer> arena);
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// The arenas that the calls of one function are not using. Any thread may use it.
+class Arenas {
+ public:
+  Arenas();
+  ~Arenas();
+
+  /// One of any size, or null.
+  std::unique_ptr<core::DeviceBuffer> take(const core::DevicePtr& device);
+  /// It is kept unless it is much larger than its call has `needed`.
+  void give_back(std::unique_ptr<core::DeviceBuffer> arena, Extent needed);
 
  private:
   struct State;

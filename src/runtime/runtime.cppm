@@ -122,10 +122,44 @@ struct Call {
 };
 
 /// The plans of one callable, by the shapes of its arguments. Copies share them.
+class Plans {
+ public:
+  Plans();
+  std::size_t size() const;
+  /// The one that was used last, or nothing.
+  std::string explain() const;
+  bool operator==(const Plans&) const = default;
+
+ private:
+  friend class Function;
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+/// Runs a function whose work depends on its data, and which so has no one plan. It works on the
+/// host, and has its parts compiled and run.
+class Director {
+ public:
+  /// Finds or compiles the plan for a part's call, and runs that unless the call only asks for it.
+  using Part = core::FunctionRef<void(const Plans&, const Call&)>;
+
+  virtual ~Director() = default;
+  /// The results, if it is to `run`. Of the call it needs the `profile` and the `runner`.
+  virtual std::vector<Value> direct(std::span<const Value> arguments, const Call& call, bool run,
+                                    Part part) const = 0;
+  /// Nothing if there is no plan yet.
+  virtual std::string explain() const = 0;
+  virtual std::size_t cached_plans() const = 0;
+};
+
+/// A callable's options and plans. Copies share the plans.
 class Function {
  public:
   /// `keep` copies the callable. If that fails, so does every call.
   Function(FunctionOptions options, core::Where where, core::FunctionRef<void()> keep);
+  /// Its calls are not traced. `result` is for their `deliver`.
+  Function(FunctionOptions options, core::Where where, std::shared_ptr<const Director> director,
+           std::shared_ptr<const void> result);
 
   /// Compiles a plan if there is none for such arguments, and if `run`, runs it.
   core::Status call(const Call& call, bool run) const noexcept;
@@ -136,6 +170,7 @@ class Function {
 
  private:
   struct Shared;
+  class Performance;
   std::shared_ptr<Shared> shared_;
   FunctionOptions options_;
   core::Where where_;

@@ -1,4 +1,6 @@
 // The typed and the untyped way to load a model. api_models.py writes the models.
+#include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <tuple>
@@ -10,6 +12,7 @@ import onednnl.onnx;
 
 using namespace checks;
 using Matrix = Tensor<f32, 2>;
+using Vector = Tensor<f32, 1>;
 using Indices = Tensor<s64, 1>;
 
 static_assert(!onnx::signature_of_tensors<float(Matrix)>);
@@ -72,7 +75,8 @@ TEST_CASE("A wrong signature is shown beside the file's") {
                "the file:  Tensor<f32, 2>(Tensor<f32, 2>)", "\"x\" f32[N,2]"});
   check_error(onnx::load<Tensor<f32, 2, dyn, 4>(Matrix)>("affine.onnx"), Errc::key_mismatch,
               {"Tensor<f32, 2, dyn, 4>", "\"y\" f32[N,3]"});
-  check_error(onnx::load<Matrix(Matrix)>("unknown.onnx"), Errc::unimplemented, {"Det", "my.Twist"});
+  check_error(onnx::load<Matrix(Matrix)>("unknown.onnx"), Errc::unimplemented,
+              {"my.Bend", "my.Twist"});
   check_error(onnx::load("absent.onnx"), Errc::io_error, {"absent.onnx"});
 }
 
@@ -91,16 +95,73 @@ TEST_CASE("The untyped form takes and gives tensors by name") {
   check_error(outputs.get<Matrix>("worst"), Errc::key_mismatch, {"\"worst\"", "\"picked\""});
 }
 
-TEST_CASE("An input that decides shapes gets a plan for each value") {
-  check_error(onnx::load<Matrix(Tensor<f32, 1>, Indices)>("reshape.onnx"), Errc::unimplemented,
-              {"\"shape\"", "decide shapes"});
-  const onnx::Model model = ok(onnx::load("reshape.onnx"));
-  onnx::Tensors given;
-  given.set("x", arange<f32>(6));
+TEST_CASE("A shape may be an input, behind a signature too") {
+  const auto reshape = ok(onnx::load<Matrix(Vector, Indices)>("reshape.onnx"));
   for (const Extent rows : {2, 3, 2}) {
-    given.set("shape", make<s64, 1>({rows, -1}, {2}));
-    const Matrix y = ok(ok(model(given)).get<Matrix>("y"));
+    const Matrix y = ok(reshape(arange<f32>(6), make<s64, 1>({rows, -1}, {2})));
     CHECK(y.shape()[0] == rows);
     check_near(values(y), {0, 1, 2, 3, 4, 5});
   }
+}
+
+TEST_CASE("Plans follow the shapes that data gives, and not the data") {
+  const auto positive = ok(onnx::load<Vector(Vector)>("positive.onnx"));
+  for (int i = 1; i < 20; ++i) {
+    const auto number = static_cast<float>(i);
+    check_near(values(positive(make<f32, 1>({number, -1, 3}, {3}))), {2.0 * i, 6});
+  }
+  CHECK(positive.cached_plans() == 2);
+  CHECK(ok(positive(Vector::zeros({3}))).size() == 0);
+  CHECK(positive.cached_plans() == 3);
+  CHECK(positive.explain().find("on the host: NonZero") != std::string::npos);
+  const Vector x = Vector::ones({3});
+  CHECK(ok(positive.profile(x)).table().find("NonZero [host]") != std::string::npos);
+  check_error(positive.prepare(x), Errc::unimplemented, {"no one plan", "NonZero"});
+  const auto outer = compile([&](const Vector& v) { return positive(v); });
+  check_error(outer(x), Errc::invalid_graph, {"NonZero", "depends on the input"});
+}
+
+TEST_CASE("A loop has one plan for all its trips, and a limit on them") {
+  const auto doubling =
+      ok(onnx::load<Vector(Vector, Vector)>("doubling.onnx", {}, {.max_open_trips = 20}));
+  const Vector bound = Vector::full({1}, 1000);
+  check_near(values(doubling(Vector::full({1}, 3), bound)), {1536});
+  check_near(values(doubling(Vector::full({1}, 400), bound)), {1600});
+  CHECK(doubling.cached_plans() == 1);
+  check_error(doubling(Vector::zeros({1}), bound), Errc::out_of_range,
+              {"Loop", "20 trips", "max_open_trips"});
+  const auto brief = ok(onnx::load<Vector(Vector, Vector)>("doubling.onnx", {}, {.max_trips = 3}));
+  check_error(brief(Vector::ones({1}), bound), Errc::out_of_range, {"3 trips", "max_trips"});
+}
+
+TEST_CASE("Each call draws new random numbers, and a seed repeats the calls") {
+  const auto two_calls = [](std::uint64_t seed) {
+    const auto noise = ok(onnx::load<Vector(Vector)>("noise.onnx", {}, {.seed = seed}));
+    return std::vector{values(noise(Vector::zeros({8}))), values(noise(Vector::zeros({8})))};
+  };
+  const auto calls = two_calls(1);
+  CHECK(calls[0] != calls[1]);
+  CHECK(calls == two_calls(1));
+  CHECK(calls[0] != two_calls(2)[0]);
+}
+
+TEST_CASE("The layers of a decoder share the one small plan that a longer past needs") {
+  const onnx::Model decoder = ok(onnx::load("decoder.onnx"));
+  onnx::Tensors given;
+  for (int layer = 0; layer < 6; ++layer)
+    given.set("past" + std::to_string(layer), Matrix::zeros({0, 64}));
+  std::size_t plans = 0;
+  for (int token = 0; token < 12; ++token) {
+    given.set("x0", reshape(sin(arange<f32>(64) * (token + 1)), {1, 64}));
+    const onnx::Tensors outputs = ok(decoder(given));
+    // A model that has just been loaded runs as one plan.
+    const onnx::Tensors whole = ok(ok(onnx::load("decoder.onnx"))(given));
+    CHECK(values(max(abs(ok(outputs.get<Matrix>("x6")) - ok(whole.get<Matrix>("x6")))))[0] < 1e-4);
+    for (int layer = 0; layer < 6; ++layer)
+      given.set("past" + std::to_string(layer),
+                ok(outputs.get<Matrix>("keys" + std::to_string(layer))));
+    if (token > 3) CHECK(decoder.cached_plans() == plans + 1);
+    plans = decoder.cached_plans();
+  }
+  CHECK(decoder.explain().starts_with("a segment of"));
 }

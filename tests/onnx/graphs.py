@@ -181,7 +181,7 @@ class Ops(unittest.TestCase):
         for body, expected in cases.items():
             with self.subTest(body):
                 steps(body, {"x": x}, expected, opset=9, scales=f32([1, 1, 2]))
-        with self.assertRaisesRegex(Refused, "Add before opset 9"):
+        with self.assertRaisesRegex(Refused, "Add before opset 7"):
             steps("y = Add(x, x)", {"x": x}, x, opset=6)
 
     def test_einsum(self):

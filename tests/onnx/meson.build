@@ -2,6 +2,8 @@ onnx_runner = executable('onnx_runner', 'runner.cpp', dependencies: commands_dep
 scripts = {
   'node_suite': onnx_runner,
   'graphs': onnx_runner,
+  'control': onnx_runner,
+  'microsoft': onnx_runner,
   'exactness': onnx_runner,
   'differential': onnx_runner,
   'program': onednnl_program,
@@ -17,7 +19,17 @@ endforeach
 
 api_models = custom_target(
   input: 'api_models.py',
-  output: ['affine.onnx', 'masked.onnx', 'pair.onnx', 'reshape.onnx', 'unknown.onnx'],
+  output: [
+    'affine.onnx',
+    'decoder.onnx',
+    'doubling.onnx',
+    'masked.onnx',
+    'noise.onnx',
+    'pair.onnx',
+    'positive.onnx',
+    'reshape.onnx',
+    'unknown.onnx',
+  ],
   command: [python, '@INPUT@', '@OUTDIR@'],
   depend_files: 'support.py',
   build_by_default: false,

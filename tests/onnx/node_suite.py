@@ -36,11 +36,18 @@ TYPES = {
 }
 
 
+def element_type(kind):
+    """Of a tensor, or of those in a sequence or an optional."""
+    while not kind.HasField("tensor_type"):
+        kind = getattr(kind, kind.WhichOneof("value")).elem_type
+    return kind.tensor_type.elem_type
+
+
 def in_scope(name, graph):
-    """It keeps to our dtypes, and has no sequences, control flow, randomness or training."""
-    types = {port.type.tensor_type.elem_type for port in [*graph.input, *graph.output]}
+    """It keeps to our dtypes, and has no randomness or training."""
+    types = {element_type(port.type) for port in [*graph.input, *graph.output]}
     types |= {a.i for node in graph.node for a in node.attribute if a.name == "to"}
-    other = re.compile("If|Loop|Scan|Bernoulli|Random.*|Optional.*|Sequence.*")
+    other = re.compile("Bernoulli|Random.*")
     return (
         types <= TYPES
         and "training" not in name
@@ -63,12 +70,49 @@ def at_a_known_opset(model):
     return True
 
 
-def tensors(values, ports):
-    arrays = [
-        onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
-        for x in values
-    ]
-    return {port.name: array for port, array in zip(ports, arrays, strict=True)}
+def as_array(x):
+    return onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
+
+
+def with_tensor_ports(model, inputs, results):
+    """The inputs and the outputs by name. A model takes and gives only tensors, so it is made to
+    build its sequences and optionals from those, and to take them apart."""
+    graph = model.graph
+    fed, expected = {}, {}
+
+    def add(op, operands, result, **attributes):
+        graph.node.append(onnx.helper.make_node(op, operands, [result], **attributes))
+
+    for port, given in zip(graph.input, inputs, strict=True):
+        if given is None:
+            add("Optional", [], port.name, type=port.type.optional_type.elem_type)
+        elif isinstance(given, list):
+            items = {f"{port.name} {i}": as_array(item) for i, item in enumerate(given)}
+            add("SequenceConstruct" if items else "SequenceEmpty", list(items), port.name)
+            fed |= items
+        else:
+            fed[port.name] = as_array(given)
+    for port, result in zip(graph.output, results, strict=True):
+        if isinstance(result, list):
+            add("SequenceLength", [port.name], f"{port.name} length")
+            expected[f"{port.name} length"] = np.int64(len(result))
+            for i, item in enumerate(result):
+                add(
+                    "Constant",
+                    [],
+                    f"{port.name} at {i}",
+                    value=onnx.numpy_helper.from_array(np.int64(i)),
+                )
+                add("SequenceAt", [port.name, f"{port.name} at {i}"], f"{port.name} {i}")
+                expected[f"{port.name} {i}"] = as_array(item)
+        else:
+            expected[port.name] = as_array(result)
+    for ports, names in ((graph.input, fed), (graph.output, expected)):
+        plain = {port.name: port for port in ports if port.type.HasField("tensor_type")}
+        kept = [plain.get(name, onnx.ValueInfoProto(name=name)) for name in names]
+        del ports[:]
+        ports.extend(kept)
+    return fed, expected
 
 
 def main():
@@ -84,13 +128,13 @@ def main():
         graph = case.model.graph
         if not in_scope(case.name, graph) or not at_a_known_opset(case.model):
             continue
-        inputs, results = case.data_sets[0]
+        inputs, results = with_tensor_ports(case.model, *case.data_sets[0])
         if case.name == DISPUTED:
             session = onnxruntime.InferenceSession(case.model.SerializeToString())
-            results = session.run(None, tensors(inputs, graph.input))
+            results = dict(zip(results, session.run(None, inputs), strict=True))
         try:
-            outputs = runner.run(case.model, tensors(inputs, graph.input))
-            for name, expected in tensors(results, graph.output).items():
+            outputs = runner.run(case.model, inputs)
+            for name, expected in results.items():
                 check_close(outputs[name], expected, TOLERANCES.get(expected.dtype.name, 1e-3))
             passed += 1
         except Refused as refusal:

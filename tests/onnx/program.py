@@ -134,13 +134,14 @@ class Program(unittest.TestCase):
         self.assert_adds(*RUN)
 
     def test_all_that_is_unsupported_is_listed_at_once(self):
-        body = "a = Det(x)  b = Det(a)  c = my.Twist(b)  y = Cast <to = 4> (c)"
+        body = "a = my.Bend(x)  b = my.Bend(a)  c = my.Twist(b)  y = Cast <to = 4> (c)"
         proto = model(f"(float[N, 3] x) => (uint16 y) {{ {body} }}")
-        self.assert_refused(proto, "Det (2 times)", "my.Twist", "UINT16")
-        self.assert_has(self.call("inspect", "m.onnx"), "Det  x2", "my.Twist  x1")
-        branch = "g () => (float r) { r = Neg(a) }"
-        body = f"a = Det(x)  y = If <then_branch = {branch}, else_branch = {branch}> (c)"
-        self.assert_refused(model(f"(float[N, 3] x, bool c) => (float y) {{ {body} }}"), "Det, If")
+        self.assert_refused(proto, "my.Bend (2 times)", "my.Twist", "UINT16")
+        self.assert_has(self.call("inspect", "m.onnx"), "my.Bend  x2", "my.Twist  x1")
+        branch = "g () => (float r) { r = my.Twist(a) }"
+        body = f"a = my.Bend(x)  y = If <then_branch = {branch}, else_branch = {branch}> (c)"
+        proto = model(f"(float[N, 3] x, bool c) => (float y) {{ {body} }}")
+        self.assert_refused(proto, "my.Bend, my.Twist (2 times)")
         self.assert_refused(model(ADD, 99), "opset 99")
 
     def test_damaged_files(self):

@@ -6,15 +6,26 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 
 
 def model(text, opset=18, functions="", **weights):
     """From a graph in ONNX's text syntax, less its name."""
-    header = f'<ir_version: 10, opset_import: ["": {opset}, "my": 1]>'
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "my": 1, "com.microsoft": 1]>'
     proto = onnx.parser.parse_model(f"{header} graph {text} {functions}")
     for name, weight in weights.items():
         proto.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(weight), name))
     return proto
+
+
+def by_onnx_runtime(proto, inputs):
+    """Its outputs by name, with its optimiser off."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    session = onnxruntime.InferenceSession(proto.SerializeToString(), options)
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, inputs), strict=True))
 
 
 class Refused(Exception):
