@@ -16,10 +16,15 @@ double milliseconds_since(Clock::time_point start) {
 void answer(double milliseconds) { std::cout << milliseconds << '\n' << std::flush; }
 }  // namespace
 
+std::pair<std::size_t, std::string> split_key(const std::string& key) {
+  const std::size_t slash = key.find('/');
+  return {std::stoul(key), slash == std::string::npos ? "" : key.substr(slash + 1)};
+}
+
 int serve(int argc, char** argv, const std::function<Contestant(const Arguments&)>& make) try {
   if (argc != 7) throw std::runtime_error{"this program is started by ./dev bench"};
   const auto start = Clock::now();
-  const Contestant run = make({argv[1], argv[2], argv[3], std::stoi(argv[5]), argv[6]});
+  const Contestant run = make({argv[1], argv[2], argv[3], argv[4], std::stoi(argv[5]), argv[6]});
   run(0, nullptr);
   answer(milliseconds_since(start));
 
