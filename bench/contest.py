@@ -4,6 +4,9 @@ A worker is started with KIND MODEL INPUTS OUTPUT THREADS PRECISION. INPUTS is a
 with the keys 0, 1, ... It runs input 0, and prints the milliseconds from opening the model to that
 result. For each line "BEGIN END PASSES" that it then reads, it runs those inputs so many times, and
 prints the median milliseconds of a pass. With 0 passes it writes their results to OUTPUT, as f32.
+
+The kinds that end in "-named" take any ONNX file. Their keys are INDEX/NAME, and ours writes all
+the outputs of a call to OUTPUT.INDEX.npz.
 """
 
 import atexit
@@ -22,6 +25,7 @@ from safetensors.numpy import save_file
 
 ROOT = Path(__file__).resolve().parents[1]
 WORK = ROOT / ".env/bench"
+PROGRAMS = ROOT / "build/gcc/bench"
 THREADS = int(os.environ.get("OMP_NUM_THREADS", len(os.sched_getaffinity(0))))
 # It turns the telemetry of OpenVINO's tools off.
 os.environ["CI"] = "true"
@@ -35,12 +39,12 @@ def write_inputs(arrays: Sequence[np.ndarray], suffix: str = "") -> Path:
     return path
 
 
-def program_for(kind: str) -> list[Path]:
+def program_for(kind: str, programs: Path) -> list[Path]:
     if kind.startswith(("torch", "openvino", "llama.cpp")):
         return [Path(sys.executable), ROOT / "bench/peer.py"]
     names = dict.fromkeys(["fma", "read", "copy"], "probe")
     names |= {"ort": "ort_worker", "imported": "imported_worker"}
-    return [ROOT / "build/gcc/bench" / names.get(kind.split("-")[0], "worker")]
+    return [programs / names.get(kind.split("-")[0], "worker")]
 
 
 def environment() -> dict[str, str]:
@@ -51,6 +55,10 @@ def environment() -> dict[str, str]:
         "TORCHINDUCTOR_CACHE_DIR": str(WORK / "inductor"),
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
     }
+
+
+class WorkerFailed(SystemExit):
+    """Unless it is caught, it ends the program with its text."""
 
 
 class Worker:
@@ -65,9 +73,11 @@ class Worker:
         threads: int = THREADS,
         settings: dict[str, str] | None = None,  # For its environment.
         log: IO[str] | None = None,  # For its standard error.
+        programs: Path = PROGRAMS,
+        output: Path = WORK / "output",
     ) -> None:
-        arguments = [*program_for(kind), kind, model, inputs, WORK / "output", threads, precision]
-        self.kind = kind
+        arguments = [*program_for(kind, programs), kind, model, inputs, output, threads, precision]
+        self.kind, self.output = kind, output
         self.process = subprocess.Popen(
             list(map(str, arguments)),
             stdin=subprocess.PIPE,
@@ -83,7 +93,8 @@ class Worker:
         assert self.process.stdout
         line = self.process.stdout.readline()
         if not line:
-            sys.exit(f"bench: the contestant {self.kind} has failed")
+            status = self.process.wait()
+            raise WorkerFailed(f"bench: the contestant {self.kind} has ended with status {status}")
         self.process.send_signal(signal.SIGSTOP)
         return float(line)
 
@@ -95,7 +106,7 @@ class Worker:
     def results(self, count: int = 1) -> np.ndarray:
         """A row for each of the first inputs."""
         self.time(0, count, 0)
-        return np.fromfile(WORK / "output", np.float32).reshape(count, -1)
+        return np.fromfile(self.output, np.float32).reshape(count, -1)
 
     def peak_mb(self) -> float:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
@@ -131,3 +142,15 @@ def ratios(over: Sequence[float], under: Sequence[float]) -> list[float]:
 
 def spread(figures: Sequence[float]) -> str:
     return "{:.2f} ({:.2f} to {:.2f})".format(*figures)
+
+
+def table(*lines: list[str]) -> str:
+    head, *body = lines
+    return "".join(f"| {' | '.join(line)} |\n" for line in [head, ["---"] * len(head), *body])
+
+
+def processor() -> str:
+    info = Path("/proc/cpuinfo").read_text()
+    cpu = info.partition("model name")[2].partition("\n")[0].strip(": \t")
+    vectors = " with AVX-512" if "avx512f" in info else " with AVX2" if "avx2" in info else ""
+    return cpu + vectors

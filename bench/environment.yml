@@ -15,7 +15,9 @@ dependencies:
       - nncf==3.4.*
       - onnx==1.24.*
       - onnxruntime==1.32.*
+      - onnxruntime-genai==0.18.*
       - onnxscript==0.7.*
       - openvino==2026.5.*
       - pillow==12.*
+      - timm==1.0.*  # DETR's backbone.
       - transformers==5.27.*

@@ -6,8 +6,8 @@ from typing import Any
 
 import export
 import nets
-import onnx_models
 import rows
+import torch
 import torchvision
 import transformers
 from race import Race
@@ -19,10 +19,36 @@ class Flat(nn.Module):
 
     def __init__(self, model: nn.Module, is_sequence: bool) -> None:
         super().__init__()
-        self.model, self.is_sequence = onnx_models.Vision(model), is_sequence
+        self.model, self.is_sequence = model, is_sequence
 
     def forward(self, x: Tensor) -> Any:  # noqa: ANN401
-        return self.model(x.squeeze(1) if self.is_sequence else x).flatten(1)
+        out = self.model(x.squeeze(1) if self.is_sequence else x)
+        return (out if isinstance(out, Tensor) else out[0]).flatten(1)
+
+
+class UNet(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+
+        def block(inputs: int, outputs: int) -> nn.Module:
+            convolution = nn.Conv2d(inputs, outputs, 3, padding=1)
+            return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU())
+
+        self.down = nn.ModuleList([block(3, 16), block(16, 32), block(32, 64)])
+        self.grow = nn.ModuleList(
+            [nn.ConvTranspose2d(64, 32, 2, 2), nn.Upsample(scale_factor=2, mode="bilinear")]
+        )
+        self.up = nn.ModuleList([block(64, 32), block(48, 16)])
+        self.head = nn.Conv2d(16, 2, 1)
+
+    def forward(self, x: Tensor) -> Any:  # noqa: ANN401
+        skips = [self.down[0](x)]
+        for down in self.down[1:]:
+            skips.append(down(nn.functional.max_pool2d(skips[-1], 2)))
+        x = skips.pop()
+        for grow, up in zip(self.grow, self.up, strict=True):
+            x = up(torch.cat([grow(x), skips.pop()], 1))
+        return self.head(x)
 
 
 def whisper() -> nn.Module:
@@ -49,7 +75,7 @@ NETWORKS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
     "ShuffleNetV2": (torchvision.models.shufflenet_v2_x1_0, IMAGE),
     "ConvNeXt-T": (torchvision.models.convnext_tiny, IMAGE),
     "Swin-T": (torchvision.models.swin_t, IMAGE),
-    "U-Net": (onnx_models.UNet, (3, 256, 256)),
+    "U-Net": (UNet, (3, 256, 256)),
     "Whisper-tiny's encoder": (whisper, (1, 80, 3000)),
     "Two-way LSTM": (lstm, (1, 200, 80)),
 }

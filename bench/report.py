@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from statistics import geometric_mean
 
-from contest import ROOT, THREADS, WORK, spread
+from contest import ROOT, THREADS, WORK, processor, spread, table
 from race import PEERS, Row
 
 RESULTS = WORK / "results.json"
@@ -15,12 +15,9 @@ ORT = PEERS["ort"]
 
 
 def machine() -> str:
-    info = Path("/proc/cpuinfo").read_text()
-    cpu = info.partition("model name")[2].partition("\n")[0].strip(": \t")
-    vectors = " with AVX-512" if "avx512f" in info else " with AVX2" if "avx2" in info else ""
     packages = ("onnxruntime", "openvino", "torch", "llama-cpp-python")
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
-    return f"{cpu}{vectors}, {THREADS} threads; {versions}."
+    return f"{processor()}, {THREADS} threads; {versions}."
 
 
 def stored() -> dict[str, Row]:
@@ -48,11 +45,6 @@ def describe(row: Row) -> str:
             f" first result {row.first_ms[name]:.0f} ms"
         )
     return "\n".join(lines)
-
-
-def table(*lines: list[str]) -> str:
-    head, *body = lines
-    return "".join(f"| {' | '.join(line)} |\n" for line in [head, ["---"] * len(head), *body])
 
 
 def speeds(rows: list[Row], with_errors: bool) -> str:

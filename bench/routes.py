@@ -17,7 +17,7 @@ import numpy as np
 import others
 import report
 import rows
-from contest import WORK, Worker, alternate, ratios, write_inputs
+from contest import WORK, Worker, alternate, ratios, table, write_inputs
 from fetch_model import fetch
 from race import TOLERANCE, Race
 
@@ -121,7 +121,7 @@ def tabulated(lines: list[Line]) -> str:
     ]
     means = [f"{geometric_mean(line.over[way] for line in lines):.2f}" for way in WAYS[1:]]
     body.append(["Geometric mean", "", "", *means, "", f"{geometric_mean(against or [1]):.2f}"])
-    return report.table(head, *(cells[: len(head)] for cells in body))
+    return table(head, *(cells[: len(head)] for cells in body))
 
 
 def measure(case: str, cap: dict[str, str], rounds: int) -> None:
