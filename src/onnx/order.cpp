@@ -15,6 +15,7 @@ class Sorter {
       originals_.push_back(slot);
     }
     claim_values(model);
+    drop_invariants(model);
   }
 
   /// Returns what the block reads from outside itself.
@@ -75,6 +76,29 @@ class Sorter {
       if (node.op == "Identity" && node.importer && node.outputs[0] != absent)
         originals_[node.outputs[0]] = node.inputs[0];
       for (const Block& inner : node.blocks) claim_values(inner);
+    }
+  }
+
+  /// A value that a loop carries unchanged is the one that it was given. TensorFlow's converter
+  /// passes weights so, which have to be constants to be packed.
+  void drop_invariants(Block& block) {
+    for (Node& node : block.nodes) {
+      for (Block& inner : node.blocks) drop_invariants(inner);
+      if (node.op != "Loop" || node.blocks.size() != 1) continue;
+      Block& body = node.blocks[0];
+      const Extent carried = std::ssize(node.inputs) - 2;
+      if (body.inputs.size() != node.inputs.size() || std::ssize(node.outputs) < carried ||
+          body.outputs.size() != node.outputs.size() + 1)
+        continue;
+      for (Extent i = carried - 1; i >= 0; --i) {
+        if (original(body.outputs[i + 1].slot) != body.inputs[i + 2].slot) continue;
+        for (const Slot name : {body.inputs[i + 2].slot, node.outputs[i]})
+          if (name != absent) originals_[name] = node.inputs[i + 2];
+        node.inputs.erase(node.inputs.begin() + i + 2);
+        body.inputs.erase(body.inputs.begin() + i + 2);
+        body.outputs.erase(body.outputs.begin() + i + 1);
+        node.outputs.erase(node.outputs.begin() + i);
+      }
     }
   }
 

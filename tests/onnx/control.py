@@ -88,6 +88,21 @@ class ControlFlow(unittest.TestCase):
         for trips in (3, 2**63 - 1):
             agree(proto, n=trips, u=normal(1), v=normal(2))
 
+    def test_a_weight_that_a_loop_carries_is_still_a_weight(self):
+        proto = model(
+            """(int64 n, float[1, 4] x) => (float[1, 4] y, float[4, 4] same) {
+                same, y = Loop <body = g (int64 i, bool c, float[4, 4] m, float[1, 4] a)
+                        => (bool d, float[4, 4] m2, float[1, 4] b) {
+                    d = Identity(c)  m2 = Identity(m)  b = MatMul(a, m)
+                }> (n, yes, w, x)
+            }""",
+            yes=True,
+            w=normal(4, 4),
+        )
+        inputs = {"n": np.int64(3), "x": normal(1, 4)}
+        agree(proto, **inputs)
+        self.assertIn("packed f32 matmul", runner.explain(proto, inputs))
+
     def test_a_list_that_a_loop_fills(self):
         proto = model(
             """(float[N, 3] x, int64[K] sizes) => (float[?, 3] y, int64 count) {
