@@ -78,11 +78,11 @@ else
 endif
 subdir('compile_fail')
 subdir('models')
+subdir('reference')
+subdir('harness')
 if with_onnx
   subdir('onnx')
 endif
-subdir('reference')
-subdir('harness')
 subdir('runtime')
 subdir('process')
 subdir('ops')

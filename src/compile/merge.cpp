@@ -10,11 +10,15 @@ using core::Node;
 using core::NodeId;
 using ops::Layer;
 
+/// Such an input says what the rows' codes stand for, and so is not joined.
+bool is_shared(const Node& input) { return input.shape.rank() == 0; }
+
 bool can_merge(const core::Graph& graph, const Node& node) {
   if (!is_matrix_product(node) || !node.variable) return false;
   for (const NodeId parameter : std::span{node.inputs}.subspan(Layer::weight))
-    if (graph[parameter].variable) return false;
-  return graph[node.inputs[Layer::x]].dtype == core::DType::f32 &&
+    if (graph[parameter].variable && !is_shared(graph[parameter])) return false;
+  return (graph[node.inputs[Layer::x]].dtype == core::DType::f32 ||
+          ops::is_integer_layer(node.op)) &&
          graph[node.inputs[Layer::weight]].shape.rank() == 2;
 }
 }  // namespace
@@ -36,6 +40,8 @@ Program merge_products(const Program& program, const core::Target& target) {
     if (uses[id] == 0 || stays_apart[id] || !can_merge(graph, graph[id])) continue;
     core::Digest key;
     graph[id].op.add_to(key.add(graph[id].inputs[Layer::x], graph[id].given));
+    for (const NodeId input : graph[id].inputs)
+      key.add(is_shared(graph[input]) ? input : -1, graph[input].dtype);
     std::vector<NodeId>& group = groups[key];
     any |= !group.empty();
     group.push_back(id);
@@ -56,6 +62,10 @@ Program merge_products(const Program& program, const core::Target& target) {
     // Weights are joined as [outputs, inputs], which is how models and codes have them.
     std::vector<Value> joined{inputs[Layer::x]};
     for (std::size_t i = Layer::weight; i < inputs.size(); ++i) {
+      if (is_shared(graph[node.inputs[i]])) {
+        joined.push_back(inputs[i]);
+        continue;
+      }
       const auto oriented = [&](const Value& part) {
         return i == Layer::weight ? oriented_for(node, part) : part;
       };

@@ -49,7 +49,8 @@ Program prepare_partitions(const Program& program, const core::Target& target) {
   // Each input of a node is to be a port, and oneDNN's layers have none for a scale.
   const auto unscaled = [&](core::NodeId id, std::span<const Value> inputs) -> Outputs {
     const core::Node& node = (*folded.graph)[id];
-    if (!node.op->layer || !node.has(ops::Layer::scale)) return same(node, inputs);
+    if (!node.op->layer || !node.op->multiplies || !node.has(ops::Layer::scale))
+      return same(node, inputs);
     return ops::without_scale(node, {node.given, inputs});
   };
   return expand(rewrite(folded, unscaled), target);

@@ -19,6 +19,7 @@ importer_sources = files(
   'microsoft/attention.cpp',
   'microsoft/fused.cpp',
   'microsoft/quantized.cpp',
+  'microsoft/blocks.cpp',
 )
 layers = {
   'onnx-proto': {

@@ -159,6 +159,32 @@ constinit const OpDef CodedMatmul::def{
     .multiplications = product_multiplications,
     .layer = core::LayerAxes{.channels = -1, .outputs = 0}};
 
+constinit const OpDef BlockMatmul::def{
+    .name = "block_matmul",
+    .infer = [](Node& node, const Inputs& in) { node.shape[-1] = in[weight].shape()[0]; },
+    .decompose = [](const Node& node, const Inputs& in) -> Outputs {
+      const auto& op = node.op.as<BlockMatmul>();
+      const Value blocks = reshape(cast(unpacked_codes(in[weight], op.bits), DType::f32),
+                                   in[steps].shape() + Dims{-1});
+      const Value levels =
+          in.has(zeros) ? blocks - unsqueeze(in[zeros], 2) : blocks - (1 << (op.bits - 1));
+      const Value matrix = flatten(levels * unsqueeze(in[steps], 2), 1, 2), added = in[bias];
+      return linear(in[x], slice(matrix, 1, 0, in[x].shape()[-1]), added.ok() ? &added : nullptr);
+    },
+    .multiplications = product_multiplications,
+    .layer = core::LayerAxes{.channels = -1, .outputs = 0}};
+
+Value unpacked_codes(const Value& bytes, Extent bits) {
+  if (bits == 8) return bytes;
+  const Value whole = cast(bytes, DType::f32);
+  std::vector<Value> parts;
+  for (Extent shift = 0; shift < 8; shift += bits) {
+    const Value rest = floor(whole / (1 << shift));
+    parts.push_back(cast(rest - floor(rest / (1 << bits)) * (1 << bits), DType::u8));
+  }
+  return flatten(stack(parts, -1), -2, -1);
+}
+
 Encoded encode(const Value& weight, WeightFormat format, const InputRange* range) {
   Encoded encoded{format, weight.shape()};
   format->encode(encoded, weight, range);

@@ -6,6 +6,7 @@ module;
 #include <unordered_map>
 export module onednnl.ops:precision;
 import onednnl.core;
+import :options;
 
 export namespace onednnl {
 /// How the constant weights of a model are stored and multiplied.
@@ -92,6 +93,26 @@ core::Value coded_matmul(const core::Value& x, const Encoded& weight, const core
 core::Value encoded_value(Encoded encoded, core::DType dtype);
 /// The parts of such a value, or of the one that it is a view of. Null for any other.
 const Encoded* parts_of(const core::Value& value);
+
+/// Each byte of the last axis as the u8 codes of 2, 4 or 8 bits in it, the lowest first.
+core::Value unpacked_codes(const core::Value& bytes, Extent bits);
+
+// integers.cpp
+/// Codes of u8 or s8, and a zero point of their dtype that broadcasts to them, or is empty for 0.
+struct Codes {
+  core::Value codes;
+  core::Value zero_point = {};
+};
+/// The u8 codes of f32 numbers, their step and their zero point.
+core::Outputs quantize_dynamically(const core::Value& x);
+/// These give exact sums as s32. The offset is empty, or s32 with an element for each output.
+core::Value integer_matmul(const Codes& a, const Codes& b, const core::Value& offset = {});
+core::Value integer_conv(const Codes& x, const Codes& weight, const core::Value& offset,
+                         const ConvOptions& options);
+/// The op that gives a layer's sums from codes, if there is one. The layer is of floats.
+std::optional<core::Op> in_integers(const core::Op& layer);
+/// Whether the op's attributes are an `IntegerLayer`.
+bool is_integer_layer(const core::Op& op);
 
 // precision.cpp
 /// By the digest of the weight.

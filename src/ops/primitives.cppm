@@ -357,6 +357,46 @@ struct CodedMatmul : Layer {
   static const OpDef def;
 };
 
+/// The same with codes as other libraries write them. They are u8 [outputs, bytes], the first of
+/// two of 4 bits in the low half, and stand for `(code - zero) * step`. Steps and zeros are f32
+/// [outputs, blocks]. Without zeros, the middle code stands for 0.
+struct BlockMatmul : Layer {
+  static constexpr Slot steps{4}, zeros{5};
+  Extent bits = 4;       ///< Or 8.
+  Extent block = 32;     ///< A power of two, from 16 on.
+  Extent row_bits = 32;  ///< Each block of x may be rounded to integers of 16 or of 8 bits.
+  static const OpDef def;
+};
+
+// integers.cpp
+/// f32 as u8 codes that span its range and 0. Its further outputs are their step and zero point.
+struct DynamicQuantize {
+  static const OpDef def;
+};
+/// How the f32 result y of a layer becomes codes: `clamp(round(y), low, high) + zero_point`. With
+/// an addend, the clamped number times `own_factor` and `(addend - addend_zero) * addend_factor`
+/// are first added, and rounded and clamped in their turn.
+struct Requantization {
+  float low = 0, high = 0, zero_point = 0;
+  float own_factor = 0, addend_factor = 0, addend_zero = 0, total_low = 0, total_high = 0;
+};
+/// The s32 sums of `(x - x_zero) (weight - weight_zero)` and `offset`, where x and the weight are
+/// u8 or s8, as their zero points are. If it `gives` f32, they are multiplied by `x_step * scale`,
+/// and the bias is added. If it gives u8 or s8, that is then requantised. The inputs that belong to
+/// x have rank 0, the addend has the result's shape, and the others are vectors over the outputs.
+struct IntegerLayer : Convolution {
+  static constexpr Slot x_zero{4}, x_step{5}, weight_zero{6}, offset{7}, addend{8};
+  Word<DType> gives = DType::s32;
+  Requantization codes = {};
+};
+/// A stack of rows by one matrix.
+struct IntegerMatmul : IntegerLayer {
+  static const OpDef def;
+};
+struct IntegerConv : IntegerLayer {
+  static const OpDef def;
+};
+
 // custom.cpp. The code is in `Op::custom`.
 struct Custom {
   std::uint64_t serial = 0;

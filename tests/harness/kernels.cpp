@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "devices/cpu/native/simd/kernels.hpp"
-#include "harness/program.hpp"
+#include "harness/kernels.hpp"
 
 namespace harness {
 void choose_kernels() noexcept {

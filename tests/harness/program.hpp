@@ -100,9 +100,4 @@ struct Outcome {
 Outcome run(const Program& program, const Way& way, const Settings& settings);
 /// Nothing if the outputs are the reference's, and else what is wrong, with the plan.
 std::string fault(const Program& program, const Way& way, const Settings& settings);
-
-/// If ONEDNNL_KERNELS is `baseline` or `avx2`, makes the native kernels run on that instruction
-/// set. Ends the program as skipped if the CPU or the build lacks it, and as failed if they do not.
-/// Every program that can `run` calls this before `main`.
-void choose_kernels() noexcept;
 }  // namespace harness

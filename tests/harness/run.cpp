@@ -19,6 +19,7 @@
 #include "harness/library.hpp"
 //
 #include "harness/gpu_device.hpp"
+#include "harness/kernels.hpp"
 #include "harness/late_device.hpp"
 
 import onednnl.ops;

@@ -142,9 +142,7 @@ class Patterns(unittest.TestCase):
                     scales=f32(RANDOM.integers(1, 9, 8) / 256),
                     b=normal(8),
                 )
-                # Whether eight bits run as such depends on the CPU.
-                if most == 63:
-                    self.assertRegex(found[-2], r"^\d+: u8\[")
+                self.assertRegex(found[-2], r"^\d+: [us]8\[")
 
     def test_quantised_activations_saturate_on_each_path(self):
         """Through a pool, from codes that are an input, and with no product after them."""
@@ -156,10 +154,10 @@ class Patterns(unittest.TestCase):
         for zero in (np.uint8(30), np.int8(5)):
             options = {"opset": 21, "zero": zero, **weights}
             steps(pair + "y = Identity(d)", x, **options)
-            self.assertIn("int8]", steps(pair + conv, x, **options)[-1])
+            self.assertIn("int8", steps(pair + conv, x, **options)[-1])
             codes = {"q": RANDOM.integers(0, 128, (1, 8, 4, 4)).astype(zero.dtype)}
             given = "d = DequantizeLinear(q, step, zero) "
-            self.assertIn("int8]", steps(given + conv, codes, **options)[-1])
+            self.assertIn("int8", steps(given + conv, codes, **options)[-1])
 
 
 class Ops(unittest.TestCase):

@@ -1,9 +1,17 @@
-onnx_runner = executable('onnx_runner', 'runner.cpp', dependencies: commands_dep, override_options: test_options)
+onnx_runner = executable(
+  'onnx_runner',
+  'runner.cpp',
+  '../harness/kernels.cpp',
+  dependencies: [commands_dep, hwy_dep, targets_dep],
+  include_directories: [internal_headers, '..'],
+  override_options: test_options,
+)
 scripts = {
   'node_suite': onnx_runner,
   'graphs': onnx_runner,
   'control': onnx_runner,
   'microsoft': onnx_runner,
+  'quantized': onnx_runner,
   'exactness': onnx_runner,
   'differential': onnx_runner,
   'program': onednnl_program,
@@ -15,6 +23,9 @@ foreach name, program : scripts
     args: [files(name + '.py'), program],
     timeout: 300,
   )
+endforeach
+foreach cpu, env : narrower_cpus
+  test('onnx_quantized_' + cpu, python, args: [files('quantized.py'), onnx_runner], env: env)
 endforeach
 
 api_models = custom_target(

@@ -6,8 +6,10 @@
 #include <string>
 
 #include "commands.hpp"
+#include "harness/kernels.hpp"
 
 int main() {
+  harness::choose_kernels();
   cli::Arguments arguments;
   const char* device = std::getenv("ONEDNNL_DEVICE");
   arguments.device = device ? device : "cpu";

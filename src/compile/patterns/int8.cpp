@@ -1,19 +1,12 @@
-// Finds convolutions and products of dequantised operands. Their weight becomes one of static int8,
-// with the input's own step and zero point, so the precision pass recovers exactly the same codes.
+// Finds convolutions and products of dequantised operands, and makes layers of integers of them. If
+// no kernel runs those, their weight becomes one of static int8, with the input's own step and zero
+// point, so the precision pass recovers exactly the same codes.
 module;
 #include "base/standard.hpp"
 module onednnl.passes;
 #include "compile/patterns/rules.hpp"
 
 namespace onednnl::passes {
-namespace {
-/// `(codes - zero_point) * scale`.
-struct Dequantized {
-  NodeCursor codes, zero_point, scale;
-
-  bool is_signed() const { return codes.node().dtype == DType::s8; }
-};
-
 std::optional<Dequantized> as_dequantized(NodeCursor x) {
   if (x.algebra() != ops::plain_product || x[0].algebra() != ops::plain_difference ||
       x[0][0].algebra().kind != Algebra::conversion)
@@ -26,6 +19,13 @@ std::optional<Dequantized> as_dequantized(NodeCursor x) {
   return parts;
 }
 
+bool is_rounding(NodeCursor y) {
+  static const auto& rounded =
+      *new Formula{[](const Formula::Wildcards& w) { return ops::round(w.x); }};
+  return rounded.match(y).has_value();
+}
+
+namespace {
 bool is_whole_number(double number) { return number == std::floor(number); }
 
 /// Whether all elements of a constant are from `low` to `high`.
@@ -46,11 +46,85 @@ bool has_exact_products(const Dequantized& weight, const core::Target& target) {
          (target.device->provider().sums_int8_exactly() ||
           lies_within(weight.codes, centre - 64, centre + 64));
 }
+
+/// Whether a constant holds only numbers that the codes' dtype has.
+bool holds_codes(NodeCursor constant, DType dtype) {
+  const core::Recording eager{nullptr};
+  const Value data = constant.data();
+  return number_in(ops::all(ops::equal(ops::cast(ops::cast(data, dtype), DType::f32), data), {},
+                            false)) != 0;
+}
+
+/// A layer of dequantised operands, the input with one step and one zero point.
+struct QuantizedLayer {
+  NodeCursor y;
+  Dequantized input, weight;
+  double step, zero_point;  ///< Of the input as u8.
+  bool reads_codes;         ///< No op lies between the input's dequantisation and the layer.
+  int outputs_axis;         ///< Of the weight's codes.
+
+  Extent outputs() const { return weight.codes.shape()[outputs_axis]; }
+  Dims per_output() const {
+    return Dims::filled(weight.codes.shape().rank(), 1).with(outputs_axis, outputs());
+  }
+  Value vector_of(NodeCursor numbers) const {
+    return ops::reshape(ops::broadcast_to(numbers.value(), per_output()), {outputs()});
+  }
+
+  /// Each of these gives an empty value if the target cannot run it exactly.
+  Value in_integers(const core::Target& target) const;
+  Value in_static_int8(const core::Target& target) const;
+};
+
+Value QuantizedLayer::in_integers(const core::Target& target) const {
+  using Layer = ops::IntegerLayer;
+  std::optional<core::Op> op = ops::in_integers(y.node().op);
+  const DType dtype = weight.codes.node().dtype;
+  constexpr Extent max_terms = 1 << 15;  // With zero points, any more could overflow.
+  if (!op || weight.codes.shape().product() > max_terms * outputs() ||
+      !core::rules::broadcast_to(weight.zero_point.shape(), per_output()) ||
+      !holds_codes(weight.zero_point, dtype))
+    return {};
+  op->as<Layer>().gives = DType::f32;
+  const bool is_signed = reads_codes && input.is_signed();
+  std::vector<Value> slots = y.slots(Layer::weight_zero);
+  slots[Layer::x] = reads_codes ? input.codes.value()
+                                : ops::quantize(slots[Layer::x], DType::u8, step, zero_point);
+  slots[Layer::weight] = ops::swap_axes(weight.codes.value(), outputs_axis, (*op)->layer->outputs);
+  slots[Layer::scale.index] = vector_of(weight.scale) * step;
+  slots[Layer::x_zero.index] = ops::scalar(is_signed ? DType::s8 : DType::u8,
+                                           static_cast<int>(zero_point) - (is_signed ? 128 : 0));
+  slots[Layer::weight_zero.index] = ops::cast(vector_of(weight.zero_point), dtype);
+  const core::Node node = ops::infer(*op, slots);
+  return core::supports(node, slots, target) ? ops::emit(node, slots).first : Value{};
+}
+
+Value QuantizedLayer::in_static_int8(const core::Target& target) const {
+  using ops::Layer;
+  if (!has_exact_products(weight, target)) return {};
+  const auto filled = [](Extent count, double number) {
+    return ops::broadcast_to(ops::scalar(DType::f32, number), {count});
+  };
+  Value codes = weight.codes.value();
+  if (!weight.is_signed()) codes = ops::cast(ops::cast(codes, DType::f32) - 128, DType::s8);
+  codes = ops::swap_axes(codes, 0, outputs_axis);
+  const Value decoded =
+      ops::decode({.format = ops::WeightFormat::of(Precision::static_int8).value(),
+                   .shape = codes.shape(),
+                   .codes = codes,
+                   .scale = vector_of(weight.scale) * step,
+                   .step = filled(y[Layer::x].shape()[y.def().layer->channels], step),
+                   .offset = filled(outputs(), 0),
+                   .zero_point = static_cast<Extent>(zero_point)});
+  std::vector<Value> slots = y.slots({0});
+  slots[Layer::weight] = y.is_matrix_product() ? ops::swap_axes(decoded, 0, 1) : decoded;
+  return ops::apply(core::Op{y.node().op}, slots);
+}
 }  // namespace
 
 Replacement as_int8(NodeCursor y, const core::Target& target) {
   using ops::Layer;
-  if (!y.def().layer || y[Layer::weight].is_variable()) return nullptr;
+  if (!y.def().layer || !y.def().multiplies || y[Layer::weight].is_variable()) return nullptr;
   // These ops only move or choose elements, which so stay on their steps.
   NodeCursor source = y[Layer::x];
   while (source.node().is_view() || (source.def().picks && source.def().picks(source.node().op)))
@@ -69,36 +143,24 @@ Replacement as_int8(NodeCursor y, const core::Target& target) {
   const std::optional<Dequantized> weight =
       as_dequantized(transposed ? transposed : y[Layer::weight]);
   if (!weight) return nullptr;
-  const int outputs_axis = is_product && !transposed ? 1 : 0;
-  const Dims stored = weight->codes.shape();
-  const Extent outputs = stored[outputs_axis];
-  const Dims per_output = Dims::filled(stored.rank(), 1).with(outputs_axis, outputs);
+  const QuantizedLayer layer{y,
+                             *input,
+                             *weight,
+                             *step,
+                             zero_point,
+                             source == y[Layer::x],
+                             is_product && !transposed ? 1 : 0};
   constexpr Extent max_terms = 1 << 16;  // Any more could overflow a sum of s32.
-  if (!core::rules::broadcast_to(weight->scale.shape(), per_output) ||
-      stored.product() > max_terms * outputs || !is_ordinary_scale(weight->scale) ||
-      !has_exact_products(*weight, target))
+  if (!core::rules::broadcast_to(weight->scale.shape(), layer.per_output()) ||
+      weight->codes.shape().product() > max_terms * layer.outputs() ||
+      !is_ordinary_scale(weight->scale))
     return nullptr;
-
-  return [=] {
-    const auto filled = [](Extent count, double number) {
-      return ops::broadcast_to(ops::scalar(DType::f32, number), {count});
-    };
-    Value codes = weight->codes.value();
-    if (!weight->is_signed()) codes = ops::cast(ops::cast(codes, DType::f32) - 128, DType::s8);
-    codes = ops::swap_axes(codes, 0, outputs_axis);
-    const Value scales =
-        ops::reshape(ops::broadcast_to(weight->scale.value(), per_output), {outputs});
-    const Value decoded =
-        ops::decode({.format = ops::WeightFormat::of(Precision::static_int8).value(),
-                     .shape = codes.shape(),
-                     .codes = codes,
-                     .scale = scales * *step,
-                     .step = filled(y[Layer::x].shape()[y.def().layer->channels], *step),
-                     .offset = filled(outputs, 0),
-                     .zero_point = static_cast<Extent>(zero_point)});
-    std::vector<Value> slots = y.slots({0});
-    slots[Layer::weight] = is_product ? ops::swap_axes(decoded, 0, 1) : decoded;
-    return ops::apply(core::Op{y.node().op}, slots);
+  return [layer, &target] {
+    // oneDNN has static int8 alone.
+    const bool is_for_onednn = target.route == Route::graph || target.wants_partitions;
+    Value result = is_for_onednn ? Value{} : layer.in_integers(target);
+    if (!result.ok()) result = layer.in_static_int8(target);
+    return result.ok() ? result : layer.y.value();
   };
 }
 
@@ -107,12 +169,10 @@ Replacement as_rounding(NodeCursor y) {
   if (!parts || parts->codes.algebra().kind != Algebra::conversion || parts->codes.uses() > 1 ||
       parts->codes[0].algebra() != ops::plain_sum)
     return nullptr;
-  static const auto& rounded =
-      *new Formula{[](const Formula::Wildcards& w) { return ops::round(w.x); }};
   const NodeCursor levels = parts->codes[0][0];
   const std::optional<double> zero = parts->zero_point.number();
   if (!zero || !is_whole_number(*zero) || parts->codes[0][1].number() != zero ||
-      levels.shape() != y.shape() || !rounded.match(levels))
+      levels.shape() != y.shape() || !is_rounding(levels))
     return nullptr;
   return [=] {
     const double lowest = (parts->is_signed() ? -128 : 0) - *zero;

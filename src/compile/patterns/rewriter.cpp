@@ -10,12 +10,15 @@ module onednnl.passes;
 namespace onednnl::passes {
 namespace {
 /// A rule sees what the rules have made of the nodes before its own. Where none matches, the result
-/// is the program itself.
-Program replace_matches(const Program& program, core::FunctionRef<Replacement(NodeCursor)> rule) {
-  const auto replacement_for = [&](NodeCursor y) {
+/// is the program itself. The first rule is for nodes of f32.
+Program replace_matches(const Program& program, core::FunctionRef<Replacement(NodeCursor)> rule,
+                        Replacement (*rule_for_bytes)(NodeCursor) = nullptr) {
+  const auto replacement_for = [&](NodeCursor y) -> Replacement {
     const core::Node& node = y.node();
-    const bool fits = node.variable && node.dtype == DType::f32 && node.shape.product() > 0;
-    return fits && y.uses() > 0 ? rule(y) : nullptr;
+    if (!node.variable || node.shape.product() == 0 || y.uses() == 0) return nullptr;
+    if (node.dtype == DType::f32) return rule(y);
+    const bool is_byte = node.dtype == DType::u8 || node.dtype == DType::s8;
+    return is_byte && rule_for_bytes ? rule_for_bytes(y) : nullptr;
   };
   const CountedGraph before{program.graph, program.count_uses()};
   if (ranges::none_of(ranges::views::iota(NodeId{0}, program.graph->size()),
@@ -42,11 +45,13 @@ Program replace_matches(const Program& program, core::FunctionRef<Replacement(No
 }  // namespace
 
 Program fuse_patterns(const Program& program, const core::Target& target) {
-  const Program fused = replace_matches(program, [&](NodeCursor y) {
-    for (const auto rule : {as_activation_or_norm, with_weight_or_bias, as_attention})
+  const auto first_match = [&](NodeCursor y) {
+    for (const auto rule :
+         {with_sums_scaled, as_activation_or_norm, with_weight_or_bias, as_attention})
       if (Replacement replacement = rule(y)) return replacement;
     return as_int8(y, target);
-  });
+  };
+  const Program fused = replace_matches(program, first_match, with_codes_written);
   // This comes last, for it removes the codes by which int8 layers are found.
   const Program rounded = replace_matches(fused, [](NodeCursor y) { return as_rounding(y); });
   // Layers that share a mask have each prepared it. Merge those ops.

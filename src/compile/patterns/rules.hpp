@@ -110,7 +110,20 @@ Replacement with_batch_norm_folded(NodeCursor y);
 // attention.cpp
 Replacement as_attention(NodeCursor y);
 // int8.cpp
+/// `(codes - zero_point) * scale`, where the last two are constants.
+struct Dequantized {
+  NodeCursor codes, zero_point, scale;
+
+  bool is_signed() const { return codes.node().dtype == DType::s8; }
+};
+std::optional<Dequantized> as_dequantized(NodeCursor x);
+bool is_rounding(NodeCursor y);
 Replacement as_int8(NodeCursor y, const core::Target& target);
 /// Quantises and dequantises without integers between the two.
 Replacement as_rounding(NodeCursor y);
+// integer_layers.cpp
+/// Moves a cast to f32, a scale or a bias into the layer of integers before it.
+Replacement with_sums_scaled(NodeCursor y);
+/// The same for a quantisation, with any clamp and sum of codes before it. Its node gives bytes.
+Replacement with_codes_written(NodeCursor y);
 }  // namespace onednnl::passes

@@ -15,6 +15,8 @@ namespace {
 constexpr int tile_bytes = 2048;
 /// Rows at least this long are not joined in a tile, so that operands can be read in place.
 constexpr Extent long_row = 64;
+/// As `in[1]` of a load: `in[0]` is an operand of bytes, which its loop reads where they lie.
+constexpr int as_stored = 1;
 
 template <class T>
 void read_run(const std::byte* from, Extent stride, Extent count, Lane<T>* to) {
@@ -100,10 +102,24 @@ Map::Map(const Task& task, std::size_t first, const Dims& writes)
     return register_of[id] =
                append({.in = {static_cast<int>(sources_.size()) - 1}}, task.dtype(id));
   };
+  const auto has_bytes_in_order = [&](core::NodeId id) {
+    return task.is_operand(id) && (task[id].dtype == DType::s8 || task[id].dtype == DType::u8) &&
+           task[id].shape == shape_ &&
+           core::same_layout(shape_, task[id].strides, core::dense_like(shape_, writes));
+  };
 
   for (std::size_t n = first; n < task.nodes.size(); ++n) {
     const Node& node = task.nodes[n];
     const bool casts = node.op.is<ops::Cast>();
+    if (const core::NodeId x = node.inputs[0];
+        casts && node.dtype == DType::f32 && has_bytes_in_order(x)) {
+      using enum simd::Narrow;
+      const int bytes = append({.in = {x, as_stored}}, DType::f32);
+      register_of[task.operands.size() + n] = append(
+          {simd::widening_loop(task[x].dtype == DType::s8 ? s8 : u8), 0, {bytes, bytes, bytes}},
+          DType::f32);
+      continue;
+    }
     Instruction step;
     for (std::size_t i = 0; i < 3; ++i)
       step.in[i] = fetch(node.inputs[std::min(i, node.inputs.size() - 1)]);
@@ -271,7 +287,9 @@ bool Map::run(const Launch& launch, Extent begin, Extent end, void* buffer) cons
     for (const Instruction& step : code_) {
       void* tile = tiles + Extent{step.out} * tile_bytes;
       if (!step.loop) {
-        streams[step.out] = fetch(step.in[0], count, tile);
+        streams[step.out] = step.in[1] == as_stored
+                                ? simd::Stream{launch.input<u8>(step.in[0]) + begin}
+                                : fetch(step.in[0], count, tile);
         continue;
       }
       // Memory would idle while the later loops run, so each asks for a part of the next tile.

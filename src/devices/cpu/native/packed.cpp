@@ -8,12 +8,23 @@ module onednnl.cpu.native;
 
 namespace onednnl::native {
 namespace {
+using ops::BlockMatmul;
+
+/// The positions of a block product's steps and zeros. They are -1 for what it lacks.
+std::array<int, 2> grid_operands(const Task& task) {
+  return {task.position(BlockMatmul::steps), task.position(BlockMatmul::zeros)};
+}
+
 std::shared_ptr<core::DeviceBuffer> packed_weights(const Task& task, const PackedFormat& format,
                                                    const simd::Packing& packing,
                                                    const Target& target) {
   core::Digest digest;
   digest.add("packed", packing.depth, task[Layer::weight].digest, target.device.get())
       .add_bytes(format.name.data(), format.name.size());
+  const auto* blocks = task.first().op.get_if<BlockMatmul>();
+  const Extent block = blocks ? blocks->block : 0;
+  for (const int operand : grid_operands(task))
+    if (operand >= 0) digest.add(block, task[operand].digest);
   return core::shared<core::DeviceBuffer>(digest, [&] {
     core::Value weights = task[Layer::weight].constant();
     simd::WeightSource source{weights.kernel_bytes(), weights.strides()[0], weights.strides()[1]};
@@ -21,6 +32,15 @@ std::shared_ptr<core::DeviceBuffer> packed_weights(const Task& task, const Packe
       weights = core::in_row_major(weights);
       source = {weights.kernel_bytes(), 1, weights.shape()[1]};
     }
+    std::vector<core::Value> grids;
+    const auto numbers = [&](int operand) -> const float* {
+      if (operand < 0) return nullptr;
+      grids.push_back(core::in_row_major(task[operand].constant()));
+      return reinterpret_cast<const float*>(grids.back().kernel_bytes());
+    };
+    source.steps = numbers(grid_operands(task)[0]);
+    source.zeros = numbers(grid_operands(task)[1]);
+    source.block = block;
     const simd::PackedKernels kernels = format.kernels();
     auto buffer = std::make_shared<core::DeviceBuffer>(target.device, kernels.bytes(packing));
     kernels.pack(packing, source, buffer->kernel_bytes());
@@ -28,10 +48,12 @@ std::shared_ptr<core::DeviceBuffer> packed_weights(const Task& task, const Packe
   });
 }
 
-simd::Rounding rounding_for(const simd::Packing& packing, Extent rows,
+simd::Rounding rounding_for(const Op& op, const simd::Packing& packing, Extent rows,
                             const Attributes& attributes) {
   using enum AccumulationMode;
   const AccumulationMode mode = attributes.accumulation_mode;
+  if (const auto* blocks = op.get_if<BlockMatmul>(); blocks && blocks->row_bits < 32)
+    return blocks->row_bits == 8 ? simd::Rounding::bytes : simd::Rounding::halves;
   if (packing.group == 0 || (mode != relaxed && mode != any && mode != s32))
     return simd::Rounding::none;
   return mode == any && packing.bits == 8 && rows > 1 && simd::multiplies_bytes()
@@ -42,17 +64,24 @@ simd::Rounding rounding_for(const simd::Packing& packing, Extent rows,
 KernelPtr packed_kernel(const Request& request, const PackedFormat& format) {
   const auto& [task, target, writes] = request;
   const Dims& shape = task.first().shape;
-  const simd::Packing packing{format.bits, task[Layer::x].shape[-1], shape[-1], format.block};
+  const simd::Header header = task.has(BlockMatmul::zeros)   ? simd::Header::shifted
+                              : task.has(BlockMatmul::steps) ? simd::Header::centred
+                                                             : simd::Header::affine;
+  const simd::Packing packing{format.bits, task[Layer::x].shape[-1], shape[-1], format.block,
+                              header};
   const simd::PackedKernels kernels = format.kernels();
   const Extent rows = shape.product() / shape[-1];
   const Extent out_stride = row_stride(shape, writes, shape.rank() - 1).value();
-  const simd::Rounding rounding = rounding_for(packing, rows, target.attributes);
+  const simd::Rounding asked = rounding_for(task.first().op, packing, rows, target.attributes);
+  // Our own formats round a single row unasked.
+  const bool is_lone = rows == 1 && packing.group > 0 && header == simd::Header::affine;
+  const simd::Rounding rounding = is_lone ? simd::Rounding::halves : asked;
 
   auto kernel = make_kernel(
       core::text("packed {} matmul{}, {}", format.name,
-                 rounding == simd::Rounding::bytes    ? " in bytes"
-                 : rounding == simd::Rounding::halves ? " in integers"
-                                                      : "",
+                 asked == simd::Rounding::bytes    ? " in bytes"
+                 : asked == simd::Rounding::halves ? " in integers"
+                                                   : "",
                  simd::target_name()),
       [=, weights = packed_weights(task, format, packing, target),
        bias = task.position(Layer::bias),
@@ -71,6 +100,8 @@ void offer_packed_product(const Offers& offers, const PackedFormat& format) {
   Candidate& candidate = offers.in_row_major(
       offers.add([format](const Request& request) { return packed_kernel(request, format); }));
   candidate.reads[Layer::weight].reset();
+  for (const int operand : grid_operands(offers.task))
+    if (operand >= 0) candidate.reads[operand].reset();
   candidate.writes[0] = offers.rows_to_write(offers.task.first().shape.rank() - 1);
 }
 }  // namespace onednnl::native

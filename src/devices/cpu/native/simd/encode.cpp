@@ -1,4 +1,4 @@
-// From f32 to few bits.
+// From f32 to few bits, and back.
 #include "devices/cpu/native/simd/targets.hpp"
 //
 #include <cmath>
@@ -88,7 +88,24 @@ bool narrow(const Stream* operands, void* out, int count, double /*alpha*/, doub
     store_narrow(load(x + i * step, count - i), static_cast<T*>(out) + i, count - i);
   return true;
 }
+
+template <class T>
+bool widen(const Stream* operands, void* out, int count, double /*alpha*/, double /*beta*/) {
+  const hn::Rebind<T, Tag> from;
+  const auto* x = static_cast<const T*>(operands[0].data);
+  for (Index i = 0; i < count; i += lanes) {
+    const auto codes =
+        count - i >= lanes ? hn::LoadU(from, x + i) : hn::LoadN(from, x + i, count - i);
+    store(hn::ConvertTo(tag, hn::PromoteTo(hn::RebindToSigned<Tag>{}, codes)),
+          static_cast<float*>(out) + i, count - i);
+  }
+  return true;
+}
 }  // namespace
+
+Loop widening_loop(Narrow from) {
+  return from == Narrow::s8 ? widen<std::int8_t> : widen<std::uint8_t>;
+}
 
 Loop narrowing_loop(Narrow to) {
   return to == Narrow::s8   ? narrow<std::int8_t>
@@ -115,9 +132,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace onednnl::native::simd {
 HWY_EXPORT(narrowing_loop);
+HWY_EXPORT(widening_loop);
 HWY_EXPORT(encode_group);
 
 Loop narrowing_loop(Narrow to) { return HWY_DYNAMIC_DISPATCH(narrowing_loop)(to); }
+Loop widening_loop(Narrow from) { return HWY_DYNAMIC_DISPATCH(widening_loop)(from); }
 
 void encode_group(const float* x, Index count, int bits, std::uint8_t* header,
                   std::uint8_t* codes) {

@@ -59,6 +59,8 @@ bool is_rectifier(std::string_view name);
 enum class Narrow { s8, u8, bf16 };
 /// The loop that casts f32 to such elements.
 Loop narrowing_loop(Narrow to);
+/// The loop that casts elements of s8 or u8, which it reads as they are stored, to f32.
+Loop widening_loop(Narrow from);
 /// Writes the codes of up to 256 weights, and the four bytes of their scale and offset.
 void encode_group(const float* x, Index count, int bits, std::uint8_t* header, std::uint8_t* codes);
 
@@ -228,14 +230,20 @@ void filter_gradient(const Windows& windows, const float* x, const float* gradie
                      float* scratch);
 
 // packed.cpp and coded.cpp
+/// What the codes of a group of a column stand for.
+enum class Header {
+  affine,   ///< `code * scale + offset`, with two bf16 numbers.
+  centred,  ///< `(code - middle) * step`, with one f32.
+  shifted,  ///< `(code - zero) * step`, with two.
+};
+
 /// Weights [depth, columns], in panels of a few columns that are each read from start to end.
 struct Packing {
-  /// Of each weight: 32 or 16 for floats, and 8 or 4 for codes. Those stand for
-  /// `code * scale + offset`, with a bf16 scale and offset for each group of a column.
-  Index bits;
+  Index bits;  ///< Of each weight: 32 or 16 for floats, and 8 or 4 for codes.
   Index depth;
   Index columns;
-  Index group;  ///< 32, 64 or 128, and 0 for floats.
+  Index group;  ///< A power of two from 16 to 256, and 0 for floats.
+  Header header = Header::affine;
 };
 
 /// Unpacked weights. Strides count elements. A column of codes is a row as files have it.
@@ -246,14 +254,17 @@ struct WeightSource {
   /// For a convolution's f32 filters, which are [channels, taps], and are packed tap by tap.
   Index taps = 1;
   const float* scale = nullptr;  ///< Of each f32 column.
+  /// [columns, blocks], for codes whose header is not in their rows. A block is one group or more.
+  const float *steps = nullptr, *zeros = nullptr;
+  Index block = 0;
 };
 
-/// What rows of x become before they meet coded weights. A single row is always rounded, and no
-/// row is if one holds a NaN or an infinity.
+/// What rows of x become before they meet coded weights. No row is rounded if one holds a
+/// NaN or an infinity.
 enum class Rounding {
   none,
   halves,  ///< 16-bit integers.
-  bytes,   ///< 8-bit integers, for int8 weights if `multiplies_bytes()`.
+  bytes,   ///< 8-bit integers, which are faster still if `multiplies_bytes()`.
 };
 
 struct Product {

@@ -1,0 +1,7 @@
+// Include it after the module declaration.
+#pragma once
+
+namespace onednnl::native {
+/// Adds the candidates for the layers of bytes, and for quantising by a tensor's range.
+void offer_integers(const Offers& offers);
+}  // namespace onednnl::native
