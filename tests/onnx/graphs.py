@@ -208,6 +208,13 @@ class Ops(unittest.TestCase):
         x = {"a": a.reshape(1, 80, 5, 5), "b": b[:720].reshape(6, 40, 3, 3)}
         steps("y = ConvInteger <group = 2> (a, b)", x, result="int32[]")
 
+    def test_taps_that_fall_in_the_padding(self):
+        for channels, gap, stride in ((100, 4, 1), (260, 7, 1), (130, 12, 2)):
+            x, w = {"x": normal(2, channels, 9, 14)}, normal(20, channels, 3, 3) / 30
+            options = f"dilations = {[gap] * 2}, pads = {[gap] * 4}, strides = {[stride] * 2}"
+            body = f"c = Conv <{options}> (x, w, b)  y = Relu(c)"
+            self.assertIn("packed convolution", str(steps(body, x, w=w, b=normal(20))))
+
     def test_wide_padding_in_pools(self):
         x = {"x": f32([[[1, 2, 4, 8]]])}
         options = "kernel_shape = [3], pads = [2, 0], strides = [2], ceil_mode = 1"

@@ -98,29 +98,36 @@ void multiply_block(const Product& product, Index row, Index rows, Index first, 
   for (Index left = first; left < last; left += width) {
     for (Index k = 0; k < p.depth; k += step) {
       const Index depth = HWY_MIN(step, p.depth - k);
-      Matrix x{product.x, product.x_stride, product.x_step};
-      x = product.windows
-              ? pack_windows(*product.windows, x.data, row, rows, k, depth, scratch, row_gap)
-          : is_copied(product) ? pack_transposed(x.from(row, k), rows, depth, scratch)
-                               : x.from(row, k);
-      for (Index column = left; column < HWY_MIN(left + width, last); column += panel) {
-        const auto* b = reinterpret_cast<const float*>(words_at(column, k));
-        if constexpr (Bits != 32) {
-          expand(words_at(column, k), depth, expanded);
-          b = expanded;
+      const auto multiply_rows = [&](Index top, Index count) HWY_ATTR {
+        Matrix x{product.x, product.x_stride, product.x_step};
+        x = product.windows
+                ? pack_windows(*product.windows, x.data, top, count, k, depth, scratch, row_gap)
+            : is_copied(product) ? pack_transposed(x.from(top, k), count, depth, scratch)
+                                 : x.from(top, k);
+        for (Index column = left; column < HWY_MIN(left + width, last); column += panel) {
+          const auto* b = reinterpret_cast<const float*>(words_at(column, k));
+          if constexpr (Bits != 32) {
+            expand(words_at(column, k), depth, expanded);
+            b = expanded;
+          }
+          PanelProduct tile = share_of(product, top, column, k, depth);
+          tile.a = x.data;
+          tile.a_stride = x.row_stride;
+          tile.a_step = x.column_stride;
+          tile.b = b;
+          const bool same_depth = column + panel < HWY_MIN(left + width, last);
+          const Index next_k = same_depth ? k : k + depth < p.depth ? k + depth : 0;
+          const Index next_column = same_depth || next_k == 0 ? column + panel : left;
+          tile.next = words_at(next_column < p.columns ? next_column : 0, next_k);
+          tile.next_bytes = word_rows(p, HWY_MIN(step, p.depth - next_k)) * panel * 4;
+          multiply_panel(tile, count);
         }
-        PanelProduct tile = share_of(product, row, column, k, depth);
-        tile.a = x.data;
-        tile.a_stride = x.row_stride;
-        tile.a_step = x.column_stride;
-        tile.b = b;
-        const bool same_depth = column + panel < HWY_MIN(left + width, last);
-        const Index next_k = same_depth ? k : k + depth < p.depth ? k + depth : 0;
-        const Index next_column = same_depth || next_k == 0 ? column + panel : left;
-        tile.next = words_at(next_column < p.columns ? next_column : 0, next_k);
-        tile.next_bytes = word_rows(p, HWY_MIN(step, p.depth - next_k)) * panel * 4;
-        multiply_panel(tile, rows);
-      }
+      };
+      // The first and the last part of the depth start and finish every sum.
+      if (product.windows && k > 0 && k + depth < p.depth && has_wide_padding(*product.windows))
+        each_run_on_image(*product.windows, row, rows, k, depth, multiply_rows);
+      else
+        multiply_rows(row, rows);
     }
   }
 }

@@ -52,6 +52,39 @@ inline Matrix pack_windows(const Windows& w, const float* image, Index row, Inde
   return {to, gap, 1};
 }
 
+/// Whether so many taps fall in the padding that leaving them out pays.
+inline bool has_wide_padding(const Windows& w) {
+  const auto is_wide = [](const Windows::Axis& axis, Index length) {
+    return axis.before > 1 && 8 * axis.before > length;
+  };
+  return is_wide(w.down, w.input.height) || is_wide(w.across, w.input.width);
+}
+
+/// Calls `visit(first, count)` on the runs of windows whose numbers from `k` on are not all
+/// padding.
+template <class Visit>
+void each_run_on_image(const Windows& w, Index row, Index rows, Index k, Index depth,
+                       const Visit& visit) {
+  const Index first_tap = k / w.input.channels, last_tap = (k + depth - 1) / w.input.channels;
+  const auto is_inside = [](const Windows::Axis& axis, Index at, Index tap, Index length) {
+    const Index place = at * axis.stride - axis.before + tap * axis.dilation;
+    return place >= 0 && place < length;
+  };
+  constexpr Index least_gap = 4;  // A shorter one saves less than a second run costs.
+  Index start = -1, end = -1;
+  for (Index r = row; r < row + rows; ++r) {
+    bool counts = false;
+    for (Index tap = first_tap; tap <= last_tap && !counts; ++tap)
+      counts = is_inside(w.down, r / w.output.width % w.output.height, tap / w.across.size,
+                         w.input.height) &&
+               is_inside(w.across, r % w.output.width, tap % w.across.size, w.input.width);
+    if (!counts) continue;
+    if (start >= 0 && r - end >= least_gap) visit(start, end - start);
+    if (start < 0 || r - end >= least_gap) start = r;
+    end = r + 1;
+  }
+  if (start >= 0) visit(start, end - start);
+}
 }  // namespace onednnl::native::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 #endif
