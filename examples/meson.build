@@ -23,16 +23,21 @@ executable(
   override_options: glue_options,
   build_by_default: false,
 )
+sndfile_dep = dependency('sndfile', include_type: 'system')
 example_programs = []
-foreach name, support : {
+supports = {
   'classify': vision_dep,
   'embed': text_dep,
   'finetune': [training_dep, vision_dep],
   'generate': text_dep,
   'partitions': vision_dep,
   'train': training_dep,
-  'transcribe': [dependency('sndfile', include_type: 'system'), text_dep],
+  'transcribe': [sndfile_dep, text_dep],
 }
+if with_onnx
+  supports += {'vad': [sndfile_dep, onnx_dep]}
+endif
+foreach name, support : supports
   example_programs += executable(
     name,
     name + '.cpp',

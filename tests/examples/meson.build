@@ -36,6 +36,17 @@ test(
 test(
   'example_transcribe',
   python,
-  args: [files('transcribe.py'), example_programs[-1]],
+  args: [files('transcribe.py'), meson.project_build_root() / 'examples/transcribe'],
+  depends: example_programs,
   suite: slow_if_sanitized,
 )
+
+if with_onnx
+  test(
+    'example_vad',
+    python,
+    args: [files('vad.py'), meson.project_build_root() / 'examples/vad'],
+    depends: example_programs,
+    suite: slow_if_sanitized,
+  )
+endif
