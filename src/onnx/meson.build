@@ -25,7 +25,7 @@ layers = {
   'onnx-proto': {
     'apart': files('proto.cpp'),
     'imports': ['onednnl.onnx.importer'],
-    'deps': [found['onnx']],
+    'deps': [found['onnx'], fuzz_dep],
     'options': briefest,
   },
   # It runs at each call.
@@ -43,11 +43,13 @@ layers = {
       'sequences.cpp',
     ),
     'imports': ['onednnl.onnx.importer'],
+    'deps': [fuzz_dep],
     'options': briefest,
   },
   'onnx-importers': {
     'sources': importer_sources,
     'imports': ['onednnl.onnx.importer', 'onednnl.runtime'],
+    'deps': [fuzz_dep],
     'options': briefest,
   },
 }

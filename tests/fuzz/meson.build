@@ -16,4 +16,13 @@ foreach format : ['safetensors', 'npy', 'npz']
     override_options: cpp_std,
   )
 endforeach
+if with_onnx
+  fuzzers += executable(
+    'fuzz_onnx',
+    'model.cpp',
+    link_args: '-fsanitize=fuzzer',
+    dependencies: onnx_dep,
+    override_options: cpp_std,
+  )
+endif
 alias_target('fuzzers', corpus, fuzzers)

@@ -8,8 +8,11 @@ import json
 import math
 import struct
 import sys
+import warnings
 import zipfile
 from pathlib import Path
+
+from onnx.backend.test.case.node import collect_testcases
 
 SHAPES: list[tuple[int, ...]] = [(), (3,), (2, 3), (0, 2), (2, 1, 2)]
 SAFETENSORS_WIDTHS = {"F32": 4, "BF16": 2, "I64": 8, "F64": 8, "BOOL": 1, "U8": 1, "I16": 2}
@@ -42,11 +45,19 @@ def npz(method: int) -> bytes:
     return buffer.getvalue()
 
 
+def models() -> list[bytes]:
+    """The small node cases of the onnx package."""
+    warnings.simplefilter("ignore")
+    files = [case.model.SerializeToString() for case in collect_testcases()]
+    return [file for file in files if len(file) < 4096]
+
+
 def main() -> None:
     seeds = {
         "safetensors": [safetensors(dtype) for dtype in SAFETENSORS_WIDTHS],
         "npy": [npy(t, shape, v) for t in NPY_TYPES for shape in SHAPES for v in (1, 2, 3)],
         "npz": [npz(zipfile.ZIP_STORED), npz(zipfile.ZIP_DEFLATED)],
+        "onnx": models(),
     }
     for name, files in seeds.items():
         folder = Path(sys.argv[1], name)
