@@ -20,7 +20,8 @@ Contestant by_name(const Arguments& given) {
   for (const auto& [key, stored] : io::read_checkpoint(given.inputs).tensors) {
     const auto [index, name] = split_key(key);
     calls.resize(std::max(calls.size(), index + 1));
-    Access::values(calls[index])[name] = io::decode(stored, stored.value.dtype());
+    // A copy, or its first use would read it from the file.
+    Access::values(calls[index])[name] = core::owned_copy(io::decode(stored, stored.value.dtype()));
   }
   return [model, calls, output = given.output](std::size_t i, std::vector<float>* kept) {
     const onnx::Tensors outputs = models::must(model(calls.at(i)));

@@ -213,7 +213,7 @@ layers = {
     'options': briefest,
   },
   'plan': {
-    'apart': files('runtime/cache.cpp'),
+    'sources': files('runtime/cache.cpp', 'runtime/spares.cpp'),
     'imports': ['onednnl.runtime.plan'],
   },
   'runtime': {

@@ -1,4 +1,4 @@
-// The plans that a compiled function keeps, and their arenas. Both are bounded in bytes.
+// The plans that a compiled function keeps, which are bounded in bytes.
 module;
 #include <mutex>
 
@@ -9,9 +9,6 @@ module onednnl.runtime.plan;
 namespace onednnl::runtime {
 namespace {
 using core::Digest;
-
-/// What may be kept for later calls, however small the model or the present call is.
-constexpr Extent spare_bytes = Extent{32} << 20;
 
 struct Entry {
   /// Held for as long as the callable runs, which `fork` cannot wait for.
@@ -146,39 +143,5 @@ std::shared_ptr<const Compilation> PlanCache::latest() const {
 std::size_t PlanCache::size() const {
   const std::scoped_lock lock{state_->mutex};
   return state_->entries.size();
-}
-
-struct Arenas::State {
-  core::Mutex mutex;
-  std::vector<std::unique_ptr<core::DeviceBuffer>> idle;
-};
-
-Arenas::Arenas() : state_(std::make_unique<State>()) {}
-Arenas::~Arenas() = default;
-
-std::unique_ptr<core::DeviceBuffer> Arenas::take(const core::DevicePtr& device) {
-  std::unique_ptr<core::DeviceBuffer> arena;
-  if (const std::scoped_lock lock{state_->mutex}; !state_->idle.empty()) {
-    arena = std::move(state_->idle.back());
-    state_->idle.pop_back();
-  }
-  if (arena && arena->device() != device) arena.reset();
-  return arena;
-}
-
-void Arenas::give_back(std::unique_ptr<core::DeviceBuffer> arena, Extent needed) {
-  if (arena->size() > 2 * needed + spare_bytes) return;
-  std::vector<std::unique_ptr<core::DeviceBuffer>> dropped;
-  const std::scoped_lock lock{state_->mutex};
-  // After a burst of calls, as many stay as the engine's threads can keep busy.
-  auto& idle = state_->idle;
-  Extent room = spare_bytes + arena->size() * (arena->device()->threads - 1);
-  for (const auto& other : idle) room -= other->size();
-  while (room < 0) {
-    room += idle.front()->size();
-    dropped.push_back(std::move(idle.front()));
-    idle.erase(idle.begin());
-  }
-  idle.push_back(std::move(arena));
 }
 }  // namespace onednnl::runtime

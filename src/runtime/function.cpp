@@ -79,7 +79,7 @@ struct Function::Shared {
   Plans plans;
   std::shared_ptr<const Director> director;
   std::shared_ptr<const void> result;
-  Arenas arenas;
+  Spares spares;
   core::Mutex timings_mutex;
   std::vector<core::Timing> timings;
 
@@ -97,7 +97,11 @@ struct Function::Shared {
 class Function::Performance {
  public:
   Performance(const Function& function, const core::Target& target, bool runs)
-      : shared_(*function.shared_), options_(function.options_), target_(target), runs_(runs) {}
+      : shared_(*function.shared_),
+        options_(function.options_),
+        target_(target),
+        runs_(runs),
+        memory_(shared_.spares, target.device) {}
 
   void perform(const Plans& plans, const Call& call, const Leaves& leaves) {
     Digest key = leaves.structure;
@@ -125,7 +129,7 @@ class Function::Performance {
   }
 
   void finish() {
-    if (arena_) shared_.arenas.give_back(std::move(arena_), most_needed_);
+    if (runs_) memory_.end();
   }
 
  private:
@@ -157,8 +161,7 @@ class Function::Performance {
     const core::DevicePtr& device = target_.device;
     std::vector<Value> results;
     results.reserve(plan.results.size());
-    for (const auto& [dtype, shape] : plan.results)
-      results.push_back(Value::allocate(dtype, shape, core::row_major(shape), device));
+    for (const auto& [dtype, shape] : plan.results) results.push_back(memory_.result(dtype, shape));
     Filler filler{results};
     call.deliver(compilation.result.get(), filler);
 
@@ -175,15 +178,9 @@ class Function::Performance {
       }
     }
 
-    if (!arena_) arena_ = shared_.arenas.take(device);
-    if (!arena_ || arena_->size() < plan.arena_size) {
-      arena_.reset();
-      arena_ = std::make_unique<core::DeviceBuffer>(device, plan.arena_size);
-    }
-    most_needed_ = std::max(most_needed_, plan.arena_size);
     std::vector<core::Address> bases;
     bases.reserve(1 + arguments.size() + results.size());
-    bases.push_back(arena_->address());
+    bases.push_back(memory_.arena(plan.arena_size));
     for (const Value& argument : arguments) bases.push_back(argument.address());
     for (const Value& result : results) bases.push_back(result.address());
     core::Work work{.commands = plan.commands, .bases = bases, .sources = plan.sources};
@@ -202,8 +199,7 @@ class Function::Performance {
   const FunctionOptions& options_;
   const core::Target& target_;
   bool runs_;
-  std::unique_ptr<core::DeviceBuffer> arena_;
-  Extent most_needed_ = 0;
+  Spares::Loan memory_;
 };
 
 Function::Function(FunctionOptions options, core::Where where, core::FunctionRef<void()> keep)

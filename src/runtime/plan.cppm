@@ -1,4 +1,4 @@
-// The plans that a function keeps. Internal to the runtime.
+// The plans and the memory that a function keeps. Internal to the runtime.
 module;
 #include <cstddef>
 #include <memory>
@@ -10,6 +10,9 @@ export namespace onednnl::runtime {
 using passes::Plan;
 using passes::StateOutput;
 using passes::Step;
+
+/// What may be kept for later calls, however small the model or the present call is.
+inline constexpr Extent spare_bytes = Extent{32} << 20;
 
 // cache.cpp
 struct Compilation {
@@ -37,19 +40,34 @@ class PlanCache {
   std::unique_ptr<State> state_;
 };
 
-/// The arenas that the calls of one function are not using. Any thread may use it.
-class Arenas {
+// spares.cpp
+/// The memory that the calls of one function have finished with. Taking it from the system again
+/// would cost a fault for each page. Any thread may use it.
+class Spares {
  public:
-  Arenas();
-  ~Arenas();
+  Spares();
 
-  /// One of any size, or null.
-  std::unique_ptr<core::DeviceBuffer> take(const core::DevicePtr& device);
-  /// It is kept unless it is much larger than its call has `needed`.
-  void give_back(std::unique_ptr<core::DeviceBuffer> arena, Extent needed);
+  /// The memory of one call.
+  class Loan {
+   public:
+    Loan(const Spares& spares, const core::DevicePtr& device) : spares_(spares), device_(device) {}
+
+    /// The plans of a call share one arena, which grows to the largest.
+    core::Address arena(Extent size);
+    /// Row-major. When the last copy of it goes, its memory may become a spare.
+    core::Value result(core::DType dtype, const core::Dims& shape);
+    /// After a call that has not failed.
+    void end();
+
+   private:
+    const Spares& spares_;
+    const core::DevicePtr& device_;
+    std::unique_ptr<core::DeviceBuffer> arena_;
+    Extent arena_needed_ = 0, result_bytes_ = 0;
+  };
 
  private:
   struct State;
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;
 };
 }  // namespace onednnl::runtime
