@@ -110,8 +110,8 @@ void ChangeWatch::note(const Segment& segment, Frame& frame) {
 Digest Likeness::operator()(const Segment& segment) {
   Digest digest;
   std::map<Slot, Extent> numbers;
-  for (std::size_t i = 0; i < segment.inputs.size(); ++i)
-    add(digest.add(segment.known[i]), segment.inputs[i], numbers);
+  for (const Slot input : segment.inputs) numbers.try_emplace(input, numbers.size());
+  for (const Segment::Known known : segment.known) digest.add(known);
   for (const Node* node : segment.nodes) add(digest, *node, numbers);
   for (const Slot output : segment.outputs) add(digest, output, numbers);
   return digest;
@@ -142,7 +142,7 @@ void Likeness::add(Digest& digest, const Node& node, std::map<Slot, Extent>& num
 }
 
 void Likeness::add(Digest& digest, Slot slot, std::map<Slot, Extent>& numbers) {
-  if (slot != absent && run_.facts.is_constant[slot])
+  if (slot != absent && run_.facts.is_constant[slot] && !numbers.contains(slot))
     digest.add(of_constant(slot));
   else
     digest.add(slot == absent ? -1 : numbers.try_emplace(slot, numbers.size()).first->second);

@@ -362,7 +362,18 @@ class Reader {
 
   /// A node that the file does not have.
   void add_made_up(const char* op, const char* label, std::vector<Slot> inputs, Slot output) {
-    block_->nodes.push_back({op, label, 1, importer_for(op), std::move(inputs), {output}, {-1}});
+    block_->nodes.push_back({op, label, 1, importer_for(op), std::move(inputs), {output}});
+  }
+
+  /// The projection of ONNX Runtime's attention becomes its first operand, and a node of its own.
+  /// That keeps its plan when the past grows.
+  void split_off_projection(Node& node, const char* op,
+                            std::initializer_list<std::size_t> operands) {
+    std::vector<Slot> inputs;
+    node.inputs.resize(std::max(node.inputs.size(), std::max(operands) + 1), absent);
+    for (const std::size_t operand : operands)
+      inputs.push_back(std::exchange(node.inputs[operand], absent));
+    add_made_up(op, node.label, inputs, node.inputs[0] = new_slot("projection"));
   }
 
   /// The names that a subgraph defines are its own.
@@ -434,6 +445,9 @@ class Reader {
     if (!node.op.ends_with("DequantizeLinear") && !node.op.ends_with("GatherBlockQuantized"))
       for (const Slot input : node.inputs)
         if (nibbles_.contains(input)) note_type(nibbles_[input]);
+    if (node.op == "com.microsoft.Attention") split_off_projection(node, "#Affine", {0, 1, 2});
+    if (node.op == "com.microsoft.QAttention")
+      split_off_projection(node, "com.microsoft.MatMulIntegerToFloat", {0, 1, 3, 4, 6, 7, 2});
     if (std::ranges::count(random_importers(), node.op, &Importer::op) > 0) {
       node.inputs.push_back(new_slot("noise"));
       add_made_up("#Noise", node.label, {}, node.inputs.back());

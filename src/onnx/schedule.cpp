@@ -60,14 +60,20 @@ std::vector<Nodes> by_stage(const Nodes& nodes, const std::vector<int>& stages) 
   return groups;
 }
 
-/// With its inputs in the order of their first uses, and no outputs yet.
-std::shared_ptr<Segment> segment_of(const Facts& facts, Nodes nodes,
-                                    std::span<const Slot> changing) {
+/// With its inputs in the order of their first uses, and no outputs yet. One that is `to_share`
+/// also takes its vectors of weights as inputs, such as biases, which would set it apart from its
+/// like.
+std::shared_ptr<Segment> segment_of(const Run& run, Nodes nodes,
+                                    std::span<const Slot> changing = {}, bool to_share = false) {
+  const Facts& facts = run.facts;
   using Known = Segment::Known;
   auto segment = std::make_shared<Segment>();
   std::unordered_map<Slot, int> positions;  // Negative for what it makes.
   const auto take = [&](Slot slot, bool decides) {
-    if (facts.is_constant[slot]) return;
+    const Value& weight = run.model.constants[slot];
+    if (facts.is_constant[slot] &&
+        (!to_share || is_tiny(weight) || weight.rank() > 1 || facts.decides_shapes[slot]))
+      return;
     const auto [entry, is_new] = positions.try_emplace(slot, segment->inputs.size());
     if (is_new) {
       segment->inputs.push_back(slot);
@@ -125,7 +131,7 @@ Schedule cut_at_host(const Run& run, const Block& block) {
     if (stage % 2 == 0) {
       for (const Node* node : groups[stage]) schedule.push_back({.node = node});
     } else if (!groups[stage].empty()) {
-      schedule.push_back({segment_of(run.facts, std::move(groups[stage]), {})});
+      schedule.push_back({segment_of(run, std::move(groups[stage]))});
       schedule.back().segment->watch = std::make_shared<ChangeWatch>();
     }
   }
@@ -150,7 +156,8 @@ Schedule cut_at_changes(const Run& run, const Segment& segment, const Changes& c
   std::vector<Nodes> groups = by_stage(nodes, stages);
   for (std::size_t stage = 0; stage < groups.size(); ++stage) {
     if (groups[stage].empty()) continue;
-    schedule.push_back({segment_of(run.facts, std::move(groups[stage]), changes.contents)});
+    schedule.push_back(
+        {segment_of(run, std::move(groups[stage]), changes.contents, stage % 2 == 0)});
     if (stage % 2 == 0) changing.push_back(schedule.back().segment.get());
   }
   connect(schedule, segment.outputs);

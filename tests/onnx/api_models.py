@@ -17,11 +17,13 @@ def decoder(layers=6, width=64):
         ports["inputs"] += f", float[P, W] past{i}"
         ports["outputs"] += f", float[?, W] keys{i}"
         weights[f"w{i}"] = np.float32(random.standard_normal((width, width)) / 8)
+        weights[f"b{i}"] = np.float32(random.standard_normal(width))
         body += f"""
             q{i} = MatMul(x{i}, w{i})  keys{i} = Concat <axis = 0> (past{i}, q{i})
             n{i} = Shape <end = 1> (keys{i})  to{i} = Concat <axis = 0> (second, n{i})
-            t{i} = Transpose(keys{i})  p{i} = MatMul(q{i}, t{i})  r{i} = Reshape(p{i}, to{i})
-            s{i} = Softmax(r{i})  a{i} = MatMul(s{i}, keys{i})  x{i + 1} = Add(x{i}, a{i})"""
+            k{i} = Add(keys{i}, b{i})  t{i} = Transpose(k{i})
+            p{i} = MatMul(q{i}, t{i})  r{i} = Reshape(p{i}, to{i})
+            s{i} = Softmax(r{i})  a{i} = MatMul(s{i}, k{i})  x{i + 1} = Add(x{i}, a{i})"""
     return model(f"({ports['inputs']}) => ({ports['outputs']}) {{ {body} }}", **weights)
 
 

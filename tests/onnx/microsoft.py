@@ -163,6 +163,21 @@ class Attention(Case):
             "Attention", [x, weight, bias], num_heads=2, qkv_hidden_sizes=[6, 6, 12], scale=0.3
         )
 
+    def test_quantised_attention(self):
+        x, weight = (
+            RANDOM.integers(0, 256, (2, 4, 6), np.uint8),
+            RANDOM.integers(-64, 64, (6, 24), np.int8),
+        )
+        for scale in (f32(0.02), f32(RANDOM.uniform(0.01, 0.02, 24))):
+            operands = [x, weight, normal(24), f32(0.01), scale, i32([7, 5]), np.uint8(120), None]
+            self.agree(
+                "QAttention",
+                [*operands, normal(2, 2, 2, 3, 4)],
+                "yp",
+                num_heads=2,
+                unidirectional=1,
+            )
+
     def test_multi_head_attention(self):
         q, bias = normal(2, 4, 8), normal(28)
         for mask in paddings(5, 4):

@@ -55,9 +55,10 @@ Value attend_with_padding(In n, const Value& q, const Value& k, const Value& v, 
       ops::attention(q, k, v, added.ok() ? &added : nullptr, nullptr, causal, &scale));
 }
 
-/// From the queries, the keys and the values side by side. The past has keys and values stacked.
-Values attend_to_itself(In n, const Value& projected, const Value* mask, const Value* past,
-                        const Value* bias) {
+/// proto.cpp has made the first operand the queries, the keys and the values side by side. The past
+/// has keys and values stacked.
+Values attend_to_itself(In n, const Value* mask, const Value* past, const Value* bias) {
+  const Value& projected = n.ranked(0, 3, 3);
   for (const char* name : {"do_rotary", "past_present_share_buffer"})
     check(!n.flag(name), Errc::unimplemented, "{} is not supported", name);
   Extents widths = n.integers("qkv_hidden_sizes");
@@ -80,18 +81,9 @@ Values attend_to_itself(In n, const Value& projected, const Value* mask, const V
       present};
 }
 
-Values self_attention(In n) {
+Value projection(In n) {
   const Value product = ops::matmul(n.ranked(0, 3, 3), n.ranked(1, 2, 2));
-  return attend_to_itself(n, n.optional(2) ? product + n.ranked(2, 1, 1) : product, n.optional(3),
-                          n.optional(4), n.optional(5));
-}
-
-Values quantized_attention(In n) {
-  const auto given = [&](int operand) { return n.optional(operand) ? n[operand] : Value{}; };
-  const Value projected =
-      as_op("com.microsoft.MatMulIntegerToFloat",
-            {n.ranked(0, 3, 3), n.ranked(1, 2, 2), n[3], n[4], given(6), given(7), n[2]});
-  return attend_to_itself(n, projected, n.optional(5), n.optional(8), nullptr);
+  return n.optional(2) ? product + n.ranked(2, 1, 1) : product;
 }
 
 Values multi_head_attention(In n) {
@@ -249,7 +241,9 @@ class GroupedAttention {
 };
 
 constexpr Importer microsoft_attention_table[] = {
-    {"com.microsoft.Attention", self_attention, 0,
+    {"#Affine", projection},
+    {"com.microsoft.Attention",
+     [](In n) { return attend_to_itself(n, n.optional(3), n.optional(4), n.optional(5)); }, 0,
      "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
      "rotary_embedding_dim scale unidirectional"},
     {"com.microsoft.GroupQueryAttention", [](In n) { return GroupedAttention{n}.results(); },
@@ -260,7 +254,8 @@ constexpr Importer microsoft_attention_table[] = {
      "sliding_window_cache smooth_softmax softcap v_quant_type"},
     {"com.microsoft.MultiHeadAttention", multi_head_attention, 0,
      "mask_filter_value num_heads scale unidirectional"},
-    {"com.microsoft.QAttention", quantized_attention, 0,
+    {"com.microsoft.QAttention",
+     [](In n) { return attend_to_itself(n, n.optional(5), n.optional(8), nullptr); }, 0,
      "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional"},
     {"com.microsoft.RotaryEmbedding", rotary_embedding, 0,
      "interleaved is_packed_batching num_heads rotary_embedding_dim scale"},
