@@ -145,7 +145,50 @@ struct Part {
   Index row, last_row, column, last_column;
 };
 
+/// Adds to `out` the product of a row and four vectors of columns, whose rows are contiguous.
+void add_scaled_rows(const float* x, const Matrix& b, Index depth, Index width, float* out) {
+  Vec sums[4] = {splat(0), splat(0), splat(0), splat(0)};
+  for (Index k = 0; k < depth; ++k) {
+    const float* row = b.from(k, 0).data;
+    __builtin_prefetch(row + ahead * b.row_stride);
+#pragma GCC unroll 4
+    for (Index v = 0; v < 4; ++v)
+      if (v * lanes < width)
+        sums[v] = hn::MulAdd(splat(x[k]), load(row + v * lanes, width - v * lanes), sums[v]);
+  }
+  for (Index at = 0; at < width; at += lanes)
+    store(load(out + at, width - at) + sums[at / lanes], out + at, width - at);
+}
+
+/// The same where the columns are contiguous.
+void add_dot_products(const float* x, const Matrix& b, Index depth, Index width, float* out) {
+  for (Index j = 0; j < width; ++j) {
+    const float* column = b.from(0, j).data;
+    Vec sum = splat(0);
+    for (Index k = 0; k < depth; k += lanes)
+      sum = hn::MulAdd(load(x + k, depth - k), load(column + k, depth - k), sum);
+    out[j] += hn::ReduceSum(tag, sum);
+  }
+}
+
+/// One row reads each element of `b` once, so packing would only double the reads.
+void multiply_row(const BatchedProduct& p, const Part& part) {
+  const Index count = part.last_column - part.column;
+  float* out = p.out + part.top * p.columns + part.column;
+  for (Index j = 0; j < count; ++j) out[j] = p.bias ? p.bias[part.column + j] : 0;
+  const auto add = part.b.column_stride == 1 ? add_scaled_rows : add_dot_products;
+  const Index step = part.b.column_stride == 1 ? block_depth / 2 : 4 * block_depth,
+              width = Index{4} * lanes;
+  for (Index k = 0; k < p.depth; k += step)
+    for (Index j = 0; j < count; j += width)
+      add(part.a.data + k, part.b.from(k, part.column + j), HWY_MIN(step, p.depth - k),
+          HWY_MIN(width, count - j), out + j);
+  p.epilogue.rows(out - p.out, 1, count, p.columns);
+}
+
 void multiply_part(const BatchedProduct& p, const Part& part, float* scratch) {
+  if (part.column >= part.last_column) return;
+  if (p.rows == 1 && part.a.column_stride == 1) return multiply_row(p, part);
   float *left = scratch, *right = scratch + column_gap * block_depth;
   for (Index first = part.column; first < part.last_column; first += block_columns) {
     const Index width = HWY_MIN(block_columns, part.last_column - first);
@@ -237,7 +280,9 @@ void matmul(const BatchedProduct& p, float* scratch) {
                          ? 1
                          : threads * std::clamp<Index>(length / 256 / threads, 1, 4);
   const Index share = ((length + unit - 1) / unit + cuts - 1) / cuts * unit;
-  const Index cost = p.rows * p.columns / cuts / 8 * HWY_MIN(p.depth, 1 << 12) + p.depth;
+  // Few rows wait on memory.
+  const Index cost =
+      HWY_MAX(p.rows, 4) * p.columns / cuts / 8 * HWY_MIN(p.depth, 1 << 12) + p.depth;
   core::parallel_for(
       batches * cuts, cost,
       [&](Index begin, Index end, int thread) {
