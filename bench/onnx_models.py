@@ -33,10 +33,7 @@ CASES = {case.name: case for family in FAMILIES for case in family.CASES}
 def measure(case: Case, folder: Path, workers: Path, timed: bool) -> results.Row:
     model = prepared(case, folder)
     found = agreement.check(case.steadied or case, folder, workers)
-    calls = calls_of(model)
-    return results.Row(
-        case, len(calls), found, sides.race(model, calls, workers) if timed else None
-    )
+    return results.Row(case, found, sides.race(model, calls_of(model), workers) if timed else None)
 
 
 def parsed_arguments() -> argparse.Namespace:

@@ -18,13 +18,16 @@ PLACE = re.compile(r"(?s)(?<=<!-- published files -->\n).*?(?=<!-- end -->)")
 @dataclass(frozen=True)
 class Row:
     case: Case
-    calls: int
     agreement: Agreement
     times: tuple[Times, Times] | None  # Ours and ONNX Runtime's.
 
     def ratio(self) -> float:
         assert self.times
         return self.times[1].steady / self.times[0].steady
+
+    def unseen_ratio(self) -> float:
+        assert self.times
+        return self.times[1].unseen / self.times[0].unseen
 
 
 def figure(milliseconds: float) -> str:
@@ -42,8 +45,7 @@ def describe(row: Row) -> str:
     ours, theirs = row.times
     return (
         f"{line}; ratio {row.ratio():.2f}, {figure(ours.steady)} against {figure(theirs.steady)} ms"
-        f" for {row.calls} calls; first pass {figure(ours.first_pass)} against"
-        f" {figure(theirs.first_pass)}, of which load and first call {figure(ours.opening)} against"
+        f"; unseen {row.unseen_ratio():.2f}; load and first call {figure(ours.opening)} against"
         f" {figure(theirs.opening)}"
     )
 
@@ -54,6 +56,7 @@ def summary(rows: list[Row]) -> str:
         f"Over these {len(rows)} files of {len({row.case.kind for row in rows})} kinds, the"
         f" geometric mean of the ratios is {geometric_mean(map(Row.ratio, rows)):.2f}.\n"
         f"The least is {least.ratio():.2f}, for {least.case.name}."
+        f" On unseen calls the mean is {geometric_mean(map(Row.unseen_ratio, rows)):.2f}."
     )
 
 
@@ -64,24 +67,14 @@ def cells(row: Row) -> list[str]:
         row.case.kind,
         row.case.source.text,
         str(row.agreement),
-        str(row.calls),
-        *(figure(side.steady) for side in row.times),
+        figure(row.times[0].steady),
         f"{row.ratio():.2f}",
-        " / ".join(figure(side.first_pass) for side in row.times),
+        f"{row.unseen_ratio():.2f}",
     ]
 
 
 def write(rows: list[Row]) -> None:
-    head = [
-        "File",
-        "Kind",
-        "Source",
-        "Difference, of the allowed",
-        "Calls",
-        "Ours, ms",
-        "Theirs, ms",
-    ]
-    head += ["Ratio", "Load and first pass, ms: ours / theirs"]
+    head = ["File", "Kind", "Source", "Difference, of the allowed", "Our ms", "Ratio", "Unseen"]
     text = (
         f"{processor()}, {THREADS} threads; ONNX Runtime {onnxruntime.__version__}.\n\n"
         f"{table(head, *map(cells, rows))}\n{summary(rows)}\n"

@@ -24,11 +24,11 @@ class Refusal(Exception):
 
 @dataclass(frozen=True)
 class Times:
-    """One side's milliseconds for all of a file's calls."""
+    """One side's milliseconds."""
 
     opening: float  # From opening the file to the first call's result.
-    first_pass: float  # And on to the last call's.
-    steady: float
+    unseen: float  # For each later call, the first time that it is made.
+    steady: float  # For each call, once all have been made.
 
 
 @contextmanager
@@ -57,13 +57,19 @@ def our_outputs(model: Path, calls: list[Tensors], programs: Path) -> list[Tenso
 
 def race(model: Path, calls: list[Tensors], programs: Path) -> tuple[Times, Times]:
     """Ours and ONNX Runtime's."""
-    with started(THEIRS, model, calls, programs) as theirs:
-        their_first = theirs.first_ms + theirs.time(1, len(calls))
-        with started(OURS, model, calls, programs) as ours:
-            our_first = ours.first_ms + ours.time(1, len(calls))
-            rounds = int(np.clip(ROUNDS_MS / max(our_first + their_first, 200), 3, 15))
-            our_times, their_times = alternate([ours, theirs], rounds, 0, len(calls))
-    return (
-        Times(ours.first_ms, our_first, median(our_times)),
-        Times(theirs.first_ms, their_first, median(their_times)),
+    count = len(calls)
+    with (
+        started(OURS, model, calls, programs) as ours,
+        started(THEIRS, model, calls, programs) as theirs,
+    ):
+        # Short calls run together, for waking a worker takes longer than one of them.
+        step = count if count > 30 else 1
+        turns = [(i, min(i + step, count)) for i in range(1, count, step)]
+        firsts = np.sum([[side.time(*turn) for side in (ours, theirs)] for turn in turns], 0)
+        rounds = int(np.clip(ROUNDS_MS / max(firsts.sum(), 200), 3, 15))
+        laters = alternate([ours, theirs], rounds, 0, count)
+    our_times, their_times = (
+        Times(side.first_ms, first / (count - 1), median(later) / count)
+        for side, first, later in zip((ours, theirs), firsts, laters, strict=True)
     )
+    return our_times, their_times
