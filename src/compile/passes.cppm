@@ -27,7 +27,7 @@ Program fold_batch_norms(const Program& program);
 /// were decoded from, or else new ones. At static int8 a node takes u8 and s8, a bias, and a factor
 /// for each output.
 Program lower_precision(const Program& program, const ops::PrecisionOptions& options,
-                        const core::Target& target);
+                        const core::Target& target, PrecisionUse& use);
 /// Makes one product of those that share their input and have constant weights.
 Program merge_products(const Program& program, const core::Target& target);
 /// Decomposes the nodes that no kernel runs whole.

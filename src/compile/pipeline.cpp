@@ -10,7 +10,7 @@ namespace onednnl::passes {
 namespace {
 /// `is_ending` says that `exit` has begun, and so that only the native kernels are left. They
 /// neither compute in static int8 nor fold a batch norm into every kind of convolution.
-Program run_passes(Program program, const PlanOptions& options, bool is_ending) {
+Program run_passes(Program program, const PlanOptions& options, bool is_ending, PrecisionUse& use) {
   const core::Target& target = options.target;
   const Precision precision = options.precision.precision;
   const bool fuses = !options.check_finite;
@@ -20,7 +20,8 @@ Program run_passes(Program program, const PlanOptions& options, bool is_ending) 
   if (fuses) program = fuse_patterns(program, target);
   if (fuses && !is_ending) program = fold_batch_norms(program);
   const Program unlowered = program;
-  program = lower_precision(program, lowers ? options.precision : ops::PrecisionOptions{}, target);
+  program =
+      lower_precision(program, lowers ? options.precision : ops::PrecisionOptions{}, target, use);
   // Products that share an input each added a cast of it. Merge those casts.
   if (program.graph != unlowered.graph) program = simplify(program, true);
   if (fuses) program = merge_products(program, target);
@@ -35,8 +36,10 @@ Plan compile_plan(const Program& program, std::span<const core::Dims> argument_s
   // If this changes meanwhile, the passes have disagreed on which kernels there are.
   const bool is_ending = core::is_ending();
   try {
+    PrecisionUse use;
     Plan plan =
-        make_plan({run_passes(program, options, is_ending), options, argument_strides, state});
+        make_plan({run_passes(program, options, is_ending, use), options, argument_strides, state});
+    plan.precision_use = use;
     if (is_ending == core::is_ending()) return plan;
   } catch (const Error&) {
     if (is_ending == core::is_ending()) throw;

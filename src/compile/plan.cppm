@@ -44,6 +44,12 @@ struct StateOutput {
   Extent offset = 0;  ///< Else where in the arena its new value waits for the last commands.
 };
 
+/// What has become of a precision other than f32 and static int8.
+struct PrecisionUse {
+  bool has_large_weight = false;
+  bool is_used = false;  ///< Some weight has it.
+};
+
 struct Plan {
   /// Their bases are the arena, then the arguments, then the results.
   std::vector<core::Command> commands;
@@ -56,6 +62,7 @@ struct Plan {
   Extent arena_size = 0;
   int threads = 1;
   bool check_finite = false;
+  PrecisionUse precision_use;
   /// The bytes of each constant that it holds or has packed. Plans share those with equal digests.
   std::vector<std::pair<core::Digest, Extent>> constants;
   /// For a runner whose kernels may go stale: makes the plan again, for so many threads.

@@ -87,13 +87,12 @@ class PrecisionPass {
     return ops::cast(value, node.dtype);
   }
 
-  /// Fails if the precision that was asked for has had no effect.
-  void check_used() const {
+  PrecisionUse use() const {
     if (options_.precision == Precision::static_int8)
       core::check(has_changed_, Errc::invalid_arguments,
                   "the calibration has seen none of this function's weights");
-    else if (options_.precision != Precision::f32 && has_large_weight_ && !is_used_)
-      ops::refuse_unused(options_.precision);
+    if (core::is_one_of(options_.precision, Precision::f32, Precision::static_int8)) return {};
+    return {has_large_weight_, is_used_};
   }
 
  private:
@@ -160,7 +159,7 @@ class PrecisionPass {
 }  // namespace
 
 Program lower_precision(const Program& program, const ops::PrecisionOptions& options,
-                        const core::Target& target) {
+                        const core::Target& target, PrecisionUse& use) {
   bool has_work = options.precision != Precision::f32;
   for (NodeId id = 0; id < program.graph->size() && !has_work; ++id)
     has_work = ops::decoded_from(*program.graph, id).has_value();
@@ -168,7 +167,7 @@ Program lower_precision(const Program& program, const ops::PrecisionOptions& opt
   PrecisionPass pass{*program.graph, options, target};
   const Program next =
       rewrite(program, [&](NodeId id, std::span<const Value> inputs) { return pass(id, inputs); });
-  pass.check_used();
+  use = pass.use();
   return next;
 }
 }  // namespace onednnl::passes

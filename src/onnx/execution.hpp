@@ -65,7 +65,7 @@ struct Run {
   const Model& model;
   const Facts& facts;
   const ProgramOptions& options;
-  Extent number = -1;  ///< Of the call, among those of the model. Negative while it is recorded.
+  Extent number = -1;  ///< Of the call, among those of the model. Negative if nothing is to run.
   Extent trips = 0, draws = 0;
 };
 

@@ -134,7 +134,7 @@ class ScheduledModel final : public Program {
       fail(Errc::unimplemented,
            "the model has no one plan to warm or prepare, for {} runs between segments: call it",
            std::ranges::find_if(main, &Stage::node)->node->label);
-    Values outputs = on_frame(arguments, run ? calls_++ : 0, [&](Frame& frame) {
+    Values outputs = on_frame(arguments, run ? calls_++ : -1, [&](Frame& frame) {
       if (!run) return run_segment(*whole_, frame, part, nullptr, call.runner), Values{};
       if (call.profile) call.profile->clear();
       Player{schedules_, frame, part, call.profile}.play(main);

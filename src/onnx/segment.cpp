@@ -80,7 +80,8 @@ std::shared_ptr<const void> record_segment(const Segment& segment, Run& run, Pac
     }
   }
   tracer.end(walk, [&](core::Walker& walker) { (*results)(walker); });
-  if (const core::Recording eager{nullptr}; segment.watch) segment.watch->note(segment, frame);
+  if (const core::Recording eager{nullptr}; segment.watch && run.number >= 0)
+    segment.watch->note(segment, frame);
   return results;
 }
 }  // namespace

@@ -1,5 +1,6 @@
 // A call of a compiled function, from its arguments to its new state.
 module;
+#include <atomic>
 #include <mutex>
 
 #include "base/parallel.hpp"
@@ -80,6 +81,7 @@ struct Function::Shared {
   std::shared_ptr<const Director> director;
   std::shared_ptr<const void> result;
   Spares spares;
+  std::atomic<bool> uses_precision = false;
   core::Mutex timings_mutex;
   std::vector<core::Timing> timings;
 
@@ -123,6 +125,9 @@ class Function::Performance {
     const auto compilation = plans.state_->cache.find(key, options_.cache_capacity, [&] {
       return compile(call, strides, plans.state_->captures);
     });
+    const passes::PrecisionUse& use = compilation->plan.precision_use;
+    has_large_weight_ |= use.has_large_weight;
+    if (use.is_used && !shared_.uses_precision) shared_.uses_precision = true;
     if (call.runner)
       *call.runner = make_runner({compilation, &compilation->plan}, arguments, target_.device);
     if (runs_) run(*compilation, call, leaves.values, std::move(arguments));
@@ -130,9 +135,15 @@ class Function::Performance {
 
   void finish() {
     if (runs_) memory_.end();
+    // It is enough that a precision serves one of a director's parts.
+    check_precision({has_large_weight_, shared_.uses_precision});
   }
 
  private:
+  void check_precision(passes::PrecisionUse use) const {
+    if (use.has_large_weight && !use.is_used) ops::refuse_unused(options_.precision.precision);
+  }
+
   Compilation compile(const Call& call, const std::vector<Dims>& strides,
                       CaptureHistory& captures) {
     const core::DeviceScope device{target_.device};
@@ -142,6 +153,7 @@ class Function::Performance {
     if (options_.measures) settings.timings = &(known = shared_.share({}, options_));
     const std::size_t old = known.size();
     Plan plan = passes::compile_plan(trace.program, strides, trace.state, settings);
+    if (!shared_.director) check_precision(plan.precision_use);
     if (known.size() > old) shared_.share(std::span{known}.subspan(old), options_);
     settings.timings = nullptr;  // A runner that has lost its threads goes by the estimates.
     if (call.runner && !plan.has_realtime_kernels()) {
@@ -199,6 +211,7 @@ class Function::Performance {
   const FunctionOptions& options_;
   const core::Target& target_;
   bool runs_;
+  bool has_large_weight_ = false;
   Spares::Loan memory_;
 };
 

@@ -104,6 +104,17 @@ class Program(unittest.TestCase):
         self.assert_has(self.call("explain", "m.onnx"), "f32[1,3] = Add")
         self.assert_has(self.call("explain", "m.onnx", "--inputs", "in.npz"), "f32[2,3] = Add")
 
+    def test_a_precision_need_serve_only_one_segment(self):
+        conv = "c = Conv(x, w)  r = Reshape(c, shape) "
+        ports = "(float[1, 64, 1] x, int64[2] shape) => (float[?, ?] y)"
+        weights = {"w": np.eye(64, dtype="f")[..., None], "m": np.ones((64, 64), "f")}
+        np.savez("in.npz", x=np.ones((1, 64, 1)), shape=[1, 64])
+        explain = ["explain", "m.onnx", "--inputs", "in.npz", "--precision", "int8"]
+        write(model(ports + "{" + conv + "y = MatMul(r, m) }", **weights))
+        self.assert_has(self.call(*explain), "int8")
+        write(model(ports + "{" + conv + "y = Relu(r) }", **weights))
+        self.assert_has(self.call(*explain, status=1), "would change nothing")
+
     def test_route(self):
         self.assert_has(self.call("explain", "m.onnx", "--route", "graph"), "[oneDNN partition")
         self.assertNotIn("[oneDNN", self.call("explain", "m.onnx", "--route", "fastest"))

@@ -13,6 +13,9 @@ if with_onnx and openmpi_dep.found()
     'optional': {'deps': [onnx_dep, mpi_dep], 'args': [stored, meson.current_build_dir() / 'saved']},
   }
 endif
+if with_onnx
+  promises += {'imported': {'release': '0.2', 'deps': onnx_dep, 'args': stored}}
+endif
 foreach name, promise : promises
   test(
     'promised_' + name,
