@@ -7,6 +7,14 @@ module onednnl.core;
 namespace onednnl::core {
 constinit const OpDef graph_input{"input"}, graph_constant{"constant"}, extra_output{"output"};
 
+namespace {
+/// Its number tells an extra output from its siblings, which may have its dtype and its shape.
+struct ExtraOutput {
+  Extent number = 0;
+  static constexpr const OpDef& def = extra_output;
+};
+}  // namespace
+
 std::size_t GivenSlots::index_at(std::size_t position) const {
   std::uint64_t later = bits_;
   for (std::size_t skipped = 0; skipped < position && later != 0; ++skipped) later &= later - 1;
@@ -70,7 +78,7 @@ Outputs Graph::record(Node node, std::span<const Value> inputs) {
   Outputs outputs = append(std::move(node));
   const NodeId id = outputs.first.node();
   for (const auto& [dtype, shape] : extras) {
-    Node extra{.op = extra_output, .dtype = dtype, .shape = shape, .inputs = {id}};
+    Node extra{.op = ExtraOutput{size() - id}, .dtype = dtype, .shape = shape, .inputs = {id}};
     extra.variable = nodes_[id].variable;
     outputs.rest.push_back(append(std::move(extra)));
   }
