@@ -57,6 +57,13 @@ auto scatter_add(const Tensor<D, R, E...>& x, const Tensor<I, S, F...>& indices,
                                           source);
 }
 
+/// The indices of the elements that are not zero, a row for each, in row-major order. A compiled
+/// function cannot call it, for the data decide its shape.
+template <class D, int R, Extent... E>
+Tensor<s64, 2, dyn, R> nonzero(const Tensor<D, R, E...>& x, Where where = Where::current()) {
+  return detail::call<Tensor<s64, 2, dyn, R>>("nonzero", where, ops::nonzero, x);
+}
+
 /// Overwrites `target` with `part` from index `at` of an axis on, and returns `target`. `at` is an
 /// integer or a `Tensor<s64, 0>`. On the state of a compiled function, only the slice is touched.
 template <int Axis, class D, int R, Extent... E, any_tensor Part, tensor_or_number At>

@@ -13,6 +13,7 @@ export import :context;
 export import :cudnn;
 export import :custom;
 export import :descriptor;
+export import :einsum;
 export import :elementwise;
 export import :engine;
 export import :error;
@@ -39,11 +40,13 @@ export import :runner;
 export import :settings;
 export import :shape;
 export import :shaping;
+export import :signal;
 export import :spatial;
 export import :tensor;
 export import :training;
 export import :transfer;
 export import :transformer;
+export import :vision;
 
 // A structured binding of a shape or of a result needs the tuple protocol in the importer.
 export namespace std {

@@ -8,13 +8,23 @@ namespace {
 using ops::reshape;
 using ops::where;
 
+/// The least that broadcasts to `x`, as far as is known. Exporters expand indices to whole rows.
+Value unrepeated(Value x) {
+  if (x.graph())
+    return (*x.graph())[x.node()].op.is<ops::Broadcast>() ? x.graph()->inputs_of(x.node())[0] : x;
+  const core::Recording eager{nullptr};
+  for (int axis = 0; axis < x.rank(); ++axis)
+    if (x.strides()[axis] == 0) x = ops::slice(x, axis, 0, 1);
+  return x;
+}
+
 /// Negative indices count from the end. One that is too low stays as it is, for the message.
 Value from_start(const Value& given, Extent length) {
   check(core::is_integer(given.dtype()), Errc::invalid_data_type, "the indices {} are no integers",
         given);
-  const Value indices = ops::cast(given, DType::s64), raised = indices + length;
+  const Value indices = ops::cast(unrepeated(given), DType::s64), raised = indices + length;
   const Value wraps = ops::bitwise_and(ops::less(indices, 0), ops::greater_equal(raised, 0));
-  return where(wraps, raised, indices);
+  return ops::broadcast_to(where(wraps, raised, indices), given.shape());
 }
 
 Value gather(In n) {
@@ -60,21 +70,50 @@ Value gather_nd(In n) {
   return reshape(ops::take(rows.matrix, 0, rows.indices), rows.picked);
 }
 
-Value scatter(In n, Value x, int axis, const Value& indices, const Value& updates) {
-  const std::string_view how = n.choice("reduction", {"none", "add", "mul", "max", "min"});
-  if (how == "none" || how == "add")
-    return (how == "add" ? ops::scatter_add : ops::scatter)(x, axis, indices, updates);
-  // No two indices of one layer meet, so the layers are combined in turn.
-  const ops::Binary& op = how == "mul" ? ops::multiply : how == "max" ? ops::maximum : ops::minimum;
-  const Extent layers = indices.shape()[axis];
-  check(layers <= 1024, Errc::unimplemented,
-        "the reduction \"{}\" is not supported for more than 1024 indices", how);
-  for (Extent i = 0; i < layers; ++i) {
-    const Value at = ops::slice(indices, axis, i, i + 1);
-    x = ops::scatter(x, axis, at,
-                     op(ops::gather(x, axis, at), ops::slice(updates, axis, i, i + 1)));
+/// The updates are sorted by their indices. Each round then doubles how many of those with one
+/// index an element has met, until the last has met them all, and it is the last that stays.
+Value scatter_by(const ops::Binary& op, const Value& x, int axis, const Value& indices,
+                 const Value& updates) {
+  const Extent count = indices.shape()[axis];
+  const Value few = unrepeated(indices);
+  const Value keys = ops::broadcast_to(
+      few, (Dims::filled(x.rank() - few.rank(), 1) + few.shape()).with(axis, count));
+  const auto spread = [&](const Value& each) { return ops::broadcast_to(each, indices.shape()); };
+  const Value order = ops::argsort(keys, axis, count, false),
+              sorted = ops::gather(keys, axis, order);
+  Value met = ops::gather(updates, axis, spread(order));
+  for (Extent by = 1; by < count; by *= 2) {
+    const auto earlier = [&](const Value& of, double fill) {
+      return ops::pad(of, {axis}, by, -by, {.value = fill});
+    };
+    met = where(ops::equal(sorted, earlier(sorted, -1)), op(earlier(met, 0), met), met);
   }
-  return x;
+  return ops::scatter(x, axis, spread(sorted), op(ops::gather(x, axis, spread(sorted)), met));
+}
+
+/// Each term is divided before it is added, for the sum could overflow. Integers round down.
+Value scatter_mean(const Value& x, int axis, const Value& indices, const Value& updates) {
+  check(x.dtype() != DType::boolean, Errc::invalid_data_type, "{} has no mean", x);
+  const DType wide = core::is_floating(x.dtype()) ? DType::f64 : DType::s64;
+  const Value counts =
+      ops::scatter_add(filled(wide, x.shape(), 1), axis, indices, filled(wide, indices.shape(), 1));
+  const auto total = [&](const ops::Binary& part) {
+    return ops::scatter_add(part(ops::cast(x, wide), counts), axis, indices,
+                            part(ops::cast(updates, wide), ops::gather(counts, axis, indices)));
+  };
+  return ops::cast(wide == DType::f64 ? total(ops::divide)
+                                      : total(ops::floor_divide) +
+                                            ops::floor_divide(total(ops::remainder), counts),
+                   x.dtype());
+}
+
+Value scatter(In n, const Value& x, int axis, const Value& indices, const Value& updates) {
+  const std::string_view how = n.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  if (how == "none" || how == "add" || indices.size() == 0)
+    return (how == "add" ? ops::scatter_add : ops::scatter)(x, axis, indices, updates);
+  if (how == "mean") return scatter_mean(x, axis, indices, updates);
+  const ops::Binary& op = how == "mul" ? ops::multiply : how == "max" ? ops::maximum : ops::minimum;
+  return scatter_by(op, x, axis, indices, updates);
 }
 
 Value scatter_elements(In n) {
@@ -119,36 +158,28 @@ Value reverse_sequence(In n) {
   return ops::gather(n[0], time, ops::broadcast_to(from, n[0].shape()));
 }
 
-/// The places of the elements that are not zero, in row-major order.
+/// [rank, count].
 Value places_set(const Value& x) {
-  const Value data = ops::cast(x, DType::boolean);
-  const Extents set = integers_in(data);
-  Extents places;
-  for (Extent i = 0; i < std::ssize(set); ++i)
-    if (set[i] != 0) places.push_back(i);
-  return tensor_of(places, {std::ssize(places)});
-}
-
-Value non_zero(In n) {
-  const Value places = places_set(n[0]);
-  const Dims &shape = n[0].shape(), strides = core::row_major(shape);
-  const auto column = [](const Dims& dims) {
-    return tensor_of({dims.begin(), dims.end()}, {dims.rank(), 1});
-  };
-  return ops::remainder(ops::floor_divide(places, column(strides)), column(shape));
+  return ops::swap_axes(ops::nonzero(runtime::readable(x)), 0, 1);
 }
 
 Value compress(In n) {
-  if (n.attribute("axis")) return ops::take(n[0], n.axis(0), places_set(n[1]));
-  return ops::take(reshape(n[0], {n[0].size()}), 0, places_set(n[1]));
+  const Value places = ops::squeeze(places_set(n.ranked(1, 1, 1)), 0);
+  if (n.attribute("axis")) return ops::take(n[0], n.axis(0), places);
+  return ops::take(reshape(n[0], {n[0].size()}), 0, places);
 }
 
 constexpr Importer indexing_table[] = {
-    {"Compress", compress, reads<1>},      {"Gather", gather},
-    {"GatherElements", gather_elements},   {"GatherND", gather_nd},
-    {"NonZero", non_zero, reads<0>},       {"OneHot", one_hot, reads<1>},
-    {"ReverseSequence", reverse_sequence}, {"Scatter", scatter_elements},
-    {"ScatterElements", scatter_elements}, {"ScatterND", scatter_nd},
+    {"Compress", compress, reads<1>},
+    {"Gather", gather},
+    {"GatherElements", gather_elements},
+    {"GatherND", gather_nd},
+    {"NonZero", [](In n) { return places_set(n[0]); }, reads<0>},
+    {"OneHot", one_hot, reads<1>},
+    {"ReverseSequence", reverse_sequence},
+    {"Scatter", scatter_elements},
+    {"ScatterElements", scatter_elements},
+    {"ScatterND", scatter_nd},
     {"TensorScatter", tensor_scatter},
 };
 }  // namespace

@@ -27,13 +27,18 @@ Value batch_norm(In n) {
   // Before opset 14, only the outputs tell the mode.
   check(!n.flag("training_mode") && n.outputs() == 1, Errc::unimplemented,
         "the training mode is not supported");
-  DType dtype = n[0].dtype();
+  DType dtype = n.ranked(0, 2).dtype();
   for (int i = 1; i < 5; ++i)
     if (n[i].dtype() == DType::f64) dtype = DType::f64;
-  const auto operand = [&](int i) { return cast(n[i], dtype); };
+  // Before opset 9, each element of an image may have statistics of its own.
+  const bool is_spatial = n.flag("spatial", true);
+  const auto operand = [&](int i) {
+    const Value x = cast(n[i], dtype);
+    return is_spatial ? x : i == 0 ? as_matrix(x, 1) : reshape(x, {x.size()});
+  };
   const Value weight = operand(1), bias = operand(2);
-  return cast(ops::batch_norm(operand(0), operand(3), operand(4), &weight, &bias, epsilon(n)),
-              n[0].dtype());
+  const Value y = ops::batch_norm(operand(0), operand(3), operand(4), &weight, &bias, epsilon(n));
+  return cast(reshape(y, n[0].shape()), n[0].dtype());
 }
 
 /// The input in the type of its statistics: its own, or `stash_type` if that is wider.

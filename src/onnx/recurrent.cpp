@@ -16,6 +16,58 @@ struct States {
   Value all = {}, h = {}, c = {};
 };
 
+struct Activation {
+  std::string name;
+  double alpha = 0, beta = 0;
+
+  Value operator()(const Value& x) const {
+    if (name == "Sigmoid") return ops::sigmoid(x);
+    if (name == "Tanh") return ops::tanh(x);
+    if (name == "Relu") return ops::relu(x);
+    if (name == "Affine") return x * alpha + beta;
+    if (name == "LeakyRelu") return ops::leaky_relu(x, alpha);
+    if (name == "ThresholdedRelu") return ops::where(ops::less(x, alpha), 0, x);
+    if (name == "ScaledTanh") return ops::tanh(x * beta) * alpha;
+    if (name == "HardSigmoid") return ops::hardsigmoid(x, alpha, beta);
+    if (name == "Elu") return ops::elu(x, alpha);
+    if (name == "Softsign") return x / (ops::abs(x) + 1);
+    check(name == "Softplus", Errc::unimplemented, "the activation \"{}\" is not supported",
+          printable(name));
+    return ops::softplus(x, 1);
+  }
+  bool operator==(const Activation&) const = default;
+};
+
+/// Those of all directions. Each takes the next alpha and the next beta if it has a use for them.
+std::vector<Activation> stated_activations(In n) {
+  struct Numbers {
+    const char* attribute;
+    std::map<std::string, double> defaults;  ///< NaN where the standard has none.
+    std::size_t used = 0;
+  };
+  constexpr double none = std::numeric_limits<double>::quiet_NaN();
+  Numbers alphas{"activation_alpha",
+                 {{"Affine", 1},
+                  {"Elu", 1},
+                  {"HardSigmoid", 0.2F},
+                  {"LeakyRelu", 0.01F},
+                  {"ScaledTanh", none},
+                  {"ThresholdedRelu", 1}}};
+  Numbers betas{"activation_beta", {{"Affine", 0}, {"HardSigmoid", 0.5}, {"ScaledTanh", none}}};
+  const auto next = [&](Numbers& numbers, const std::string& name) -> double {
+    if (!numbers.defaults.contains(name)) return 0;
+    const Attribute* given = n.attribute(numbers.attribute);
+    if (given && numbers.used < given->reals.size()) return given->reals[numbers.used++];
+    check(!std::isnan(numbers.defaults[name]), Errc::invalid_arguments, "{} needs an {}", name,
+          numbers.attribute);
+    return numbers.defaults[name];
+  };
+  std::vector<Activation> all;
+  for (const std::string& name : n.attribute("activations")->texts)
+    all.push_back({name, next(alphas, name), next(betas, name)});
+  return all;
+}
+
 /// One direction of a layer, with time as the first axis.
 class Direction {
  public:
@@ -40,53 +92,88 @@ class Direction {
     };
     first_ = {.h = state(5), .c = state(6)};
     if (n.optional(7)) peepholes_ = select(n.ranked(7, 2, 2), 0, index);
+    if (n.optional(4)) take_lengths();
 
-    const std::size_t count = kind == Kind::simple ? 1 : gates_ - 1;
-    usual_.assign(count, &ops::tanh);
-    if (kind != Kind::simple) usual_[0] = &ops::sigmoid;
+    const int count = kind == Kind::simple ? 1 : gates_ - 1;
+    usual_.assign(count, {"Tanh"});
+    if (kind != Kind::simple) usual_[0] = {"Sigmoid"};
     activations_ = usual_;
-    const Attribute* named = n.attribute("activations");
-    check(!named || named->texts.size() >= (index + 1) * count, Errc::invalid_arguments,
+    if (!n.attribute("activations")) return;
+    const std::vector<Activation> stated = stated_activations(n);
+    check(std::ssize(stated) / count > index, Errc::invalid_arguments,
           "it needs {} activations for each direction", count);
-    for (std::size_t i = 0; named && i < count; ++i) {
-      const std::string& name = named->texts[index * count + i];
-      check(name == "Sigmoid" || name == "Tanh" || name == "Relu", Errc::unimplemented,
-            "the activation \"{}\" is not supported", printable(name));
-      activations_[i] = name == "Sigmoid" ? &ops::sigmoid
-                        : name == "Tanh"  ? &ops::tanh
-                                          : &ops::relu;
-    }
+    std::copy_n(stated.begin() + Extent{index} * count, count, activations_.begin());
   }
 
   States run() const {
-    const bool plain = activations_ == usual_ && !n_.attribute("clip") && !n_.optional(4);
-    if (plain && kind_ == Kind::lstm && !peepholes_.ok() && !n_.flag("input_forget"))
-      return whole(ops::Cell::lstm, {0, 2, 3, 1});
-    if (plain && kind_ == Kind::gru && n_.flag("linear_before_reset"))
-      return whole(ops::Cell::gru, {1, 0, 2});
-    return unrolled();
+    const bool plain = activations_ == usual_ && !n_.attribute("clip");
+    const bool is_one_op = kind_ == Kind::lstm
+                               ? !peepholes_.ok() && !n_.flag("input_forget")
+                               : kind_ == Kind::gru && n_.flag("linear_before_reset");
+    if (!plain || !is_one_op) return unrolled();
+    return lengths_.ok() ? ragged() : whole(x_, input_weight_, reverse_);
   }
 
  private:
   Value time_first(const Value& x) const { return n_.flag("layout") ? ops::swap_axes(x, 0, 1) : x; }
 
-  /// `order` gives ONNX's gates in PyTorch's order.
-  States whole(ops::Cell cell, std::initializer_list<int> order) const {
+  /// Lengths that are known to be full are as good as none.
+  void take_lengths() {
+    const Extent steps = x_.shape()[0];
+    check(n_[4].shape() == Dims{x_.shape()[1]}, Errc::invalid_shape,
+          "the lengths {} are not one for each sequence of {}", n_[4], n_[0]);
+    if (!is_variable(n_[4]) && integers_in(n_[4]) == Extents(n_[4].size(), steps)) return;
+    // Looking a length up checks it.
+    if (steps > 0) lengths_ = along(ops::take(positions(steps + 1), 0, n_[4]), 1, 3);
+  }
+
+  States whole(const Value& x, const Value& input_weight, bool reverse) const {
+    const bool is_lstm = kind_ == Kind::lstm;
+    // ONNX's gates in PyTorch's order.
     const auto sorted = [&](const Value& gates) {
       Values parts;
-      for (const int gate : order) parts.push_back(chunk(gates, 0, gates_, gate));
+      for (const Extent gate : is_lstm ? Dims{0, 2, 3, 1} : Dims{1, 0, 2})
+        parts.push_back(chunk(gates, 0, gates_, static_cast<int>(gate)));
       return ops::concat(parts, 0);
     };
     const Value input_bias = sorted(input_bias_), hidden_bias = sorted(hidden_bias_);
     const core::Outputs states = ops::recurrent(
-        cell, x_, first_.h, kind_ == Kind::lstm ? &first_.c : nullptr, sorted(input_weight_),
-        sorted(hidden_weight_), &input_bias, &hidden_bias, reverse_);
+        is_lstm ? ops::Cell::lstm : ops::Cell::gru, x, first_.h, is_lstm ? &first_.c : nullptr,
+        sorted(input_weight), sorted(hidden_weight_), &input_bias, &hidden_bias, reverse);
     return {states.first, states.rest.front(), states.rest.back()};
+  }
+
+  /// Sequences of any lengths as one op too. Each runs forwards, and on past its end.
+  States ragged() const {
+    const Value at = positions(x_.shape()[0], 0, 3), within = ops::less(at, lengths_);
+    const auto in_order = [&](const Value& x) {
+      const Value from = ops::where(within, lengths_ - 1 - at, at);
+      return ops::where(within, reverse_ ? picked(x, from) : x, 0);
+    };
+    Value x = in_order(x_), weight = input_weight_;
+    if (kind_ == Kind::lstm && n_.wants(2)) {
+      // One more input shuts the input gate and opens the forget gate after the end, so that c
+      // stays.
+      const Value pushes = tensor_of(std::array{-1e9, 0.0, 1e9, 0.0}, {4, 1});
+      const Value column = ops::tile(ops::cast(pushes, x.dtype()), {1, first_.h.shape()[1]});
+      x = ops::concat({x, ops::cast(ops::bitwise_not(within), x.dtype())}, 2);
+      weight = ops::concat({weight, ops::reshape(column, {column.size(), 1})}, 1);
+    }
+    const States states = whole(x, weight, false);
+    const Value last = picked(states.all, ops::relu(lengths_ - 1));
+    return {in_order(states.all),
+            ops::squeeze(ops::where(ops::greater(lengths_, 0), last, first_.h), 0), states.c};
+  }
+
+  /// The rows of [steps, batch, width] at the steps [count, batch, 1].
+  static Value picked(const Value& x, const Value& steps) {
+    const Extent batch = x.shape()[1];
+    return ops::take(as_matrix(x, 2), 0, ops::squeeze(steps, 2) * batch + positions(batch));
   }
 
   Value activated(int which, const Value& x) const {
     const double limit = n_.real("clip", 0);
-    return (*activations_[which])(limit > 0 ? ops::clamp(x, -limit, limit) : x);
+    return activations_[which](limit > 0 ? ops::clamp(x, -limit, limit) : x);
   }
 
   States step(const Value& from_x, const Value& h, const Value& c) const {
@@ -108,7 +195,7 @@ class Direction {
     const Value enter = peeping(0, c);
     const Value keep = n_.flag("input_forget") ? 1 - enter : peeping(2, c);
     const Value next = keep * c + enter * activated(1, gate(3));
-    return {.h = peeping(1, next) * (*activations_[2])(next), .c = next};
+    return {.h = peeping(1, next) * activations_[2](next), .c = next};
   }
 
   States unrolled() const {
@@ -122,8 +209,8 @@ class Direction {
       const Extent at = reverse_ ? steps - 1 - i : i;
       States next = step(select(projected, 0, at), now.h, now.c);
       all[at] = next.h;
-      if (n_.optional(4)) {
-        const Value within = ops::greater(along(n_[4], 0, 2), at);
+      if (lengths_.ok()) {
+        const Value within = ops::greater(ops::squeeze(lengths_, 0), at);
         all[at] = ops::where(within, next.h, 0);
         next = {.h = ops::where(within, next.h, now.h), .c = ops::where(within, next.c, now.c)};
       }
@@ -137,8 +224,9 @@ class Direction {
   int gates_;
   bool reverse_;
   Value x_, input_weight_, hidden_weight_, input_bias_, hidden_bias_, peepholes_;
+  Value lengths_;  ///< [1, batch, 1], or empty if every sequence is whole.
   States first_;
-  std::vector<const ops::Unary*> usual_, activations_;
+  std::vector<Activation> usual_, activations_;
 };
 
 template <Kind kind>

@@ -39,7 +39,6 @@ class Resizer {
                                               "tf_half_pixel_for_nn", "tf_crop_and_resize"})),
         by_sizes_(n.optional(3) && n[3].size() > 0) {
     for (const Extent extent : n[0].shape()) axes_.push_back({extent, extent});
-    check(n[0].size() > 0, Errc::invalid_shape, "{} is empty", n[0]);
     Extents named = n.integers("axes");
     if (named.empty())
       while (named.size() < axes_.size()) named.push_back(std::ssize(named));
@@ -58,6 +57,11 @@ class Resizer {
   }
 
   Value result() const {
+    if (n_[0].size() == 0) {
+      Dims shape;
+      for (const Axis& axis : axes_) shape.push_back(axis.to);
+      return filled(n_[0].dtype(), shape, 0);
+    }
     if (is_interpolation()) {
       Extents sizes;
       for (const Axis& axis : std::span{axes_}.subspan(2)) sizes.push_back(axis.to);
@@ -90,9 +94,14 @@ class Resizer {
   }
 
   void take_scales(const std::vector<Axis*>& chosen) {
-    const std::vector<double> scales = reals_in(counted(n_.version() < 11 ? 1 : 2, chosen.size()));
+    const Attribute* stated = n_.attribute("scales");  // Before opset 9.
+    const std::vector<double> scales =
+        stated ? stated->reals : reals_in(counted(n_.version() < 11 ? 1 : 2, chosen.size()));
+    check(scales.size() == chosen.size(), Errc::invalid_arguments, "it has {} scales for {}",
+          scales.size(), n_[0]);
     for (std::size_t i = 0; i < chosen.size(); ++i) {
       Axis& axis = *chosen[i];
+      if (axis.from == 0) continue;
       axis.numerator = scales[i];
       const double length = snapped(axis.exact());
       axis.to = checked_size(std::floor(length));
@@ -110,6 +119,9 @@ class Resizer {
     const Extents sizes = integers_in(counted(3, chosen.size()));
     for (std::size_t i = 0; i < chosen.size(); ++i) {
       Axis& axis = *chosen[i];
+      check(axis.from > 0 || sizes[i] == 0, Errc::invalid_shape,
+            "an empty axis of {} cannot grow to {}", n_[0], sizes[i]);
+      if (axis.from == 0) continue;
       axis.numerator = static_cast<double>(sizes[i]);
       axis.denominator = static_cast<double>(axis.from);
       axis.to = checked_size(axis.numerator);
@@ -117,6 +129,8 @@ class Resizer {
     const std::string_view policy =
         n_.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
     if (policy == "stretch") return;
+    for (const Axis* axis : chosen)
+      check(axis->from > 0, Errc::invalid_shape, "an empty axis of {} has no aspect ratio", n_[0]);
     const auto [smallest, largest] =
         std::minmax_element(chosen.begin(), chosen.end(),
                             [](const Axis* a, const Axis* b) { return a->scale() < b->scale(); });

@@ -174,17 +174,24 @@ Values max_pool(In n) {
   return {pool(n, /*averages=*/false), ops::where(ops::less(best, 0), first, best)};
 }
 
-Value max_unpool(In n) {
-  const Windows windows = stated_windows(n, nullptr);
-  Dims shape = n[0].shape();
-  for (int i = 0; i < std::ssize(windows); ++i) {
-    const auto [size, stride, dilation, before, after] = windows[i];
-    core::check_shape({shape[i + 2], stride});
-    shape[i + 2] = (shape[i + 2] - 1) * stride + size - before - after;
+/// The shape that a pool would turn into that of the input.
+Dims unpooled_shape(In n) {
+  Dims shape = n.ranked(0, 3).shape();
+  const int count = shape.rank() - 2;
+  const Extents sizes = n.sizes("kernel_shape", count, 1), strides = n.sizes("strides", count, 1);
+  const Extents pads = n.sizes("pads", 2 * count, 0);
+  for (int i = 0; i < count; ++i) {
+    core::check_shape({shape[i + 2], strides[i]});
+    shape[i + 2] = (shape[i + 2] - 1) * strides[i] + sizes[i] - pads[i] - pads[count + i];
   }
-  // PyTorch's indices count in the shape that it gives, and those of the standard's cases do not.
-  check(!n.optional(2) || dims_of(integers_in(n[2])) == shape, Errc::unimplemented,
-        "an output shape other than {} is not supported", shape);
+  return shape;
+}
+
+/// As in PyTorch, the indices count in the shape of the result.
+Value max_unpool(In n) {
+  const Dims shape = n.optional(2) ? dims_of(integers_in(n[2])) : unpooled_shape(n);
+  check(shape.rank() == n[0].rank() && n[1].shape() == n[0].shape(), Errc::invalid_shape,
+        "the indices {} or the output shape {} do not fit {}", n[1], shape, n[0]);
   core::check_shape(shape);
   return reshape(ops::scatter(filled(n[0].dtype(), {shape.product()}, 0), 0,
                               reshape(n[1], {n[1].size()}), reshape(n[0], {n[0].size()})),

@@ -5,14 +5,17 @@ module;
 #include <functional>
 #include <initializer_list>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <type_traits>
 #include <vector>
 export module onednnl.ops;
+export import :equation;
 export import :options;
 export import :precision;
 export import :primitives;
+export import :sampling;
 import onednnl.core;
 
 export namespace onednnl::ops {
@@ -99,6 +102,18 @@ Value gather(const Value& x, int axis, const Value& indices);
 Value scatter(const Value& x, int axis, const Value& indices, const Value& source);
 Value scatter_add(const Value& x, int axis, const Value& indices, const Value& source);
 Value update_slice(const Value& x, int axis, const Value& part, Term at);
+/// The transpose of `take` by a vector: adds each slice to zeros of the shape of `like`.
+Value untake(const Value& gradient, int axis, const Value& indices, const Value& like);
+
+// filters.cpp. The data decide the shapes of these, so they refuse a recorded operand.
+/// [count, rank].
+Value nonzero(const Value& x);
+Value nms(const Value& boxes, const Value& scores, double iou_threshold);
+/// `nms` of boxes [batch, count, 4] by scores [batch, classes, count], where only scores above
+/// `floor` count. The result has a row of an image, a class and a box for at most `limit` boxes of
+/// each image and class.
+Value nms_by_class(const Value& boxes, const Value& scores, double iou_threshold, Extent limit,
+                   std::optional<double> floor);
 
 // reductions.cpp. An empty list of axes means all of them.
 Value reduce(Reducer kind, const Value& x, const Dims& axes, bool keep);
@@ -140,6 +155,9 @@ Value batch_norm_by(const Value& x, const Moments& moments, const Value* weight,
 Value matmul(const Value& a, const Value& b);
 Value linear(const Value& x, const Value& weight, const Value* bias);
 
+// einsum.cpp
+Value einsum(std::string_view equation, std::span<const Value> operands);
+
 // attention.cpp
 /// The scale defaults to 1 / sqrt(depth).
 Value attention(const Value& q, const Value& k, const Value& v, const Value* mask,
@@ -172,6 +190,40 @@ Value avg_pool(const Value& x, const PoolOptions& options);
 Value adaptive_max_pool(const Value& x, const Spatial& size);
 Value adaptive_avg_pool(const Value& x, const Spatial& size);
 Value interpolate(const Value& x, const Spatial& size, const InterpolateOptions& options);
+
+// sampling.cpp
+/// Reads [batch, channels, ...] at points, for which each spatial axis has [batch, points] places
+/// in pixels. `factors` of that shape multiply them. The result is [batch, points, channels].
+Value sample_at(const Value& x, std::span<const Value> places, const Value* factors,
+                const GridSampleOptions& options);
+Value grid_sample(const Value& x, const Value& grid, const GridSampleOptions& options);
+
+// boxes.cpp
+Value roi_align(const Value& x, const Value& boxes, const Spatial& size,
+                const RoiAlignOptions& options);
+/// With the boxes' corners and their images apart. By `Reducer::max`, a bin has the largest of the
+/// weighted pixels of its samples, as in ONNX.
+Value pool_boxes(Reducer kind, const Value& x, const Value& corners, const Value& images,
+                 const Spatial& size, const RoiAlignOptions& options);
+
+// fourier.cpp
+/// Two tensors of f32 or f64. An empty imaginary part stands for zeros.
+struct Complex {
+  Value real;
+  Value imaginary = {};
+};
+/// The transform of the last axis, cut or padded with zeros to `length`. If `onesided`, the
+/// spectrum has `length / 2 + 1` frequencies, and the inverse is real.
+Complex fourier(const Complex& x, Extent length, bool onesided);
+Complex inverse_fourier(const Complex& x, Extent length, bool onesided);
+
+// signal.cpp
+/// The last axis as [frames, length].
+Value frames_of(const Value& x, Extent length, Extent hop);
+Value stft(const Value& x, Extent n_fft, const Value* window, const StftOptions& options);
+Value istft(const Value& spectrum, Extent n_fft, const Value* window, const IstftOptions& options);
+Value mel_filters(DType dtype, Extent frequencies, Extent mels, Extent sample_rate,
+                  const MelOptions& options);
 
 // recurrent.cpp
 /// One layer in one direction, with PyTorch's weights. `x` is [steps, batch, inputs], `h` is
@@ -241,10 +293,23 @@ Value iota(Extent count, const Value& like);
 /// A vector shaped to broadcast along axis 1 of a tensor of this rank.
 Value per_channel(const Value& vector, int rank);
 
+/// The pixels that points read along one axis, and their weights, both [taps, ...]. A pixel of
+/// `no_pixel` is outside, and stays negative in any sum of such offsets.
+struct Taps {
+  Value offsets, weights;
+};
+inline constexpr Extent no_pixel = -4 * core::max_elements;
+/// Each tap of one axis with each of another.
+Taps crossed(const Taps& a, const Taps& b);
+/// [batch, channels, ...] as a matrix with a row for each pixel.
+Value pixel_rows(const Value& x);
+/// For each point, the weighted sum of the rows that its taps name: [..., columns].
+Value blended(const Value& rows, const Taps& taps);
+/// The same before the sum: [taps, ..., columns].
+Value weighted_rows(const Value& rows, const Taps& taps);
+
 /// Sums a gradient over the axes along which an operand of this shape was broadcast.
 Value sum_to(const Value& gradient, const Dims& shape);
-/// The gradient of `take`, for an operand of the shape of `like`.
-Value untake(const Value& gradient, int axis, const Value& indices, const Value& like);
 
 /// The inference of an op whose attributes give the `shape` of its result, and perhaps its `dtype`.
 template <class P>

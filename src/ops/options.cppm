@@ -62,6 +62,28 @@ struct InterpolateOptions {
   bool align_corners = false;
 };
 
+/// `linear` is PyTorch's "bilinear" on any number of axes, and `cubic` its "bicubic".
+enum class GridSampleMode { linear, nearest, cubic };
+
+/// What `grid_sample` finds outside the image, as in PyTorch.
+enum class GridPadding { zeros, border, reflection };
+
+/// As in PyTorch. With `align_corners`, -1 and 1 are the centres of the outer pixels, and else
+/// their edges.
+struct GridSampleOptions {
+  GridSampleMode mode = GridSampleMode::linear;
+  GridPadding padding_mode = GridPadding::zeros;
+  bool align_corners = false;
+};
+
+/// As in torchvision.
+struct RoiAlignOptions {
+  double spatial_scale = 1;  ///< From the boxes' units to pixels.
+  /// The samples along each side of a bin. If it is not positive, about one for each pixel.
+  Extent sampling_ratio = -1;
+  bool aligned = false;  ///< Moves the boxes by half a pixel, so that pixel i covers i to i + 1.
+};
+
 /// What `pad` fills with, as in PyTorch.
 enum class PadMode { constant, reflect, replicate, circular };
 
@@ -69,6 +91,34 @@ enum class PadMode { constant, reflect, replicate, circular };
 struct PadOptions {
   PadMode mode = PadMode::constant;
   double value = 0;
+};
+
+/// As in PyTorch. The hop defaults to a quarter of `n_fft`.
+struct StftOptions {
+  std::optional<Extent> hop_length = {};
+  bool center = true;  ///< Pads both ends by half of `n_fft`.
+  PadMode pad_mode = PadMode::reflect;
+  bool normalized = false;  ///< Divides by the root of `n_fft`.
+  bool onesided = true;     ///< Keeps the first `n_fft / 2 + 1` frequencies.
+};
+
+/// As `StftOptions`. The signal is cut to `length`, or filled up with zeros.
+struct IstftOptions {
+  std::optional<Extent> hop_length = {};
+  bool center = true;
+  bool normalized = false;
+  std::optional<Extent> length = {};
+};
+
+/// `htk` is logarithmic throughout, and `slaney` linear below 1000 Hz.
+enum class MelScale { htk, slaney };
+
+/// As in torchaudio. For librosa's and Whisper's filters, set both `slaney` options.
+struct MelOptions {
+  double f_min = 0;
+  std::optional<double> f_max = {};  ///< The default is half the sample rate.
+  MelScale mel_scale = MelScale::htk;
+  bool slaney_norm = false;  ///< Each filter has an area of 1, and else a peak of 1.
 };
 
 /// `eps` is added to the variance.

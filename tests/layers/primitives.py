@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-DECLARATIONS = "src/ops/primitives.cppm"
+DECLARATIONS = ("src/ops/primitives.cppm", "src/ops/sampling.cppm")
 LIMIT = 4
 GPUS = ("src/devices/generated/", "src/devices/cuda/")
 GPU_LIMIT = 2
@@ -35,7 +35,7 @@ def faults(files):
         for path, text in code.items()
         if path.startswith("src/") and "/onnx/" not in path
     }
-    for name, pattern in mentions(code[DECLARATIONS]):
+    for name, pattern in mentions("".join(code[path] for path in DECLARATIONS)):
         knowing = [path for path in words if name in words[path] and re.search(pattern, code[path])]
         on_gpus = sum(path.startswith(GPUS) for path in knowing)
         if len(knowing) - on_gpus > LIMIT or on_gpus > GPU_LIMIT:

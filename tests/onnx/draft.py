@@ -51,6 +51,7 @@ class Draft:
     def is_coarse(self):
         """Whether it has an op for which the oracles take f32 constants or steps even in f64."""
         coarse = ("Erf", "Gelu", "GroupNormalization", "HardSwish", "LRN", "Resize")
+        coarse += ("DeformConv", "GridSample")
         return self.dtype == f64 and any(node.op_type in coarse for node in self.nodes)
 
     def chance(self, probability=0.5):

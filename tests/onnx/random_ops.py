@@ -22,6 +22,10 @@ UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Cos Cosh Erf Exp
 BINARY = """Add And BitwiseAnd BitwiseOr BitwiseXor Equal Greater GreaterOrEqual Less LessOrEqual
     Mul Or Sub Xor"""
 REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
+# With how many numbers each takes. As a gate, the runtime's Softplus overflows.
+RECURRENT_ACTIVATIONS = {"Relu": 0, "Sigmoid": 0, "Softsign": 0, "Tanh": 0}
+RECURRENT_ACTIVATIONS |= {"Elu": 1, "LeakyRelu": 1, "ThresholdedRelu": 1}
+RECURRENT_ACTIVATIONS |= {"Affine": 2, "HardSigmoid": 2, "ScaledTanh": 2}
 
 
 @recipe(4)
@@ -424,10 +428,10 @@ def indexing(g):
             lengths = g.tensor([shape[1 - time]], s64, 1, shape[time])
             return g.add(op, x, lengths, time_axis=time, batch_axis=1 - time)
         case "ScatterElements":
-            shape[axis] = g.between(1, 3) if how else 1
+            shape[axis] = g.pick(1, 2, 3, 11) if how else 1
             return g.add(op, x, indices(shape), g.tensor(shape), axis=axis, reduction=how)
         case "ScatterND":
-            count = 3 if how else 1
+            count = g.pick(3, 11) if how else 1
             rows = g.tensor([count, 1], s64, -shape[0], shape[0] - 1)
             return g.add(op, x, rows, g.tensor([count, *shape[1:]]), reduction=how)
     return g.add(op, x)
@@ -518,7 +522,13 @@ def recurrent(g):
     options = {"hidden_size": hidden, "direction": direction, "clip": g.pick(None, None, 0.75)}
     if g.chance(0.3):
         count = max(gates - 1, 1) * ways
-        options["activations"] = [g.pick("Sigmoid", "Tanh", "Relu") for _ in range(count)]
+        names = options["activations"] = [g.pick(*RECURRENT_ACTIVATIONS) for _ in range(count)]
+        # For a plain RNN, the runtime takes an alpha and a beta for each direction, used or not.
+        if op == "RNN":
+            names[:] = [g.pick(names[0], names[0], "Softplus")] * count
+        for at, attribute in enumerate(["activation_alpha", "activation_beta"]):
+            users = [name for name in names if RECURRENT_ACTIVATIONS.get(name, 0) > at]
+            options[attribute] = [g.pick(0.25, 0.625) for _ in users] or None
     if op == "LSTM":
         inputs += [g.maybe(weight(batch, hidden)), g.maybe(weight(3 * hidden))]
         options["input_forget"] = g.pick(None, None, 1)
@@ -572,6 +582,128 @@ def cache(g):
     turned, ids = g.pick(4, 8), g.maybe(g.tensor([2, 4], s64, 0, 5))
     tables = [g.tensor([*([6] if ids else [2, 4]), turned // 2], None, -1, 1) for _ in range(2)]
     return g.add(op, x, *tables, ids, interleaved=g.maybe(1), rotary_embedding_dim=turned)
+
+
+@recipe(2)
+def fourier(g):
+    """Of the long lengths, one is prime, and one has a long prime factor."""
+    op = g.start("DFT", "STFT")
+    g.non_finite, g.trusted = False, "reference"
+    length, onesided = g.pick(1, 2, 5, 8, 12, 30, 512, 600, 521, 1042), g.chance()
+    if op == "STFT":
+        x = g.tensor(
+            [g.between(1, 2), length + g.between(0, 9), 1 if onesided else g.between(1, 2)]
+        )
+        window, hop = g.maybe(g.tensor([length], None, 0, 1)), g.integers(g.between(1, 6))
+        stated = g.maybe(g.integers(length)) if window else g.integers(length)
+        return g.add(op, x, hop, window, stated, onesided=int(onesided))
+    shape, inverse = g.shape(1, 3), g.chance()
+    axis = g.between(0, len(shape) - 1)
+    stated = g.maybe(g.integers(length))
+    shape[axis] = max(length + (g.between(-3, 3) if stated else 0), 2)
+    x = g.tensor([*shape, (2 if inverse else 1) if onesided else g.between(1, 2)])
+    options = {"inverse": int(inverse), "onesided": int(onesided)}
+    return g.add(op, x, stated, axis=g.pick(axis, axis - len(shape) - 1), **options)
+
+
+@recipe()
+def mel_weights(g):
+    g.start("MelWeightMatrix", among=(s32, s64))
+    counts = g.between(1, 40), g.pick(16, 255, 400), g.pick(8192, 16000)
+    edges = [g.given(f32.type(hertz)) for hertz in (g.pick(0, 20, 301), g.pick(3800, 4096))]
+    return g.add("MelWeightMatrix", *map(g.number, counts), *edges)
+
+
+@recipe(2)
+def warp(g):
+    op = g.start("AffineGrid", "GridSample", "GridSample", "GridSample", among=FLOATS)
+    axes = g.pick(2, 2, 3) if g.opset >= 20 else 2
+    batch, aligned = g.between(1, 2), g.maybe(1)
+    if op == "AffineGrid":
+        size = [batch, 2, *[g.between(2, 5) for _ in range(axes)]]
+        theta = g.tensor([batch, axes, axes + 1], None, -2, 2)
+        return g.add(op, theta, size=size, align_corners=aligned)
+    mode = g.pick("nearest", "linear", "cubic" if axes == 2 else "linear")
+    padding = g.pick("zeros", "border", "reflection")
+    if (mode, padding) == ("cubic", "border"):
+        g.trusted = "runtime"  # As PyTorch does, it moves each tap inside, and not the place.
+    x = g.tensor(
+        [batch, g.pick(1, 3, 9, 70 if axes == 2 else 2), *g.shape(axes, axes)], None, -2, 2
+    )
+    # In f32 or f64, for the nearest pixel to a narrow number is often a tie.
+    grid = g.tensor([batch, *g.shape(axes, axes), axes], f64 if g.dtype == f64 else f32, -2.5, 2.5)
+    mode = mode if g.opset >= 20 or mode == "nearest" else f"bi{mode}"
+    return g.add(op, x, grid, mode=mode, padding_mode=padding, align_corners=aligned)
+
+
+@recipe(2)
+def boxes(g):
+    op = g.start("NonMaxSuppression", "RoiAlign", among=FLOATS)
+    batch, count = g.between(1, 2), g.between(1, 12)
+    if op == "NonMaxSuppression":
+        corners = g.tensor([batch, count, 4], None, 0, 4)
+        scores = g.given(np.round(g.values([batch, g.between(1, 3), count], None, 0, 1), 1))
+        limits = [g.maybe(g.given(f32.type([g.pick(0, 0.1, 0.3, 0.5)]))) for _ in range(2)]
+        most = g.integers([g.pick(0, 2, 99, 99)])
+        return g.add(op, corners, scores, most, *limits, center_point_box=g.maybe(1))
+    x = g.tensor([batch, g.pick(1, 3, 37), g.between(1, 9), g.between(1, 9)], None, -2, 2)
+    first = g.values([count, 2], None, -3, 6)
+    corners = np.concatenate([first, first + g.values([count, 2], None, 0, g.pick(1, 8, 14))], 1)
+    mode = g.pick("avg", "avg", "max")
+    options = {"output_height": g.maybe(2), "output_width": g.maybe(3), "mode": mode}
+    options |= {"sampling_ratio": g.between(mode == "max", 2), "spatial_scale": g.maybe(0.5)}
+    if g.opset < 16:
+        g.trusted = "runtime"  # The reference evaluator shifts by half a pixel there too.
+    options["coordinate_transformation_mode"] = g.since(16, "output_half_pixel")
+    return g.add(op, x, g.given(corners), g.tensor([count], s64, 0, batch - 1), **options)
+
+
+@recipe(2)
+def patches(g):
+    op = g.start("Col2Im", "DeformConv", among=FLOATS)
+    axes = g.between(2, 3) if op == "Col2Im" else 2
+    window, strides, gaps = ([g.between(1, most) for _ in range(axes)] for most in (3, 2, 2))
+    pads = [g.between(0, 1) for _ in range(2 * axes)]
+    reaches = [(size - 1) * gap + 1 for size, gap in zip(window, gaps, strict=True)]
+    image = [reach + g.between(0, 3) for reach in reaches]
+    counts = [
+        (image[i] + pads[i] + pads[axes + i] - reaches[i]) // strides[i] + 1 for i in range(axes)
+    ]
+    batch, taps = g.between(1, 2), math.prod(window)
+    options = {"strides": strides, "dilations": gaps, "pads": pads}
+    if op == "Col2Im":
+        if axes == 3:
+            g.trusted = "reference"  # The runtime misplaces uneven pads there.
+        x = g.tensor([batch, g.between(1, 2) * taps, math.prod(counts)])
+        return g.add(op, x, image_shape=image, block_shape=window, **options)
+    groups, sets = g.between(1, 2), g.pick(1, 2, 4)
+    inputs = [[batch, 4, *image], [6, 4 // groups, *window], [batch, sets * taps * 2, *counts]]
+    inputs += [g.maybe([6]), g.maybe([batch, sets * taps, *counts])]
+    inputs = [shape and g.tensor(shape, None, -2, 2) for shape in inputs]
+    return g.add(op, *inputs, group=groups, offset_group=sets, **options)
+
+
+@recipe(2)
+def rare(g):
+    op = g.start("BitCast", "Det", "TfIdfVectorizer", "Unique", "Unique")
+    g.non_finite = False
+    if op == "Det":
+        side = g.between(1, 5)
+        return g.add(op, g.tensor([*g.shape(0, 2), side, side], None, -1, 1))
+    if op == "Unique":
+        shape = g.shape(1, 3)
+        x = g.given(g.values(shape, s8, -1, 1).astype(g.dtype))
+        return g.add(op, x, outputs=4, axis=g.maybe(g.axis(len(shape))), sorted=g.maybe(0))
+    if op == "BitCast":
+        g.dtype, to = g.pick((f32, s32), (f64, s64), (s8, u8), (u8, s8), (boolean, u8))
+        return g.add(op, g.tensor(g.shape()), to=code(to))
+    g.trusted = "runtime"  # The reference evaluator takes the weights by column.
+    pool = [0, 2, 0, 1, 1, 1, 2, 0, 0, 1, 2]
+    options = {"pool_int64s": pool, "ngram_counts": [0, 2, 8], "max_skip_count": g.between(0, 2)}
+    options |= {"ngram_indexes": g.random.sample(range(6), 6), "mode": g.pick("TF", "IDF", "TFIDF")}
+    shortest, weights = g.between(1, 3), g.maybe([0.5, 1.0, 1.5, 2.0, 2.5, 3.0])
+    options |= {"min_gram_length": shortest, "max_gram_length": g.between(shortest, 3)}
+    return g.add(op, g.tensor([*g.shape(0, 1), 9], None, 0, 2), weights=weights, **options)
 
 
 @recipe(4)

@@ -6,6 +6,7 @@ promises = {
   'models': {},
   'ops': {},
   'partitions': {'release': '0.2', 'deps': [onednnl_dep, dnnl_dep]},
+  'resampling': {'release': '0.2'},
   'stored': {'args': stored},
 }
 if with_onnx and openmpi_dep.found()

@@ -29,28 +29,40 @@ void copy_bytes(std::byte* to, const std::byte* from, Extent size) {
     std::memcpy(to, from, size);
 }
 
+/// The strides of indices that are the same for all of a slice of the first axis.
+Dims one_for_each_row(const Dims& shape) { return Dims::filled(shape.rank(), 0).with(0, 1); }
+
 /// As the gradient of an embedding does: one index serves all of a row.
-bool adds_whole_rows(const Task& task) {
+bool scatters_whole_rows(const Task& task) {
   const Node& node = task.first();
   const auto& scatter = node.op.as<ops::Scatter>();
-  return scatter.adds && node.dtype == DType::f32 && node.shape.rank() == 2 && scatter.axis == 0 &&
-         task[ops::Scatter::indices].shape[1] == node.shape[1] &&
-         task[ops::Scatter::indices].strides == Dims{1, 0};
+  const Operand& indices = task[ops::Scatter::indices];
+  return (!scatter.adds || node.dtype == DType::f32) && scatter.axis == 0 &&
+         node.shape.without(0).product() > 1 && indices.shape.without(0) == node.shape.without(0) &&
+         core::same_layout(indices.shape, indices.strides, one_for_each_row(node.shape));
 }
 
 KernelPtr row_scatter_kernel(const Request& request) {
   const Task& task = request.task;
-  const Dims shape = task.first().shape, strides = core::row_major(shape);
-  auto kernel = make_kernel(
-      "scatter of rows", [=, rows = task[ops::Scatter::indices].shape[0]](const Launch& launch) {
-        check_indices(launch.inputs[ops::Scatter::indices], rows, shape[0]);
-        if (launch.outputs[0] != launch.inputs[0])
-          copy(DType::f32, shape, launch.inputs[0], strides, launch.outputs[0], strides);
-        for (Extent i = 0; i < rows; ++i)
-          simd::add_row(launch.input<float>(ops::Scatter::source) + i * shape[1], shape[1],
-                        launch.output<float>() +
-                            index_at(launch.inputs[ops::Scatter::indices], i) * shape[1]);
-      });
+  const Node& node = task.first();
+  const Dims shape = node.shape, strides = core::row_major(shape);
+  const Extent rows = task[ops::Scatter::indices].shape[0], width = strides[0];
+  const bool adds = node.op.as<ops::Scatter>().adds;
+  auto kernel = make_kernel("scatter of rows", [=, dtype = node.dtype](const Launch& launch) {
+    check_indices(launch.inputs[ops::Scatter::indices], rows, shape[0]);
+    if (launch.outputs[0] != launch.inputs[0])
+      copy(dtype, shape, launch.inputs[0], strides, launch.outputs[0], strides);
+    const Extent size = width * core::size_of(dtype);
+    for (Extent i = 0; i < rows; ++i) {
+      const s64 row = index_at(launch.inputs[ops::Scatter::indices], i);
+      if (adds)
+        simd::add_row(launch.input<float>(ops::Scatter::source) + i * width, width,
+                      launch.output<float>() + row * width);
+      else
+        copy_bytes(launch.output<std::byte>() + row * size,
+                   launch.input<std::byte>(ops::Scatter::source) + i * size, size);
+    }
+  });
   kernel->overwrites = {0};
   return kernel;
 }
@@ -205,8 +217,9 @@ void offer_indexing(const Offers& offers) {
     Candidate& candidate = offers.add(update_slice_kernel);
     candidate.reads[0] = candidate.writes[0] = core::dense_like(node.shape, task[0].strides);
   } else if (const auto* scatter = node.op.get_if<ops::Scatter>()) {
-    if (adds_whole_rows(task))
-      offers.in_row_major(offers.add(row_scatter_kernel)).reads[ops::Scatter::indices] = Dims{1, 0};
+    if (scatters_whole_rows(task))
+      offers.in_row_major(offers.add(row_scatter_kernel)).reads[ops::Scatter::indices] =
+          one_for_each_row(node.shape);
     else if (!scatter->adds || is_lane_type(node.dtype))
       offers.in_row_major(offers.add(scatter_kernel));
   }

@@ -324,6 +324,7 @@ void offer_pool(const Offers& offers);
 void offer_product(const Offers& offers);
 void offer_reduction(const Offers& offers);
 void offer_rows(const Offers& offers);
+void offer_sampling(const Offers& offers);
 
 // These are for tasks whose ops another file has recognised.
 void offer_map(const Offers& offers);
