@@ -15,7 +15,11 @@ ROOT = Path(__file__).resolve().parents[1]
 LIMIT_MIB = 60
 FILES = {
     ".": ["bench/gpu/run"],
-    "data": ["tests/data/h100.json", "tests/data/layers.safetensors"],
+    "data": [
+        "tests/data/h100.json",
+        "tests/data/layers.safetensors",
+        "tests/data/resampling.safetensors",
+    ],
     "scripts": [
         *("bench/gpu/beside_pytorch.py", "tests/onnx/node_suite.py"),
         *("tests/onnx/support.py", "tests/onnx/refused.txt"),

@@ -179,6 +179,8 @@ void misuse(const Tensor<f32, 2>& x, const Tensor<f32, 2, 4, 6>& sized, const Te
   auto y = Bindings{}.set(*Graph{}.logical_tensor(x), half);
 #elif CASE == 79  // same_rank
   auto y = Bindings{}.set(*Graph{}.logical_tensor(x), image);
+#elif CASE == 80  // equation_fits
+  auto y = einsum<"ij,j->i">(sized, five);
 #else
   auto y = nn::Linear<f32, 6, 2>::init(rng)(sized) + sum(x);
 #endif

@@ -117,6 +117,11 @@ TEST_CASE("recurrent stacks give PyTorch's outputs and states") {
                 const auto [y, last] = lstm.layer(reshape(x, lstm.x.shape()), {{*lstm.h, *lstm.c}});
                 return joined({y, last.h, last.c});
               });
+  check_layer("lstm of constants", joined({lstm.last_h, *lstm.last_c}), Flat::ones({1}),
+              [&](const Flat& one) {
+                const auto [h, c] = lstm.layer(lstm.x, {{*lstm.h, *lstm.c}}).state;
+                return joined({h * one, c * one});
+              });
   for (const auto& gru : {all.gru, all.bidirectional_gru}) {
     check_layer("gru", joined({gru.y, gru.last_h}), flatten(gru.x), [&](const Flat& x) {
       const auto [y, last] = gru.layer(reshape(x, gru.x.shape()), gru.h);
