@@ -6,17 +6,17 @@ module onednnl.ops;
 namespace onednnl::ops {
 namespace {
 Outputs decompose_blend(const Node& /*node*/, const Inputs& in) {
-  const Value &indices = in[Blend::indices], &weights = in[Blend::weights];
-  // A few taps at a time, so that little more than the result is in memory.
-  const Extent count = indices.shape()[0], step = core::ceil_div(count, 16);
-  Value total;
-  for (Extent at = 0; at < count; at += step) {
-    const Value terms = weighted_rows(
-        in[Blend::table], {slice(indices, 0, at, at + step), slice(weights, 0, at, at + step)});
-    const Value sum = step == 1 ? squeeze(terms, 0) : reduce(Reducer::sum, terms, {0}, false);
-    total = total.ok() ? total + sum : sum;
+  const Value& x = in[Blend::x];
+  const Dims strides = core::row_major(x.shape().with(1, 1));
+  Taps taps{reshape(iota(x.shape()[0], x) * strides[0], {1, -1, 1}),
+            filled_like(x, x.dtype(), {1, 1, 1}, 1)};
+  for (int axis = 0; axis < x.rank() - 2; ++axis) {
+    const Value& places = in[Blend::places(axis)];
+    const Value outside = bitwise_or(less(places, 0), greater(places, x.shape()[axis + 2] - 1));
+    taps = crossed(taps, {where(outside, no_pixel, cast(places, DType::s64) * strides[axis + 2]),
+                          in[Blend::weights(axis)]});
   }
-  return total;
+  return blended(pixel_rows(x), taps);
 }
 
 /// A place moved into the image as the padding says. As in PyTorch, one on the border has no slope.
@@ -39,39 +39,37 @@ Value cubic_weights(const Value& distance) {
                (((distance - 5) * distance + 8) * distance - 4) * a);
 }
 
-Taps taps_along(const Value& place, Extent length, Extent stride,
-                const GridSampleOptions& options) {
+/// The two inputs of a `Blend` for one axis. A place that is NaN has such a weight too.
+std::array<Value, 2> taps_along(const Value& place, Extent length,
+                                const GridSampleOptions& options) {
   const auto numbered = [&](Extent first, Extent end) {
     const core::DeviceScope device{place.device()};
     return reshape(arange(place.dtype(), first, end, 1), {end - first, 1, 1});
   };
-  Value pixels, weights;
   if (options.mode == GridSampleMode::cubic) {
     const Value below = floor(place), steps = numbered(-1, 3);
-    pixels = moved_inside(below + steps, length, options);
     // The sign is that of the tap's side, so that a whole place has the slope of its right side.
-    weights = cubic_weights((place - below - steps) * sign(0.5 - steps));
-  } else if (const Value at = moved_inside(place, length, options);
-             options.mode == GridSampleMode::linear) {
-    const Value below = floor(at), steps = numbered(0, 2), share = at - below;
-    pixels = below + steps;
-    weights = where(greater(steps, 0), share, 1 - share);
-  } else {
-    pixels = unsqueeze(round(at), 0);
-    weights = where(is_nan(pixels), pixels, 1);
+    return {moved_inside(below + steps, length, options),
+            cubic_weights((place - below - steps) * sign(0.5 - steps))};
   }
-  // NaN counts as inside, and so reaches the result through its weight.
-  const Value outside = bitwise_or(less(pixels, 0), greater(pixels, length - 1));
-  const Value index = cast(pixels, DType::s64);
-  return {where(outside, no_pixel, stride == 1 ? index : index * stride), weights};
+  const Value at = moved_inside(place, length, options);
+  if (options.mode == GridSampleMode::nearest) {
+    const Value nearest = unsqueeze(round(at), 0);
+    return {nearest, where(is_nan(nearest), nearest, 1)};
+  }
+  const Value below = floor(at), steps = numbered(0, 2), share = at - below;
+  return {below + steps, where(greater(steps, 0), share, 1 - share)};
 }
 }  // namespace
 
-constinit const OpDef Blend::def{
-    .name = "blend",
-    .infer = [](Node& node, const Inputs& in) { node.shape[0] = in[indices].shape()[1]; },
-    .decompose = decompose_blend,
-    .has_gradient_by_parts = true};
+constinit const OpDef Blend::def{.name = "blend",
+                                 .infer =
+                                     [](Node& node, const Inputs& in) {
+                                       node.shape =
+                                           in[places(0)].shape().without(0) + Dims{node.shape[1]};
+                                     },
+                                 .decompose = decompose_blend,
+                                 .has_gradient_by_parts = true};
 
 Taps crossed(const Taps& a, const Taps& b) {
   return {flatten(unsqueeze(a.offsets, 1) + b.offsets, 0, 1),
@@ -89,9 +87,16 @@ Value weighted_rows(const Value& rows, const Taps& taps) {
 }
 
 Value blended(const Value& rows, const Taps& taps) {
-  const Value sums =
-      apply(Blend{}, {rows, flatten(taps.offsets, 1, -1), flatten(taps.weights, 1, -1)});
-  return reshape(sums, taps.offsets.shape().without(0) + Dims{rows.shape()[1]});
+  // A few taps at a time, so that little more than the result is in memory.
+  const Extent count = taps.offsets.shape()[0], step = core::ceil_div(count, 16);
+  Value total;
+  for (Extent at = 0; at < count; at += step) {
+    const Value terms = weighted_rows(
+        rows, {slice(taps.offsets, 0, at, at + step), slice(taps.weights, 0, at, at + step)});
+    const Value sum = step == 1 ? squeeze(terms, 0) : reduce(Reducer::sum, terms, {0}, false);
+    total = total.ok() ? total + sum : sum;
+  }
+  return total;
 }
 
 Value sample_at(const Value& x, std::span<const Value> places, const Value* factors,
@@ -106,21 +111,17 @@ Value sample_at(const Value& x, std::span<const Value> places, const Value* fact
   const Dims& shape = x.shape();
   const Dims result = places[0].shape() + Dims{shape[1]};
   if (result.contains(0)) return filled_like(x, x.dtype(), result, 0);
-  const Dims strides = core::row_major(shape.with(1, 1));
-  const Value rows = pixel_rows(in_working_type(x));
-  Taps taps;
-  for (int axis = 2; axis < x.rank(); ++axis) {
+  std::vector<Value> inputs{in_working_type(x)};
+  const DType dtype = inputs[0].dtype();
+  for (int axis = 0; axis < x.rank() - 2; ++axis) {
+    const Extent length = shape[axis + 2];
     // f32 holds the numbers of only so many pixels.
-    const Value& place = places[axis - 2];
-    Taps own = taps_along(shape[axis] > 1 << 24 ? cast(place, DType::f64) : place, shape[axis],
-                          strides[axis], options);
-    own.weights = cast(own.weights, rows.dtype());
-    if (axis == 2 && factors) own.weights = own.weights * cast(*factors, rows.dtype());
-    if (axis == 2 && shape[0] > 1)
-      own.offsets = own.offsets + unsqueeze(iota(shape[0], x) * strides[0], 1);
-    taps = axis == 2 ? own : crossed(taps, own);
+    auto [pixels, weights] = taps_along(
+        length > 1 << 24 ? cast(places[axis], DType::f64) : places[axis], length, options);
+    if (axis == 0 && factors) weights = weights * cast(*factors, weights.dtype());
+    inputs.insert(inputs.end(), {pixels, cast(weights, dtype)});
   }
-  return cast(blended(rows, taps), x.dtype());
+  return cast(ops::apply(Blend{}, inputs), x.dtype());
 }
 
 Value grid_sample(const Value& x, const Value& grid, const GridSampleOptions& options) {

@@ -5,10 +5,14 @@ import :primitives;
 
 export namespace onednnl::ops {
 // sampling.cpp
-/// Weighted sums of the rows of a matrix. The s64 indices and the weights are [taps, sums], and a
-/// tap whose index is negative is left out.
+/// Weighted sums of the pixels of [batch, channels, ...], as [batch, points, channels]. After x
+/// come two inputs for each spatial axis, both [taps, batch, points]: whole places along it, and
+/// their weights. Each tap of one axis meets each of the others. One that is outside is left out,
+/// and one that is NaN is at 0.
 struct Blend {
-  enum { table, indices, weights };
+  enum { x };
+  static constexpr int places(int axis) { return 1 + 2 * axis; }
+  static constexpr int weights(int axis) { return 2 + 2 * axis; }
   static const OpDef def;
 };
 

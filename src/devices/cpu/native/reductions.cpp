@@ -125,8 +125,16 @@ void scan_line(const Op& op, const T* x, Extent length, void* output, Extent lin
     const auto comes_first = [&](s64 i, s64 j) {
       return below(x[i], x[j]) ? !descending : below(x[j], x[i]) ? descending : i < j;
     };
-    std::iota(order, order + length, 0);
-    std::nth_element(order, order + count, order + length, comes_first);
+    // Whenever enough have gathered, the best stay, and the last of those bars later ones.
+    const Extent room = std::min(length, 2 * count + 64);
+    std::iota(order, order + room, 0);
+    for (Extent next = room, held = room;;) {
+      std::nth_element(order, order + count - 1, order + held, comes_first);
+      if (next == length) break;
+      const T bar = x[order[count - 1]];
+      for (held = count; next < length && held < room; ++next)
+        if (descending ? below(bar, x[next]) : below(x[next], bar)) order[held++] = next;
+    }
     std::sort(order, order + count, comes_first);
     std::copy_n(order, count, static_cast<s64*>(output) + line * count);
   }
