@@ -47,12 +47,15 @@ bool has_exact_products(const Dequantized& weight, const core::Target& target) {
           lies_within(weight.codes, centre - 64, centre + 64));
 }
 
+bool are_equal(const Value& a, const Value& b) {
+  return number_in(ops::all(ops::equal(a, b), {}, false)) != 0;
+}
+
 /// Whether a constant holds only numbers that the codes' dtype has.
 bool holds_codes(NodeCursor constant, DType dtype) {
   const core::Recording eager{nullptr};
   const Value data = constant.data();
-  return number_in(ops::all(ops::equal(ops::cast(ops::cast(data, dtype), DType::f32), data), {},
-                            false)) != 0;
+  return are_equal(ops::cast(ops::cast(data, dtype), DType::f32), data);
 }
 
 /// A layer of dequantised operands, the input with one step and one zero point.
@@ -70,11 +73,24 @@ struct QuantizedLayer {
   Value vector_of(NodeCursor numbers) const {
     return ops::reshape(ops::broadcast_to(numbers.value(), per_output()), {outputs()});
   }
+  /// Whether the bias is a whole number of the sums' steps, as quantisers make it, and s32 has
+  /// room.
+  bool has_whole_bias() const;
 
   /// Each of these gives an empty value if the target cannot run it exactly.
   Value in_integers(const core::Target& target) const;
   Value in_static_int8(const core::Target& target) const;
 };
+
+bool QuantizedLayer::has_whole_bias() const {
+  const int bias = y.node().position(ops::Layer::bias);
+  if (bias < 0 || y[bias].is_variable()) return false;
+  const core::Recording eager{nullptr};
+  const Value numbers = y[bias].data(), unit = ops::reshape(weight.scale.data(), {-1}) * step;
+  const Extent terms = weight.codes.shape().product() / outputs();
+  const auto room = static_cast<double>((Extent{1} << 31) - 1024 - terms * 255 * 255);
+  return are_equal(ops::clamp(ops::round(numbers / unit), -room, room) * unit, numbers);
+}
 
 Value QuantizedLayer::in_integers(const core::Target& target) const {
   using Layer = ops::IntegerLayer;
@@ -87,11 +103,16 @@ Value QuantizedLayer::in_integers(const core::Target& target) const {
     return {};
   op->as<Layer>().gives = DType::f32;
   const bool is_signed = reads_codes && input.is_signed();
-  std::vector<Value> slots = y.slots(Layer::weight_zero);
+  std::vector<Value> slots = y.slots(Layer::offset);
   slots[Layer::x] = reads_codes ? input.codes.value()
                                 : ops::quantize(slots[Layer::x], DType::u8, step, zero_point);
   slots[Layer::weight] = ops::swap_axes(weight.codes.value(), outputs_axis, (*op)->layer->outputs);
   slots[Layer::scale.index] = vector_of(weight.scale) * step;
+  if (has_whole_bias()) {
+    const Value bias = std::exchange(slots[Layer::bias.index], {});
+    slots[Layer::offset.index] =
+        ops::cast(ops::round(bias / slots[Layer::scale.index]), DType::s32);
+  }
   slots[Layer::x_zero.index] = ops::scalar(is_signed ? DType::s8 : DType::u8,
                                            static_cast<int>(zero_point) - (is_signed ? 128 : 0));
   slots[Layer::weight_zero.index] = ops::cast(vector_of(weight.zero_point), dtype);

@@ -124,6 +124,27 @@ Replacement with_addend(NodeCursor y, const Quantization& to, int side) {
                  });
 }
 
+/// Ops that only move or choose elements, between two of the same quantisation, take its codes.
+Replacement on_codes(NodeCursor y, const Quantization& to) {
+  std::vector<NodeCursor> chain;
+  NodeCursor source = to.x;
+  for (; source.node().is_view() || (source.def().picks && source.def().picks(source.node().op));
+       source = source[0])
+    chain.insert(chain.begin(), source);
+  const std::optional<Dequantized> parts = as_dequantized(source);
+  if (!parts || parts->codes.node().dtype != y.node().dtype || to.high - to.low != 255 ||
+      parts->scale.number() != to.step || parts->zero_point.number() != to.zero_point)
+    return nullptr;
+  return [chain, codes = parts->codes] {
+    Value moved = codes.value();
+    for (const NodeCursor step : chain) {
+      const core::SiteScope site{step.node().site};
+      moved = ops::apply(core::Op{step.node().op}, {moved});
+    }
+    return moved;
+  };
+}
+
 /// A NaN would have no code.
 bool has_finite_scale_and_bias(NodeCursor layer) {
   for (const core::Slot slot : {IntegerLayer::scale, IntegerLayer::bias}) {
@@ -163,6 +184,7 @@ Replacement with_codes_written(NodeCursor y) {
   const std::optional<Quantization> found = as_quantization(y);
   if (!found) return nullptr;
   const Quantization& to = *found;
+  if (Replacement moved = on_codes(y, to)) return moved;
   if (to.x.algebra() == ops::plain_sum && to.x.uses() == 1) {
     const Replacement first = with_addend(y, to, 0);
     return first ? first : with_addend(y, to, 1);

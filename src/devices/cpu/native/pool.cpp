@@ -83,6 +83,16 @@ void each_band(const Pooling& p, Extent begin, Extent end, const Run& run) {
 
 template <class T>
 void max_pool(const Pooling& p, Extent begin, Extent end, const T* x, T* out) {
+  if constexpr (sizeof(T) == 1 && !std::is_same_v<T, bool>)
+    return each_band(p, begin, end, [&](const Taps& taps, Extent channel, Extent width, Extent to) {
+      T tops[band];
+      std::fill_n(tops, width, std::numeric_limits<T>::lowest());
+      taps.each([&](Extent at) {
+        std::transform(tops, tops + width, x + at + channel, tops,
+                       [](T a, T b) { return a > b ? a : b; });
+      });
+      std::copy_n(tops, width, out + to);
+    });
   const simd::Loop maximum = simd::combiners(Lane<T>{}).largest;
   auto lowest = Lane<T>{std::numeric_limits<T>::lowest()};
   if constexpr (!std::is_integral_v<T>) lowest = -std::numeric_limits<Lane<T>>::infinity();

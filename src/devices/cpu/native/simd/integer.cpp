@@ -102,6 +102,21 @@ class Copier {
     const Index channels = w.input.channels, pixel = w.input.stride;
     const bool is_one_run = w.across.dilation == 1 && pixel == channels && left >= 0 &&
                             left + w.across.size <= w.input.width;
+    const Index down = w.down.dilation * w.input.width * pixel;
+    if (is_one_run && top >= 0 && top + (w.down.size - 1) * w.down.dilation < w.input.height) {
+      const Byte* from = image + (top * w.input.width + left) * pixel;
+      const Index count = w.across.size * channels;
+      // Short runs would spend their time on the loop, and on stores that cross cache lines.
+      const hn::Half<decltype(byte_tag)> half;
+      if (count <= vector_bytes / 2 && end_ - from >= (w.down.size - 1) * down + vector_bytes) {
+        for (Index i = 0; i < w.down.size; ++i)
+          hn::StoreU(hn::Xor(hn::LoadU(half, from + i * down), hn::Set(half, flip_)), half,
+                     to + i * count);
+      } else {
+        for (Index i = 0; i < w.down.size; ++i) copy(from + i * down, count, to + i * count);
+      }
+      return;
+    }
     const Index runs = is_one_run ? 1 : w.across.size;
     const Index count = is_one_run ? w.across.size * channels : channels;
     for (Index i = 0, line = top; i < w.down.size; ++i, line += w.down.dilation) {
