@@ -245,6 +245,68 @@ class Integers(Case):
             check_close(run(proto, {"x": x}), expected)
             self.assert_kernels(proto, {"x": x}, "int8 convolution")
 
+    def test_codes_stay_codes_through_a_pool(self):
+        body = """d = DequantizeLinear(x, step, zero)  p = MaxPool <kernel_shape = [2, 1]> (d)
+            t = Transpose <perm = [0, 2, 3, 1]> (p)  y = QuantizeLinear(t, last, zero)"""
+        for dtype, last in itertools.product((u8, s8), (0.25, 0.5)):
+            x, zero = codes(dtype, 1, 70, 5, 3), codes(dtype)
+            levels = (s32(np.maximum(x[:, :, 1:], x[:, :, :-1])) - zero) * (0.25 / last)
+            proto = graph(body, {"x": x}, step=f32(0.25), zero=zero, last=f32(last))
+            check_close(run(proto, {"x": x}), saturated(levels.transpose(0, 2, 3, 1), zero))
+            if last == 0.25:
+                self.assert_kernels(proto, {"x": x}, "pool")
+
+
+class Halves(Case):
+    def test_casts_of_every_number(self):
+        x = np.arange(1 << 16, dtype=np.uint16).view(f16)[5:]
+        x[np.isnan(x)] = np.nan  # NumPy warns of those that signal.
+        check_close(run(*node("Cast", x, to=1)), f32(x), 0, 0)
+        finite = f32(x[np.isfinite(x)])
+        halfway = finite[1:] / 2 + finite[:-1] / 2
+        wide = np.concatenate([halfway, np.nextafter(halfway, 0), f32([65519, 65520, np.nan])])
+        with np.errstate(over="ignore"):
+            expected = f16(wide)
+        check_close(run(*node("Cast", wide, to=10)), expected, 0, 0)
+        there_and_back = graph("h = Cast <to = 10> (x)  y = Cast <to = 1> (h)", {"x": wide})
+        check_close(run(there_and_back, {"x": wide}), f32(expected), 0, 0)
+
+    def test_gelu_with_rounded_constants(self):
+        x, cube = f16(normal(3, 40)), "p = Pow(x, three)  c = Mul(p, cubic)  s = Add(x, c)"
+        spellings = {
+            "u = Div(x, root)  e = Erf(u)": "gelu",
+            "u = Mul(x, inverse)  e = Erf(u)": "gelu",
+            f"{cube}  u = Mul(s, slope)  e = Tanh(u)": "gelu_tanh",
+        }
+        numbers = {
+            "root": 2**0.5,
+            "inverse": 0.5**0.5,
+            "slope": (2 / math.pi) ** 0.5,
+            "cubic": 0.044715,
+        }
+        numbers = {k: f16(v) for k, v in (numbers | {"one": 1, "half": 0.5, "three": 3}).items()}
+        expected = f16(x * (1 + np.vectorize(math.erf)(x.astype(float) / 2**0.5)) / 2)
+        for start, name in spellings.items():
+            proto = graph(
+                f"{start}  a = Add(e, one)  m = Mul(x, a)  y = Mul(m, half)", {"x": x}, **numbers
+            )
+            check_close(run(proto, {"x": x}), expected, 1e-3, 6e-4)
+            self.assertRegex(steps(proto, {"x": x})[0], rf"\b{name}\b")
+
+    def test_weights_take_16_bits_only_if_they_lose_nothing(self):
+        wide = normal(301, 70)
+        halves = {"f16": f32(f16(wide)), "bf16": (wide.view(s32) & -65536).view(f32)}
+        for (name, weight), rows, spoiled in itertools.product(
+            halves.items(), (1, 9), (False, True)
+        ):
+            x, w = normal(rows, 301), weight.copy()
+            w[-1, -1] = 1000.1 if spoiled else 1000
+            case = node("MatMul", x, w)
+            check_close(run(*case), f32(x.astype(float) @ w), 1e-6, 1e-4)
+            found = steps(*case)[0]
+            if "native" in found.split("]")[1] and not (name == "f16" and "SSE" in found):
+                self.assertEqual(f"of {name} weights" in found, not spoiled, found)
+
 
 class Blocks(Case):
     def product(self, rows, depth, columns, bits, block, zeros=None, level=0, order=False):

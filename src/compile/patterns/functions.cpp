@@ -37,8 +37,33 @@ Spelling norm_spelling() {
   return {Centres ? "layer_norm" : "rms_norm", Formula{spelled}, fused};
 }
 
+/// A file of f16 has the constants of a formula rounded to that.
+template <class T>
+double held_as(double constant) {
+  return static_cast<float>(T{static_cast<float>(constant)});
+}
+
+template <class T, bool Divides = true>
+Spelling gelu_spelling() {
+  const auto spelled = [](Wildcards w) {
+    using std::numbers::sqrt2;
+    return 0.5 * w.x *
+           (1 + ops::erf(Divides ? w.x / held_as<T>(sqrt2) : w.x * held_as<T>(1 / sqrt2)));
+  };
+  return {"gelu", Formula{spelled}, [](Found f) { return ops::gelu(f.x.value()); }};
+}
+
+template <class T>
+Spelling gelu_tanh_spelling() {
+  const auto spelled = [](Wildcards w) {
+    const Value& x = w.x;
+    const double slope = held_as<T>(std::sqrt(2 / std::numbers::pi));
+    return 0.5 * x * (1 + ops::tanh(slope * (x + held_as<T>(0.044715) * x * x * x)));
+  };
+  return {"gelu_tanh", Formula{spelled}, [](Found f) { return ops::gelu_tanh(f.x.value()); }};
+}
+
 std::vector<Spelling> all_spellings() {
-  using std::numbers::pi, std::numbers::sqrt2;
   return {
       {"silu", Formula{[](Wildcards w) { return w.x * ops::sigmoid(w.x); }},
        [](Found f) { return ops::silu(f.x.value()); }},
@@ -46,13 +71,11 @@ std::vector<Spelling> all_spellings() {
        [](Found f) { return ops::silu(f.x.value()); }},
       {"hardswish", Formula{[](Wildcards w) { return w.x * ops::hardsigmoid(w.x, 1.0 / 6, 0.5); }},
        [](Found f) { return ops::hardswish(f.x.value()); }},
-      {"gelu", Formula{[](Wildcards w) { return 0.5 * w.x * (1 + ops::erf(w.x / sqrt2)); }},
-       [](Found f) { return ops::gelu(f.x.value()); }},
-      {"gelu_tanh", Formula{[](Wildcards w) {
-         const Value& x = w.x;
-         return 0.5 * x * (1 + ops::tanh(std::sqrt(2 / pi) * (x + 0.044715 * x * x * x)));
-       }},
-       [](Found f) { return ops::gelu_tanh(f.x.value()); }},
+      gelu_spelling<f32>(),
+      gelu_spelling<f16>(),
+      gelu_spelling<f16, false>(),
+      gelu_tanh_spelling<f32>(),
+      gelu_tanh_spelling<f16>(),
       // A layer norm is also the RMS norm of a centred input, so it comes first.
       norm_spelling<true, row_mean>(),
       norm_spelling<true, row_mean_by_sum>(),

@@ -15,8 +15,20 @@ namespace {
 constexpr int tile_bytes = 2048;
 /// Rows at least this long are not joined in a tile, so that operands can be read in place.
 constexpr Extent long_row = 64;
-/// As `in[1]` of a load: `in[0]` is an operand of bytes, which its loop reads where they lie.
+/// As `in[1]` of a load: `in[0]` is a narrow operand, with elements of `in[2]` bytes, and is
+/// read where it lies.
 constexpr int as_stored = 1;
+
+/// One of the vector loops for a narrow dtype, or null.
+simd::Loop loop_for(DType dtype, simd::Loop (*loops)(simd::Narrow)) {
+  switch (dtype) {  // clang-format off
+    case DType::s8: return loops(simd::Narrow::s8);
+    case DType::u8: return loops(simd::Narrow::u8);
+    case DType::bf16: return loops(simd::Narrow::bf16);
+    case DType::f16: return loops(simd::Narrow::f16);
+    default: return nullptr;
+  }  // clang-format on
+}
 
 template <class T>
 void read_run(const std::byte* from, Extent stride, Extent count, Lane<T>* to) {
@@ -93,7 +105,18 @@ Map::Map(const Task& task, std::size_t first, const Dims& writes)
     code_.push_back(std::move(instruction));
     return static_cast<int>(code_.size()) - 1;
   };
+  // The register of a narrow operand as f32, if it lies in the result's order, and else -1.
+  const auto widened = [&](core::NodeId id) {
+    const simd::Loop loop = loop_for(task.dtype(id), simd::widening_loop);
+    if (!loop || !task.is_operand(id) || task[id].shape != shape_ ||
+        !core::same_layout(shape_, task[id].strides, core::dense_like(shape_, writes)))
+      return -1;
+    const int stored = append(
+        {.in = {id, as_stored, static_cast<int>(core::size_of(task[id].dtype))}}, DType::f32);
+    return append({.loop = loop, .in = {stored, stored, stored}}, DType::f32);
+  };
   const auto fetch = [&](core::NodeId id) {
+    if (register_of[id] < 0 && core::is_floating(task.dtype(id))) register_of[id] = widened(id);
     if (register_of[id] >= 0) return register_of[id];
     const bool operand = task.is_operand(id);
     strides.push_back(operand ? core::broadcast_strides(task[id].shape, task[id].strides, shape_)
@@ -102,24 +125,13 @@ Map::Map(const Task& task, std::size_t first, const Dims& writes)
     return register_of[id] =
                append({.in = {static_cast<int>(sources_.size()) - 1}}, task.dtype(id));
   };
-  const auto has_bytes_in_order = [&](core::NodeId id) {
-    return task.is_operand(id) && (task[id].dtype == DType::s8 || task[id].dtype == DType::u8) &&
-           task[id].shape == shape_ &&
-           core::same_layout(shape_, task[id].strides, core::dense_like(shape_, writes));
-  };
 
   for (std::size_t n = first; n < task.nodes.size(); ++n) {
     const Node& node = task.nodes[n];
     const bool casts = node.op.is<ops::Cast>();
-    if (const core::NodeId x = node.inputs[0];
-        casts && node.dtype == DType::f32 && has_bytes_in_order(x)) {
-      using enum simd::Narrow;
-      const int bytes = append({.in = {x, as_stored}}, DType::f32);
-      register_of[task.operands.size() + n] = append(
-          {simd::widening_loop(task[x].dtype == DType::s8 ? s8 : u8), 0, {bytes, bytes, bytes}},
-          DType::f32);
-      continue;
-    }
+    int& own = register_of[task.operands.size() + n];
+    if (casts && node.dtype == DType::f32) own = widened(node.inputs[0]);
+    if (own >= 0) continue;
     Instruction step;
     for (std::size_t i = 0; i < 3; ++i)
       step.in[i] = fetch(node.inputs[std::min(i, node.inputs.size() - 1)]);
@@ -127,10 +139,10 @@ Map::Map(const Task& task, std::size_t first, const Dims& writes)
     step.loop = casts                       ? cast_loop(from, node.dtype)
                 : node.op.is<ops::Choose>() ? simd::choice_loop(lane_size(from))
                                             : ElementLoop{node.op, from};
-    if (casts && n + 1 == task.nodes.size() && core::is_floating(from) && from != DType::f64 &&
-        (dtype_ == DType::s8 || dtype_ == DType::u8 || dtype_ == DType::bf16)) {
-      using enum simd::Narrow;
-      step.loop = simd::narrowing_loop(dtype_ == DType::s8 ? s8 : dtype_ == DType::u8 ? u8 : bf16);
+    if (const simd::Loop narrowing = loop_for(dtype_, simd::narrowing_loop);
+        narrowing && casts && n + 1 == task.nodes.size() && core::is_floating(from) &&
+        from != DType::f64) {
+      step.loop = narrowing;
       writes_directly_ = true;
       append(step, DType::f32);  // Its result takes no room in a tile.
       break;
@@ -142,7 +154,7 @@ Map::Map(const Task& task, std::size_t first, const Dims& writes)
     if (narrow && !casts && n + 1 < task.nodes.size())
       result = append({.loop = cast_loop(node.dtype, node.dtype), .in = {result, result, result}},
                       node.dtype);
-    register_of[task.operands.size() + n] = result;
+    own = result;
   }
   assign_registers();
 
@@ -288,7 +300,7 @@ bool Map::run(const Launch& launch, Extent begin, Extent end, void* buffer) cons
       void* tile = tiles + Extent{step.out} * tile_bytes;
       if (!step.loop) {
         streams[step.out] = step.in[1] == as_stored
-                                ? simd::Stream{launch.input<u8>(step.in[0]) + begin}
+                                ? simd::Stream{launch.input<u8>(step.in[0]) + begin * step.in[2]}
                                 : fetch(step.in[0], count, tile);
         continue;
       }

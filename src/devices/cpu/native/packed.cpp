@@ -15,9 +15,30 @@ std::array<int, 2> grid_operands(const Task& task) {
   return {task.position(BlockMatmul::steps), task.position(BlockMatmul::zeros)};
 }
 
-std::shared_ptr<core::DeviceBuffer> packed_weights(const Task& task, const PackedFormat& format,
-                                                   const simd::Packing& packing,
-                                                   const Target& target) {
+struct PackedWeights {
+  simd::Packing packing;
+  core::DeviceBuffer buffer;
+
+  PackedWeights(const simd::Packing& how, const PackedFormat& format, const Target& target)
+      : packing(how), buffer(target.device, format.kernels().bytes(how)) {}
+};
+
+/// Weights that were once f16 or bf16 go back to that, which halves the time of a few rows.
+std::shared_ptr<PackedWeights> in_fewest_bits(std::shared_ptr<PackedWeights> wide,
+                                              const PackedFormat& format, const Target& target) {
+  constexpr Extent cached = 1 << 14;  // So many weights are read as fast in either form.
+  const auto* numbers = reinterpret_cast<const float*>(wide->buffer.kernel_bytes());
+  const simd::Packing& packing = wide->packing;
+  const bool may_pay = packing.bits == 32 && packing.depth * packing.columns > cached;
+  const auto halves = may_pay ? simd::exact_halves(packing, numbers) : std::nullopt;
+  if (!halves) return wide;
+  auto narrow = std::make_shared<PackedWeights>(*halves, format, target);
+  simd::pack_as_halves(*halves, numbers, narrow->buffer.kernel_bytes());
+  return narrow;
+}
+
+std::shared_ptr<PackedWeights> packed_weights(const Task& task, const PackedFormat& format,
+                                              const simd::Packing& packing, const Target& target) {
   core::Digest digest;
   digest.add("packed", packing.depth, task[Layer::weight].digest, target.device.get())
       .add_bytes(format.name.data(), format.name.size());
@@ -25,7 +46,7 @@ std::shared_ptr<core::DeviceBuffer> packed_weights(const Task& task, const Packe
   const Extent block = blocks ? blocks->block : 0;
   for (const int operand : grid_operands(task))
     if (operand >= 0) digest.add(block, task[operand].digest);
-  return core::shared<core::DeviceBuffer>(digest, [&] {
+  return core::shared<PackedWeights>(digest, [&] {
     core::Value weights = task[Layer::weight].constant();
     simd::WeightSource source{weights.kernel_bytes(), weights.strides()[0], weights.strides()[1]};
     if (task[Layer::weight].dtype != DType::f32) {  // Codes have a row for each output.
@@ -41,10 +62,9 @@ std::shared_ptr<core::DeviceBuffer> packed_weights(const Task& task, const Packe
     source.steps = numbers(grid_operands(task)[0]);
     source.zeros = numbers(grid_operands(task)[1]);
     source.block = block;
-    const simd::PackedKernels kernels = format.kernels();
-    auto buffer = std::make_shared<core::DeviceBuffer>(target.device, kernels.bytes(packing));
-    kernels.pack(packing, source, buffer->kernel_bytes());
-    return buffer;
+    auto packed = std::make_shared<PackedWeights>(packing, format, target);
+    format.kernels().pack(packing, source, packed->buffer.kernel_bytes());
+    return in_fewest_bits(std::move(packed), format, target);
   });
 }
 
@@ -76,21 +96,25 @@ KernelPtr packed_kernel(const Request& request, const PackedFormat& format) {
   // Our own formats round a single row unasked.
   const bool is_lone = rows == 1 && packing.group > 0 && header == simd::Header::affine;
   const simd::Rounding rounding = is_lone ? simd::Rounding::halves : asked;
+  const std::shared_ptr<const PackedWeights> weights =
+      packed_weights(task, format, packing, target);
+  const char* held = weights->packing.bits == packing.bits ? ""
+                     : weights->packing.is_f16             ? " of f16 weights"
+                                                           : " of bf16 weights";
 
-  auto kernel = make_kernel(
-      core::text("packed {} matmul{}, {}", format.name,
-                 asked == simd::Rounding::bytes    ? " in bytes"
-                 : asked == simd::Rounding::halves ? " in integers"
-                                                   : "",
-                 simd::target_name()),
-      [=, weights = packed_weights(task, format, packing, target),
-       bias = task.position(Layer::bias),
-       epilogue = Epilogue{request, shape.rank() - 1}](const Launch& launch) {
-        kernels.multiply({packing, weights->kernel_bytes(), launch.input<float>(Layer::x), rows,
-                          packing.depth, launch.input<float>(bias), launch.output<float>(),
-                          out_stride, epilogue.bind(launch), rounding},
-                         reinterpret_cast<float*>(launch.scratch));
-      });
+  auto kernel = make_kernel(core::text("packed {} matmul{}{}, {}", format.name, held,
+                                       asked == simd::Rounding::bytes    ? " in bytes"
+                                       : asked == simd::Rounding::halves ? " in integers"
+                                                                         : "",
+                                       simd::target_name()),
+                            [=, bias = task.position(Layer::bias),
+                             epilogue = Epilogue{request, shape.rank() - 1}](const Launch& launch) {
+                              kernels.multiply({weights->packing, weights->buffer.kernel_bytes(),
+                                                launch.input<float>(Layer::x), rows, packing.depth,
+                                                launch.input<float>(bias), launch.output<float>(),
+                                                out_stride, epilogue.bind(launch), rounding},
+                                               reinterpret_cast<float*>(launch.scratch));
+                            });
   kernel->scratch_size = kernels.scratch(packing, rows, target.threads) * 4;
   return kernel;
 }

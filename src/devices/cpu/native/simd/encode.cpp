@@ -59,7 +59,6 @@ Grid fit(const float* x, Index count, float top) {
   return best;
 }
 
-/// As bytes, or as the bits of bf16 numbers.
 template <class T>
 HWY_INLINE auto narrowed(Vec x) {
   const hn::Rebind<T, Tag> to;
@@ -68,7 +67,7 @@ HWY_INLINE auto narrowed(Vec x) {
                                  splat(hwy::LimitsMax<T>()));
     return hn::DemoteTo(to, hn::ConvertInRangeTo(hn::RebindToSigned<Tag>{}, within));
   } else {
-    return hn::BitCast(to, hn::DemoteTo(hn::Rebind<hwy::bfloat16_t, Tag>{}, x));
+    return hn::DemoteTo(to, x);
   }
 }
 
@@ -94,24 +93,42 @@ bool widen(const Stream* operands, void* out, int count, double /*alpha*/, doubl
   const hn::Rebind<T, Tag> from;
   const auto* x = static_cast<const T*>(operands[0].data);
   for (Index i = 0; i < count; i += lanes) {
-    const auto codes =
-        count - i >= lanes ? hn::LoadU(from, x + i) : hn::LoadN(from, x + i, count - i);
-    store(hn::ConvertTo(tag, hn::PromoteTo(hn::RebindToSigned<Tag>{}, codes)),
-          static_cast<float*>(out) + i, count - i);
+    const Index left = count - i;
+    const auto narrow = left >= lanes ? hn::LoadU(from, x + i) : hn::LoadN(from, x + i, left);
+    if constexpr (sizeof(T) == 1)
+      store(hn::ConvertTo(tag, hn::PromoteTo(hn::RebindToSigned<Tag>{}, narrow)),
+            static_cast<float*>(out) + i, left);
+    else
+      store(hn::PromoteTo(tag, narrow), static_cast<float*>(out) + i, left);
   }
+  return true;
+}
+
+bool round_to_f16(const Stream* operands, void* out, int count, double /*alpha*/, double /*beta*/) {
+  const auto* x = static_cast<const float*>(operands[0].data);
+  const Index step = operands[0].step;
+  for (Index i = 0; i < count; i += lanes)
+    store(hn::PromoteTo(tag, narrowed<hwy::float16_t>(load(x + i * step, count - i))),
+          static_cast<float*>(out) + i, count - i);
   return true;
 }
 }  // namespace
 
 Loop widening_loop(Narrow from) {
-  return from == Narrow::s8 ? widen<std::int8_t> : widen<std::uint8_t>;
+  if (from == Narrow::f16) return converts_f16 ? widen<hwy::float16_t> : nullptr;
+  return from == Narrow::s8   ? widen<std::int8_t>
+         : from == Narrow::u8 ? widen<std::uint8_t>
+                              : widen<hwy::bfloat16_t>;
 }
 
 Loop narrowing_loop(Narrow to) {
+  if (to == Narrow::f16) return converts_f16 ? narrow<hwy::float16_t> : nullptr;
   return to == Narrow::s8   ? narrow<std::int8_t>
          : to == Narrow::u8 ? narrow<std::uint8_t>
-                            : narrow<std::uint16_t>;
+                            : narrow<hwy::bfloat16_t>;
 }
+
+Loop f16_rounding_loop() { return converts_f16 ? round_to_f16 : nullptr; }
 
 void encode_group(const float* x, Index count, int bits, std::uint8_t* header,
                   std::uint8_t* codes) {
@@ -133,10 +150,12 @@ HWY_AFTER_NAMESPACE();
 namespace onednnl::native::simd {
 HWY_EXPORT(narrowing_loop);
 HWY_EXPORT(widening_loop);
+HWY_EXPORT(f16_rounding_loop);
 HWY_EXPORT(encode_group);
 
 Loop narrowing_loop(Narrow to) { return HWY_DYNAMIC_DISPATCH(narrowing_loop)(to); }
 Loop widening_loop(Narrow from) { return HWY_DYNAMIC_DISPATCH(widening_loop)(from); }
+Loop f16_rounding_loop() { return HWY_DYNAMIC_DISPATCH(f16_rounding_loop)(); }
 
 void encode_group(const float* x, Index count, int bits, std::uint8_t* header,
                   std::uint8_t* codes) {

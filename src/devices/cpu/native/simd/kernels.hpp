@@ -2,6 +2,7 @@
 // time. They know plain pointers and sizes alone.
 #pragma once
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -56,11 +57,14 @@ bool is_addition(std::string_view name);
 bool is_rectifier(std::string_view name);
 
 // encode.cpp
-enum class Narrow { s8, u8, bf16 };
-/// The loop that casts f32 to such elements.
+enum class Narrow { s8, u8, bf16, f16 };
+/// The loop that casts f32 to such elements. The loops for f16 are null if the CPU cannot convert
+/// it.
 Loop narrowing_loop(Narrow to);
-/// The loop that casts elements of s8 or u8, which it reads as they are stored, to f32.
+/// The loop that casts such elements, which it reads as they are stored, to f32.
 Loop widening_loop(Narrow from);
+/// The loop that rounds f32 to f16, and gives f32.
+Loop f16_rounding_loop();
 /// Writes the codes of up to 256 weights, and the four bytes of their scale and offset.
 void encode_group(const float* x, Index count, int bits, std::uint8_t* header, std::uint8_t* codes);
 
@@ -244,6 +248,7 @@ struct Packing {
   Index columns;
   Index group;  ///< A power of two from 16 to 256, and 0 for floats.
   Header header = Header::affine;
+  bool is_f16 = false;  ///< Else floats of 16 bits are bf16.
 };
 
 /// Unpacked weights. Strides count elements. A column of codes is a row as files have it.
@@ -292,6 +297,9 @@ struct PackedKernels {
 };
 
 PackedKernels float_kernels();
+/// A packing in 16 bits that loses nothing of weights that were packed as f32, if there is one.
+std::optional<Packing> exact_halves(const Packing& packing, const float* packed);
+void pack_as_halves(const Packing& halves, const float* packed, void* out);
 PackedKernels coded_kernels();
 /// Whether the CPU has AVX-512 VNNI.
 bool multiplies_bytes();

@@ -1,12 +1,14 @@
-// Products with f32 or bf16 weights that were packed once, for any number of rows.
+// Products with f32, bf16 or f16 weights that were packed once, for any number of rows.
 //
 // A panel is a run of rows of 32-bit words, one word for each of its columns. A word holds one f32,
-// or two bf16 values of consecutive depth.
+// or two bf16 values of consecutive depth. With f16, a row of words is two rows of values.
 #include "devices/cpu/native/simd/targets.hpp"
 //
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <optional>
+#include <type_traits>
 
 #include "base/parallel.hpp"
 #include "devices/cpu/native/simd/kernels.hpp"
@@ -24,7 +26,7 @@ namespace onednnl::native::simd::HWY_NAMESPACE {
 namespace {
 /// So much of a block of rows stays in the second-level cache while the panels pass.
 constexpr Index max_depth = 1024;
-/// What is copied first, the windows of an image or a bf16 panel, is cut finer.
+/// What is copied first, the windows of an image or a panel of 16 bits, is cut finer.
 constexpr Index copied_depth = 256;
 constexpr Index copied_size = std::max(block_rows * row_gap, copied_depth* column_gap);
 
@@ -35,18 +37,33 @@ Index word_rows(const Packing& p, Index depth) {
   return (depth + per_word(p.bits) - 1) / per_word(p.bits);
 }
 
-/// Writes rows of a bf16 panel as f32.
+using Bf16 = hwy::bfloat16_t;
+using F16 = hwy::float16_t;
+constexpr hn::Rebind<F16, Tag> f16_tag;
+
+/// A vector of the first or the second of the weights that a row of words holds for each column.
+template <class T>
+HWY_INLINE Vec weights_in(const Word* row, Index column, int which) {
+  if constexpr (std::is_same_v<T, F16>)
+    return hn::PromoteTo(
+        tag, hn::Load(f16_tag, reinterpret_cast<const F16*>(row) + which * panel + column));
+  const Words words = hn::Load(word_tag, row + column);
+  return sizeof(T) == 4 ? hn::BitCast(tag, words) : which == 0 ? low_half(words) : high_half(words);
+}
+
+/// Writes rows of a panel of 16 bits as f32.
+template <class T>
 void expand(const Word* words, Index depth, float* out) {
   for (Index k = 0; k < depth; k += 2, words += panel, out += 2 * panel) {
     for (Index half = 0; half < panel; half += lanes) {
-      hn::Store(low_half(hn::Load(word_tag, words + half)), tag, out + half);
-      hn::Store(high_half(hn::Load(word_tag, words + half)), tag, out + panel + half);
+      hn::Store(weights_in<T>(words, half, 0), tag, out + half);
+      hn::Store(weights_in<T>(words, half, 1), tag, out + panel + half);
     }
   }
 }
 
 /// One row by `Streams` panels that lie `gap` columns apart, straight from the words.
-template <int Bits, int Streams>
+template <class T, int Streams>
 void multiply_vector(const Product& product, Index first, Index gap) {
   constexpr int vectors = 2 * Streams;
   const Packing& p = product.packing;
@@ -58,14 +75,14 @@ void multiply_vector(const Product& product, Index first, Index gap) {
 #pragma GCC unroll 8
     for (Vec& sum : sums) sum = splat(0);
     for (const Index end = HWY_MIN(k + max_depth, p.depth); k < end;
-         k += per_word(Bits), words += panel) {
+         k += per_word(8 * sizeof(T)), words += panel) {
       const Vec x = splat(product.x[k]), next = splat(k + 1 < p.depth ? product.x[k + 1] : 0);
 #pragma GCC unroll 8
       for (Index v = 0; v < vectors; ++v) {
-        const Words word = hn::Load(word_tag, words + v / 2 * apart + v % 2 * lanes);
-        sums[v] = Bits == 32
-                      ? hn::MulAdd(x, hn::BitCast(tag, word), sums[v])
-                      : hn::MulAdd(next, high_half(word), hn::MulAdd(x, low_half(word), sums[v]));
+        const Word* row = words + v / 2 * apart;
+        sums[v] = hn::MulAdd(x, weights_in<T>(row, v % 2 * lanes, 0), sums[v]);
+        if constexpr (sizeof(T) == 2)
+          sums[v] = hn::MulAdd(next, weights_in<T>(row, v % 2 * lanes, 1), sums[v]);
       }
     }
 #pragma GCC unroll 8
@@ -80,17 +97,17 @@ void multiply_vector(const Product& product, Index first, Index gap) {
 bool is_copied(const Product& product) { return product.windows || product.x_step != 1; }
 
 /// Some rows by the panels from column `first` to `last`.
-template <int Bits>
+template <class T>
 void multiply_block(const Product& product, Index row, Index rows, Index first, Index last,
                     float* scratch) {
   const Packing& p = product.packing;
-  alignas(64) float expanded[Bits == 32 ? 1 : copied_depth * panel];
+  alignas(64) float expanded[sizeof(T) == 4 ? 1 : copied_depth * panel];
   const Index panel_rows = word_rows(p, p.depth);
   const auto words_at = [&](Index column, Index k) {
     return static_cast<const Word*>(product.weights) + column * panel_rows +
            word_rows(p, k) * panel;
   };
-  const Index longest = Bits == 32 && !is_copied(product) ? max_depth : copied_depth;
+  const Index longest = sizeof(T) == 4 && !is_copied(product) ? max_depth : copied_depth;
   const Index cuts = (p.depth + longest - 1) / longest,
               step = (p.depth + cuts * 4 - 1) / (cuts * 4) * 4;
   // With few rows, all of x stays in the cache, and the weights are best read in their order.
@@ -106,8 +123,8 @@ void multiply_block(const Product& product, Index row, Index rows, Index first, 
                                  : x.from(top, k);
         for (Index column = left; column < HWY_MIN(left + width, last); column += panel) {
           const auto* b = reinterpret_cast<const float*>(words_at(column, k));
-          if constexpr (Bits != 32) {
-            expand(words_at(column, k), depth, expanded);
+          if constexpr (sizeof(T) == 2) {
+            expand<T>(words_at(column, k), depth, expanded);
             b = expanded;
           }
           PanelProduct tile = share_of(product, top, column, k, depth);
@@ -132,17 +149,16 @@ void multiply_block(const Product& product, Index row, Index rows, Index first, 
   }
 }
 
-template <int Bits>
+template <class T>
 void multiply_as(const Product& product, float* scratch) {
   if (product.rows == 1 && !is_copied(product))
     return each_stream<4>(product, [&](auto streams, Index first, Index gap) HWY_ATTR {
-      multiply_vector<Bits, streams>(product, first, gap);
+      multiply_vector<T, streams>(product, first, gap);
     });
 
   each_block(product, is_copied(product),
              [&](Index row, Index rows, Index first, Index last, int thread) HWY_ATTR {
-               multiply_block<Bits>(product, row, rows, first, last,
-                                    scratch + thread * copied_size);
+               multiply_block<T>(product, row, rows, first, last, scratch + thread * copied_size);
              });
 }
 
@@ -217,7 +233,46 @@ Index product_scratch(const Packing& /*p*/, Index /*rows*/, Index threads) {
 }
 
 void multiply(const Product& product, float* scratch) {
-  (product.packing.bits == 32 ? multiply_as<32> : multiply_as<16>)(product, scratch);
+  if constexpr (converts_f16)
+    if (product.packing.is_f16) return multiply_as<F16>(product, scratch);
+  (product.packing.bits == 32 ? multiply_as<float> : multiply_as<Bf16>)(product, scratch);
+}
+
+std::optional<Packing> exact_halves(const Packing& p, const float* packed) {
+  bool as_bf16 = true, as_f16 = converts_f16;
+  for (Index i = 0, count = packed_bytes(p) / 4; i < count && (as_bf16 || as_f16); i += lanes) {
+    const Vec x = hn::Load(tag, packed + i);
+    const auto equals = [&](Vec y) HWY_ATTR {
+      return hn::AllTrue(word_tag, hn::BitCast(word_tag, x) == hn::BitCast(word_tag, y));
+    };
+    as_bf16 = as_bf16 && equals(high_half(hn::BitCast(word_tag, x)));
+    as_f16 = as_f16 && equals(hn::PromoteTo(tag, hn::DemoteTo(f16_tag, x)));
+  }
+  if (!as_bf16 && !as_f16) return std::nullopt;
+  return Packing{
+      .bits = 16, .depth = p.depth, .columns = p.columns, .group = 0, .is_f16 = !as_bf16};
+}
+
+void pack_as_halves(const Packing& p, const float* packed, void* out) {
+  auto* row = static_cast<Word*>(out);
+  for (Index column = 0; column < p.columns; column += panel, packed += p.depth * panel) {
+    for (Index k = 0; k < p.depth; k += 2, row += panel) {
+      for (Index half = 0; half < panel; half += lanes) {
+        const float* from = packed + k * panel + half;
+        const Vec first = hn::Load(tag, from),
+                  second = k + 1 < p.depth ? hn::Load(tag, from + panel) : splat(0);
+        if (p.is_f16) {
+          hn::Store(hn::DemoteTo(f16_tag, first), f16_tag, reinterpret_cast<F16*>(row) + half);
+          hn::Store(hn::DemoteTo(f16_tag, second), f16_tag,
+                    reinterpret_cast<F16*>(row) + panel + half);
+        } else {
+          hn::Store(hn::Or(hn::ShiftRight<16>(hn::BitCast(word_tag, first)),
+                           hn::BitCast(word_tag, second)),
+                    word_tag, row + half);
+        }
+      }
+    }
+  }
 }
 }  // namespace onednnl::native::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -228,6 +283,16 @@ HWY_EXPORT(packed_bytes);
 HWY_EXPORT(pack);
 HWY_EXPORT(product_scratch);
 HWY_EXPORT(multiply);
+HWY_EXPORT(exact_halves);
+HWY_EXPORT(pack_as_halves);
+
+std::optional<Packing> exact_halves(const Packing& packing, const float* packed) {
+  return HWY_DYNAMIC_DISPATCH(exact_halves)(packing, packed);
+}
+
+void pack_as_halves(const Packing& halves, const float* packed, void* out) {
+  HWY_DYNAMIC_DISPATCH(pack_as_halves)(halves, packed, out);
+}
 
 PackedKernels float_kernels() {
   target_name();  // Until a first call has chosen the target, each pointer would ask the CPU anew.

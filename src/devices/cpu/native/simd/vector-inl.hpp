@@ -18,6 +18,8 @@ using Vec = hn::Vec<Tag>;
 inline constexpr Tag tag;
 inline constexpr int lanes = hn::MaxLanes(tag);
 inline constexpr float infinity = std::numeric_limits<float>::infinity();
+/// Whether the target has instructions that convert f16.
+inline constexpr bool converts_f16 = HWY_ARCH_X86 ? HWY_TARGET <= HWY_AVX2 : HWY_ARCH_ARM_A64;
 
 HWY_INLINE Vec splat(float x) { return hn::Set(tag, x); }
 
