@@ -145,7 +145,7 @@ layers = {
     'deps': [hwy_dep, targets_dep],
   },
   'simd-integer': {
-    'sources': files('devices/cpu/native/simd/integer.cpp'),
+    'sources': files('devices/cpu/native/simd/byte_packing.cpp', 'devices/cpu/native/simd/integer.cpp'),
     'deps': [hwy_dep, targets_dep],
   },
   'simd-rows': {

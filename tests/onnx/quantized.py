@@ -135,6 +135,20 @@ class Integers(Case):
             expected = np.full((rows, 20), 4100 * 255 * int(weight), s32)
             check_close(run(*node("MatMulInteger", a, b)), expected)
 
+    def test_a_few_extreme_weights_among_small_ones(self):
+        """Without VNNI, those are set apart, and the others multiplied in a way that saturates."""
+        for rows, dtype, depth in itertools.product((1, 7), (u8, s8), (600, 603)):
+            zero = dtype(np.iinfo(dtype).min + (100 if dtype is u8 else 128))
+            b = dtype(RANDOM.integers(-64, 65, (depth, 150)) + zero)
+            for k, column in zip(
+                RANDOM.integers(0, depth, 20), RANDOM.integers(0, 150, 20), strict=True
+            ):
+                b[k : k + 2, column] = np.iinfo(dtype).max if column % 2 else np.iinfo(dtype).min
+            b[-4:, -1], b[:2, 0] = np.iinfo(dtype).min, (zero + 64, zero + 65)
+            a = np.maximum(codes(u8, rows, depth), 250)
+            a[0] = 255
+            check_close(run(*node("MatMulInteger", a, b, None, zero)), s32(a) @ (s32(b) - zero))
+
     def test_products_that_no_kernel_takes_whole(self):
         a, b = codes(u8, 2, 5, 600), codes(s8, 2, 600, 7)
         for left, right, zero in ((a, b, codes(u8)), (a[0], b[0], codes(u8, 5))):

@@ -35,9 +35,9 @@ std::shared_ptr<core::DeviceBuffer> packed_bytes(const Task& task, const Target&
     const Dims strides = convolves(task) ? Dims{1, packing.depth} : codes.strides();
     const core::Value zeros =
         has_zeros ? core::owned_copy(task[IntegerLayer::weight_zero].constant()) : core::Value{};
-    const simd::ByteKernels kernels = simd::byte_kernels();
-    auto buffer = std::make_shared<core::DeviceBuffer>(target.device, kernels.bytes(packing));
-    kernels.pack(
+    auto buffer =
+        std::make_shared<core::DeviceBuffer>(target.device, simd::packed_integer_bytes(packing));
+    simd::pack_integers(
         packing,
         {{bytes_of(codes), codes.dtype() == DType::s8}, strides[0], strides[1], bytes_of(zeros)},
         buffer->kernel_bytes());
@@ -88,7 +88,6 @@ KernelPtr integer_kernel(const Request& request) {
       .levels = {low, high, zero, own, other, other_zero, least, most},
       .x = {.is_signed = task[Layer::x].dtype == DType::s8},
       .addend = {.is_signed = adds && task[IntegerLayer::addend].dtype == DType::s8}};
-  const simd::ByteKernels kernels = simd::byte_kernels();
   const std::optional<simd::Windows> windows =
       convolves(task) ? byte_windows(request) : std::nullopt;
 
@@ -110,9 +109,9 @@ KernelPtr integer_kernel(const Request& request) {
         p.bias = launch.input<float>(given.position(Layer::bias));
         p.out = launch.outputs[0];
         p.epilogue = epilogue.bind(launch);
-        kernels.multiply(p, launch.scratch);
+        simd::multiply_integers(p, launch.scratch);
       });
-  kernel->scratch_size = kernels.scratch(unbound.packing, unbound.rows) * target.threads;
+  kernel->scratch_size = simd::integer_scratch(unbound.packing, unbound.rows) * target.threads;
   return kernel;
 }
 

@@ -67,8 +67,8 @@ struct Rounded {
   }
 };
 
-/// False if the row holds a NaN or an infinity, for which there is no code. Without VNNI, codes of
-/// 8 bits are `Wide` too.
+/// False if the row holds a NaN or an infinity, for which there is no code. Codes of 8 bits are
+/// `Wide` too if they are to be multiplied in pairs.
 template <bool Wide>
 bool round_row(const Product& product, const Rounded& rounded, Index row) {
   using Code = std::conditional_t<Wide, std::int16_t, std::int8_t>;
@@ -107,16 +107,16 @@ bool round_row(const Product& product, const Rounded& rounded, Index row) {
   return true;
 }
 
-/// The parts of a word that are multiplied at once: pairs of codes, or for `Bytes` fours.
-template <int Bits, bool Bytes>
-constexpr int parts_of_word = (Bytes ? 8 : 16) / Bits;
+/// The parts of a word that are multiplied at once: pairs of codes, or fours.
+template <int Bits, Form F>
+constexpr int parts_of_word = (F == Form::pairs ? 16 : 8) / Bits;
 
-template <int Bits, bool Bytes>
+template <int Bits, Form F>
 HWY_INLINE Pairs part_of(Words words, int index) {
   const auto halves = hn::BitCast(hn::Repartition<std::uint16_t, Tag>{}, words);
   const Pairs codes = hn::BitCast(HalfTag{}, hn::ShiftRightSame(halves, Bits * index));
-  if (Bytes ? Bits == 8 : index + 1 == 16 / Bits) return codes;
-  return hn::And(codes, hn::Set(HalfTag{}, Bytes ? 0x0f0f : (1 << Bits) - 1));
+  if (F == Form::pairs ? index + 1 == 16 / Bits : Bits == 8) return codes;
+  return hn::And(codes, hn::Set(HalfTag{}, F == Form::pairs ? (1 << Bits) - 1 : 0x0f0f));
 }
 
 HWY_INLINE Pairs repeated(float word) { return hn::BitCast(HalfTag{}, splat(word)); }
@@ -135,9 +135,9 @@ HWY_INLINE Vec add_group(Vec total, Integers sum, const float* x, Vec scale, Vec
 }
 
 /// One row by `Streams` panels that lie `gap` columns apart, straight from the words.
-template <int Bits, bool Bytes, int Streams>
+template <int Bits, Form F, int Streams>
 void multiply_vector(const Product& product, const Rounded& rounded, Index first, Index gap) {
-  constexpr int vectors = 2 * Streams, parts = parts_of_word<Bits, Bytes>;
+  constexpr int vectors = 2 * Streams, parts = parts_of_word<Bits, F>;
   const Packing p = product.packing;
   const Index apart = gap * word_rows(p, p.depth);
   const Word* words = static_cast<const Word*>(product.weights) + first * word_rows(p, p.depth);
@@ -150,14 +150,15 @@ void multiply_vector(const Product& product, const Rounded& rounded, Index first
     Integers sums[vectors];
 #pragma GCC unroll 8
     for (Integers& sum : sums) sum = hn::Zero(IntegerTag{});
-    const float *row = rounded.at(0, start), *x = row + start % block_depth / (Bytes ? 4 : 2);
+    const float *row = rounded.at(0, start),
+                *x = row + start % block_depth / (F == Form::pairs ? 2 : 4);
     for (Index left = HWY_MIN(p.group, p.depth - start); left > 0; left -= 32 / Bits) {
 #pragma GCC unroll 8
       for (int v = 0; v < vectors; ++v) {
 #pragma GCC unroll 4
         for (int i = 0; i < parts; ++i)
-          sums[v] = add_products<Bytes>(
-              sums[v], part_of<Bits, Bytes>(hn::Load(word_tag, at(words, v)), i), repeated(x[i]));
+          sums[v] = add_products<F>(sums[v], part_of<Bits, F>(hn::Load(word_tag, at(words, v)), i),
+                                    repeated(x[i]));
       }
 
 #pragma GCC unroll 4
@@ -211,7 +212,7 @@ void multiply_plain_vector(const Product& product, Index column) {
 
 /// Writes each group of a block as a row of scales, one of offsets, and one for each part of a
 /// word.
-template <int Bits, bool Bytes>
+template <int Bits, Form F>
 void expand(const Packing& p, const Word* words, Index depth, float* out) {
   for (Index start = 0; start < depth; start += p.group) {
     for (Index half = 0; half < panel; half += lanes) {
@@ -225,9 +226,9 @@ void expand(const Packing& p, const Word* words, Index depth, float* out) {
          left -= 32 / Bits, words += panel) {
       const Words low = hn::Load(word_tag, words), high = hn::Load(word_tag, words + lanes);
 #pragma GCC unroll 4
-      for (int i = 0; i < parts_of_word<Bits, Bytes>; ++i, out += panel) {
-        hn::Store(hn::BitCast(tag, part_of<Bits, Bytes>(low, i)), tag, out);
-        hn::Store(hn::BitCast(tag, part_of<Bits, Bytes>(high, i)), tag, out + lanes);
+      for (int i = 0; i < parts_of_word<Bits, F>; ++i, out += panel) {
+        hn::Store(hn::BitCast(tag, part_of<Bits, F>(low, i)), tag, out);
+        hn::Store(hn::BitCast(tag, part_of<Bits, F>(high, i)), tag, out + lanes);
       }
     }
   }
@@ -235,10 +236,10 @@ void expand(const Packing& p, const Word* words, Index depth, float* out) {
 
 /// Adds some rounded rows times a block to `totals` [Rows, panel]. The block is expanded, and its
 /// depth is a multiple of 8.
-template <int Rows, bool Bytes>
+template <int Rows, Form F>
 HWY_NOINLINE void multiply_tile(const float* rows, const float* b, Index depth, Index group,
                                 float* totals) {
-  constexpr int steps = Bytes ? 2 : 4;
+  constexpr int steps = F == Form::pairs ? 4 : 2;
   for (const float *x = rows, *factors = rows; depth > 0; depth -= group, ++factors) {
     const float* header = b;
     b += 2 * panel;
@@ -253,8 +254,8 @@ HWY_NOINLINE void multiply_tile(const float* rows, const float* b, Index depth, 
 #pragma GCC unroll 6
         for (int r = 0; r < Rows; ++r) {
           const Pairs pair = repeated(x[r * rounded_gap]);
-          low[r] = add_products<Bytes>(low[r], left, pair);
-          high[r] = add_products<Bytes>(high[r], right, pair);
+          low[r] = add_products<F>(low[r], left, pair);
+          high[r] = add_products<F>(high[r], right, pair);
         }
       }
     }
@@ -271,20 +272,19 @@ HWY_NOINLINE void multiply_tile(const float* rows, const float* b, Index depth, 
 }
 
 /// Some rows by the panel at `column`.
-template <int Bits, bool Bytes>
+template <int Bits, Form F>
 void multiply_rows(const Product& product, const Rounded& rounded, Index row, Index rows,
                    Index column) {
   using Tile = void (*)(const float*, const float*, Index, Index, float*);
-  static constexpr Tile tiles[] = {multiply_tile<1, Bytes>, multiply_tile<2, Bytes>,
-                                   multiply_tile<3, Bytes>, multiply_tile<4, Bytes>,
-                                   multiply_tile<5, Bytes>, multiply_tile<6, Bytes>};
+  static constexpr Tile tiles[] = {multiply_tile<1, F>, multiply_tile<2, F>, multiply_tile<3, F>,
+                                   multiply_tile<4, F>, multiply_tile<5, F>, multiply_tile<6, F>};
   const Packing& p = product.packing;
   alignas(64) float expanded[(block_depth / 2 + 64) * panel], totals[block_rows * panel];
   std::fill_n(totals, rows * panel, 0.0F);
   const Word* words = static_cast<const Word*>(product.weights) + column * word_rows(p, p.depth);
   for (Index k = 0; k < p.depth; k += block_depth) {
     const Index depth = (HWY_MIN(block_depth, p.depth - k) + 7) / 8 * 8;
-    expand<Bits, Bytes>(p, words, depth, expanded);
+    expand<Bits, F>(p, words, depth, expanded);
     words += word_rows(p, depth) * panel;
     // The next words come from memory meanwhile.
     const Index share = word_rows(p, block_depth) * panel * tile_rows / rows;
@@ -337,12 +337,12 @@ void multiply_decoded(const Product& product, Index row, Index rows, Index colum
   }
 }
 
-template <int Bits, bool Bytes>
+template <int Bits, Form F>
 void multiply_as(const Product& product, const Rounded& rounded) {
   const bool is_rounded = product.rounding != Rounding::none;
   if (product.rows == 1 && is_rounded)
     return each_stream<2>(product, [&](auto streams, Index first, Index gap) HWY_ATTR {
-      multiply_vector<Bits, Bytes, streams>(product, rounded, first, gap);
+      multiply_vector<Bits, F, streams>(product, rounded, first, gap);
     });
   if (product.rows == 1 && product.packing.header != Header::affine)
     return each_stream<1>(product, [&](auto /*streams*/, Index first, Index /*gap*/)
@@ -350,7 +350,7 @@ void multiply_as(const Product& product, const Rounded& rounded) {
   each_block(product, false,
              [&](Index row, Index rows, Index first, Index last, int /*thread*/) HWY_ATTR {
                for (Index column = first; column < last; column += panel)
-                 is_rounded ? multiply_rows<Bits, Bytes>(product, rounded, row, rows, column)
+                 is_rounded ? multiply_rows<Bits, F>(product, rounded, row, rows, column)
                             : multiply_decoded<Bits>(product, row, rows, column);
              });
 }
@@ -413,16 +413,20 @@ void multiply_codes(const Product& given, float* scratch) {
   const Rounded rounded{scratch, product.rows};
   const Index count = product.rounding != Rounding::none ? product.rows : 0;
   std::atomic<bool> finite = true;
-  const bool in_bytes = product.rounding == Rounding::bytes && has_vnni();
-  const auto round = in_bytes ? round_row<!may_have_bytes> : round_row<true>;
+  const bool in_bytes =
+      product.rounding == Rounding::bytes && multiplies_fours && (has_vnni() || p.bits == 4);
+  const auto round = in_bytes ? round_row<!multiplies_fours> : round_row<true>;
   core::parallel_for(count, p.depth, [&](Index begin, Index end, int) {
     for (Index row = begin; row < end; ++row)
       if (!round(product, rounded, row)) finite = false;
   });
   if (!finite) product.rounding = Rounding::none;
-  const auto four = in_bytes ? multiply_as<4, may_have_bytes> : multiply_as<4, false>;
-  const auto eight = in_bytes ? multiply_as<8, may_have_bytes> : multiply_as<8, false>;
-  (p.bits == 8 ? eight : four)(product, rounded);
+  auto* multiply = p.bits == 8 ? multiply_as<8, Form::pairs> : multiply_as<4, Form::pairs>;
+  if (in_bytes)
+    multiply = p.bits == 8  ? multiply_as<8, if_compiled(Form::fours)>
+               : has_vnni() ? multiply_as<4, if_compiled(Form::fours)>
+                            : multiply_as<4, if_compiled(Form::small_fours)>;
+  multiply(product, rounded);
 }
 }  // namespace onednnl::native::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -17,27 +17,47 @@ using Integers = hn::Vec<IntegerTag>;
 using HalfTag = hn::Repartition<std::int16_t, Tag>;
 using Pairs = hn::Vec<HalfTag>;
 
-inline constexpr bool may_have_bytes = HWY_TARGET == HWY_AVX3;
+/// How one step of a product of integers multiplies the words of its operands.
+enum class Form {
+  pairs,  ///< Two s16 by two s16.
+  fours,  ///< Four u8 by four s8, with VNNI.
+  /// The same without VNNI. The sum of the first two products saturates beyond s16, as does that of
+  /// the others, so the operands must rule that out.
+  small_fours,
+};
+
+inline constexpr bool multiplies_fours = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
+/// The form if the target has it, so that no loop is compiled for one that it lacks.
+constexpr Form if_compiled(Form form) { return multiplies_fours ? form : Form::pairs; }
 
 inline bool has_vnni() {
 #if HWY_TARGET == HWY_AVX3
   return __builtin_cpu_supports("avx512vnni");
+#elif HWY_TARGET == HWY_AVX2
+  // A CPU with AVX-512 comes here only to stand in for those that have no VNNI.
+  return __builtin_cpu_supports("avxvnni") && !__builtin_cpu_supports("avx512f");
 #else
   return false;
 #endif
 }
 
-/// Adds two products of s16 to each sum, or with `Bytes`, four of the u8 in `a` and the s8 in `b`.
 /// Left to itself, g++ regroups the sums of an unrolled loop, and spills them.
-template <bool Bytes = false>
+template <Form F = Form::pairs>
 HWY_INLINE Integers add_products(Integers sum, Pairs a, Pairs b) {
+  // Highway has VNNI only in a further target, for which every kernel would be compiled again.
+  if constexpr (F == Form::fours) {
 #if HWY_TARGET == HWY_AVX3
-  // Highway has this only in a further target, for which every kernel would be compiled again.
-  if constexpr (Bytes) {
     asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#elif HWY_TARGET == HWY_AVX2
+    asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+#endif
     return sum;
   }
-#endif
+  if constexpr (F == Form::small_fours) {
+    a = hn::SatWidenMulPairwiseAdd(HalfTag{}, hn::BitCast(hn::Repartition<std::uint8_t, Tag>{}, a),
+                                   hn::BitCast(hn::Repartition<std::int8_t, Tag>{}, b));
+    b = hn::Set(HalfTag{}, 1);
+  }
   const Integers products = hn::WidenMulPairwiseAdd(IntegerTag{}, a, b);
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
   asm volatile("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(products.raw));

@@ -1,9 +1,5 @@
 // Products and convolutions of bytes, with weights that were packed once, for any number of rows.
-//
-// Rows become u8 and weights s8, and the zero points are made up for by the sums of the rows and of
-// the columns. A panel is a run of rows of 32-bit words, with four weights of a column in each.
-// With VNNI one instruction multiplies all four. Without it they are widened to two pairs of 16
-// bits, for the instruction that multiplies bytes would saturate.
+// Rows are copied as u8, and the zero points are made up for by the sums of the rows and columns.
 #include "devices/cpu/native/simd/targets.hpp"
 //
 #include <algorithm>
@@ -19,37 +15,15 @@
 #define HWY_TARGET_INCLUDE "devices/cpu/native/simd/integer.cpp"
 #include <hwy/foreach_target.h>
 //
-#include "devices/cpu/native/simd/integer-inl.hpp"
+#include "devices/cpu/native/simd/bytes-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace onednnl::native::simd::HWY_NAMESPACE {
 namespace {
-using Byte = std::uint8_t;
-using Sum = std::int32_t;
 constexpr hn::Repartition<Byte, Tag> byte_tag;
 /// As many bytes as there are floats in a vector.
 constexpr hn::Rebind<Byte, Tag> lane_bytes;
 constexpr Index vector_bytes = Index{4} * lanes;
-
-/// A tile of sums leaves room for its operands in 16 registers, or in 32.
-constexpr int tile_height = 6, tile_vectors = lanes > 8 ? 4 : 2;
-constexpr Index tile_width = Index{tile_vectors} * lanes;
-
-constexpr Index whole(Index count, Index unit) { return (count + unit - 1) / unit * unit; }
-
-/// Where the parts of packed weights start, in words. The panels come first.
-struct Parts {
-  Index steps;   ///< The rows of words in a panel.
-  Index totals;  ///< The sum of each column, less its zero points.
-  Index zeros;
-  Index has_zeros;  ///< One word.
-
-  explicit Parts(const BytePacking& p)
-      : steps(p.is_depthwise ? p.depth : (p.depth + 3) / 4),
-        totals(steps * whole(p.columns, tile_width)),
-        zeros(totals + whole(p.columns, tile_width)),
-        has_zeros(zeros + whole(p.columns, tile_width)) {}
-};
 
 /// How rows are copied before they are multiplied.
 struct RowBlock {
@@ -58,17 +32,20 @@ struct RowBlock {
   Index stride;  ///< An odd number of cache lines, with room for a vector beyond the row.
   Index height;
 
-  RowBlock(const BytePacking& p, Index rows)
+  RowBlock(const BytePacking& p, Index rows, Form form)
       : length(p.is_depthwise ? p.depth * p.columns : p.depth),
-        widens(!p.is_depthwise && !has_vnni()),
+        widens(!p.is_depthwise && form == Form::pairs),
         stride(whole(whole(length, vector_bytes) * (widens ? 2 : 1) + 1, 128) + 64) {
     const Index room = p.is_depthwise ? 1 << 14 : 1 << 18;
     const Index most = std::clamp<Index>(room / stride, p.is_depthwise ? 1 : 24, 96);
     const Index blocks = (rows + most - 1) / most;
     height = whole((rows + blocks - 1) / blocks, tile_height);
   }
-  /// The rows, one more in which to gather them, their sums, and the number of the first.
-  Index bytes() const { return (height + 1) * stride + whole(height * 4, 64) + 64; }
+  /// A thread's scratch memory holds the rows, one more in which to gather them, their sums, any
+  /// widened panel, and the number of the first row.
+  Index sums_at() const { return (height + 1) * stride; }
+  Index panel_at() const { return sums_at() + whole(height * 4, 64); }
+  Index bytes() const { return panel_at() + (widens ? whole(length, 4) * tile_width * 2 : 0) + 64; }
 };
 
 /// Copies codes as u8. It may write a vector beyond them, and reads nothing from `end` on.
@@ -171,10 +148,12 @@ void copy_rows(const ByteProduct& p, const RowBlock& block, Index row, Index row
       hn::StoreU(hn::Zero(byte_tag), byte_tag, to + length);
       sums[r] = sum_of_bytes(to, length);
     }
+    // The even codes of each four come first, as the low bytes of a word's halves do.
     const hn::Rebind<Byte, HalfTag> narrow;
     for (Index i = 0; widens && i < length; i += vector_bytes / 2)
-      hn::Store(hn::PromoteTo(HalfTag{}, hn::Load(narrow, to + i)), HalfTag{},
-                reinterpret_cast<std::int16_t*>(out) + i);
+      hn::Store(
+          hn::Per4LaneBlockShuffle<3, 1, 2, 0>(hn::PromoteTo(HalfTag{}, hn::Load(narrow, to + i))),
+          HalfTag{}, reinterpret_cast<std::int16_t*>(out) + i);
   }
 }
 
@@ -186,14 +165,49 @@ struct Tile {
   Index steps;
   const Sum* start;
   Sum* sums;
-  const Sum* next;  ///< Memory to fetch meanwhile, a cache line at each step.
+  const Sum* next;            ///< Memory to fetch meanwhile, a cache line at each step.
+  const Sum *rests, *places;  ///< Further rows of words, and the step to which each belongs.
+  Index rest_count;
 };
 
-HWY_INLINE Pairs pairs_at(const Sum* words) {
-  return hn::BitCast(HalfTag{}, hn::Load(IntegerTag{}, words));
+/// Writes each row of words as two of 16 bits, for all the tiles of a panel but those of one row.
+void widen_panel(const Sum* words, Index steps, Sum* out) {
+  for (; steps > 0; --steps, words += tile_width, out += 2 * tile_width) {
+    for (Index c = 0; c < tile_width; c += lanes) {
+      const Pairs four = pairs_at(words + c);
+      hn::Store(hn::BitCast(IntegerTag{}, low_bytes(four)), IntegerTag{}, out + c);
+      hn::Store(hn::BitCast(IntegerTag{}, high_bytes(four)), IntegerTag{}, out + tile_width + c);
+    }
+  }
 }
 
-template <int Rows, int Vectors, bool Vnni>
+template <int Rows, Form F>
+constexpr bool reads_widened = F == Form::pairs && Rows > 1;
+
+template <int Rows, int Vectors, Form F>
+HWY_INLINE void add_step(Integers (&sums)[Rows][Vectors], const Byte* x, Index stride,
+                         const Sum* words) {
+#pragma GCC unroll 2
+  for (Index half = 0; half < (F == Form::pairs ? 2 : 1); ++half, x += 4) {
+    Pairs weights[Vectors];
+#pragma GCC unroll 4
+    for (Index v = 0; v < Vectors; ++v) {
+      weights[v] = pairs_at(words + (reads_widened<Rows, F> ? half * tile_width : 0) + v * lanes);
+      if (F == Form::pairs && Rows == 1)
+        weights[v] = half == 0 ? low_bytes(weights[v]) : high_bytes(weights[v]);
+    }
+#pragma GCC unroll 6
+    for (Index r = 0; r < Rows; ++r) {
+      Sum word;
+      std::memcpy(&word, x + r * stride, 4);
+      const Pairs codes = hn::BitCast(HalfTag{}, hn::Set(IntegerTag{}, word));
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) sums[r][v] = add_products<F>(sums[r][v], codes, weights[v]);
+    }
+  }
+}
+
+template <int Rows, int Vectors, Form F>
 HWY_NOINLINE void multiply_tile(const Tile& tile) {
   Integers sums[Rows][Vectors];
 #pragma GCC unroll 24
@@ -202,29 +216,18 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
   const Byte* x = tile.x;
   const Sum *words = tile.weights, *next = tile.next;
   const Index stride = tile.x_stride;
-  for (Index step = tile.steps; step > 0; --step, words += tile_width, next += 16) {
+  for (Index step = tile.steps; step > 0; --step, next += 16) {
     // One row has no later tiles to share the fetching with.
     for (Index i = 0; i < (Rows == 1 ? tile_width : 1); i += 16)
       __builtin_prefetch(Rows == 1 ? words + 512 + i : next, 0, Rows == 1 ? 3 : 2);
-#pragma GCC unroll 2
-    for (int half = 0; half < (Vnni ? 1 : 2); ++half, x += 4) {
-      Pairs weights[Vectors];
-#pragma GCC unroll 4
-      for (Index v = 0; v < Vectors; ++v) {
-        const Pairs four = pairs_at(words + v * lanes);
-        weights[v] = Vnni ? four : hn::ShiftRight<8>(half == 0 ? hn::ShiftLeft<8>(four) : four);
-      }
-#pragma GCC unroll 6
-      for (Index r = 0; r < Rows; ++r) {
-        Sum word;
-        std::memcpy(&word, x + r * stride, 4);
-        const Pairs codes = hn::BitCast(HalfTag{}, hn::Set(IntegerTag{}, word));
-#pragma GCC unroll 4
-        for (int v = 0; v < Vectors; ++v)
-          sums[r][v] = add_products<Vnni>(sums[r][v], codes, weights[v]);
-      }
-    }
+    add_step<Rows, Vectors, F>(sums, x, stride, words);
+    x += F == Form::pairs ? 8 : 4;
+    words += reads_widened<Rows, F> ? 2 * tile_width : tile_width;
   }
+  if constexpr (F == Form::small_fours)
+    for (Index i = 0; i < tile.rest_count; ++i)
+      add_step<Rows, Vectors, F>(sums, tile.x + Index{4} * tile.places[i], stride,
+                                 tile.rests + i * tile_width);
   Sum* out = tile.sums;
 #pragma GCC unroll 24
   for (Index i = 0; i < Index{Rows} * Vectors; ++i)
@@ -235,14 +238,14 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
 using TileLoop = void (*)(const Tile&);
 
 /// It may multiply a row more than it is asked for, which a block has room for.
-template <bool Vnni, int Vectors = tile_vectors>
+template <Form F, int Vectors = tile_vectors>
 TileLoop tile_loop(Index rows, Index columns) {
   if constexpr (Vectors > 1)
-    if (columns <= Index{Vectors - 1} * lanes) return tile_loop<Vnni, Vectors - 1>(rows, columns);
-  return rows > 4    ? multiply_tile<6, Vectors, Vnni>
-         : rows > 2  ? multiply_tile<4, Vectors, Vnni>
-         : rows == 2 ? multiply_tile<2, Vectors, Vnni>
-                     : multiply_tile<1, Vectors, Vnni>;
+    if (columns <= Index{Vectors - 1} * lanes) return tile_loop<F, Vectors - 1>(rows, columns);
+  return rows > 4    ? multiply_tile<6, Vectors, F>
+         : rows > 2  ? multiply_tile<4, Vectors, F>
+         : rows == 2 ? multiply_tile<2, Vectors, F>
+                     : multiply_tile<1, Vectors, F>;
 }
 
 /// The same for filters of one channel each. Their words hold one weight, less its zero point.
@@ -357,7 +360,7 @@ void write_sums(const ByteProduct& p, const Panel& panel, const Sum* sums, Index
 }
 
 /// Some rows, which `x` holds, by the panel at `column`.
-void multiply_panel_of_bytes(const ByteProduct& p, const RowBlock& block, const Byte* x,
+void multiply_panel_of_bytes(const ByteProduct& p, const RowBlock& block, Byte* x,
                              const Sum* row_sums, Index row, Index rows, Index column) {
   using enum ByteProduct::Gives;
   const Parts parts{p.packing};
@@ -367,20 +370,29 @@ void multiply_panel_of_bytes(const ByteProduct& p, const RowBlock& block, const 
                      : p.gives == floats ? write_floats
                      : p.addend.data     ? write_codes<true>
                                          : write_codes<false>;
-  const auto loop_for = block.widens ? tile_loop<false> : tile_loop<may_have_bytes>;
+  const Form form = parts.form_of(packed);
+  const auto loop_for = form == Form::pairs   ? tile_loop<Form::pairs>
+                        : form == Form::fours ? tile_loop<if_compiled(Form::fours)>
+                                              : tile_loop<if_compiled(Form::small_fours)>;
+  const Sum* rests = packed + parts.first_rests + column / tile_width;
   const Sum* weights = packed + column * parts.steps;
   const Sum* next =
       column + tile_width < p.packing.columns ? weights + tile_width * parts.steps : packed;
+  auto* widened = reinterpret_cast<Sum*>(x + block.panel_at());
+  if (block.widens && rows > 1) widen_panel(weights, parts.steps, widened);
   alignas(64) Sum results[tile_height * tile_width];
   for (Index top = 0; top < rows; top += tile_height) {
     const Index count = HWY_MIN(tile_height, rows - top), line = top / tile_height * 16;
     const Tile tile{x + top * block.stride + (p.packing.is_depthwise ? column : 0),
                     block.stride,
-                    weights,
+                    block.widens && count > 1 ? widened : weights,
                     parts.steps,
                     panel.start,
                     results,
-                    line < tile_width ? next + line * parts.steps : weights};
+                    line < tile_width ? next + line * parts.steps : weights,
+                    packed + parts.rests + rests[0] * tile_width,
+                    packed + parts.places + rests[0],
+                    rests[1] - rests[0]};
     if (p.packing.is_depthwise)
       weigh_taps(tile, panel.columns, p.packing.columns);
     else
@@ -396,65 +408,27 @@ void multiply_panel_of_bytes(const ByteProduct& p, const RowBlock& block, const 
     write(p, panel, results, row + top, count);
   }
 }
-
-void pack_panel_of_bytes(const BytePacking& p, const ByteSource& source, Index first, Sum* packed) {
-  const Parts parts{p};
-  const Index columns = HWY_MIN(tile_width, p.columns - first);
-  const auto [codes, down, across, zero_points] = source;
-  const Byte flip = codes.is_signed ? 0 : 128;
-  Sum* words = packed + first * parts.steps;
-  std::fill_n(words, parts.steps * tile_width, 0);
-  Sum zeros[tile_width] = {};
-  std::uint32_t totals[tile_width] = {};
-  for (Index c = 0; c < columns; ++c)
-    zeros[c] = static_cast<std::int8_t>((zero_points ? zero_points[first + c] : 0) ^ flip);
-  const bool vnni = has_vnni();
-  for (Index k = 0; k < p.depth; ++k) {
-    const Byte* from = codes.data + k * down + first * across;
-    // Without VNNI the low bytes of a word's halves are the first pair.
-    const Index shift = 8 * (vnni ? k % 4 : k % 2 * 2 + k % 4 / 2);
-    Sum* row = words + (p.is_depthwise ? k : k / 4) * tile_width;
-    for (Index c = 0; c < columns; ++c) {
-      const Byte code = from[c * across] ^ flip;
-      const Sum level = static_cast<std::int8_t>(code) - zeros[c];
-      totals[c] += level;
-      row[c] |= p.is_depthwise ? level & 0xffff : Sum{code} << shift;
-    }
-  }
-  std::memcpy(packed + parts.totals + first, totals, sizeof totals);
-  std::memcpy(packed + parts.zeros + first, zeros, sizeof zeros);
-}
 }  // namespace
 
-Index packed_integer_bytes(const BytePacking& p) { return (Parts{p}.has_zeros + 1) * 4; }
-
-void pack_integers(const BytePacking& p, const ByteSource& source, void* packed) {
-  auto* words = static_cast<Sum*>(packed);
-  core::parallel_for(whole(p.columns, tile_width) / tile_width, p.depth * tile_width,
-                     [&](Index begin, Index end, int) {
-                       for (Index i = begin; i < end; ++i)
-                         pack_panel_of_bytes(p, source, i * tile_width, words);
-                     });
-  const Parts parts{p};
-  words[parts.has_zeros] =
-      !p.is_depthwise &&
-      std::any_of(words + parts.zeros, words + parts.has_zeros, [](Sum zero) { return zero != 0; });
+Index integer_scratch(const BytePacking& p, Index rows) {
+  return HWY_MAX((RowBlock{p, rows, Form::pairs}.bytes()),
+                 (RowBlock{p, rows, Form::fours}.bytes()));
 }
 
-Index integer_scratch(const BytePacking& p, Index rows) { return RowBlock{p, rows}.bytes(); }
-
 void multiply_integers(const ByteProduct& p, std::byte* scratch) {
-  const RowBlock block{p.packing, p.rows};
+  const Parts parts{p.packing};
+  const auto* packed = static_cast<const Sum*>(p.weights);
+  const RowBlock block{p.packing, p.rows, parts.form_of(packed)};
   const Index columns = p.packing.columns, panels = whole(columns, tile_width) / tile_width;
   const Index tasks = whole(p.rows, block.height) / block.height * panels;
-  const bool has_zeros = static_cast<const Sum*>(p.weights)[Parts{p.packing}.has_zeros] != 0;
+  const bool has_zeros = packed[parts.has_zeros] != 0;
   const auto copied_row = [&](Index thread) -> Index& {
     return *reinterpret_cast<Index*>(scratch + (thread + 1) * block.bytes() - 64);
   };
   // A task is one panel by one block of rows, which a thread copies when it first needs it.
   const auto run = [&](Index task, Index end, int thread) {
     auto* x = reinterpret_cast<Byte*>(scratch + thread * block.bytes());
-    Sum* sums = has_zeros ? reinterpret_cast<Sum*>(x + (block.height + 1) * block.stride) : nullptr;
+    Sum* sums = has_zeros ? reinterpret_cast<Sum*>(x + block.sums_at()) : nullptr;
     while (task < end) {
       const Index row = task / panels * block.height, rows = HWY_MIN(block.height, p.rows - row);
       const Index count = std::min({end - task, panels - task % panels, 512 / tile_width});
@@ -507,18 +481,17 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace onednnl::native::simd {
-HWY_EXPORT(packed_integer_bytes);
-HWY_EXPORT(pack_integers);
 HWY_EXPORT(integer_scratch);
 HWY_EXPORT(multiply_integers);
 HWY_EXPORT(range_of);
 HWY_EXPORT(quantize_run);
 
-ByteKernels byte_kernels() {
-  target_name();  // Until a first call has chosen the target, each pointer would ask the CPU anew.
+Index integer_scratch(const BytePacking& packing, Index rows) {
+  return HWY_DYNAMIC_DISPATCH(integer_scratch)(packing, rows);
+}
 
-  return {HWY_DYNAMIC_POINTER(packed_integer_bytes), HWY_DYNAMIC_POINTER(pack_integers),
-          HWY_DYNAMIC_POINTER(integer_scratch), HWY_DYNAMIC_POINTER(multiply_integers)};
+void multiply_integers(const ByteProduct& product, std::byte* scratch) {
+  HWY_DYNAMIC_DISPATCH(multiply_integers)(product, scratch);
 }
 
 Range range_of(const float* x, Index count) { return HWY_DYNAMIC_DISPATCH(range_of)(x, count); }

@@ -49,14 +49,14 @@ struct ByteProduct {
   Epilogue epilogue = {};
 };
 
-struct ByteKernels {
-  Index (*bytes)(const BytePacking& packing);
-  void (*pack)(const BytePacking& packing, const ByteSource& source, void* packed);
-  /// The bytes of scratch memory that each thread needs.
-  Index (*scratch)(const BytePacking& packing, Index rows);
-  void (*multiply)(const ByteProduct& product, std::byte* scratch);
-};
-ByteKernels byte_kernels();
+// byte_packing.cpp
+Index packed_integer_bytes(const BytePacking& packing);
+void pack_integers(const BytePacking& packing, const ByteSource& source, void* packed);
+
+// integer.cpp
+/// The bytes of scratch memory that each thread needs.
+Index integer_scratch(const BytePacking& packing, Index rows);
+void multiply_integers(const ByteProduct& product, std::byte* scratch);
 
 struct Range {
   float low = 0, high = 0;

@@ -301,6 +301,6 @@ PackedKernels float_kernels();
 std::optional<Packing> exact_halves(const Packing& packing, const float* packed);
 void pack_as_halves(const Packing& halves, const float* packed, void* out);
 PackedKernels coded_kernels();
-/// Whether the CPU has AVX-512 VNNI.
+/// Whether the CPU has VNNI.
 bool multiplies_bytes();
 }  // namespace onednnl::native::simd
