@@ -240,6 +240,57 @@ class Ops(unittest.TestCase):
             steps(both + ", n)", {"x": x, "n": lengths}, expected, **weights)
             steps(both + ")", {"x": x[:, :1]}, expected[:, :, :1], **weights)
 
+    def test_sequence_lengths_run_on_the_fused_op(self):
+        """Each sequence gives what it does alone, whatever its padding holds."""
+        x, w, r, h, c = normal(9, 3, 2), normal(2, 16, 2), normal(2, 16, 4), *normal(2, 2, 3, 4)
+        lengths = np.int32([9, 0, 4])
+        layer = 'LSTM <hidden_size = 4, direction = "bidirectional">'
+        body = f"o, a, b = {layer} (x, w, r, , LENGTHS, h, c)  y = Concat <axis = 0> (a, b)"
+        expected = np.concatenate([h, c])
+        for i in (0, 2):
+            alone = {"x": x[: lengths[i], i : i + 1], "h": h[:, i : i + 1], "c": c[:, i : i + 1]}
+            proto = graph(body.replace("LENGTHS", ""), alone, w=w, r=r)
+            expected[:, i : i + 1] = ReferenceEvaluator(proto).run(None, alone)[0]
+        x[4:, 2] = np.nan
+        inputs = {"x": x, "LENGTHS": lengths, "h": h, "c": c}
+        self.assertLess(len(steps(body, inputs, expected, w=w, r=r)), 40)
+        with self.assertRaisesRegex(Refused, "index 10"):
+            steps(body, inputs | {"LENGTHS": lengths + 1}, expected, w=w, r=r)
+
+    def test_forms_before_opset_9(self):
+        x, (w, b, m), v = normal(2, 3, 2, 2), normal(3, 3, 2, 2), normal(3, 2, 2) ** 2 + 1
+        body = "y = Upsample <scales = [1.0, 1.0, 2.0, 3.0]> (x)"
+        steps(body, {"x": x}, x.repeat(2, 2).repeat(3, 3), opset=7)
+        body = "y = BatchNormalization <spatial = 0> (x, w, b, m, v)"
+        steps(body, {"x": x}, (x - m) / np.sqrt(v + f32(1e-5)) * w + b, opset=7, w=w, b=b, m=m, v=v)
+
+    def test_resizing_an_empty_batch(self):
+        x, y = {"x": normal(0, 3, 2, 2)}, normal(0, 3, 4, 6)
+        steps('y = Resize <mode = "linear"> (x, , s)', x, y, s=f32([1, 1, 2, 3]))
+        steps("y = Resize(x, , , s)", x, y, s=y.shape)
+        with self.assertRaisesRegex(Refused, "empty axis"):
+            steps("y = Resize(x, , , s)", x, y, s=[1, 3, 4, 6])
+
+    def test_scatters_that_reduce_many_indices(self):
+        x, at = normal(700, 3), RANDOM.integers(-700, 700, (50_000, 1))
+        updates = 1 + normal(50_000, 3) / 10
+        updates[9, 1] = np.nan
+        for how, function in {"max": np.maximum, "min": np.minimum, "mul": np.multiply}.items():
+            expected = x.copy()
+            with np.errstate(invalid="ignore"):
+                function.at(expected, at[:, 0], updates)
+            for op, indices in {"ScatterND": at, "ScatterElements": at.repeat(3, 1)}.items():
+                body = f'y = {op} <reduction = "{how}"> (x, i, u)'
+                steps(body, {"x": x, "i": indices, "u": updates}, expected)
+
+    def test_top_k_of_a_long_line_with_ties(self):
+        x = np.round(normal(5000) * 20)
+        for line in (x, np.sort(x)):
+            for largest in (0, 1):
+                expected = np.argsort(-line if largest else line, kind="stable")[:70]
+                body = f"v, y = TopK <largest = {largest}> (x, k)"
+                steps(body, {"x": line}, expected, result="int64[]", k=[70])
+
     def test_functions_and_unsorted_nodes(self):
         x = normal(4)
         twice = '<domain: "my", opset_import: ["": 18]> Twice (a) => (b) { b = Add(a, a) }'

@@ -155,10 +155,12 @@ TEST_CASE("the signal and vision ops name what is wrong") {
   check_error(nms(matrix, line, -1), Errc::invalid_arguments, {"threshold"});
   check_error(stft(line, 4, line), Errc::invalid_shape, {"window"});
   check_error(stft(line, 16, std::nullopt, {.center = false}), Errc::invalid_shape, {"frame"});
-  check_error(istft(Tensor<f32, 3>::ones({5, 3, 2}), 8, arange<f32>(8), {.center = false}),
-              Errc::invalid_arguments, {"windows", "sample 0"});
+  check_error(
+      istft(Tensor<f32, 3>::ones({5, 3, 2}), 8, arange<f32>(8), {.center = false}).to_vector(),
+      Errc::invalid_arguments, {"windows", "sample 0"});
   check_error(grid_sample(image, image), Errc::invalid_shape, {"grid"});
-  check_error(roi_align(image, Tensor<f32, 2>::ones({1, 5}), 2), Errc::out_of_range, {"index 1"});
+  check_error(roi_align(image, Tensor<f32, 2>::ones({1, 5}), 2).to_vector(), Errc::out_of_range,
+              {"index 1"});
   check_error(einsum<"ij,jk">(matrix, matrix), Errc::invalid_shape, {"einsum", "one letter"});
 }
 }  // namespace

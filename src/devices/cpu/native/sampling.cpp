@@ -46,7 +46,7 @@ void offer_blend(const Offers& offers) {
       candidate.writes[0] = core::strides_with_last(result, 1);
     else
       candidate.reads[ops::Blend::x] = core::channels_last(image);
-    const double nanoseconds_per_tap = is_planar ? 0.5 * channels : 2 + 0.05 * channels;
+    const double nanoseconds_per_tap = is_planar ? 0.3 * channels : 2 + 0.05 * channels;
     candidate.estimate += taps * nanoseconds_per_tap / 1000;
   }
 }
