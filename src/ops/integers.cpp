@@ -121,7 +121,7 @@ Value apply_integer_layer(const Op& op, const Codes& x, const Codes& weight, con
     slots[IntegerLayer::weight_zero.index] =
         broadcast_to(reshape(weight.zero_point, {-1}), {outputs});
   slots[IntegerLayer::offset.index] = offset;
-  return apply(op, slots);
+  return ops::apply(op, slots);
 }
 
 void check_offset(const Value& offset, Extent outputs) {
