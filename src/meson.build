@@ -99,6 +99,7 @@ layers = {
       'compile/merge.cpp',
       'compile/patterns/affine.cpp',
       'compile/patterns/attention.cpp',
+      'compile/patterns/blocks.cpp',
       'compile/patterns/cursor.cpp',
       'compile/patterns/formula.cpp',
       'compile/patterns/functions.cpp',

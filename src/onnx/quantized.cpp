@@ -11,6 +11,19 @@ using ops::cast;
 
 Value real(const Value& x) { return cast(x, DType::f32); }
 
+/// Repeats the number of each block along an axis of `x`, by views that the rewriter sees through.
+Value for_each_in_block(const Value& numbers, const Value& x, int axis, Extent block) {
+  const Extent length = x.shape()[axis];
+  check(numbers.rank() == x.rank() && numbers.shape()[axis] == core::ceil_div(length, block),
+        Errc::invalid_shape, "the scale or zero point {} does not fit {} in blocks of {}", numbers,
+        x, block);
+  const Value column = ops::unsqueeze(numbers, axis + 1);
+  const Value repeated = ops::flatten(
+      ops::broadcast_to(column, column.shape().with(axis + 1, std::min(block, length))), axis,
+      axis + 1);
+  return repeated.shape()[axis] == length ? repeated : ops::slice(repeated, axis, 0, length);
+}
+
 Values quantize_dynamically(In n) {
   const core::Outputs parts = ops::quantize_dynamically(n[0]);
   return {parts[0], parts[1], parts[2]};
@@ -56,7 +69,7 @@ Value spread(In n, int operand, const Value& x, Extent given_axis, DType dtype) 
   if (numbers.size() == 1) return ops::reshape(numbers, {});
   const int axis = checked_axis(given_axis, x.rank());
   if (const Extent block = n.integer("block_size", 0); block > 0)
-    numbers = ops::take(numbers, axis, ops::floor_divide(positions(x.shape()[axis]), block));
+    numbers = for_each_in_block(numbers, x, axis, block);
   else if (numbers.rank() == 1)
     numbers = along(numbers, axis, x.rank());
   check(bool(core::rules::broadcast_to(numbers.shape(), x.shape())), Errc::invalid_shape,

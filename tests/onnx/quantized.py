@@ -6,6 +6,7 @@ not asked for sums of large bytes, which it saturates on CPUs without VNNI.
 
 import itertools
 import math
+import os
 import sys
 import unittest
 
@@ -92,6 +93,8 @@ def packed(levels, bits):
 
 class Case(unittest.TestCase):
     def assert_kernels(self, proto, inputs, *kernels):
+        if "ONEDNNL_DEVICE" in os.environ:  # Other devices decompose the ops.
+            return
         found = steps(proto, inputs)
         self.assertEqual(len(found), len(kernels), found)
         for line, kernel in zip(found, kernels, strict=True):
@@ -409,7 +412,7 @@ class Blocks(Case):
         check_close(y, f16(x @ ((levels - 8) * steps).T), 2e-3)
 
     def test_tables_of_four_bit_types(self):
-        types = {onnx.TensorProto.INT4: -8}
+        types = {onnx.TensorProto.INT4: -8, onnx.TensorProto.UINT4: 0}
         for (kind, low), axes in itertools.product(types.items(), ((0, 1), (1, 1), (1, 0))):
             grid = (20, 3) if axes[1] else (2, 40)
             inputs = {"i": s32([[19, 0, -3]])}
@@ -422,6 +425,26 @@ class Blocks(Case):
                     onnx.helper.make_tensor(name, kind, shape, data, True)
                 )
             check_close(run(proto, inputs), by_onnx_runtime(proto, inputs)["y"], 1e-6)
+
+    def test_products_of_dequantised_blocks(self):
+        kinds = {"INT4": (-8, 4), "UINT4": (0, 4), "INT8": (-128, 8), "UINT8": (0, 8)}
+        for (name, (low, bits)), rows, zero in itertools.product(
+            kinds.items(), (1, 5), ("", ", z")
+        ):
+            x, steps, bias = normal(rows, 96), scales(3, 40), normal(40)
+            w, z = (RANDOM.integers(low, low + (1 << bits), (size, 40)) for size in (96, 3))
+            body = f"d = DequantizeLinear <axis = 0, block_size = 32> (w, s{zero})"
+            proto = graph(body + "  p = MatMul(x, d)  y = Add(p, b)", {"x": x}, s=steps, b=bias)
+            for key, levels in {"w": w, "z": z}.items():
+                data = packed(levels.ravel() % (1 << bits), bits).tobytes()
+                kind = getattr(onnx.TensorProto, name)
+                proto.graph.initializer.append(
+                    onnx.helper.make_tensor(key, kind, levels.shape, data, True)
+                )
+            weight = (w - z.repeat(32, 0) * bool(zero)) * steps.repeat(32, 0)
+            check_close(run(proto, {"x": x}), f32(x @ weight + bias), 1e-5, 1e-4)
+            held = " of 4-bit codes" if bits == 4 else ","
+            self.assert_kernels(proto, {"x": x}, "packed int8 block matmul" + held)
 
     def test_refusals(self):
         x, w, s = normal(2, 32), codes(u8, 4, 2, 8), scales(4, 2)
@@ -440,9 +463,9 @@ class Blocks(Case):
         for words, (operands, changes) in cases.items():
             options = {"K": 32, "N": 4, "block_size": 16} | changes
             self.refused(words, MS + "MatMulNBits", *operands, **options)
-        self.refused(
-            "scales", MS + "GatherBlockQuantized", w, s64([0]), scales(4, 2, 2), quantize_axis=2
-        )
+        gather = MS + "GatherBlockQuantized", codes(u8, 4, 16), s64([0])
+        self.refused("scales", *gather, scales(4, 3), block_size=16)
+        self.refused("half of block_size", *gather, scales(4, 1), block_size=32)
 
 
 class Operators(Case):

@@ -177,9 +177,7 @@ Replacement as_int8(NodeCursor y, const core::Target& target) {
       !is_ordinary_scale(weight->scale))
     return nullptr;
   return [layer, &target] {
-    // oneDNN has static int8 alone.
-    const bool is_for_onednn = target.route == Route::graph || target.wants_partitions;
-    Value result = is_for_onednn ? Value{} : layer.in_integers(target);
+    Value result = leaves_layers_to_onednn(target) ? Value{} : layer.in_integers(target);
     if (!result.ok()) result = layer.in_static_int8(target);
     return result.ok() ? result : layer.y.value();
   };

@@ -49,7 +49,8 @@ Program fuse_patterns(const Program& program, const core::Target& target) {
     for (const auto rule :
          {with_sums_scaled, as_activation_or_norm, with_weight_or_bias, as_attention})
       if (Replacement replacement = rule(y)) return replacement;
-    return as_int8(y, target);
+    if (Replacement replacement = as_int8(y, target)) return replacement;
+    return leaves_layers_to_onednn(target) ? nullptr : as_block_product(y);
   };
   const Program fused = replace_matches(program, first_match, with_codes_written);
   // This comes last, for it removes the codes by which int8 layers are found.

@@ -118,9 +118,16 @@ struct Dequantized {
 };
 std::optional<Dequantized> as_dequantized(NodeCursor x);
 bool is_rounding(NodeCursor y);
+/// That has static int8, and no other layer on codes.
+inline bool leaves_layers_to_onednn(const core::Target& target) {
+  return target.route == Route::graph || target.wants_partitions;
+}
 Replacement as_int8(NodeCursor y, const core::Target& target);
 /// Quantises and dequantises without integers between the two.
 Replacement as_rounding(NodeCursor y);
+// blocks.cpp
+/// A product of floats and of codes that are dequantised in blocks of the depth keeps the codes.
+Replacement as_block_product(NodeCursor y);
 // integer_layers.cpp
 /// Moves a cast to f32, a scale or a bias into the layer of integers before it.
 Replacement with_sums_scaled(NodeCursor y);

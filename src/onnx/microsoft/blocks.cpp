@@ -61,6 +61,24 @@ Value stated_blocks(In n, Extent depth, Extent blocks) {
   return ops::cast(used, DType::s64);
 }
 
+/// Whether a table is of uint8, with several codes in a byte. One of uint4 is u8 by now too, with
+/// one code in each, and so the two are told apart by their attributes and their scales.
+bool holds_packed_codes(In n, int axis, int blocked, Extent block) {
+  const Value& data = n[0];
+  if (data.dtype() != DType::u8) return false;
+  const bool may_be_packed = axis == 0 && blocked > 0 && blocked == data.rank() - 1;
+  if (bits_of_codes(n) != 4) {
+    check(may_be_packed, Errc::invalid_arguments,
+          "for uint8, gather_axis must be the first axis and quantize_axis the last");
+    return true;
+  }
+  const Extent length = data.shape()[blocked];
+  check(!may_be_packed || 2 * length > block, Errc::unimplemented,
+        "a table of uint4 or uint8 whose rows have half of block_size elements or fewer is not "
+        "supported");
+  return may_be_packed && n[2].shape()[blocked] != core::ceil_div(length, block);
+}
+
 /// What the codes of bitsandbytes stand for, before their block's largest magnitude.
 constexpr float four_bit_floats[] = {0,         1.0F / 192, 2.0F / 3,  1,           1.0F / 3,  0.5F,
                                      1.0F / 6,  0.25F,      -0.0F,     -1.0F / 192, -2.0F / 3, -1,
@@ -135,16 +153,13 @@ Value gather_from_blocks(In n) {
   const int axis = checked_axis(n.integer("gather_axis", 0), data.rank());
   const int blocked = checked_axis(n.integer("quantize_axis", 1), data.rank());
   const Extent block = checked_block(n.integer("block_size", 128));
-  // Codes of the 4-bit types have a byte each by now, and are s8.
-  const bool is_packed = data.dtype() == DType::u8;
-  check(is_packed || data.dtype() == DType::s8, Errc::invalid_data_type, "{} holds no codes", data);
+  check(data.dtype() == DType::u8 || data.dtype() == DType::s8, Errc::invalid_data_type,
+        "{} holds no codes", data);
+  const bool is_packed = holds_packed_codes(n, axis, blocked, block);
   check(scales.dtype() == DType::f32, Errc::invalid_data_type, "the scales {} are not floats",
         scales);
   check(n[1].dtype() == DType::s32 || n[1].dtype() == DType::s64, Errc::invalid_data_type,
         "the indices {} are neither s32 nor s64", n[1]);
-  check(!is_packed || (axis == 0 && blocked > 0 && blocked == data.rank() - 1),
-        Errc::invalid_arguments,
-        "for u8, gather_axis must be the first axis and quantize_axis the last");
   const Extent bits = is_packed ? bits_of_codes(n) : 8, count = data.shape()[axis];
   const Extent length = data.shape()[blocked] * 8 / bits, blocks = core::ceil_div(length, block);
   check(data.size() > 0 && scales.shape() == data.shape().with(blocked, blocks),

@@ -53,21 +53,12 @@ constexpr struct FormatKernels {
     {"int8", simd::coded_kernels, affine_codes_kernel},
     {"int4", simd::coded_kernels, affine_codes_kernel},
 };
-
-void offer_block_product(const Offers& offers, const ops::BlockMatmul& op) {
-  const Task& task = offers.task;
-  const auto is_constant = [&](core::Slot slot) { return !task.has(slot) || task[slot].constant; };
-  if (task[Layer::weight].constant && is_constant(ops::BlockMatmul::steps) &&
-      is_constant(ops::BlockMatmul::zeros))
-    offer_packed_product(offers, {op.bits == 4 ? "int4 block" : "int8 block", op.bits,
-                                  std::min<Extent>(op.block, 256), simd::coded_kernels});
-}
 }  // namespace
 
 void offer_codes(const Offers& offers) {
   const Op& op = offers.task.first().op;
   offer_integers(offers);
-  if (const auto* blocks = op.get_if<ops::BlockMatmul>()) offer_block_product(offers, *blocks);
+  offer_block_product(offers);
   const bool multiplies = op.is<ops::CodedMatmul>();
   if (!multiplies && !op.is<ops::Encode>() && !op.is<ops::Decode>()) return;
   const ops::WeightFormat format = multiplies             ? op.as<ops::CodedMatmul>().format

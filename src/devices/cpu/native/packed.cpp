@@ -5,6 +5,7 @@ module;
 #include "base/standard.hpp"
 #include "devices/cpu/native/simd/kernels.hpp"
 module onednnl.cpu.native;
+#include "devices/cpu/native/integer.hpp"
 
 namespace onednnl::native {
 namespace {
@@ -37,6 +38,30 @@ std::shared_ptr<PackedWeights> in_fewest_bits(std::shared_ptr<PackedWeights> wid
   return narrow;
 }
 
+/// Codes of 4 bits that came with a byte each, as two to a byte. Null if they need more bits.
+std::shared_ptr<PackedWeights> in_four_bits(simd::Packing packing, simd::WeightSource source,
+                                            const PackedFormat& format, const Target& target) {
+  const std::span codes{static_cast<const u8*>(source.data),
+                        static_cast<std::size_t>(packing.columns * source.column_stride)};
+  const int least = source.zeros ? *std::min_element(codes.begin(), codes.end()) : 128 - 8;
+  if (std::any_of(codes.begin(), codes.end(),
+                  [&](int code) { return code < least || code > least + 15; }))
+    return nullptr;
+  std::vector<u8> pairs(codes.size() / 2);
+  for (std::size_t i = 0; i < pairs.size(); ++i)
+    pairs[i] = static_cast<u8>(codes[2 * i] - least + (codes[2 * i + 1] - least) * 16);
+  std::vector<float> zeros;
+  for (Extent i = 0; source.zeros && i < std::ssize(codes) / source.block; ++i)
+    zeros.push_back(source.zeros[i] - static_cast<float>(least));
+  packing.bits = 4;
+  source.data = pairs.data();
+  source.column_stride /= 2;
+  if (source.zeros) source.zeros = zeros.data();
+  auto packed = std::make_shared<PackedWeights>(packing, format, target);
+  format.kernels().pack(packing, source, packed->buffer.kernel_bytes());
+  return packed;
+}
+
 std::shared_ptr<PackedWeights> packed_weights(const Task& task, const PackedFormat& format,
                                               const simd::Packing& packing, const Target& target) {
   core::Digest digest;
@@ -62,6 +87,8 @@ std::shared_ptr<PackedWeights> packed_weights(const Task& task, const PackedForm
     source.steps = numbers(grid_operands(task)[0]);
     source.zeros = numbers(grid_operands(task)[1]);
     source.block = block;
+    if (blocks && packing.bits == 8)
+      if (auto narrow = in_four_bits(packing, source, format, target)) return narrow;
     auto packed = std::make_shared<PackedWeights>(packing, format, target);
     format.kernels().pack(packing, source, packed->buffer.kernel_bytes());
     return in_fewest_bits(std::move(packed), format, target);
@@ -99,6 +126,7 @@ KernelPtr packed_kernel(const Request& request, const PackedFormat& format) {
   const std::shared_ptr<const PackedWeights> weights =
       packed_weights(task, format, packing, target);
   const char* held = weights->packing.bits == packing.bits ? ""
+                     : weights->packing.bits == 4          ? " of 4-bit codes"
                      : weights->packing.is_f16             ? " of f16 weights"
                                                            : " of bf16 weights";
 
@@ -127,5 +155,15 @@ void offer_packed_product(const Offers& offers, const PackedFormat& format) {
   for (const int operand : grid_operands(offers.task))
     if (operand >= 0) candidate.reads[operand].reset();
   candidate.writes[0] = offers.rows_to_write(offers.task.first().shape.rank() - 1);
+}
+
+void offer_block_product(const Offers& offers) {
+  const Task& task = offers.task;
+  const auto* op = task.first().op.get_if<BlockMatmul>();
+  if (!op || !task[Layer::weight].constant) return;
+  for (const int operand : grid_operands(task))
+    if (operand >= 0 && !task[operand].constant) return;
+  offer_packed_product(offers, {op->bits == 4 ? "int4 block" : "int8 block", op->bits,
+                                std::min<Extent>(op->block, 256), simd::coded_kernels});
 }
 }  // namespace onednnl::native
