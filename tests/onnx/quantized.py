@@ -18,6 +18,8 @@ RANDOM = np.random.default_rng(0)
 f16, f32, u8, s8, s32, s64 = np.float16, np.float32, np.uint8, np.int8, np.int32, np.int64
 BYTE_PAIRS = list(itertools.product((u8, s8), repeat=2))
 MS = "com.microsoft."
+# Other devices decompose the ops, and round no row of a product.
+ON_CPU = "ONEDNNL_DEVICE" not in os.environ
 
 
 def normal(*shape):
@@ -93,7 +95,7 @@ def packed(levels, bits):
 
 class Case(unittest.TestCase):
     def assert_kernels(self, proto, inputs, *kernels):
-        if "ONEDNNL_DEVICE" in os.environ:  # Other devices decompose the ops.
+        if not ON_CPU:
             return
         found = steps(proto, inputs)
         self.assertEqual(len(found), len(kernels), found)
@@ -341,7 +343,7 @@ class Blocks(Case):
         which = RANDOM.integers(0, blocks, depth, s32) if order else np.arange(depth) // block
         weight = (levels[:, :depth] - centres[:, which]) * steps[:, which]
         seen = x.copy()
-        for start in range(0, depth if level == 4 else 0, block):
+        for start in range(0, depth if level == 4 and ON_CPU else 0, block):
             part = seen[:, start : start + block]
             top = np.abs(part).max(1, keepdims=True)
             part[:] = np.rint(part * (127 / top)) * (top / 127)
