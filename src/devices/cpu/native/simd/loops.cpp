@@ -60,6 +60,16 @@ HWY_INLINE Vec log(Vec x) {
   return hn::IfThenElse(hn::And(x > splat(0), x < splat(infinity)), hn::Log(tag, x), special);
 }
 
+/// Highway's sine and cosine hold up to 39,000. The lanes beyond that go to `exact`.
+HWY_INLINE Vec periodic(Vec x, Vec near, float (*exact)(float)) {
+  const auto is_near = hn::Abs(x) < splat(30'000);
+  if (HWY_LIKELY(hn::AllTrue(tag, is_near))) return near;
+  HWY_ALIGN float each[lanes];
+  hn::Store(x, tag, each);
+  for (float& value : each) value = exact(value);
+  return hn::IfThenElse(is_near, near, hn::Load(tag, each));
+}
+
 /// A vector of each operand, and the op's coefficients.
 struct Operands {
   Vec x, y, z;
@@ -87,6 +97,8 @@ VECTOR_OP(ceil, hn::Ceil(x))
 VECTOR_OP(trunc, hn::Trunc(x))
 VECTOR_OP(tanh, nan_or(x, hn::Tanh(tag, x)))
 VECTOR_OP(erf, erf(x))
+VECTOR_OP(sin, periodic(x, hn::Sin(tag, x), ::sinf))
+VECTOR_OP(cos, periodic(x, hn::Cos(tag, x), ::cosf))
 VECTOR_OP(relu, relu(x))
 VECTOR_OP(leaky_relu, hn::IfThenElse(x > zero, x, x * splat(alpha)))
 VECTOR_OP(elu, hn::IfThenElse(x < zero, hn::Expm1(tag, hn::Min(x, zero)) * splat(alpha), x))
@@ -219,12 +231,12 @@ Loop float_loop(std::string_view name) {
     VECTOR(reciprocal, 1) VECTOR(log, 1) VECTOR(floor, 1) VECTOR(ceil, 1) VECTOR(trunc, 1)
     VECTOR(tanh, 1) VECTOR(erf, 1) VECTOR(leaky_relu, 1) VECTOR(elu, 1) VECTOR(gelu, 1)
     VECTOR(gelu_tanh, 1) VECTOR(sigmoid, 1) VECTOR(silu, 1) VECTOR(softplus, 1) VECTOR(mish, 1)
-    VECTOR(hardsigmoid, 1) VECTOR(bitwise_not, 1)
+    VECTOR(hardsigmoid, 1) VECTOR(sin, 1) VECTOR(cos, 1) VECTOR(bitwise_not, 1)
     VECTOR(divide, 2) VECTOR(maximum, 2) VECTOR(minimum, 2) VECTOR(gelu_gradient, 2)
     VECTOR(equal, 2) VECTOR(not_equal, 2) VECTOR(less, 2) VECTOR(less_equal, 2) VECTOR(greater, 2)
     VECTOR(greater_equal, 2)
     // Their formulas are in f64, which takes longer.
-    CMATH(expm1) CMATH(log1p) CMATH(sin) CMATH(cos) CMATH(tan) CMATH(asin) CMATH(acos) CMATH(atan)
+    CMATH(expm1) CMATH(log1p) CMATH(tan) CMATH(asin) CMATH(acos) CMATH(atan)
     CMATH(sinh) CMATH(cosh) CMATH(asinh) CMATH(acosh) CMATH(atanh)
     {"pow", binary_loop<::powf>},
     {"atan2", binary_loop<::atan2f>},
