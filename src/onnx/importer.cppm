@@ -54,7 +54,7 @@ struct Node;
 struct Block {
   std::vector<Port> inputs = {};
   std::vector<Port> outputs = {};
-  std::vector<Node> nodes = {};  ///< Those that the outputs need, each after its inputs.
+  std::vector<Node> nodes;  ///< Those that the outputs need, each after its inputs.
 };
 
 struct Node {

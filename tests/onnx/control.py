@@ -247,7 +247,8 @@ class Randomness(unittest.TestCase):
         self.assertTrue((one == same).all() and (one != other).all())
         y = self.draw("a = RandomNormalLike(x)  b = RandomNormalLike(x)  y = Sub(a, b)", x=x)
         self.assertTrue(y.all())
-        body = "g (int64 i, bool c) => (bool d, float[8] r) { d = Identity(c) r = RandomNormalLike(x) }"
+        body = """g (int64 i, bool c) => (bool d, float[8] r) {
+            d = Identity(c)  r = RandomNormalLike(x) }"""
         y = self.draw(f"y = Loop <body = {body}> (n, yes)", x=x)
         self.assertTrue((y[0] != y[1]).all())
 
