@@ -34,7 +34,7 @@ supports = {
   'train': training_dep,
   'transcribe': [sndfile_dep, text_dep],
 }
-if with_onnx
+if is_variable('onnx_dep')
   supports += {'vad': [sndfile_dep, onnx_dep]}
 endif
 foreach name, support : supports

@@ -64,6 +64,17 @@ TEST_CASE("the gradient of a convolution's weight sums each pixel of a large ima
                  Image::ones({2, 1, 600, 600}));
 }
 
+TEST_CASE("sines and cosines keep their digits near their zeros, and of large angles") {
+  for (const double step : {0.5, 9.5, 1e7}) {
+    const auto angles = cast<f32>(arange<f64>(1024) * (step * std::numbers::pi) + 1e-30);
+    std::vector<double> sines = values(angles), cosines = sines;
+    for (double& angle : sines) angle = 1 / std::sin(angle);
+    for (double& angle : cosines) angle = 1 / std::cos(angle);
+    check_all_ways(sines, 2e-6, [](const Tensor<f32, 1>& x) { return 1 / sin(x); }, angles);
+    check_all_ways(cosines, 2e-6, [](const Tensor<f32, 1>& x) { return 1 / cos(x); }, angles);
+  }
+}
+
 TEST_CASE("f64 holds what f32 cannot") {
   const auto since = [](const Tensor<s64, 1>& times) { return cast<f64>(times) - 1.7e9; };
   check_all_ways({1, 60}, 0, since, make<s64, 1>({1'700'000'001, 1'700'000'060}, {2}));
