@@ -23,13 +23,19 @@ Extent with_room(Extent size) {
   const auto unit = static_cast<Extent>(std::bit_floor(static_cast<std::uint64_t>(size) | 8) / 8);
   return core::round_up(size, unit);
 }
+
+/// What recent calls have needed. It falls slowly, so that inputs of mixed lengths share memory,
+/// but for a call that is far smaller.
+Extent recent_need(Extent before, Extent now) {
+  return std::max(now, std::min(before - before / 8, 16 * now));
+}
 }  // namespace
 
 struct Spares::State {
   core::Mutex mutex;
   std::vector<std::unique_ptr<DeviceBuffer>> arenas;
   Buffers results;  ///< The oldest first.
-  Extent result_bytes = 0, most_result_bytes = 0;
+  Extent result_bytes = 0, most_result_bytes = 0, arena_bytes = 0;
 
   void drop_surplus(Buffers& dropped) {
     while (result_bytes > most_result_bytes) {
@@ -81,10 +87,10 @@ core::Value Spares::Loan::result(core::DType dtype, const core::Dims& shape) {
   {
     const std::scoped_lock lock{state.mutex};
     const auto found = std::ranges::find_if(state.results, [&](const DeviceBuffer& spare) {
-      return spare.size() == size && spare.device() == device_;
+      return spare.size() >= size && spare.size() <= 2 * needed && spare.device() == device_;
     });
     if (found != state.results.end()) {
-      state.result_bytes -= size;
+      state.result_bytes -= found->size();
       lent->buffer.splice(lent->buffer.end(), state.results, found);
     }
   }
@@ -92,7 +98,7 @@ core::Value Spares::Loan::result(core::DType dtype, const core::Dims& shape) {
       lent->buffer.empty() ? lent->buffer.emplace_back(device_, size) : lent->buffer.front();
   buffer.touch();
   lent->home = spares_.state_;
-  result_bytes_ += size;
+  result_bytes_ += buffer.size();
   return {dtype, {shape, core::row_major(shape)}, {lent, &buffer}};
 }
 
@@ -101,9 +107,10 @@ void Spares::Loan::end() {
   std::vector<std::unique_ptr<DeviceBuffer>> dropped_arenas;
   Buffers dropped;
   const std::scoped_lock lock{state.mutex};
-  state.most_result_bytes = result_bytes_;
+  state.most_result_bytes = recent_need(state.most_result_bytes, result_bytes_);
   state.drop_surplus(dropped);
-  if (!arena_ || arena_->size() > 2 * arena_needed_ + spare_bytes) return;
+  state.arena_bytes = recent_need(state.arena_bytes, arena_needed_);
+  if (!arena_ || arena_->size() > 2 * state.arena_bytes + spare_bytes) return;
   // After a burst of calls, as many stay as the engine's threads can keep busy.
   Extent room = spare_bytes + arena_->size() * (device_->threads - 1);
   for (const auto& other : state.arenas) room -= other->size();

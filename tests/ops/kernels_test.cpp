@@ -117,6 +117,24 @@ TEST_CASE("a convolution reads its windows across images, taps and blocks of dep
                {{2, 300, 10}, {9, 300, 2}, {9}});
 }
 
+TEST_CASE("a convolution reads the windows of a long line where they lie") {
+  const std::string kernel = "packed convolution";
+  check_kernel(kernel, "conv stride=1 dilation=3 padding=9 padding_end=9 groups=1",
+               {{2, 41, 230}, {3, 41, 7}, {3}});
+  check_kernel(kernel, "conv stride=2,2 dilation=2,1 padding=1,1 padding_end=2,0 groups=1",
+               {{2, 3, 6, 331}, {2, 3, 3, 3}, {}});
+  check_kernel(kernel, "conv stride=1 dilation=2 padding=0 padding_end=0 groups=1",
+               {{1, 2, 200}, {2, 2, 19}, {}});
+}
+
+TEST_CASE("interpolation grows, shrinks and keeps each axis") {
+  for (const std::string size : {"11,37", "2,3", "5,23", "13,7", "1,1"})
+    for (const std::string corners : {"0", "1"})
+      check_kernel("native interpolation",
+                   "interpolate_linear size=" + size + " align_corners=" + corners,
+                   {{2, 19, 5, 7}});
+}
+
 TEST_CASE("a depthwise convolution is right at its borders and in its last channels") {
   const std::string kernel = "depthwise convolution";
   check_kernel(kernel, "conv stride=1,1 dilation=1,1 padding=2,2 padding_end=2,2 groups=75",

@@ -150,6 +150,22 @@ TEST_CASE("the arena of one large call is not kept for small ones") {
   CHECK(counted.memory.bytes < 4096);
 }
 
+TEST_CASE("calls of mixed lengths share their memory, until the long ones stop") {
+  const Counted counted;
+  const auto fast = compile([](const Vector& x) { return cumsum<0>(cumsum<0>(x)); });
+  const Vector longest = Vector::zeros({16 << 20}), shorter = Vector::zeros({12 << 20}),
+               shortest = Vector::zeros({2 << 20});
+  const std::int64_t inputs = counted.memory.bytes;
+  for (const Vector& x : {longest, shortest}) CHECK(fast(x).has_value());
+  CHECK(counted.memory.bytes - inputs >= 64 << 20);
+  CHECK(fast(longest).has_value());
+  const std::int64_t allocations = counted.memory.allocations;
+  CHECK(fast(shorter).has_value());
+  CHECK(counted.memory.allocations == allocations);
+  for (int call = 0; call < 20; ++call) CHECK(fast(shortest).has_value());
+  CHECK(counted.memory.bytes - inputs <= 20 << 20);
+}
+
 TEST_CASE("attend writes a cache in place, and neither its copies nor on a failure") {
   auto cache = nn::KeyValueCache<f32>::zeros({1, 2, 1 << 15, 8});
   const auto step = [](nn::KeyValueCache<f32>& state, const Heads& v, const Tensor<s64, 0>& at) {

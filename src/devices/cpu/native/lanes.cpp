@@ -90,6 +90,7 @@ bool ElementLoop::by_formula(const Stream* operands, void* out, int count) const
 }
 
 simd::Loop cast_loop(DType from, DType to) {
+  if (to == DType::f32 && lane_size(from) == 4) return simd::float_loop("copy");
   if (to == DType::f16 && !core::is_integer(from) && from != DType::f64)
     if (const simd::Loop loop = simd::f16_rounding_loop()) return loop;
   return core::with_type(to, [&]<class To>(To) -> simd::Loop {

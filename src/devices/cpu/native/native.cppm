@@ -325,6 +325,7 @@ void offer_product(const Offers& offers);
 void offer_reduction(const Offers& offers);
 void offer_rows(const Offers& offers);
 void offer_sampling(const Offers& offers);
+void offer_interpolation(const Offers& offers);
 
 // These are for tasks whose ops another file has recognised.
 void offer_map(const Offers& offers);

@@ -38,7 +38,8 @@ class NativeProvider final : public core::Provider {
                               offer_reduction, offer_attention, offer_pool, offer_indexing})
       family(offers);
     if (task.nodes.size() > 1) return;
-    for (const auto family : {offer_generator, offer_sampling, offer_custom}) family(offers);
+    for (const auto family : {offer_generator, offer_sampling, offer_interpolation, offer_custom})
+      family(offers);
   }
 
   std::string hardware() const override {

@@ -1,36 +1,15 @@
-// The loops of the elementwise ops on f32 and s64, by the names of the ops. Those that networks use
-// seldom call <cmath> on each element. An op that has no loop on floats runs through its formula.
+// The loops of the elementwise ops on f32, by the names of the ops. Those that networks use seldom
+// call <cmath> on each element. An op that has no loop runs through its formula.
 #include "devices/cpu/native/simd/targets.hpp"
 //
 #include <hwy/timer.h>
 
-#include <algorithm>
 #include <cmath>
-#include <cstdint>
-#include <cstring>
 #include <numbers>
-#include <span>
 #include <string_view>
-#include <type_traits>
 
 #include "devices/cpu/native/simd/kernels.hpp"
-
-#ifndef ONEDNNL_SIMD_NAMED_LOOP  // This file is read once for each target.
-#define ONEDNNL_SIMD_NAMED_LOOP
-namespace onednnl::native::simd {
-namespace {
-struct NamedLoop {
-  std::string_view name;
-  Loop loop;
-};
-
-Loop find_loop(std::span<const NamedLoop> loops, std::string_view name) {
-  const auto found = std::ranges::find(loops, name, &NamedLoop::name);
-  return found == loops.end() ? nullptr : found->loop;
-}
-}  // namespace
-}  // namespace onednnl::native::simd
-#endif
+#include "devices/cpu/native/simd/named_loop.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "devices/cpu/native/simd/loops.cpp"
@@ -83,6 +62,7 @@ struct Operands {
     [[maybe_unused]] const Vec zero = splat(0), one = splat(1);       \
     return result;                                                    \
   }
+VECTOR_OP(copy, x)
 VECTOR_OP(neg, hn::Neg(x))
 VECTOR_OP(abs, hn::Abs(x))
 VECTOR_OP(sign, truth(x > zero) - truth(x < zero))
@@ -226,7 +206,7 @@ Loop float_loop(std::string_view name) {
 #define CMATH(name) {#name, unary_loop<::name##f>},
   static constexpr NamedLoop loops[] = {
     CHEAP(add, 2) CHEAP(subtract, 2) CHEAP(multiply, 2) CHEAP(if_positive, 2)
-    CHEAP(relu, 1) CHEAP(clamp, 1) CHEAP(hardswish, 1) CHEAP(round, 1)
+    CHEAP(relu, 1) CHEAP(clamp, 1) CHEAP(hardswish, 1) CHEAP(round, 1) CHEAP(copy, 1)
     VECTOR(neg, 1) VECTOR(abs, 1) VECTOR(sign, 1) VECTOR(sqrt, 1) VECTOR(rsqrt, 1) VECTOR(exp, 1)
     VECTOR(reciprocal, 1) VECTOR(log, 1) VECTOR(floor, 1) VECTOR(ceil, 1) VECTOR(trunc, 1)
     VECTOR(tanh, 1) VECTOR(erf, 1) VECTOR(leaky_relu, 1) VECTOR(elu, 1) VECTOR(gelu, 1)
@@ -271,86 +251,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace onednnl::native::simd {
-namespace {
-using s64 = std::int64_t;
-using u64 = std::uint64_t;  // Overflow wraps around in it, as it does in PyTorch.
-
-s64 negated(s64 x) { return static_cast<s64>(0 - static_cast<u64>(x)); }
-s64 floor_remainder(s64 x, s64 y) {
-  return y == -1 ? 0 : x % y != 0 && (x < 0) != (y < 0) ? x % y + y : x % y;
-}
-s64 floor_quotient(s64 x, s64 y) {
-  return y == -1 ? negated(x) : x / y - (x % y != 0 && (x < 0) != (y < 0));
-}
-
-s64 power(s64 base, s64 exponent) {
-  if (exponent < 0 && base != 1 && base != -1) return 0;
-  u64 result = 1, square = base;
-  for (u64 bits = exponent; bits != 0; bits >>= 1, square *= square)
-    if (bits & 1) result *= square;
-  return static_cast<s64>(result);
-}
-
-template <auto Function>
-bool unary(const Stream* in, void* out, int count, double /*alpha*/, double /*beta*/) {
-  for (Index i = 0; i < count; ++i) static_cast<s64*>(out)[i] = Function(in[0].at<s64>(i));
-  return true;
-}
-
-template <auto Function, bool Divides = false, class T = s64>
-bool binary(const Stream* in, void* out, int count, double /*alpha*/, double /*beta*/) {
-  using Lane = std::conditional_t<std::is_same_v<decltype(Function(0, 0)), bool>, float, T>;
-  for (Index i = 0; i < count; ++i) {
-    if (Divides && in[1].at<T>(i) == 0) return false;
-    static_cast<Lane*>(out)[i] = static_cast<Lane>(Function(in[0].at<T>(i), in[1].at<T>(i)));
-  }
-  return true;
-}
-
-template <auto Function>
-constexpr Loop on_doubles = binary<Function, false, double>;
-
-bool choose_wide(const Stream* in, void* out, int count, double /*alpha*/, double /*beta*/) {
-  for (Index i = 0; i < count; ++i) {
-    const Stream& chosen = in[in[0].at<float>(i) != 0 ? 1 : 2];
-    std::memcpy(static_cast<s64*>(out) + i, static_cast<const s64*>(chosen.data) + i * chosen.step,
-                sizeof(s64));
-  }
-  return true;
-}
-
-constexpr NamedLoop integer_loops[] = {
-    {"add", binary<+[](u64 x, u64 y) { return x + y; }>},
-    {"subtract", binary<+[](u64 x, u64 y) { return x - y; }>},
-    {"multiply", binary<+[](u64 x, u64 y) { return x * y; }>},
-    {"floor_divide", binary<floor_quotient, true>},
-    {"remainder", binary<floor_remainder, true>},
-    {"pow", binary<power>},
-    {"maximum", binary<+[](s64 x, s64 y) { return x > y ? x : y; }>},
-    {"minimum", binary<+[](s64 x, s64 y) { return x < y ? x : y; }>},
-    {"neg", unary<negated>},
-    {"abs", unary<+[](s64 x) { return x < 0 ? negated(x) : x; }>},
-    {"sign", unary<+[](s64 x) { return s64{(x > 0) - (x < 0)}; }>},
-    {"relu", unary<+[](s64 x) { return std::max<s64>(x, 0); }>},
-    {"bitwise_not", unary<+[](s64 x) { return ~x; }>},
-    {"bitwise_and", binary<+[](s64 x, s64 y) { return x & y; }>},
-    {"bitwise_or", binary<+[](s64 x, s64 y) { return x | y; }>},
-    {"bitwise_xor", binary<+[](s64 x, s64 y) { return x ^ y; }>},
-    {"equal", binary<+[](s64 x, s64 y) { return x == y; }>},
-    {"not_equal", binary<+[](s64 x, s64 y) { return x != y; }>},
-    {"less", binary<+[](s64 x, s64 y) { return x < y; }>},
-    {"less_equal", binary<+[](s64 x, s64 y) { return x <= y; }>},
-    {"greater", binary<+[](s64 x, s64 y) { return x > y; }>},
-    {"greater_equal", binary<+[](s64 x, s64 y) { return x >= y; }>},
-};
-
-constexpr Combiners double_combiners = {
-    on_doubles<+[](double x, double y) { return x + y; }>,
-    on_doubles<+[](double x, double y) { return x * y; }>,
-    on_doubles<+[](double x, double y) { return std::isnan(y) ? y : std::max(x, y); }>,
-    on_doubles<+[](double x, double y) { return std::isnan(y) ? y : std::min(x, y); }>};
-}  // namespace
-
 HWY_EXPORT(float_loop);
 HWY_EXPORT(float_choice_loop);
 HWY_EXPORT(float_combiners);
@@ -359,17 +259,8 @@ HWY_EXPORT(has_fma);
 HWY_EXPORT(target_name);
 
 Loop float_loop(std::string_view name) { return HWY_DYNAMIC_DISPATCH(float_loop)(name); }
-Loop integer_loop(std::string_view name) { return find_loop(integer_loops, name); }
-Loop choice_loop(Index bytes) {
-  return bytes == 8 ? choose_wide : HWY_DYNAMIC_DISPATCH(float_choice_loop)();
-}
-
+Loop float_choice_loop() { return HWY_DYNAMIC_DISPATCH(float_choice_loop)(); }
 Combiners combiners(float /*type*/) { return HWY_DYNAMIC_DISPATCH(float_combiners)(); }
-Combiners combiners(double /*type*/) { return double_combiners; }
-Combiners combiners(s64 /*type*/) {
-  return {integer_loop("add"), integer_loop("multiply"), integer_loop("maximum"),
-          integer_loop("minimum")};
-}
 
 bool is_addition(std::string_view name) { return name == "add"; }
 bool is_rectifier(std::string_view name) { return name == "relu"; }

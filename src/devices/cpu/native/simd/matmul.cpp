@@ -80,6 +80,8 @@ HWY_INLINE void fetch_rows(const float* from, Index stride) {
 template <int Rows, Index Step, int Vectors = 2>
 HWY_NOINLINE void multiply_tiles(const PanelProduct& p, Index row, Index end, const char*& fetched,
                                  Index fetch_step) {
+  const Stretch whole{0, p.depth};
+  const std::span stretches = p.stretches.empty() ? std::span{&whole, 1} : p.stretches;
   for (; row < end; row += Rows) {
     Sums<Rows, Vectors> sums;
     sums.each(0, [](Vec& sum, Index) HWY_ATTR { sum = splat(0); });
@@ -91,17 +93,20 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& p, Index row, Index end, co
     fetch_rows<Rows>(p.c + row * p.c_stride, p.c_stride);
     if (p.addend) fetch_rows<Rows>(p.addend + row * p.addend_stride, p.addend_stride);
     const char* next = fetched;
-    const float *b = p.b, *last = b + p.depth * panel;
-    Index at = 0;
-    for (; Step > 0 && b + 3 * panel < last;
-         at += 4 * Step, b += 4 * panel, next += 4 * fetch_step) {
-      __builtin_prefetch(next, 0, 2);
+    const float* b = p.b;
+    for (const Stretch& stretch : stretches) {
+      const float* last = b + stretch.length * panel;
+      Index at = stretch.offset;
+      for (; Step > 0 && b + 3 * panel < last;
+           at += 4 * Step, b += 4 * panel, next += 4 * fetch_step) {
+        __builtin_prefetch(next, 0, 2);
 #pragma GCC unroll 4
-      for (Index k = 0; k < 4; ++k) sums.add_step(rows, at + k * Step, b + k * panel);
-    }
-    for (; b < last; at += p.a_step, b += panel, next += fetch_step) {
-      __builtin_prefetch(next, 0, 2);
-      sums.add_step(rows, at, b);
+        for (Index k = 0; k < 4; ++k) sums.add_step(rows, at + k * Step, b + k * panel);
+      }
+      for (; b < last; at += p.a_step, b += panel, next += fetch_step) {
+        __builtin_prefetch(next, 0, 2);
+        sums.add_step(rows, at, b);
+      }
     }
     fetched = next;
     asm volatile("" : "+r"(row));  // Else the addresses below are made early, and spilled.

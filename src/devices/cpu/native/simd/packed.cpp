@@ -117,10 +117,14 @@ void multiply_block(const Product& product, Index row, Index rows, Index first, 
       const Index depth = HWY_MIN(step, p.depth - k);
       const auto multiply_rows = [&](Index top, Index count) HWY_ATTR {
         Matrix x{product.x, product.x_stride, product.x_step};
-        x = product.windows
-                ? pack_windows(*product.windows, x.data, top, count, k, depth, scratch, row_gap)
-            : is_copied(product) ? pack_transposed(x.from(top, k), count, depth, scratch)
-                                 : x.from(top, k);
+        WindowsInPlace in_place;
+        if (const Windows* w = product.windows) {
+          x = in_place.find(*w, product.x, top, count, k, depth);
+          if (!x.data) x = pack_windows(*w, product.x, top, count, k, depth, scratch, row_gap);
+        } else {
+          x = x.from(top, k);
+          if (is_copied(product)) x = pack_transposed(x, count, depth, scratch);
+        }
         for (Index column = left; column < HWY_MIN(left + width, last); column += panel) {
           const auto* b = reinterpret_cast<const float*>(words_at(column, k));
           if constexpr (sizeof(T) == 2) {
@@ -131,6 +135,7 @@ void multiply_block(const Product& product, Index row, Index rows, Index first, 
           tile.a = x.data;
           tile.a_stride = x.row_stride;
           tile.a_step = x.column_stride;
+          tile.stretches = in_place.stretches;
           tile.b = b;
           const bool same_depth = column + panel < HWY_MIN(left + width, last);
           const Index next_k = same_depth ? k : k + depth < p.depth ? k + depth : 0;

@@ -7,6 +7,8 @@
 #define ONEDNNL_SIMD_TILE
 #endif
 
+#include <span>
+
 #include "devices/cpu/native/simd/vector-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -21,6 +23,11 @@ inline constexpr int tile_rows = 6;
 inline constexpr Index row_gap = 272, column_gap = 80;
 
 constexpr Index panels_in(Index columns) { return (columns + panel - 1) / panel; }
+
+/// Numbers of a row that follow one another along the depth.
+struct Stretch {
+  Index offset, length;
+};
 
 /// c = start + a b, for `columns` of one panel.
 struct PanelProduct {
@@ -40,6 +47,8 @@ struct PanelProduct {
   const float* addend = nullptr;
   Index addend_stride = 0;
   bool relu = false;
+  /// If there are any, a row of `a` is these, which are `depth` long together.
+  std::span<const Stretch> stretches = {};
 };
 
 // matmul.cpp

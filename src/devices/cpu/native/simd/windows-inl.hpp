@@ -6,7 +6,7 @@
 #define ONEDNNL_SIMD_WINDOWS
 #endif
 
-#include "devices/cpu/native/simd/vector-inl.hpp"
+#include "devices/cpu/native/simd/tile-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace onednnl::native::simd::HWY_NAMESPACE {
@@ -51,6 +51,45 @@ inline Matrix pack_windows(const Windows& w, const float* image, Index row, Inde
   }
   return {to, gap, 1};
 }
+
+/// Windows that can be read where they lie: those of one line that touch no padding.
+class WindowsInPlace {
+ public:
+  /// As `pack_windows`. The data is null if they have to be copied.
+  Matrix find(const Windows& w, const float* image, Index row, Index rows, Index k, Index depth) {
+    const Index channels = w.input.channels, pixel = w.input.stride, x = row % w.output.width;
+    const Index top = row / w.output.width % w.output.height * w.down.stride - w.down.before,
+                left = x * w.across.stride - w.across.before;
+    const Index bottom = top + (w.down.size - 1) * w.down.dilation,
+                right =
+                    left + (rows - 1) * w.across.stride + (w.across.size - 1) * w.across.dilation;
+    if (x + rows > w.output.width || top < 0 || left < 0 || bottom >= w.input.height ||
+        right >= w.input.width)
+      return {};
+    Index count = 0;
+    for (Index tap = k / channels, c = k % channels; depth > 0; ++tap, c = 0) {
+      const Index line = tap / w.across.size * w.down.dilation,
+                  place = tap % w.across.size * w.across.dilation;
+      const Stretch next{(line * w.input.width + place) * pixel + c, HWY_MIN(channels - c, depth)};
+      depth -= next.length;
+      if (count > 0 && all_[count - 1].offset + all_[count - 1].length == next.offset)
+        all_[count - 1].length += next.length;
+      else if (count < most)
+        all_[count++] = next;
+      else
+        return {};
+    }
+    stretches = {all_, all_ + count};
+    const Index line = row / w.output.width / w.output.height * w.input.height + top;
+    return {image + (line * w.input.width + left) * pixel, w.across.stride * pixel, 1};
+  }
+
+  std::span<const Stretch> stretches;
+
+ private:
+  static constexpr Index most = 17;  ///< More would be too short to repay their own loops.
+  Stretch all_[most];
+};
 
 /// Whether so many taps fall in the padding that leaving them out pays.
 inline bool has_wide_padding(const Windows& w) {
