@@ -45,6 +45,7 @@ std::vector<std::string> names_of(const std::vector<importer::Port>& ports) {
 detail::Loaded ready(const detail::ModelPtr& model, const runtime::FunctionOptions& options,
                      importer::ProgramOptions own, std::shared_ptr<const void> result) {
   const core::Where where = own.where;
+  own.checks_finite = options.check_finite;
   const auto program = importer::make_program(model, std::move(own));
   return {program, {options, where, program, std::move(result)}};
 }

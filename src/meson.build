@@ -155,7 +155,6 @@ layers = {
       'devices/cpu/native/simd/coded.cpp',
       'devices/cpu/native/simd/loops.cpp',
       'devices/cpu/native/simd/rows.cpp',
-      'devices/cpu/native/simd/wide_loops.cpp',
     ),
     'deps': [hwy_dep, targets_dep],
   },

@@ -142,6 +142,7 @@ void count_trip(Run& run);
 // schedule.cpp
 struct Segment;
 class ChangeWatch;
+class Bookkeeping;
 
 /// A segment, or else a node that the host runs.
 struct Stage {
@@ -164,6 +165,8 @@ struct Segment {
   bool is_whole = false;
   /// Null for one that is itself a part.
   std::shared_ptr<ChangeWatch> watch;
+  /// Null unless the segment is such.
+  std::shared_ptr<Bookkeeping> bookkeeping;
 
   /// What runs in its place, if the watch has cut it.
   const Schedule* parts() const;
@@ -210,6 +213,24 @@ class Likeness {
   const Run& run_;
   std::map<Slot, core::Digest> constants_;
   int depth_ = 0;
+};
+
+// bookkeeping.cpp
+/// A segment of exact ops without weights, on what the host has made, such as the sorting of a
+/// detector's boxes. Its shapes may never come again, and then a plan costs more than it saves. Any
+/// thread may use it.
+class Bookkeeping {
+ public:
+  static bool describes(const Run& run, const Segment& segment);
+  explicit Bookkeeping(Schedule nodes);
+  ~Bookkeeping();
+
+  /// What should run in the place of the segment for these inputs, or null.
+  const Schedule* instead_of(const Segment& segment, Frame& frame);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
 };
 
 // segment.cpp

@@ -130,6 +130,7 @@ struct ProgramOptions {
   std::vector<int> overridden = {};            ///< As `in_order` gives them.
   std::vector<core::TensorType> results = {};  ///< What a signature says of the outputs.
   core::Where where = {};
+  bool checks_finite = false;  ///< Which only a plan does.
 };
 std::shared_ptr<const Program> make_program(std::shared_ptr<const Model> model,
                                             ProgramOptions options);

@@ -32,6 +32,7 @@ layers = {
   'onnx-execution': {
     'sources': files(
       'apply.cpp',
+      'bookkeeping.cpp',
       'changes.cpp',
       'control.cpp',
       'facts.cpp',

@@ -40,7 +40,7 @@ class Player {
     for (const Stage& stage : schedule) {
       if (stage.node)
         play(*stage.node);
-      else if (const Schedule* parts = stage.segment->parts())
+      else if (const Schedule* parts = instead_of(*stage.segment))
         play(*parts);
       else
         play(*stage.segment);
@@ -49,6 +49,12 @@ class Player {
   }
 
  private:
+  const Schedule* instead_of(const Segment& segment) {
+    const Schedule* nodes =
+        segment.bookkeeping ? segment.bookkeeping->instead_of(segment, frame_) : nullptr;
+    return nodes ? nodes : segment.parts();
+  }
+
   void play(const Segment& segment) {
     std::vector<ProfileStep> steps;
     run_segment(segment, frame_, part_, profile_ ? &steps : nullptr, nullptr);

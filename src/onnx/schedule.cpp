@@ -116,6 +116,13 @@ void connect(Schedule& schedule, std::span<const Slot> kept) {
     }
   }
 }
+
+Schedule node_by_node(const Segment& segment) {
+  Schedule schedule;
+  for (const Node* node : segment.nodes) schedule.push_back({.node = node});
+  connect(schedule, segment.outputs);
+  return schedule;
+}
 }  // namespace
 
 Schedule cut_at_host(const Run& run, const Block& block) {
@@ -138,6 +145,9 @@ Schedule cut_at_host(const Run& run, const Block& block) {
   std::vector<Slot> outputs;
   for (const Port& output : block.outputs) outputs.push_back(output.slot);
   connect(schedule, outputs);
+  for (const Stage& stage : schedule)
+    if (stage.segment && Bookkeeping::describes(run, *stage.segment))
+      stage.segment->bookkeeping = std::make_shared<Bookkeeping>(node_by_node(*stage.segment));
   return schedule;
 }
 

@@ -121,6 +121,22 @@ TEST_CASE("Plans follow the shapes that data gives, and not the data") {
   check_error(outer(x), Errc::invalid_graph, {"NonZero", "depends on the input"});
 }
 
+TEST_CASE("Light work on shapes that data gives gets a plan only when they come again") {
+  const auto call_with_each_count = [](const auto& positive) {
+    for (int count = 1; count <= 12; ++count) {
+      std::vector<double> doubled;
+      for (int i = 0; i < count; ++i) doubled.push_back(2 * (count - i));
+      check_near(values(positive(count - arange<f32>(40))), doubled, 0);
+    }
+    return positive.cached_plans();
+  };
+  const auto positive = ok(onnx::load<Vector(Vector)>("positive.onnx"));
+  CHECK(call_with_each_count(positive) == 1 + 4);
+  CHECK(call_with_each_count(positive) > 1 + 8);
+  const auto checked = ok(onnx::load<Vector(Vector)>("positive.onnx", {.check_finite = true}));
+  CHECK(call_with_each_count(checked) == 1 + 12);
+}
+
 TEST_CASE("A loop has one plan for all its trips, and a limit on them") {
   const auto doubling =
       ok(onnx::load<Vector(Vector, Vector)>("doubling.onnx", {}, {.max_open_trips = 20}));

@@ -18,7 +18,7 @@ bool has_fma();
 /// The processor's own, if it tells it.
 std::string processor_name();
 
-// loops.cpp and wide_loops.cpp
+// loops.cpp
 /// The most floats in a vector.
 inline constexpr int max_lanes = 16;
 
