@@ -88,6 +88,7 @@ layers = {
       'ops/views.cpp',
     ),
     'imports': ['onednnl.ops'],
+    'deps': [fuzz_dep],
     'options': brief,
   },
   'passes': {

@@ -1,5 +1,7 @@
 """Writing small models, and running models through runner.cpp."""
 
+import hashlib
+import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -45,6 +47,9 @@ class Runner:
         if isinstance(path, onnx.ModelProto):
             onnx.save(path, self.folder / "model.onnx")
             path = self.folder / "model.onnx"
+        if (seeds := os.environ.get("ONEDNNL_FUZZ_SEEDS")) and Path(path).stat().st_size < 8192:
+            contents = Path(path).read_bytes()
+            Path(seeds, hashlib.sha1(contents).hexdigest()).write_bytes(contents)
         given = self.folder / "inputs.npz"
         given.unlink(missing_ok=True)
         np.savez(given, **inputs)
