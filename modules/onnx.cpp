@@ -7,7 +7,6 @@ module;
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <new>
 #include <span>
 #include <string>
@@ -16,8 +15,6 @@ module;
 #include <typeinfo>
 #include <utility>
 #include <vector>
-
-#include "base/process.hpp"
 module onednnl.onnx;
 import onednnl.core;
 import onednnl.onnx.importer;
@@ -97,26 +94,40 @@ class Model::Functions {
                           model->outputs.size(), profile);
   }
 
-  const runtime::Function& latest() const { return latest_.load()->function; }
+  Functions(const Functions&) = delete;
+  Functions& operator=(const Functions&) = delete;
+  ~Functions() {
+    for (const Entry* entry = newest_; entry;) delete std::exchange(entry, entry->older);
+  }
+
+  const runtime::Function& latest() const { return latest_.load()->loaded.function; }
 
  private:
+  /// Of a list that only grows, and so needs no lock that a fork could leave held.
+  struct Entry {
+    std::vector<int> overridden;
+    detail::Loaded loaded;
+    const Entry* older;
+  };
+
   const detail::Loaded& find(const detail::ModelPtr& model, const std::vector<int>& overridden) {
-    const std::scoped_lock lock{mutex_};
-    auto found = all_.find(overridden);
-    if (found == all_.end())
-      found =
-          all_.emplace(overridden, ready(model, options_, {settings_, overridden, {}, where_}, {}))
-              .first;
-    latest_ = &found->second;
-    return found->second;
+    const Entry* found = newest_;
+    while (found && found->overridden != overridden) found = found->older;
+    if (!found) {
+      auto* made = new Entry{
+          overridden, ready(model, options_, {settings_, overridden, {}, where_}, {}), newest_};
+      while (!newest_.compare_exchange_weak(made->older, made)) {
+      }
+      found = made;
+    }
+    latest_ = found;
+    return found->loaded;
   }
 
   runtime::FunctionOptions options_;
   Settings settings_;
   core::Where where_;
-  core::Mutex mutex_;
-  std::map<std::vector<int>, detail::Loaded> all_;
-  std::atomic<const detail::Loaded*> latest_;
+  std::atomic<const Entry*> newest_ = nullptr, latest_ = nullptr;
 };
 
 Model::Model(detail::ModelPtr model, const CompileOptions& options, const Settings& settings,

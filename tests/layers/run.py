@@ -49,6 +49,8 @@ def faults(files):
         for used in [interfaces[name] for name in names] + [h for h in headers if h in files]:
             if layer_of(used) > layer_of(path):
                 yield f"{path} uses {used}, which is in a later layer"
+        if headers and path.startswith("modules/"):
+            yield f"{path} is compiled by users, to whom {headers[0]} is not installed"
         for library, home in HOMES.items():
             if re.search(f"^#include <({library})", text, re.MULTILINE):
                 if not path.startswith(home):
@@ -65,6 +67,7 @@ files = {
 }
 planted = {"src/ops/planted.cpp": "#include <dnnl.hpp>\nimport onednnl.runtime;\n"}
 planted["src/io/planted.cpp"] = "native::copy(x.kernel_bytes());"
+planted["modules/planted.cpp"] = '#include "base/process.hpp"'
 found = list(faults(files))
-assert len(list(faults(files | planted))) == len(found) + 4, "the check misses a planted fault"
+assert len(list(faults(files | planted))) == len(found) + 5, "the check misses a planted fault"
 sys.exit("\n".join(found) or 0)
