@@ -120,11 +120,19 @@ TEST_CASE("a convolution reads its windows across images, taps and blocks of dep
 TEST_CASE("a convolution reads the windows of a long line where they lie") {
   const std::string kernel = "packed convolution";
   check_kernel(kernel, "conv stride=1 dilation=3 padding=9 padding_end=9 groups=1",
-               {{2, 41, 230}, {3, 41, 7}, {3}});
+               {{2, 41, 230}, {5, 41, 7}, {5}});
   check_kernel(kernel, "conv stride=2,2 dilation=2,1 padding=1,1 padding_end=2,0 groups=1",
                {{2, 3, 6, 331}, {2, 3, 3, 3}, {}});
   check_kernel(kernel, "conv stride=1 dilation=2 padding=0 padding_end=0 groups=1",
                {{1, 2, 200}, {2, 2, 19}, {}});
+}
+
+TEST_CASE("a convolution with few filters sums along its windows") {
+  const std::string kernel = "packed convolution";
+  check_kernel(kernel, "conv stride=3 dilation=1 padding=19 padding_end=22 groups=1",
+               {{2, 1, 700}, {1, 1, 41}, {}});
+  check_kernel(kernel, "conv stride=1 dilation=2 padding=6 padding_end=6 groups=1",
+               {{1, 45, 227}, {2, 45, 7}, {2}});
 }
 
 TEST_CASE("interpolation grows, shrinks and keeps each axis") {

@@ -128,6 +128,12 @@ double time_of(const Task& task, std::string_view name, const native::Vectors& v
       name.starts_with("native") && family != Family::depthwise ? 2 : 1;
   const Dims &shape = task.first().shape, &second = task[Layer::weight].shape;
   double multiplications = padded_multiplications(task, family, vectors_per_block * vectors.lanes);
+  if (name == "native" && (family == Family::stem || family == Family::window)) {
+    const Extent depth = second.without(0).product();
+    if (native::has_few_filters(second[0], depth))
+      multiplications = static_cast<double>(shape.product()) *
+                        static_cast<double>(2 * depth + 8 * Extent{vectors.lanes});
+  }
   if (name == "native Winograd")
     multiplications *=
         static_cast<double>(4 * core::ceil_div(shape[2], 4) * core::ceil_div(shape[3], 4)) /

@@ -157,6 +157,10 @@ void offer_weight_gradient(const Offers& offers, const ops::ConvWeightGradient& 
 }
 }  // namespace
 
+bool has_few_filters(Extent filters, Extent depth) {
+  return simd::has_few_columns(filters, depth, simd::float_lanes());
+}
+
 void offer_convolution(const Offers& offers) {
   const Task& task = offers.task;
   const Op& op = task.first().op;

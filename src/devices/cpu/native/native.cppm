@@ -28,6 +28,8 @@ struct Vectors {
 };
 /// Ours.
 Vectors vectors();
+/// Whether our convolution runs its vectors along each window, of this depth, and not the filters.
+bool has_few_filters(Extent filters, Extent depth);
 
 /// The result of a small elementwise op on row-major f32 operands, for which making a kernel would
 /// take longer than the work. Nothing for any other op.

@@ -54,5 +54,8 @@ void estimate(Candidate& candidate, const Task& task, const Target& target) {
     candidate.estimate +=
         1.3 * core::arithmetic_time(rule.op->multiplications(task), vectors_for(task, target).rate);
   candidate.compile_time = rule.is_heavy() ? 1000 : 500;
+  // Its convolutions try every width of a block, which takes long on a line of audio.
+  if (const auto& layer = rule.op->layer; layer && layer->channels == 1)
+    candidate.compile_time += 0.55 * static_cast<double>(task[Layer::x].shape[-1]);
 }
 }  // namespace onednnl::onednn

@@ -224,6 +224,11 @@ struct Windows {
   Axis down, across;
 };
 
+/// So few filters would leave most lanes empty, so the vectors run along each window instead.
+constexpr bool has_few_columns(Index columns, Index depth, Index lanes) {
+  return 4 * columns <= lanes && 6 * columns <= depth;
+}
+
 /// Each channel has one filter of its own. `run.filters` are [taps, channels].
 void convolve_depthwise(const Windows& windows, const float* x, const Convolution& run);
 

@@ -136,6 +136,7 @@ void multiply_block(const Product& product, Index row, Index rows, Index first, 
           tile.a_stride = x.row_stride;
           tile.a_step = x.column_stride;
           tile.stretches = in_place.stretches;
+          tile.has_windows = product.windows != nullptr;
           tile.b = b;
           const bool same_depth = column + panel < HWY_MIN(left + width, last);
           const Index next_k = same_depth ? k : k + depth < p.depth ? k + depth : 0;
