@@ -245,11 +245,13 @@ Values outputs_in(Frame& frame) {
   for (const Port& port : run.model.outputs) {
     const Operand operand = frame.get(port.slot);
     const Value& output = outputs.emplace_back(ops::cast(tensor_in(operand), operand.declared));
-    // Not the extents, which exporters often take from their example.
-    if (port.dtype.value_or(output.dtype()) != output.dtype() ||
-        port.extents.value_or(output.shape()).rank() != output.rank())
-      fail(Errc::invalid_file, "the output \"{}\" is {}, and the model declares {}",
-           printable(port.name), output, describe(port));
+    // Exporters often declare a wrong shape, and only a signature relies on its rank.
+    const bool is_typed = port.dtype.value_or(output.dtype()) == output.dtype();
+    if (!is_typed || (!run.options.results.empty() &&
+                      port.extents.value_or(output.shape()).rank() != output.rank()))
+      fail(Errc::invalid_file, "the output \"{}\" is {}, and the model declares {}{}",
+           printable(port.name), output, describe(port),
+           is_typed ? "; load it without a signature" : "");
     if (!run.options.results.empty())
       check_type(output, run.options.results[outputs.size() - 1], port.name);
   }

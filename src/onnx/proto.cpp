@@ -137,6 +137,7 @@ class Reader {
     model.opset = checked_opset(opset_of(proto));
     if (!proto.producer_name().empty())
       model.producer = printable(proto.producer_name() + " " + proto.producer_version());
+    is_exported_ = !proto.producer_name().empty() && proto.producer_name() != "backend-test";
     for (const auto& function : proto.functions())
       check(functions_
                 .emplace(function_id(function.domain(), function.name(), function.overload()),
@@ -441,6 +442,7 @@ class Reader {
       if (each.has_g())
         node.blocks.insert(each.name() == "then_branch" ? node.blocks.begin() : node.blocks.end(),
                            subgraph(*each.mutable_g(), opset));
+    if (node.op == "Resize" && is_exported_) node.attributes["#exported"].integers = {1};
     // Only these ops read four-bit integers as the wider ones that they have become.
     if (!node.op.ends_with("DequantizeLinear") && !node.op.ends_with("GatherBlockQuantized"))
       for (const Slot input : node.inputs)
@@ -460,6 +462,7 @@ class Reader {
   std::map<std::string, Slot> slots_;
   std::map<Slot, int> nibbles_;  ///< With their types.
   Block* block_ = nullptr;
+  bool is_exported_ = false;  ///< It is neither built by hand nor one of the standard's cases.
   int depth_ = 0;
   int bodies_ = 0;
   std::map<FunctionId, const ::onnx::FunctionProto*> functions_;
@@ -478,7 +481,8 @@ Model read(const Path& path) {
     std::ifstream file{path, std::ios::binary};
     const bool is_parsed = proto.ParseFromIstream(&file);
     if (!is_parsed) check_nesting(proto.graph(), 0);
-    check(is_parsed, Errc::invalid_file, "it is truncated, damaged or no ONNX model");
+    check(is_parsed, Errc::invalid_file, "it is truncated, damaged or no ONNX model{}",
+          path.extension() == ".ort" ? "; ONNX Runtime's .ort format is not supported" : "");
     model = Reader{path, proto}.model;
     model.path = path.native();
     put_in_order(model);

@@ -1,4 +1,5 @@
-// Importers of recurrent layers. Those that PyTorch writes are one op, and the rest are unrolled.
+// Importers of recurrent layers. Those with the usual activations are one op, and the rest are
+// unrolled.
 module;
 #include "base/standard.hpp"
 module onednnl.onnx.importer;
@@ -106,11 +107,9 @@ class Direction {
   }
 
   States run() const {
-    const bool plain = activations_ == usual_ && !n_.attribute("clip");
-    const bool is_one_op = kind_ == Kind::lstm
-                               ? !peepholes_.ok() && !n_.flag("input_forget")
-                               : kind_ == Kind::gru && n_.flag("linear_before_reset");
-    if (!plain || !is_one_op) return unrolled();
+    if (activations_ != usual_ || n_.attribute("clip") || peepholes_.ok() ||
+        n_.flag("input_forget"))
+      return unrolled();
     return lengths_.ok() ? ragged() : whole(x_, input_weight_, reverse_);
   }
 
@@ -132,14 +131,20 @@ class Direction {
     // ONNX's gates in PyTorch's order.
     const auto sorted = [&](const Value& gates) {
       Values parts;
-      for (const Extent gate : is_lstm ? Dims{0, 2, 3, 1} : Dims{1, 0, 2})
+      for (const Extent gate : is_lstm              ? Dims{0, 2, 3, 1}
+                               : kind_ == Kind::gru ? Dims{1, 0, 2}
+                                                    : Dims{0})
         parts.push_back(chunk(gates, 0, gates_, static_cast<int>(gate)));
       return ops::concat(parts, 0);
     };
     const Value input_bias = sorted(input_bias_), hidden_bias = sorted(hidden_bias_);
-    const core::Outputs states = ops::recurrent(
-        is_lstm ? ops::Cell::lstm : ops::Cell::gru, x, first_.h, is_lstm ? &first_.c : nullptr,
-        sorted(input_weight), sorted(hidden_weight_), &input_bias, &hidden_bias, reverse);
+    const ops::Cell cell = is_lstm                          ? ops::Cell::lstm
+                           : kind_ == Kind::simple          ? ops::Cell::tanh
+                           : n_.flag("linear_before_reset") ? ops::Cell::gru
+                                                            : ops::Cell::classic_gru;
+    const core::Outputs states =
+        ops::recurrent(cell, x, first_.h, is_lstm ? &first_.c : nullptr, sorted(input_weight),
+                       sorted(hidden_weight_), &input_bias, &hidden_bias, reverse);
     return {states.first, states.rest.front(), states.rest.back()};
   }
 
@@ -201,7 +206,8 @@ class Direction {
   States unrolled() const {
     const Extent steps = x_.shape()[0];
     check(steps <= 4096, Errc::unimplemented,
-          "a layer with these options is not supported for more than 4096 steps");
+          "more than 4096 steps are not supported with other activations than the default ones, "
+          "clip, input_forget or peepholes");
     const Value projected = ops::linear(x_, input_weight_, &input_bias_);
     States now = first_;
     Values all(steps);

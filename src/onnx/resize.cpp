@@ -107,9 +107,11 @@ class Resizer {
       axis.to = checked_size(std::floor(length));
       // The standard's own cases align to the length before rounding, and all exporters to that
       // after.
-      check(mapping_ != "align_corners" || scales[i] >= 1 || length - std::floor(length) < 1e-3,
-            Errc::unimplemented, "align_corners is ambiguous for a scale that shrinks {} to {}",
-            axis.from, length);
+      check(mapping_ != "align_corners" || scales[i] >= 1 || length - std::floor(length) < 1e-3 ||
+                n_.flag("#exported"),
+            Errc::unimplemented,
+            "align_corners is ambiguous for a scale that shrinks {} to {}: give sizes", axis.from,
+            length);
     }
   }
 

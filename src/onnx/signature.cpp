@@ -71,10 +71,19 @@ std::string signature(const Model& model) {
 }
 
 void check_supported(const Model& model) {
-  check(model.unsupported.empty(), Errc::unimplemented, "{} needs what is not supported: {}",
-        model.path, joined(model.unsupported, [](const auto& entry) {
-          return entry.second == 1 ? entry.first : text("{} ({} times)", entry.first, entry.second);
-        }));
+  const bool is_for_one_cpu = std::ranges::any_of(model.unsupported, [](const auto& entry) {
+    return entry.first.starts_with("com.microsoft.nchwc.") ||
+           entry.first.starts_with("com.microsoft.Nhwc") ||
+           entry.first == "com.microsoft.QLinearConv";
+  });
+  check(model.unsupported.empty(), Errc::unimplemented, "{} needs what is not supported: {}{}",
+        model.path,
+        joined(model.unsupported,
+               [](const auto& entry) {
+                 return entry.second == 1 ? entry.first
+                                          : text("{} ({} times)", entry.first, entry.second);
+               }),
+        is_for_one_cpu ? "; have ONNX Runtime save it at ORT_ENABLE_EXTENDED" : "");
 }
 
 void check_signature(const Model& model, std::span<const core::TensorType> parameters,

@@ -323,11 +323,12 @@ struct AttentionGradient : Attention {
 };
 
 // recurrent.cpp
-enum class Cell { lstm, gru, augru };
+/// A `classic_gru` resets the state before its product, and a `gru` after. `tanh` has no gates.
+enum class Cell { lstm, gru, augru, classic_gru, tanh };
 /// One layer in one direction, on [steps, batch, inputs]. Its outputs are h after each step, the
 /// last h, and for an LSTM the last c. The weights are [gates * hidden, inputs], with the gates in
-/// oneDNN's order: i, f, g, o, or for a GRU z, r, n. The bias is [4 * hidden]; a GRU's fourth is
-/// the part of n's that the reset gate multiplies.
+/// oneDNN's order: i, f, g, o, or for a GRU z, r, n. So is the bias, but that a `gru` and an
+/// `augru` have a fourth part: that of n's which the reset gate multiplies.
 struct Recurrent {
   enum { x, h, weight_ih, weight_hh, bias };
   static constexpr Slot c{5}, attention{6};

@@ -37,6 +37,13 @@ Outputs decompose_recurrent(const Node& node, const Inputs& in) {
     if (cell == Cell::lstm) {
       c = sigmoid(both(1)) * c + sigmoid(both(0)) * tanh(both(2));
       h = sigmoid(both(3)) * tanh(c);
+    } else if (cell == Cell::tanh) {
+      h = tanh(both(0));
+    } else if (cell == Cell::classic_gru) {
+      const Value keep = sigmoid(both(0));
+      const Value recalled =
+          linear(sigmoid(both(1)) * h, chunk(in[Recurrent::weight_hh], 0, 3, 2), nullptr);
+      h = keep * h + (1 - keep) * tanh(gate(from_x, 2) + recalled);
     } else {
       Value keep = sigmoid(both(0));
       if (cell == Cell::augru)
@@ -76,12 +83,12 @@ Outputs recurrent(Cell cell, const Value& x, const Value& h, const Value* extra,
   check_rank(x, 3, 3);
   check_rank(weight_hh, 2, 2, "weight_hh");
   const Extent steps = x.shape()[0], batch = x.shape()[1], hidden = weight_hh.shape()[1];
-  const Extent rows = (cell == Cell::lstm ? 4 : 3) * hidden;
+  const Extent rows = (cell == Cell::lstm ? 4 : cell == Cell::tanh ? 1 : 3) * hidden;
   check_shape_of(weight_hh, x, {rows, hidden}, "weight_hh");
   check_shape_of(weight_ih, x, {rows, x.shape()[2]}, "weight_ih");
   check(weight_ih.size() > 0, Errc::invalid_shape, "weight_ih {} is empty", weight_ih);
   check_shape_of(h, x, {batch, hidden}, "the state h");
-  check((extra != nullptr) == (cell != Cell::gru), Errc::invalid_arguments,
+  check((extra != nullptr) == (cell == Cell::lstm || cell == Cell::augru), Errc::invalid_arguments,
         "an LSTM needs c, an AUGRU its attention, and a GRU neither");
   if (cell == Cell::lstm) check_shape_of(*extra, x, {batch, hidden}, "the state c");
   if (cell == Cell::augru) check_shape_of(*extra, x, {steps, batch}, "the attention");
@@ -105,9 +112,12 @@ Outputs recurrent(Cell cell, const Value& x, const Value& h, const Value* extra,
   const Value both = input_bias + hidden_bias;
   if (cell == Cell::lstm)
     return apply_all(op, std::array{x, h, weight_ih, weight_hh, both, *extra});
-  const Value biases = concat({chunk(both, 0, 3, 1), chunk(both, 0, 3, 0),
-                               chunk(input_bias, 0, 3, 2), chunk(hidden_bias, 0, 3, 2)},
-                              0);
+  if (cell == Cell::tanh) return apply_all(op, std::array{x, h, weight_ih, weight_hh, both});
+  const Value biases = cell == Cell::classic_gru
+                           ? swap_first_gates(both)
+                           : concat({chunk(both, 0, 3, 1), chunk(both, 0, 3, 0),
+                                     chunk(input_bias, 0, 3, 2), chunk(hidden_bias, 0, 3, 2)},
+                                    0);
   return apply_all(op, std::array{x, h, swap_first_gates(weight_ih), swap_first_gates(weight_hh),
                                   biases, Value{}, or_absent(extra)});
 }

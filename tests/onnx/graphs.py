@@ -226,7 +226,12 @@ class Ops(unittest.TestCase):
     def test_recurrent_lengths_and_directions(self):
         """A row's result is that of the row by itself, cut to its length, and reversed by hand."""
         x, lengths = normal(5, 2, 3), np.int32([5, 3])
-        for op, gates in (("LSTM <", 4), ("GRU <linear_before_reset = 1,", 3), ("GRU <", 3)):
+        for op, gates in (
+            ("LSTM <", 4),
+            ("GRU <linear_before_reset = 1,", 3),
+            ("GRU <", 3),
+            ("RNN <", 1),
+        ):
             weights = {"w": normal(2, gates * 4, 3), "r": normal(2, gates * 4, 4)}
             weights["b"] = normal(2, gates * 8)
             expected = np.zeros((5, 2, 2, 4), f32)
@@ -256,6 +261,26 @@ class Ops(unittest.TestCase):
         self.assertLess(len(steps(body, inputs, expected, w=w, r=r)), 40)
         with self.assertRaisesRegex(Refused, "index 10"):
             steps(body, inputs | {"LENGTHS": lengths + 1}, expected, w=w, r=r)
+
+    def test_long_sequences_are_one_step(self):
+        x = normal(5000, 1, 2)
+        for op, gates in (("RNN", 1), ("GRU", 3)):
+            weights = {"w": normal(1, gates * 4, 2), "r": normal(1, gates * 4, 4) / 8}
+            body = f"y = {op} <hidden_size = 4> (x, w, r, b)"
+            self.assertLess(len(steps(body, {"x": x}, b=normal(1, gates * 8), **weights)), 5)
+
+    def test_an_exporter_aligns_corners_to_the_rounded_length(self):
+        x = {"x": f32([[[0, 1, 2, 3, 4, 5, 6]]])}
+        mapping = 'coordinate_transformation_mode = "align_corners"'
+        proto = graph(f'y = Resize <mode = "linear", {mapping}> (x, "", s)', x, s=f32([1, 1, 0.5]))
+        with self.assertRaisesRegex(Refused, "ambiguous"):
+            runner.run(proto, x)
+        proto.producer_name = "pytorch"
+        check_close(runner.run(proto, x)["y"], f32([[[0, 3, 6]]]))
+
+    def test_an_output_may_have_another_shape_than_it_declares(self):
+        x = normal(2, 3)
+        steps("y = Neg(x)", {"x": x}, -x, result="float[7]")
 
     def test_forms_before_opset_9(self):
         x, (w, b, m), v = normal(2, 3, 2, 2), normal(3, 3, 2, 2), normal(3, 2, 2) ** 2 + 1

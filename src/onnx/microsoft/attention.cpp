@@ -142,8 +142,9 @@ class GroupedAttention {
     refuse_inputs(n, {16}, "query_seqlens");
     n.choice("k_quant_type", {"NONE"});
     n.choice("v_quant_type", {"NONE"});
-    check(!n.flag("sliding_window_cache") && !n.flag("qk_output"), Errc::unimplemented,
-          "sliding_window_cache and qk_output are not supported");
+    check(!n.flag("qk_output"), Errc::unimplemented, "qk_output is not supported");
+    check(!n.flag("sliding_window_cache"), Errc::unimplemented,
+          "sliding_window_cache is not supported: build the model with windowed_kv_cache=false");
     split_operands();
     const Extent queries = q_.shape()[2];
     check(total_ >= queries && n[5].size() == q_.shape()[0], Errc::invalid_shape,

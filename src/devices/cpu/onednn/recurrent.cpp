@@ -29,7 +29,7 @@ class RecurrentKernel final : public core::Kernel {
     const auto x = floats({steps, batch, inputs}, Format::tnc),
                y = floats({steps, batch, hidden}, Format::tnc);
     const auto state = floats({1, 1, batch, hidden}, Format::ldnc),
-               bias = floats({1, 1, 4, hidden}, Format::ldgo);
+               bias = floats({1, 1, task[Recurrent::bias].shape[0] / hidden, hidden}, Format::ldgo);
     const memory::dims shapes[] = {{1, 1, inputs, gates, hidden}, {1, 1, hidden, gates, hidden}};
     // Plain weights rule out the brgemm AUGRU, whose blocks of rows all read the first's attention.
     const Format format = cell == Cell::augru ? Format::ldigo : Format::any;
@@ -48,6 +48,15 @@ class RecurrentKernel final : public core::Kernel {
     else if (cell == Cell::gru)
       description_ = dnnl::lbr_gru_forward::primitive_desc{
           engine(), inference, direction, x, state, w_ih, w_hh, bias, y, state, attributes};
+    else if (cell == Cell::classic_gru)
+      description_ = dnnl::gru_forward::primitive_desc{
+          engine(), inference, direction, x, state, w_ih, w_hh, bias, y, state, attributes};
+    else if (cell == Cell::tanh)
+      description_ = dnnl::vanilla_rnn_forward::primitive_desc{
+          engine(),  inference, dnnl::algorithm::eltwise_tanh,
+          direction, x,         state,
+          w_ih,      w_hh,      bias,
+          y,         state,     attributes};
     else
       description_ = dnnl::lbr_augru_forward::primitive_desc{
           engine(), inference, direction, x, state, floats({steps, batch, 1}, Format::tnc),
