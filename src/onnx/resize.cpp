@@ -57,11 +57,7 @@ class Resizer {
   }
 
   Value result() const {
-    if (n_[0].size() == 0) {
-      Dims shape;
-      for (const Axis& axis : axes_) shape.push_back(axis.to);
-      return filled(n_[0].dtype(), shape, 0);
-    }
+    if (n_[0].size() == 0) return filled(n_[0].dtype(), result_shape(), 0);
     if (is_interpolation()) {
       Extents sizes;
       for (const Axis& axis : std::span{axes_}.subspan(2)) sizes.push_back(axis.to);
@@ -81,6 +77,19 @@ class Resizer {
   }
 
  private:
+  Dims result_shape() const {
+    Dims shape;
+    for (const Axis& axis : axes_) shape.push_back(axis.to);
+    return shape;
+  }
+
+  /// A long table takes seconds to fill, so what does not fit in memory is refused before that.
+  void check_room(const Axis& axis, Extent taps) const {
+    if (axis.to * taps < 1 << 16) return;
+    const Value result = Value::allocate(n_[0].dtype(), result_shape());
+    const Value table = Value::allocate(DType::s64, {axis.to, taps, 2});
+  }
+
   const Value& counted(int operand, std::size_t count) const {
     check(n_[operand].size() == static_cast<Extent>(count), Errc::invalid_shape,
           "its input {} should have {} numbers", n_[operand], count);
@@ -196,6 +205,7 @@ class Resizer {
                                        {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})
         : axis.scale() < 1 ? "ceil"
                            : "floor";
+    check_room(axis, 1);
     Extents indices;
     for (Extent index = 0; index < axis.to; ++index) {
       const double at = source(axis, index);
@@ -222,6 +232,7 @@ class Resizer {
     const double a = n_.real("cubic_coeff_a", -0.75);
     const bool excludes = n_.flag("exclude_outside");
     const Extent radius = checked_size(std::ceil((mode_ == "linear" ? 1 : 2) / squeeze));
+    check_room(axis, 2 * radius);
     Extents indices;
     std::vector<double> weights;
     for (Extent index = 0; index < axis.to; ++index) {

@@ -204,6 +204,10 @@ class Limits(unittest.TestCase):
         for op in ("ConstantOfShape(shape)", "Expand(one, shape)", "Tile(one, shape)"):
             proto = model(f"(int64[1] shape) => (float[?] y) {{ y = {op} }}", one=f32([1]))
             self.refuse(proto, "out of memory", shape=np.int64([2**45]))
+        # The tables of its taps alone would take 16 GB.
+        resize = 'y = Resize <mode = "cubic"> (one, "", "", shape)'
+        proto = model(f"(int64[2] shape) => (float[?, ?] y) {{ {resize} }}", one=f32([[1]]))
+        self.refuse(proto, "out of memory", shape=np.int64([2**28, 2**17]))
 
     def test_a_long_scan(self):
         proto = model(
