@@ -111,17 +111,18 @@ class Model::Functions {
   };
 
   const detail::Loaded& find(const detail::ModelPtr& model, const std::vector<int>& overridden) {
-    const Entry* found = newest_;
-    while (found && found->overridden != overridden) found = found->older;
-    if (!found) {
-      auto* made = new Entry{
-          overridden, ready(model, options_, {settings_, overridden, {}, where_}, {}), newest_};
-      while (!newest_.compare_exchange_weak(made->older, made)) {
+    for (;;) {
+      const Entry* newest = newest_;
+      for (const Entry* entry = newest; entry; entry = entry->older) {
+        if (entry->overridden != overridden) continue;
+        latest_ = entry;
+        return entry->loaded;
       }
-      found = made;
+      // If another thread adds one meanwhile, it may be for the same defaults.
+      const auto* made = new Entry{
+          overridden, ready(model, options_, {settings_, overridden, {}, where_}, {}), newest};
+      if (!newest_.compare_exchange_strong(newest, made)) delete made;
     }
-    latest_ = found;
-    return found->loaded;
   }
 
   runtime::FunctionOptions options_;
