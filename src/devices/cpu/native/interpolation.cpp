@@ -79,8 +79,7 @@ struct Resizing {
   Extent images, channels;
 };
 
-KernelPtr interpolation_kernel(const Request& request, bool is_planar) {
-  const Resizing job{request.task, is_planar};
+KernelPtr interpolation_kernel(const Request& request, const Resizing& job) {
   const Extent length = job.across.to * job.channels,
                table = core::round_up(job.across.to * Extent{sizeof(Neighbours)}, core::alignment),
                share = job.down.from == job.down.to ? 0 : core::round_up(2 * length, 16);
@@ -107,12 +106,11 @@ void offer_interpolation(const Offers& offers) {
   for (const Extent extent : task[0].shape + node.shape)
     if (extent == 0 || extent > std::numeric_limits<s32>::max()) return;
   for (const bool is_planar : {true, false}) {
-    const Dims axes = Dims::iota(node.shape.rank());
-    Candidate& candidate = offers.in_order(is_planar ? axes : axes.without(1) + Dims{1},
-                                           offers.add([=](const Request& request) {
-                                             return interpolation_kernel(request, is_planar);
-                                           }));
     const Resizing job{task, is_planar};
+    const Dims axes = Dims::iota(node.shape.rank());
+    Candidate& candidate = offers.in_order(
+        is_planar ? axes : axes.without(1) + Dims{1},
+        offers.add([=](const Request& request) { return interpolation_kernel(request, job); }));
     const Extent rows = job.images * std::min(job.down.from, 2 * job.down.to);
     const double microseconds_per_pixel = job.channels == 1 ? 0.0005 : 0.002;
     candidate.estimate +=

@@ -136,10 +136,9 @@ Map::Map(const Task& task, std::size_t first, const Dims& writes)
     for (std::size_t i = 0; i < 3; ++i)
       step.in[i] = fetch(node.inputs[std::min(i, node.inputs.size() - 1)]);
     const DType from = task.dtype(node.inputs.back());
-    if (node.op.is<ops::Choose>())
-      step.loop = lane_size(from) == 8 ? simd::wide_choice_loop() : simd::float_choice_loop();
-    else
-      step.loop = casts ? cast_loop(from, node.dtype) : ElementLoop{node.op, from};
+    step.loop = casts                       ? cast_loop(from, node.dtype)
+                : node.op.is<ops::Choose>() ? simd::choice_loop(lane_size(from))
+                                            : ElementLoop{node.op, from};
     if (const simd::Loop narrowing = loop_for(dtype_, simd::narrowing_loop);
         narrowing && casts && n + 1 == task.nodes.size() && core::is_floating(from) &&
         from != DType::f64) {

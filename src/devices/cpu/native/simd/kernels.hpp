@@ -41,9 +41,8 @@ using Loop = bool (*)(const Stream* operands, void* out, int count, double alpha
 Loop float_loop(std::string_view name);
 /// The same on s64. Comparisons give f32 booleans.
 Loop integer_loop(std::string_view name);
-/// The loops that pick their second or third operand, of 4 or of 8 bytes, by an f32 boolean.
-Loop float_choice_loop();
-Loop wide_choice_loop();
+/// The loop that picks its second or its third operand, of 4 or 8 bytes, by an f32 boolean.
+Loop choice_loop(Index bytes);
 
 /// The loops with which reductions and pools combine two rows of f32, f64 or s64.
 struct Combiners {

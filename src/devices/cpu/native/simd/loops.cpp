@@ -252,8 +252,6 @@ Loop float_loop(std::string_view name) {
   return find_loop(loops, name);
 }
 
-Loop float_choice_loop() { return vector_loop<choice_op, 3>; }
-
 Combiners float_combiners() {
   return {vector_loop<add_op, 2, true>, vector_loop<multiply_op, 2, true>,
           vector_loop<maximum_op, 2>, vector_loop<minimum_op, 2>};
@@ -345,7 +343,7 @@ Loop wide_vector_loop(std::string_view name) {
   return find_loop(loops, name);
 }
 
-Loop wide_choice_loop() { return choose_wide; }
+Loop choice_loop(Index bytes) { return bytes == 8 ? choose_wide : vector_loop<choice_op, 3>; }
 }  // namespace onednnl::native::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -408,31 +406,27 @@ constexpr Combiners double_combiners = {
     on_doubles<+[](double x, double y) { return std::isnan(y) ? y : std::min(x, y); }>};
 }  // namespace
 
-HWY_EXPORT(wide_vector_loop);
-HWY_EXPORT(wide_choice_loop);
-
-Loop integer_loop(std::string_view name) {
-  const Loop loop = HWY_DYNAMIC_DISPATCH(wide_vector_loop)(name);
-  return loop ? loop : find_loop(scalar_loops, name);
-}
-Loop wide_choice_loop() { return HWY_DYNAMIC_DISPATCH(wide_choice_loop)(); }
-
-Combiners combiners(double /*type*/) { return double_combiners; }
-Combiners combiners(s64 /*type*/) {
-  return {integer_loop("add"), integer_loop("multiply"), integer_loop("maximum"),
-          integer_loop("minimum")};
-}
-
 HWY_EXPORT(float_loop);
-HWY_EXPORT(float_choice_loop);
+HWY_EXPORT(wide_vector_loop);
+HWY_EXPORT(choice_loop);
 HWY_EXPORT(float_combiners);
 HWY_EXPORT(float_lanes);
 HWY_EXPORT(has_fma);
 HWY_EXPORT(target_name);
 
 Loop float_loop(std::string_view name) { return HWY_DYNAMIC_DISPATCH(float_loop)(name); }
-Loop float_choice_loop() { return HWY_DYNAMIC_DISPATCH(float_choice_loop)(); }
+Loop integer_loop(std::string_view name) {
+  const Loop loop = HWY_DYNAMIC_DISPATCH(wide_vector_loop)(name);
+  return loop ? loop : find_loop(scalar_loops, name);
+}
+Loop choice_loop(Index bytes) { return HWY_DYNAMIC_DISPATCH(choice_loop)(bytes); }
+
 Combiners combiners(float /*type*/) { return HWY_DYNAMIC_DISPATCH(float_combiners)(); }
+Combiners combiners(double /*type*/) { return double_combiners; }
+Combiners combiners(s64 /*type*/) {
+  return {integer_loop("add"), integer_loop("multiply"), integer_loop("maximum"),
+          integer_loop("minimum")};
+}
 
 bool is_addition(std::string_view name) { return name == "add"; }
 bool is_rectifier(std::string_view name) { return name == "relu"; }

@@ -123,45 +123,6 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& p, Index row, Index end, co
   }
 }
 
-constexpr Index dotted_depth = 256;
-
-template <int Rows>
-HWY_INLINE void dot_rows(const PanelProduct& p, std::span<const Stretch> stretches,
-                         const float* weights, Index row, Index column) {
-  Vec sums[Rows];
-#pragma GCC unroll 4
-  for (Vec& sum : sums) sum = splat(0);
-  for (const auto [offset, length] : stretches) {
-    for (Index k = 0; k < length; k += lanes) {
-      const Vec weight = load(weights + k, length - k);
-#pragma GCC unroll 4
-      for (Index r = 0; r < Rows; ++r)
-        sums[r] = hn::MulAdd(load(p.a + (row + r) * p.a_stride + offset + k, length - k), weight,
-                             sums[r]);
-    }
-    weights += length;
-  }
-#pragma GCC unroll 4
-  for (Index r = row; r < row + Rows; ++r) {
-    float sum = hn::ReduceSum(tag, sums[r - row]);
-    if (p.start) sum += p.start[r * p.start_stride + column];
-    if (p.addend) sum += p.addend[r * p.addend_stride + column];
-    p.c[r * p.c_stride + column] = p.relu && sum < 0 ? 0 : sum;
-  }
-}
-
-void dot_columns(const PanelProduct& p, Index rows) {
-  const Stretch whole{0, p.depth};
-  const std::span stretches = p.stretches.empty() ? std::span{&whole, 1} : p.stretches;
-  for (Index column = 0; column < p.columns; ++column) {
-    float weights[dotted_depth];
-    for (Index k = 0; k < p.depth; ++k) weights[k] = p.b[k * panel + column];
-    Index row = 0;
-    for (; row + 4 <= rows; row += 4) dot_rows<4>(p, stretches, weights, row, column);
-    for (; row < rows; ++row) dot_rows<1>(p, stretches, weights, row, column);
-  }
-}
-
 /// Both blocks stay in the second-level cache.
 constexpr Index block_depth = 256, block_rows = Index{12} * tile_rows, block_columns = 256;
 
@@ -276,8 +237,6 @@ void multiply_panel(const PanelProduct& p, Index rows) {
   static constexpr Tiles halves[] = {multiply_tiles<4, 1, 1>, multiply_tiles<5, 1, 1>,
                                      multiply_tiles<6, 1, 1>};
   if (rows == 0) return;
-  if (p.has_windows && p.depth <= dotted_depth && has_few_columns(p.columns, p.depth, lanes))
-    return dot_columns(p, rows);
   const Index tiles = (rows + tile_rows - 1) / tile_rows;
   const Index step = p.next ? (p.next_bytes - 1) / HWY_MAX(tiles * p.depth, 1) + 1 : 0;
   const auto* next = static_cast<const char*>(p.next ? p.next : p.b);

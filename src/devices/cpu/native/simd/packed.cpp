@@ -94,6 +94,44 @@ void multiply_vector(const Product& product, Index first, Index gap) {
     store_sum(product, hn::Load(tag, totals[v]), first + v / 2 * gap + v % 2 * lanes);
 }
 
+template <int Rows>
+HWY_INLINE void dot_rows(const PanelProduct& p, std::span<const Stretch> stretches,
+                         const float* weights, Index row, Index column) {
+  Vec sums[Rows];
+#pragma GCC unroll 4
+  for (Vec& sum : sums) sum = splat(0);
+  for (const auto [offset, length] : stretches) {
+    for (Index k = 0; k < length; k += lanes) {
+      const Vec weight = load(weights + k, length - k);
+#pragma GCC unroll 4
+      for (Index r = 0; r < Rows; ++r)
+        sums[r] = hn::MulAdd(load(p.a + (row + r) * p.a_stride + offset + k, length - k), weight,
+                             sums[r]);
+    }
+    weights += length;
+  }
+#pragma GCC unroll 4
+  for (Index r = row; r < row + Rows; ++r) {
+    float sum = hn::ReduceSum(tag, sums[r - row]);
+    if (p.start) sum += p.start[r * p.start_stride + column];
+    if (p.addend) sum += p.addend[r * p.addend_stride + column];
+    p.c[r * p.c_stride + column] = p.relu && sum < 0 ? 0 : sum;
+  }
+}
+
+/// As `multiply_panel`, for windows and few filters.
+void dot_columns(const PanelProduct& p, Index rows) {
+  const Stretch whole{0, p.depth};
+  const std::span stretches = p.stretches.empty() ? std::span{&whole, 1} : p.stretches;
+  for (Index column = 0; column < p.columns; ++column) {
+    float weights[copied_depth];
+    for (Index k = 0; k < p.depth; ++k) weights[k] = p.b[k * panel + column];
+    Index row = 0;
+    for (; row + 4 <= rows; row += 4) dot_rows<4>(p, stretches, weights, row, column);
+    for (; row < rows; ++row) dot_rows<1>(p, stretches, weights, row, column);
+  }
+}
+
 bool is_copied(const Product& product) { return product.windows || product.x_step != 1; }
 
 /// Some rows by the panels from column `first` to `last`.
@@ -136,8 +174,11 @@ void multiply_block(const Product& product, Index row, Index rows, Index first, 
           tile.a_stride = x.row_stride;
           tile.a_step = x.column_stride;
           tile.stretches = in_place.stretches;
-          tile.has_windows = product.windows != nullptr;
           tile.b = b;
+          if (product.windows && has_few_columns(tile.columns, depth, lanes)) {
+            dot_columns(tile, count);
+            continue;
+          }
           const bool same_depth = column + panel < HWY_MIN(left + width, last);
           const Index next_k = same_depth ? k : k + depth < p.depth ? k + depth : 0;
           const Index next_column = same_depth || next_k == 0 ? column + panel : left;

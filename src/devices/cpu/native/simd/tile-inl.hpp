@@ -47,7 +47,6 @@ struct PanelProduct {
   const float* addend = nullptr;
   Index addend_stride = 0;
   bool relu = false;
-  bool has_windows = false;  ///< Its rows are those of a convolution, and so many.
   /// If there are any, a row of `a` is these, which are `depth` long together.
   std::span<const Stretch> stretches = {};
 };
