@@ -55,13 +55,16 @@ Rows rows_of(In n, Extent batches) {
   const auto index_on = [&](int axis) {
     return from_start(ops::select(n[1], -1, axis - first), shape[axis]);
   };
-  const bool names_rows = first == 0 && last == 1;
-  Value row = names_rows ? index_on(0)
-                         : reshape(positions(shape.slice(0, first).product()),
-                                   shape.slice(0, first) + Dims::filled(places.rank() - first, 1));
-  // Looking an index up checks it against its own axis.
-  for (int axis = first; axis < last && !names_rows; ++axis)
-    row = row * shape[axis] + ops::take(positions(shape[axis]), 0, index_on(axis));
+  Value row;
+  if (first == 0 && last == 1) {
+    row = index_on(0);
+  } else {
+    row = reshape(positions(shape.slice(0, first).product()),
+                  shape.slice(0, first) + Dims::filled(places.rank() - first, 1));
+    // Looking an index up checks it against its own axis.
+    for (int axis = first; axis < last; ++axis)
+      row = row * shape[axis] + ops::take(positions(shape[axis]), 0, index_on(axis));
+  }
   Extents picked{places.begin(), places.end()};
   picked.insert(picked.end(), shape.begin() + last, shape.end());
   return {as_matrix(n[0], last), reshape(ops::broadcast_to(row, places), {places.product()}),

@@ -137,7 +137,6 @@ class Reader {
     model.opset = checked_opset(opset_of(proto));
     if (!proto.producer_name().empty())
       model.producer = printable(proto.producer_name() + " " + proto.producer_version());
-    is_exported_ = !proto.producer_name().empty() && proto.producer_name() != "backend-test";
     for (const auto& function : proto.functions())
       check(functions_
                 .emplace(function_id(function.domain(), function.name(), function.overload()),
@@ -152,6 +151,11 @@ class Reader {
 
  private:
   static Value nothing() { return Value::allocate(DType::f32, {0}); }
+
+  /// It is neither built by hand nor one of the standard's cases.
+  bool is_exported() const {
+    return !model.producer.empty() && !model.producer.starts_with("backend-test ");
+  }
 
   void fill(Block& block, ::onnx::GraphProto& graph, int opset) {
     Block* outer = std::exchange(block_, &block);
@@ -442,7 +446,7 @@ class Reader {
       if (each.has_g())
         node.blocks.insert(each.name() == "then_branch" ? node.blocks.begin() : node.blocks.end(),
                            subgraph(*each.mutable_g(), opset));
-    if (node.op == "Resize" && is_exported_) node.attributes["#exported"].integers = {1};
+    if (node.op == "Resize" && is_exported()) node.attributes["#exported"].integers = {1};
     // Only these ops read four-bit integers as the wider ones that they have become.
     if (!node.op.ends_with("DequantizeLinear") && !node.op.ends_with("GatherBlockQuantized"))
       for (const Slot input : node.inputs)
@@ -462,7 +466,6 @@ class Reader {
   std::map<std::string, Slot> slots_;
   std::map<Slot, int> nibbles_;  ///< With their types.
   Block* block_ = nullptr;
-  bool is_exported_ = false;  ///< It is neither built by hand nor one of the standard's cases.
   int depth_ = 0;
   int bodies_ = 0;
   std::map<FunctionId, const ::onnx::FunctionProto*> functions_;
