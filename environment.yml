@@ -40,6 +40,7 @@ dependencies:
   - libpng=1.6
   - libexif=0.6
   - libsndfile=1.2
+  - soxr=0.1
   - zlib=1.3
   - pcre2=10.47
   - libutf8proc=2.11

@@ -180,13 +180,14 @@ if before_23
   )
 endif
 
-# A row makes the module onednnl.NAME, if its library is found. It needs an option of that name, and
-# src/NAME/meson.build sets its `layers`. The `typed` sources depend on the standard, as interfaces do.
+# A row makes the module onednnl.NAME, if its libraries and the module that it `needs` are there. It has
+# an option of that name, and src/NAME/meson.build sets its `layers`. The `typed` sources depend on the
+# standard, as interfaces do, and are compiled as one unit.
 optional_modules = {
   'onnx': {
     'interfaces': files('src/onnx/importer.cppm', 'modules/onnx.cppm'),
     'typed': files('modules/onnx.cpp'),
-    'library': 'ONNX',
+    'libraries': ['ONNX'],
     'lookup': {
       'version': '>=1.22',
       'method': 'cmake',
@@ -197,25 +198,68 @@ optional_modules = {
   },
   'mpi': {
     'interfaces': files('src/mpi/ranks.cppm', 'modules/mpi.cppm'),
-    'library': 'ompi-c',
+    'libraries': ['ompi-c'],
     'cmake_packages': ['MPI COMPONENTS CXX'],
     'cmake_targets': 'MPI::MPI_CXX',
+  },
+  'text': {
+    'interfaces': files(
+      'src/text/config.cppm',
+      'src/text/generation.cppm',
+      'src/text/pipeline.cppm',
+      'src/text/steps.cppm',
+      'src/text/vocabulary.cppm',
+      'src/text/core.cppm',
+      'modules/text.cppm',
+    ),
+    'typed': files('modules/text.cpp'),
+    'libraries': ['libpcre2-8', 'libutf8proc'],
+    'cmake_libraries': ['pcre2-8', 'utf8proc'],
+  },
+  'models': {
+    'needs': 'text',
+    'interfaces': files(
+      'src/models/reading.cppm',
+      'modules/models/language.cppm',
+      'modules/models/options.cppm',
+      'modules/models/sentences.cppm',
+      'modules/models/whisper.cppm',
+      'modules/models/models.cppm',
+    ),
+    'typed': files(
+      'src/models/bert.cpp',
+      'src/models/generator.cpp',
+      'src/models/gpt2.cpp',
+      'src/models/llama.cpp',
+      'src/models/llama_files.cpp',
+      'src/models/log_mel.cpp',
+      'src/models/pooling.cpp',
+      'src/models/reading.cpp',
+      'src/models/rotary.cpp',
+      'src/models/sentences.cpp',
+      'src/models/transcriber.cpp',
+      'src/models/transcript_tokens.cpp',
+      'src/models/whisper.cpp',
+    ),
   },
 }
 enabled_modules = {}
 foreach name, row : optional_modules
-  found += {
-    name: dependency(
-      row['library'],
-      include_type: 'system',
-      required: get_option(name).disable_auto_if(meson.is_subproject()),
-      kwargs: row.get('lookup', {}),
-    ),
-  }
-  enabled_modules += found[name].found() ? {name: row} : {}
+  wanted = get_option(name).disable_auto_if(meson.is_subproject())
+  wanted = wanted.require(
+    'needs' not in row or row['needs'] in enabled_modules,
+    error_message: 'it needs the option ' + row.get('needs', ''),
+  )
+  deps = []
+  foreach library : row.get('libraries', [])
+    deps += dependency(library, include_type: 'system', required: wanted, kwargs: row.get('lookup', {}))
+    wanted = wanted.disable_if(not deps[-1].found())
+  endforeach
+  found += {name: deps}
+  enabled_modules += wanted.allowed() ? {name: row} : {}
 endforeach
 with_onnx = 'onnx' in enabled_modules
-openmpi_dep = found['mpi']
+openmpi_dep = found['mpi'][0]
 
 # A GPU engine needs only headers. Its libraries are opened at run time.
 opencl_dep = dependency(
@@ -247,7 +291,8 @@ if installable
   subdir('packaging')
 endif
 
-if get_option('examples').disable_auto_if(meson.is_subproject()).allowed()
+examples = get_option('examples').disable_auto_if(meson.is_subproject())
+if examples.require('models' in enabled_modules, error_message: 'they need the option models').allowed()
   subdir('examples')
   subdir('bench')
 endif

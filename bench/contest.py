@@ -40,7 +40,7 @@ def write_inputs(arrays: Sequence[np.ndarray], suffix: str = "") -> Path:
 
 
 def program_for(kind: str, programs: Path) -> list[Path]:
-    if kind.startswith(("torch", "openvino", "llama.cpp")):
+    if kind.startswith(("torch", "openvino", "llama.cpp", "whisper.cpp", "ctranslate2")):
         return [Path(sys.executable), ROOT / "bench/peer.py"]
     names = dict.fromkeys(["fma", "read", "copy"], "probe")
     names |= {"ort": "ort_worker", "imported": "imported_worker"}

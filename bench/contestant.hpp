@@ -11,7 +11,7 @@
 template <class T>
 std::vector<T> read_inputs(const std::string& path) {
   std::vector<T> inputs;
-  models::must(onednnl::load(inputs, path));
+  examples::must(onednnl::load(inputs, path));
   return inputs;
 }
 
@@ -19,15 +19,15 @@ std::vector<T> read_inputs(const std::string& path) {
 template <class T>
 void keep(const T& result, std::vector<float>* kept) {
   if (!kept) return;
-  for (const float number : models::must(result.to_vector())) kept->push_back(number);
+  for (const float number : examples::must(result.to_vector())) kept->push_back(number);
 }
 
 /// Calls a compiled function. With $ONEDNNL_PROFILE, keeping its result also prints a profile.
 template <class Function, class... Args>
 void call(const Function& function, std::vector<float>* kept, Args&&... args) {
-  keep(models::must(function(args...)), kept);
+  keep(examples::must(function(args...)), kept);
   if (kept && std::getenv("ONEDNNL_PROFILE"))
-    std::cerr << models::must(function.profile(args...)).table();
+    std::cerr << examples::must(function.profile(args...)).table();
 }
 
 /// A function of one tensor as a contestant.
@@ -55,8 +55,8 @@ inline onednnl::CompileOptions options_of(
       given.precision.starts_with("int") ? rounding : onednnl::AccumulationMode::strict;
   const std::string_view way = std::getenv("ONEDNNL_WAY") ? std::getenv("ONEDNNL_WAY") : "";
   const char* choices = std::getenv("ONEDNNL_CHOICES");
-  return {.engine = models::must(onednnl::Engine::create({.threads = given.threads})),
-          .precision = models::precisions.at(given.precision),
+  return {.engine = examples::must(onednnl::Engine::create({.threads = given.threads})),
+          .precision = examples::precisions.at(given.precision),
           .attributes = {mode},
           .route = way == "graph" ? onednnl::Route::graph : onednnl::Route::fastest,
           .measure_kernels = way == "measured",

@@ -9,6 +9,7 @@ dependencies:
   - matplotlib-base=3.11
   - pip
   - pip:
+      - ctranslate2==4.*
       - gguf==0.*
       # It builds llama.cpp for this CPU. conda-forge's has no AVX, and is several times slower.
       - llama-cpp-python==0.3.38
@@ -19,5 +20,9 @@ dependencies:
       - onnxscript==0.7.*
       - openvino==2026.5.*
       - pillow==12.*
+      # This builds whisper.cpp for this CPU too.
+      - --no-binary=pywhispercpp
+      - pywhispercpp==1.5.*
+      - soundfile==0.*
       - timm==1.0.*  # DETR's backbone.
       - transformers==5.27.*

@@ -1,10 +1,8 @@
 """Writes each model in the forms that the peers read, once."""
 
-import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import gguf
 import nets
 import numpy as np
 import safetensors.torch
@@ -123,44 +121,3 @@ def openvino_int8(model: Path, samples: Sequence[np.ndarray]) -> Path:
         openvino.save_model(quantized, path, compress_to_fp16=False)
 
     return once(f"{model.stem}-int8.xml", write)
-
-
-def write_gguf(folder: Path, path: Path) -> None:
-    config = json.loads((folder / "config.json").read_text())
-    heads, key_heads = config["num_attention_heads"], config["num_key_value_heads"]
-    file = gguf.GGUFWriter(path, "llama")
-    file.add_context_length(config["max_position_embeddings"])
-    file.add_embedding_length(config["hidden_size"])
-    file.add_feed_forward_length(config["intermediate_size"])
-    file.add_block_count(config["num_hidden_layers"])
-    file.add_head_count(heads)
-    file.add_head_count_kv(key_heads)
-    file.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    file.add_rope_freq_base(config["rope_theta"])
-    file.add_vocab_size(config["vocab_size"])
-    file.add_tokenizer_model("none")
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for key, weight in safetensors.torch.load_file(folder / "model.safetensors").items():
-        # It turns neighbouring pairs of a head, and Hugging Face the two halves.
-        if count := heads * ("q_proj" in key) + key_heads * ("k_proj" in key):
-            weight = weight.unflatten(0, (count, 2, -1)).transpose(1, 2).flatten(0, 2)
-        file.add_tensor(names.get_name(key, [".weight"]), weight.float().numpy())
-    file.write_header_to_file()
-    file.write_kv_data_to_file()
-    file.write_tensors_to_file()
-    file.close()
-
-
-def llama_cpp(folder: Path, precision: str) -> Path:
-    exact = once(f"{folder.name}-F32.gguf", lambda path: write_gguf(folder, path))
-    form = {"f32": "F32", "bf16": "BF16", "int8": "Q8_0", "int4": "Q4_0"}[precision]
-
-    def write(path: Path) -> None:
-        import llama_cpp as c
-
-        c._logger.set_verbose(False)
-        settings = c.llama_model_quantize_default_params()
-        settings.ftype = getattr(c, f"LLAMA_FTYPE_MOSTLY_{form}")
-        assert c.llama_model_quantize(bytes(exact), bytes(path), settings) == 0
-
-    return once(f"{folder.name}-{form}.gguf", write)

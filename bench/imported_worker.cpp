@@ -15,7 +15,7 @@ namespace {
 Contestant by_name(const Arguments& given) {
   using namespace onednnl;
   using importer::Access;
-  const onnx::Model model = models::must(onnx::load(given.model, options_of(given)));
+  const onnx::Model model = examples::must(onnx::load(given.model, options_of(given)));
   std::vector<onnx::Tensors> calls;
   for (const auto& [key, stored] : io::read_checkpoint(given.inputs).tensors) {
     const auto [index, name] = split_key(key);
@@ -24,16 +24,17 @@ Contestant by_name(const Arguments& given) {
     Access::values(calls[index])[name] = core::owned_copy(io::decode(stored, stored.value.dtype()));
   }
   return [model, calls, output = given.output](std::size_t i, std::vector<float>* kept) {
-    const onnx::Tensors outputs = models::must(model(calls.at(i)));
+    const onnx::Tensors outputs = examples::must(model(calls.at(i)));
     if (!kept) return;
     io::write_checkpoint(output + "." + std::to_string(i) + ".npz", Access::values(outputs), {});
-    if (std::getenv("ONEDNNL_PROFILE")) std::cerr << models::must(model.profile(calls[i])).table();
+    if (std::getenv("ONEDNNL_PROFILE"))
+      std::cerr << examples::must(model.profile(calls[i])).table();
   };
 }
 }  // namespace
 
 int main(int argc, char** argv) {
-  using namespace models;
+  using namespace examples;
   using Rows = Tensor<f32, 2>;
   using Images = Tensor<f32, 4>;
   using Ids = Tensor<s64, 2>;

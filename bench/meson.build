@@ -1,5 +1,5 @@
 protocol = static_library('protocol', 'protocol.cpp', override_options: cpp_std, build_by_default: false)
-ours = declare_dependency(sources: 'baseline.cpp', dependencies: [models_dep, hwy_dep])
+ours = declare_dependency(sources: 'baseline.cpp', dependencies: [examples_dep, hwy_dep])
 workers = {
   'probe': {'dependencies': openmp_dep, 'cpp_args': '-march=native'},
   'worker': {'dependencies': ours},
@@ -26,7 +26,7 @@ executable(
   'gpu_worker',
   'gpu/worker.cpp',
   link_with: protocol,
-  dependencies: models_dep,
+  dependencies: examples_dep,
   override_options: glue_options,
   build_by_default: false,
 )

@@ -82,7 +82,7 @@ def torch_training() -> Contestant:
 
 
 def llama_cpp() -> Contestant:
-    """Input 0 is the prompt, and each later one is the next token."""
+    """Each input goes on from those before it."""
     import llama_cpp as c
 
     c._logger.set_verbose(False)
@@ -90,15 +90,59 @@ def llama_cpp() -> Contestant:
     weights = c.llama_model_load_from_file(model.encode(), c.llama_model_default_params())
     settings = c.llama_context_default_params()
     settings.n_threads = settings.n_threads_batch = int(threads)
+    starts = np.cumsum([0, *(x.size for x in inputs)]).tolist()
+    settings.n_ctx = max(settings.n_ctx, starts[-1])
+    settings.n_batch = max(settings.n_batch, inputs[0].size)
     context = c.llama_init_from_model(weights, settings)
     cache = c.llama_get_memory(context)
     size = c.llama_vocab_n_tokens(c.llama_model_get_vocab(weights))
     texts = [(c.llama_token * x.size)(*x.flat) for x in inputs]
 
     def run(index: int) -> np.ndarray:
-        c.llama_memory_seq_rm(cache, 0, len(texts[0]) + index - 1 if index else 0, -1)
+        c.llama_memory_seq_rm(cache, 0, starts[index], -1)
         assert c.llama_decode(context, c.llama_batch_get_one(texts[index], len(texts[index]))) == 0
         return np.ctypeslib.as_array(c.llama_get_logits_ith(context, -1), (size,))
+
+    return run
+
+
+def whisper_cpp() -> Contestant:
+    from pywhispercpp.model import Model
+
+    options = {
+        "language": "en",
+        "no_timestamps": True,
+        "temperature_inc": 0,
+        "print_progress": False,
+    }
+    whisper = Model(
+        model,
+        redirect_whispercpp_logs_to=None,
+        n_threads=int(threads),
+        greedy={"best_of": 1},
+        **options,
+    )
+    return lambda index: list(
+        "".join(part.text for part in whisper.transcribe(inputs[index])).encode()
+    )
+
+
+def ctranslate2() -> Contestant:
+    """Its inputs are the features, which the others compute in their time."""
+    import ctranslate2 as c
+    from tokenizers import Tokenizer
+
+    whisper = c.models.Whisper(
+        model,
+        compute_type="float32" if precision == "f32" else precision,
+        intra_threads=int(threads),
+    )
+    tokenizer = Tokenizer.from_file(f"{model}/tokenizer.json")
+    prompt = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
+
+    def run(index: int) -> list[int]:
+        [result] = whisper.generate(c.StorageView.from_array(inputs[index]), [prompt], beam_size=1)
+        return list(tokenizer.decode(result.sequences_ids[0]).encode())
 
     return run
 
@@ -109,6 +153,9 @@ def main() -> None:
         "torch": ("torch", torch_inference),
         "torch-train": ("torch", torch_training),
         "llama.cpp": ("llama_cpp", llama_cpp),
+        "llama.cpp-idle": ("llama_cpp", lambda: lambda index: 0),
+        "whisper.cpp": ("pywhispercpp.model", whisper_cpp),
+        "ctranslate2": ("ctranslate2", ctranslate2),
     }[kind.removesuffix("-compile")]
     importlib.import_module(library)
     start = time.perf_counter()

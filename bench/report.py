@@ -121,8 +121,8 @@ def chart(rows: list[Row], path: Path) -> None:
     figure.savefig(path, metadata={"Date": None})
 
 
-def write_between(command: str, text: str) -> None:
-    page = ROOT / "docs/benchmarks.md"
+def write_between(command: str, text: str, name: str = "docs/benchmarks.md") -> None:
+    page = ROOT / name
     between = rf"(?s)(?<=<!-- {re.escape(command)} writes from here -->\n).*?(?=<!-- to here -->)"
     page.write_text(re.sub(between, lambda _: text, page.read_text(), count=1))
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import accuracy
 import export
+import ggml_files
 import nets
 import numpy as np
 import torchvision
@@ -119,7 +120,7 @@ def language_model(task: str, prompt: int, steps: int) -> Races:
     sizes = {"f32": (4, 4), "bf16": (2, 2), "int8": (1.035, 1.035), "int4": (0.625, 1.035)}
     for precision, (size, in_table) in sizes.items():
         limit = ("read", int((count - table) * size + table * in_table)) if steps else ("fma", work)
-        peers = {"llama.cpp": export.llama_cpp(folder, precision)}
+        peers = {"llama.cpp": ggml_files.published(folder, ggml_files.FORMS[precision])}
         name = f"SmolLM2-135M, {task}"
         yield Race(name, ("llama", folder), peers, inputs, limit, precision, first=min(steps, 1))
 

@@ -9,13 +9,17 @@ import race
 import report
 import routes
 import rows
+import serving
 import studies
 import transformers
 
 
 def main() -> None:
     races = {case.__name__: case for case in rows.CASES}
-    others = {case.__name__: case for case in (*routes.CASES, *studies.CASES, *accuracy.CASES)}
+    others = {
+        case.__name__: case
+        for case in (*routes.CASES, *serving.CASES, *studies.CASES, *accuracy.CASES)
+    }
     names = [*races, *others]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(names)}; default all")
@@ -48,6 +52,7 @@ def main() -> None:
     if arguments.write_docs:
         report.write_docs()
         routes.write_docs()
+        serving.write_docs()
 
 
 if __name__ == "__main__":

@@ -3,14 +3,14 @@
 
 #include "contestant.hpp"
 //
-#include "models/bert.hpp"
-#include "models/llama.hpp"
 #include "models/resnet.hpp"
 #include "models/vit.hpp"
 #include "nets.hpp"
 
 namespace {
-using namespace models;
+using namespace examples;
+using models::Bert;
+using models::Llama;
 using Rows = Tensor<f32, 2>;
 using Images = Tensor<f32, 4>;
 using Ids = Tensor<s64, 2>;
@@ -29,19 +29,29 @@ Calibration calibration_of(const Arguments& given, const auto& forward) {
 }
 
 /// The model from a quantized file, as the peers have theirs. The kind "save-..." first writes it.
+/// Otherwise the weights that `net` has in their file are never read.
 template <class Net>
-Quantized<Net> stored(const Arguments& given, const Config& config, Net settings) {
+Quantized<Net> stored(const Arguments& given, const Net& net) {
   const std::string path = given.inputs + ".quantized";
   if (given.kind.starts_with("save-")) {
-    const Net net = Net::read(given.model, config);
     QuantizeOptions options{precisions.at(given.precision)};
     if constexpr (std::is_same_v<Net, ResNet>)
       options.calibration = calibration_of<Images>(given, net);
     must(save(must(quantize(net, options)), path));
   }
-  Quantized<Net> small{std::move(settings)};
+  Quantized<Net> small{net};
   must(load(small, path));
   return small;
+}
+
+/// The unit vector of each text's mean state.
+Contestant sentences(const Arguments& given, const auto& bert, const CompileOptions& options) {
+  using Mask = Tensor<boolean, 2>;
+  const auto pooled = [bert](const Ids& ids, const Mask& mask) {
+    const auto vectors = sum<1>(where(unsqueeze<2>(mask), bert(ids, mask), 0));
+    return vectors / l2_norm<1>(vectors, keep_dims);
+  };
+  return over_tokens<Mask>(given, compile(pooled, options));
 }
 
 template <class Net>
@@ -79,38 +89,67 @@ Contestant prepared(const Arguments& given, const Net& net, const CompileOptions
 }
 
 Contestant token_losses(const Arguments& given, const Llama& llama, const CompileOptions& options) {
-  const auto ids = read_inputs<Ids>(given.inputs);
-  const auto losses = [llama](const Ids& text, Cache& cache, const Position& position) {
-    const auto logits = llama.logits(llama.hidden(slice<1>(text, 0, -1), cache, position));
-    return -gather<2>(log_softmax<2>(logits), unsqueeze<2>(slice<1>(text, 1, text.size())));
+  const auto losses = [llama](const Ids& text) {
+    return -gather<2>(log_softmax<2>(llama(slice<1>(text, 0, -1))),
+                      unsqueeze<2>(slice<1>(text, 1, text.size())));
   };
-  return [model = compile(losses, options), cache = llama.make_cache(ids.at(0).size()), ids](
-             std::size_t i, Kept kept) mutable {
-    call(model, kept, ids.at(i), cache, scalar<s64>(0));
-  };
+  return over<Ids>(given, compile(losses, options));
 }
 
 /// Input 0 is the prompt, and each later one is the next token.
 Contestant language_model(const Arguments& given, const auto& model, const Llama& settings) {
-  return [model, cache = settings.make_cache(512), ids = read_inputs<Ids>(given.inputs)](
+  return [model, cache = settings.make_cache(1, 512), ids = read_inputs<Ids>(given.inputs)](
              std::size_t i, Kept kept) mutable {
-    call(model, kept, ids.at(i), cache, scalar<s64>(i == 0 ? 0 : ids[0].size() + i - 1));
+    call(model, kept, ids.at(i), cache,
+         nn::Positions{Tensor<s64, 1>::full({1}, i == 0 ? 0 : ids[0].size() + i - 1)});
   };
 }
 
-Contestant from_quantized_file(const Arguments& given, const Config& config,
-                               CompileOptions options) {
+/// With the defaults, as a user has it. For "generator", each input goes on from those before it.
+/// For "generator-N", a run gives 16 more tokens to each of the first N inputs.
+Contestant generator(const Arguments& given) {
+  const auto model = std::make_shared<text::Generator>(
+      must(models::read_generator(given.model, {precisions.at(given.precision)})));
+  std::vector<std::vector<s64>> texts{{}};
+  std::vector<text::Request> batch;
+  const std::size_t count =
+      given.kind == "generator" ? 0 : std::stoul(given.kind.substr(given.kind.find('-') + 1));
+  for (const Ids& ids : read_inputs<Ids>(given.inputs)) {
+    const std::vector<s64> tokens = must(ids.to_vector());
+    std::vector<s64> text = texts.back();
+    text.insert(text.end(), tokens.begin(), tokens.end());
+    texts.push_back(text);
+    if (batch.size() < count)
+      batch.push_back({.tokens = tokens, .options = {{.max_new_tokens = 16}}});
+  }
+  if (count > 0) return [=](std::size_t, Kept) { must(model->generate_all(batch)); };
+  return [=](std::size_t i, Kept kept) {
+    model->forget(std::ssize(texts.at(i)));
+    keep(must(model->logits(texts.at(i + 1))), kept);
+  };
+}
+
+/// Its results are the bytes of the text.
+Contestant transcriber(const Arguments& given) {
+  return [model = must(models::Transcriber::read(given.model, {precisions.at(given.precision)})),
+          samples = must(read_inputs<Tensor<f32, 1>>(given.inputs).at(0).to_vector())](std::size_t,
+                                                                                       Kept kept) {
+    const std::string words = must(model.transcribe(samples, {.language = "en"})).text;
+    if (kept) kept->assign(words.begin(), words.end());
+  };
+}
+
+Contestant from_quantized_file(const Arguments& given, CompileOptions options) {
   options.precision = Precision::f32;  // The file has chosen.
   if (given.kind.ends_with("llama")) {
-    const Llama settings = Llama::configured(config);
-    return language_model(given, compile(stored(given, config, settings), options), settings);
+    const Llama llama = must(Llama::read(given.model));
+    return language_model(given, compile(stored(given, llama), options), llama);
   }
-  // The f32 weights that these two map are never read.
   if (given.kind.ends_with("bert"))
-    return over_tokens<Tensor<boolean, 2>>(
-        given, compile(stored(given, config, Bert::read(given.model, config)), options));
-  return over<Images>(given,
-                      compile(stored(given, config, ResNet::read(given.model, config)), options));
+    return sentences(given, stored(given, must(Bert::read(given.model))), options);
+  return over<Images>(
+      given, compile(stored(given, ResNet::read(given.model, Config{given.model + "/config.json"})),
+                     options));
 }
 
 Contestant make(const Arguments& given) {
@@ -131,14 +170,14 @@ Contestant make(const Arguments& given) {
   if (kind == "transformer") return classifier(given, loaded<nets::Transformer>(given), options);
   if (kind == "train-resnet") return trainer<nets::ResNet>(given, options);
   if (kind == "train-transformer") return trainer<nets::Transformer>(given, options);
+  if (kind.starts_with("generator")) return generator(given);
+  if (kind == "whisper") return transcriber(given);
+  if (kind.starts_with("save")) return from_quantized_file(given, options);
   const Config config{given.model + "/config.json"};
-  if (kind.starts_with("save")) return from_quantized_file(given, config, options);
   if (kind == "resnet") return classifier(given, ResNet::read(given.model, config), options);
   if (kind == "vit") return classifier(given, ViT::read(given.model, config), options);
-  if (kind == "bert")
-    return over_tokens<Tensor<boolean, 2>>(given,
-                                           compile(Bert::read(given.model, config), options));
-  const Llama llama = Llama::read(given.model, config);
+  if (kind == "bert") return sentences(given, must(Bert::read(given.model)), options);
+  const Llama llama = must(Llama::read(given.model));
   if (kind == "llama-loss") return token_losses(given, llama, options);
   return language_model(given, compile(llama, options), llama);
 }

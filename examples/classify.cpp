@@ -14,7 +14,7 @@
 #include "models/vit.hpp"
 
 namespace {
-using namespace models;
+using namespace examples;
 using Images = Tensor<f32, 4>;
 using Classifier = Compiled<Tensor<f32, 2>(Images)>;
 
@@ -123,13 +123,13 @@ bool classify(const Arguments& arguments) {
 
 int main(int argc, char** argv) {
   Arguments arguments;
-  examples::Device device;
-  const examples::Program program{
+  Device device;
+  const Program program{
       "classify",
       "Prints the five most probable labels of each photo.",
       {{"PHOTO", &arguments.photos, "JPEG or PNG files"},
-       examples::model_option(arguments.model),
-       examples::precision_option(arguments.precision, true),
+       model_option(arguments.model),
+       precision_option(arguments.precision, true),
        {"--calibration", &arguments.calibration, "Typical photos, for static-int8"},
        device.option(),
        device.cache_option(),

@@ -20,7 +20,7 @@ struct Option {
 };
 
 inline Option model_option(std::string& name) {
-  return {"--model", &name, "A Hugging Face name or a folder"};
+  return {"--model", &name, "A Hugging Face name, or a path"};
 }
 
 inline Option precision_option(std::string& name, bool calibrates = false) {

@@ -24,31 +24,31 @@ struct Device {
 
   /// Runs `body` with all its tensors on the device, and returns its status.
   int run(const std::function<int()>& body) const {
-    using enum onednnl::EngineKind;
-    const std::map<std::string, onednnl::EngineKind> kinds{
+    using enum EngineKind;
+    const std::map<std::string, EngineKind> kinds{
         {"cpu", cpu}, {"opencl", opencl}, {"cuda", cuda}, {"gpu", gpu}, {"sycl", sycl}};
     if (!cache.empty() && (name == "cpu" || name == "sycl"))
       throw std::runtime_error{"--kernel-cache is for --device opencl, cuda or gpu"};
     if (std::filesystem::is_directory(cache)) throw std::runtime_error{cache + " is a folder"};
     std::ifstream file{cache, std::ios::binary};
     const std::string blob{std::istreambuf_iterator<char>{file}, {}};
-    auto opened = onednnl::Engine::create(
-        {.kind = kinds.at(name), .cache_blob = std::as_bytes(std::span{blob})});
-    if (!opened && opened.error().code == onednnl::Errc::invalid_file)
+    auto opened =
+        Engine::create({.kind = kinds.at(name), .cache_blob = std::as_bytes(std::span{blob})});
+    if (!opened && opened.error().code == Errc::invalid_file)
       opened.error().message +=
           ". Name another file, or if " + cache + " is an old cache, delete it";
-    const onednnl::Engine engine = models::must(opened);
-    const onednnl::EngineScope scope{engine};
+    const Engine engine = must(opened);
+    const EngineScope scope{engine};
     const int status = body();
     if (!cache.empty()) keep_kernels(engine);
     return status;
   }
 
  private:
-  void keep_kernels(const onednnl::Engine& engine) const {
+  void keep_kernels(const Engine& engine) const {
     std::cerr << '[' << engine.built_programs() << " kernels built from source]\n";
     if (engine.built_programs() == 0) return;
-    const std::vector<std::byte> blob = models::must(engine.cache_blob());
+    const std::vector<std::byte> blob = must(engine.cache_blob());
     const std::string partial = cache + ".partial";
     std::ofstream file{partial, std::ios::binary};
     if (!file.write(reinterpret_cast<const char*>(blob.data()), std::ssize(blob)).flush())

@@ -12,7 +12,7 @@
 #include "models/resnet.hpp"
 
 namespace {
-using namespace models;
+using namespace examples;
 using Path = std::filesystem::path;
 using Features = Tensor<f32, 4>;
 using Labels = Tensor<s64, 1>;
@@ -164,12 +164,12 @@ int finetune(const Arguments& arguments) {
 
 int main(int argc, char** argv) {
   Arguments arguments;
-  const examples::Program program{
+  const Program program{
       "finetune",
       "Adapts a pretrained ResNet to your own classes of photos.",
       {{"FOLDER", &arguments.folder, "Holds a folder of JPEG or PNG files for each class"},
        {"--output", &arguments.output, "The new model's folder"},
        {"--epochs", &arguments.epochs, "Passes over the photos", 1, 1e6},
-       examples::model_option(arguments.model)}};
+       model_option(arguments.model)}};
   return program.run(argc, argv, [&] { return finetune(arguments); });
 }

@@ -1,116 +1,51 @@
-// Continues a text, or holds a conversation, with GPT-2 or a model of the Llama family.
-
+// Continues a text, or holds a conversation, with a language model.
 #include <chrono>
 #include <cstdint>
-
 #include <format>
 #include <iostream>
-#include <random>
 
 #include "command_line.hpp"
-#include "text/chat.hpp"
-#include "text/tokenizer.hpp"
-#include "text/unicode.hpp"
 //
 #include "device.hpp"
-#include "models/decoding.hpp"
-#include "models/generation.hpp"
 
 namespace {
-using namespace models;
-using Clock = std::chrono::steady_clock;
+using namespace examples;
 
 struct Arguments {
-  std::optional<std::string> prompt;
-  std::string model = "HuggingFaceTB/SmolLM2-135M-Instruct";
-  std::string precision = "f32";
+  std::optional<std::string> prompt, chat_format;
+  std::string model = "HuggingFaceTB/SmolLM2-135M-Instruct", precision = "f32";
   /// Each overrides the model's own setting.
-  std::optional<std::int64_t> max_tokens, top_k;
+  std::optional<std::int64_t> max_tokens, top_k, beams, seed;
   std::optional<double> temperature, top_p, repetition_penalty;
-  std::uint64_t seed = std::random_device{}();
   bool chat = false;
+
+  void amend(text::GenerationOptions& options) const {
+    options.temperature = temperature.value_or(options.temperature);
+    options.top_k = top_k.value_or(options.top_k);
+    options.top_p = top_p.value_or(options.top_p);
+    options.repetition_penalty = repetition_penalty.value_or(options.repetition_penalty);
+    options.beams = beams.value_or(options.beams);
+    options.seed = seed;
+    if (max_tokens || !(options.max_new_tokens || options.max_length))
+      options.max_new_tokens = max_tokens.value_or(128);
+    if (options.temperature == 0 && (top_k || top_p))
+      std::cerr << "generate: --top-k and --top-p have no effect at temperature 0\n";
+  }
 };
 
-Decoding decoding_of(const Arguments& arguments, const std::filesystem::path& folder,
-                     const Config& config) {
-  Decoding decoding = Decoding::read(folder, config);
-  Sampling& sampling = decoding.sampling;
-  sampling.temperature = arguments.temperature.value_or(sampling.temperature);
-  sampling.top_k = arguments.top_k.value_or(sampling.top_k);
-  sampling.top_p = arguments.top_p.value_or(sampling.top_p);
-  decoding.repetition_penalty = arguments.repetition_penalty.value_or(decoding.repetition_penalty);
-  if (arguments.max_tokens) decoding.max_new_tokens = arguments.max_tokens;
-  if (sampling.temperature == 0 && (arguments.top_k || arguments.top_p))
-    std::cerr << "generate: --top-k and --top-p have no effect at temperature 0\n";
-  return decoding;
+/// Streams the text to standard output, and returns it.
+std::string answer(text::Generator& model, text::Request request) {
+  request.on_text = [](std::string_view piece) { return bool(std::cout << piece << std::flush); };
+  const auto start = std::chrono::steady_clock::now();
+  const text::Completion done = must(model.generate(request));
+  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+  std::cout << '\n' << std::flush;
+  if (done.error) std::cerr << done.error->message << '\n';
+  std::cerr << std::format("[{} prompt tokens and {} new ones in {:.2f} s: {:.1f} tokens/s]\n",
+                           done.prompt_tokens, done.tokens.size(), time.count(),
+                           static_cast<double>(done.tokens.size()) / time.count());
+  return done.text;
 }
-
-class Writer {
- public:
-  Writer(const Arguments& arguments, const text::Settings& settings, const Config& config)
-      : decoding_(decoding_of(arguments, settings.folder, config)),
-        generator_(Generator::read(settings.folder, config, precisions.at(arguments.precision))),
-        tokenizer_(text::Tokenizer::read(settings)),
-        rng_(arguments.seed),
-        frames_(!arguments.chat) {}
-
-  /// Streams what follows `prompt`, and returns it. The model reads only what is new to it.
-  std::string answer(const std::string& prompt, bool ends_at_newline) {
-    std::vector<s64> tokens = tokenizer_.encode(prompt, frames_);
-    if (tokens.empty()) tokens = decoding_.start;
-    if (tokens.empty())
-      throw std::runtime_error{"the prompt is empty, and the model has no start token"};
-    const Extent most = most_new_tokens(std::ssize(tokens));
-
-    const auto start = Clock::now();
-    const std::vector<s64> unread = generator_.rewind_to(tokens);
-    Tensor<f32, 1> logits = generator_.feed(unread);
-    must(logits.engine().wait());
-    const auto read = Clock::now();
-    std::string output;
-    std::int64_t written = 0, steps = 0;
-    for (; written < most; ++written) {
-      if (std::ssize(tokens) == generator_.context()) {
-        std::cerr << "\ngenerate: the model's context of " << generator_.context()
-                  << " tokens is full";
-        break;
-      }
-      if (written > 0) logits = generator_.feed({tokens.back()}), ++steps;
-      const s64 id = decoding_.next(logits, tokens, written, rng_);
-      if (decoding_.is_stop(id)) break;
-      const std::string piece = tokenizer_.is_special(id) ? "" : tokenizer_.decode(id);
-      if (ends_at_newline && piece.starts_with('\n')) break;
-      std::cout << piece << std::flush;
-      output += piece;
-      tokens.push_back(id);
-    }
-    const std::chrono::duration<double> reading = read - start, writing = Clock::now() - read;
-    std::cout << '\n' << std::flush;
-    std::cerr << std::format("[{} prompt tokens in {:.2f} s, compiling included; {} new tokens",
-                             unread.size(), reading.count(), written)
-              << (steps > 0 ? std::format(" at {:.1f} tokens/s]\n",
-                                          static_cast<double>(steps) / writing.count())
-                            : "]\n");
-    return output;
-  }
-
- private:
-  Extent most_new_tokens(Extent prompt) const {
-    if (decoding_.max_new_tokens || !decoding_.max_length)
-      return decoding_.max_new_tokens.value_or(128);
-    if (prompt >= *decoding_.max_length)
-      throw std::runtime_error{
-          std::format("the text has {} tokens, and the model's max_length is {}: give --max-tokens",
-                      prompt, *decoding_.max_length)};
-    return *decoding_.max_length - prompt;
-  }
-
-  Decoding decoding_;
-  Generator generator_;
-  text::Tokenizer tokenizer_;
-  Rng rng_;
-  bool frames_;  ///< A chat template writes its special tokens itself.
-};
 
 /// The next line of standard input that is not blank. A carriage return ends a line too.
 std::optional<std::string> read_message() {
@@ -127,55 +62,60 @@ std::optional<std::string> read_message() {
   return std::nullopt;
 }
 
-void generate(const Arguments& arguments) {
-  const std::filesystem::path folder = find_model(arguments.model);
-  const Config config{folder / "config.json"};
-  const auto settings = text::Settings::read(folder);
-  const auto own_format = arguments.chat ? text::ChatFormat::read(settings) : std::nullopt;
-  Writer writer{arguments, settings, config};
-  if (!arguments.chat) {
-    writer.answer(*arguments.prompt, false);
-    return;
-  }
+std::string transcript(const std::vector<text::Message>& messages) {
+  std::string all;
+  for (const auto& [role, content] : messages)
+    all += role == "user" ? "User: " + content + "\nAssistant:" : content + "\n";
+  return all;
+}
 
-  if (!own_format)
+int generate(const Arguments& arguments) {
+  text::Generator model = must(
+      models::read_generator(find_model(arguments.model), {precisions.at(arguments.precision)}));
+  arguments.amend(model.options);
+  if (!arguments.chat) return answer(model, {.prompt = *arguments.prompt}), 0;
+
+  if (arguments.chat_format) {
+    model.chat_format = must(text::ChatFormat::named(*arguments.chat_format, *model.tokenizer()));
+  } else if (!model.tokenizer()->chat_template()) {
     std::cerr << "generate: the model has no chat template, so it continues a transcript\n";
-  const text::ChatFormat format =
-      own_format.value_or(text::ChatFormat{"", "User: ", "\nAssistant:", "\n"});
-  // All of it is tokenized for each answer, since tokens can reach across the seams.
-  std::string conversation = format.opening;
+    model.chat_format = text::ChatFormat{transcript};
+    model.options.stop_strings.emplace_back("\n");
+  }
+  std::vector<text::Message> messages;
   for (auto message = arguments.prompt ? arguments.prompt : read_message(); message;
        message = read_message()) {
-    text::check_utf8(*message);
-    conversation += format.before_message + *message + format.before_answer;
-    const std::string answer = writer.answer(conversation, !own_format);
-    conversation += text::repaired_utf8(answer) + format.after_answer;
+    messages.push_back({"user", *message});
+    messages.push_back({"assistant", answer(model, {.messages = messages})});
   }
   std::cerr << '\n';
+  return 0;
 }
 }  // namespace
 
 int main(int argc, char** argv) {
   Arguments arguments;
-  examples::Device device;
-  const examples::Program program{
+  Device device;
+  const Program program{
       "generate",
       "Continues a text, or holds a conversation.",
       {{"--prompt", &arguments.prompt, "The text to continue, or the first message"},
        {"--chat", &arguments.chat, "Answer each line of standard input"},
+       {"--chat-format", &arguments.chat_format, "In the place of the model's own, such as chatml"},
        {"--max-tokens", &arguments.max_tokens, "The most for each answer"},
        {"--temperature", &arguments.temperature, "0 takes the most probable token", 0, 1000},
        {"--top-k", &arguments.top_k, "Draw from so many of the best tokens; 0 for all"},
        {"--top-p", &arguments.top_p, "Draw from the best tokens that have this share", 0, 1},
        {"--repetition-penalty", &arguments.repetition_penalty, "1 for none", 0.001, 1000},
-       {"--seed", &arguments.seed, "For the same text on every run"},
-       examples::model_option(arguments.model),
-       examples::precision_option(arguments.precision),
+       {"--beams", &arguments.beams, "Search with so many beams", 1, 1000},
+       {"--seed", &arguments.seed, "For the same text on every run", 0, 1e19},
+       model_option(arguments.model),
+       precision_option(arguments.precision),
        device.option(),
        device.cache_option()}};
   return program.run(argc, argv, [&] {
-    if (!arguments.prompt && !arguments.chat)
-      throw std::runtime_error{"give --prompt TEXT or --chat"};
-    return device.run([&] { return generate(arguments), 0; });
+    if (!arguments.chat && (!arguments.prompt || arguments.chat_format))
+      throw std::runtime_error{"give --prompt TEXT, or --chat with any --chat-format"};
+    return device.run([&] { return generate(arguments); });
   });
 }

@@ -9,7 +9,7 @@
 #include "models/resnet.hpp"
 
 namespace {
-using namespace models;
+using namespace examples;
 
 void print(const Partition& partition, const std::vector<Port>& outputs) {
   std::string ops, strides;
@@ -60,11 +60,10 @@ void classify(const std::string& path, const std::string& name, bool lists) {
 int main(int argc, char** argv) {
   std::string photo, model = "microsoft/resnet-50";
   bool lists = false;
-  const examples::Program program{
-      "partitions",
-      "Classifies a photo with a ResNet, one oneDNN partition at a time.",
-      {{"PHOTO", &photo, "A JPEG or PNG file"},
-       examples::model_option(model),
-       {"--list", &lists, "Print each partition first"}}};
+  const Program program{"partitions",
+                        "Classifies a photo with a ResNet, one oneDNN partition at a time.",
+                        {{"PHOTO", &photo, "A JPEG or PNG file"},
+                         model_option(model),
+                         {"--list", &lists, "Print each partition first"}}};
   return program.run(argc, argv, [&] { return classify(photo, model, lists), 0; });
 }

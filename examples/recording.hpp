@@ -1,37 +1,35 @@
 // Reading a recording at a model's rate. Include this last: it imports.
 #pragma once
+#include <soxr.h>
+
+#include <numeric>
 #include <sndfile.hh>
 //
 #include "models/common.hpp"
 
 namespace examples {
-/// A windowed sinc first removes what the new rate cannot hold.
-inline onednnl::Tensor<float, 3> resampled(const onednnl::Tensor<float, 3>& x, double ratio) {
-  using namespace onednnl;
-  const auto at = arange<f32>(-32, 33) * std::numbers::pi;
-  const auto phase = at * std::min(ratio, 1.0);
-  const auto taps = where(at == 0, 1, sin(phase) / phase) * (1 + cos(at / 33));
-  const auto length = static_cast<Extent>(static_cast<double>(x.size()) * ratio);
-  return interpolate(conv(x, reshape(taps / sum(taps), {1, 1, -1}), {.padding = 32}), length,
-                     {InterpolateMode::linear});
-}
-
-/// The mean of the channels, as one row.
-inline onednnl::Tensor<float, 2> read_recording(const std::string& path, onednnl::Extent rate,
-                                                int most_minutes) {
-  using namespace models;
+/// The mean of the channels.
+inline std::vector<float> read_recording(const std::string& path, Extent rate,
+                                         std::optional<int> most_minutes = {}) {
   SndfileHandle file{path};
   if (file.error()) throw std::runtime_error{path + ": " + file.strError()};
-  if (file.frames() > sf_count_t{60} * most_minutes * file.samplerate())
-    throw std::runtime_error{path + ": it is longer than " + std::to_string(most_minutes) +
+  if (most_minutes && file.frames() > sf_count_t{60} * *most_minutes * file.samplerate())
+    throw std::runtime_error{path + ": it is longer than " + std::to_string(*most_minutes) +
                              " minutes"};
-  std::vector<f32> values(file.frames() * file.channels());
-  const Extent count = file.readf(values.data(), file.frames());
-  if (count * 10 < file.samplerate())
+  std::vector<float> mono, frames(std::size_t{4096} * file.channels());
+  while (const sf_count_t count = file.readf(frames.data(), 4096))
+    for (auto frame = frames.begin(); frame < frames.begin() + count * file.channels();
+         frame += file.channels())
+      mono.push_back(std::accumulate(frame, frame + file.channels(), 0.0F) /
+                     static_cast<float>(file.channels()));
+  if (std::ssize(mono) * 10 < file.samplerate())
     throw std::runtime_error{path + ": it is shorter than a tenth of a second"};
-  values.resize(count * file.channels());
-  const auto mono = mean<3>(must(Tensor<f32, 4>::view(values, {1, 1, count, file.channels()})));
-  const double ratio = static_cast<double>(rate) / file.samplerate();
-  return squeeze<1>(ratio == 1 ? mono : resampled(mono, ratio));
+  if (rate == file.samplerate()) return mono;
+  std::vector<float> resampled(mono.size() * rate / file.samplerate());
+  if (const char* fault = soxr_oneshot(file.samplerate(), static_cast<double>(rate), 1, mono.data(),
+                                       mono.size(), nullptr, resampled.data(), resampled.size(),
+                                       nullptr, nullptr, nullptr, nullptr))
+    throw std::runtime_error{path + ": " + fault};
+  return resampled;
 }
 }  // namespace examples

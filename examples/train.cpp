@@ -13,7 +13,7 @@
 #include "models/common.hpp"
 
 namespace {
-using namespace models;
+using namespace examples;
 using Pictures = Tensor<u8, 3, dyn, 28, 28>;
 using Labels = Tensor<s64, 1>;
 
@@ -148,15 +148,15 @@ int train(const Arguments& arguments) {
 
 int main(int argc, char** argv) {
   Arguments arguments;
-  examples::Device device;
-  const examples::Program program{"train",
-                                  "Trains a small convolutional network on Fashion-MNIST.",
-                                  {{"--epochs", &arguments.epochs,
-                                    "In all, with those that a checkpoint has behind it", 1, 1e6},
-                                   {"--data", &arguments.data, "A folder with the four IDX files"},
-                                   {"--checkpoint", &arguments.checkpoint,
-                                    "Resumed from if it is there, and written as it goes"},
-                                   device.option(),
-                                   device.cache_option()}};
+  Device device;
+  const Program program{"train",
+                        "Trains a small convolutional network on Fashion-MNIST.",
+                        {{"--epochs", &arguments.epochs,
+                          "In all, with those that a checkpoint has behind it", 1, 1e6},
+                         {"--data", &arguments.data, "A folder with the four IDX files"},
+                         {"--checkpoint", &arguments.checkpoint,
+                          "Resumed from if it is there, and written as it goes"},
+                         device.option(),
+                         device.cache_option()}};
   return program.run(argc, argv, [&] { return device.run([&] { return train(arguments); }); });
 }

@@ -9,7 +9,7 @@
 import onednnl.onnx;
 
 namespace {
-using namespace models;
+using namespace examples;
 using Samples = Tensor<f32, 2>;
 using State = Tensor<f32, 3>;
 /// From a chunk, the state and the rate, to the chance of speech and the next state.
@@ -21,7 +21,8 @@ constexpr Extent rate = 16000, chunk = 512, context = 64;
 constexpr double margin = 0.15;
 constexpr Extent pause_length = rate / 10;
 
-void print_speech(const std::string& model, const Samples& recording, double threshold) {
+void print_speech(const std::string& model, const std::vector<float>& samples, double threshold) {
+  const Samples recording = must(Samples::view(samples, {1, samples.size()}));
   const auto detect = must(onnx::load<Detector>(model));
   const Extent length = recording.size();
   const Samples padded = pad<1>(recording, context, chunk);
@@ -45,7 +46,7 @@ int main(int argc, char** argv) {
   std::string recording;
   std::optional<std::string> model;
   std::optional<double> threshold;
-  const examples::Program program{
+  const Program program{
       "vad",
       "Prints the second at which each stretch of speech starts, and at which it ends.",
       {{"RECORDING", &recording, "A WAV, FLAC, Ogg or MP3 file"},
@@ -53,7 +54,7 @@ int main(int argc, char** argv) {
        {"--threshold", &threshold, "The chance at which speech starts; 0.5 by default", 0, 1}}};
   return program.run(argc, argv, [&] {
     print_speech(model ? *model : (find_model("silero-vad") / "silero_vad.onnx").string(),
-                 examples::read_recording(recording, rate, 120), threshold.value_or(0.5));
+                 read_recording(recording, rate, 120), threshold.value_or(0.5));
     return 0;
   });
 }

@@ -16,9 +16,9 @@ using onednnl::LoadOptions;
 using onednnl::Metadata;
 using onednnl::SaveOptions;
 
-/// Fills a model or a tensor from a safetensors, npy or npz file, an index of shards, or a model's
-/// folder. Empty tensors, vectors and optionals take their sizes from the file; the others are
-/// checked against it. Settings that are at their defaults take the values that `save` wrote. A
+/// Fills a model or a tensor from a safetensors, GGUF, npy or npz file, an index of shards, or a
+/// model's folder. Empty tensors, vectors and optionals take their sizes from the file; the others
+/// are checked against it. Settings that are at their defaults take the values that `save` wrote. A
 /// failure leaves `model` as it was.
 template <model_field Model>
 Result<void> load(Model& model, const std::filesystem::path& path, const LoadOptions& options = {},
@@ -26,7 +26,7 @@ Result<void> load(Model& model, const std::filesystem::path& path, const LoadOpt
   return detail::attempt("load", where, [&] {
     Model loaded = model;
     const core::DeviceScope device{runtime::device_for(detail::walker_over<true>(loaded))};
-    io::match(detail::walker_over<true>(loaded), io::read_checkpoint(path), options, path.native());
+    io::read_model(path, detail::walker_over<true>(loaded), options, false);
     model = std::move(loaded);
   });
 }
@@ -42,9 +42,9 @@ Result<void> save(const Model& model, const std::filesystem::path& path,
 }
 
 /// The metadata of whatever `load` can read, without the settings. That of shards is merged, and
-/// NumPy's files have none.
+/// NumPy's files have none. GGUF's numbers, booleans and lists come as JSON.
 Result<Metadata> read_metadata(const std::filesystem::path& path, Where where = Where::current()) {
   return detail::attempt("read_metadata", where,
-                         [&] { return io::read_checkpoint(path).metadata; });
+                         [&] { return io::all_metadata(io::read_checkpoint(path)); });
 }
 }  // namespace onednnl

@@ -63,7 +63,7 @@ auto linear(const Tensor<D, R, E...>& x, const Tensor<W, S, F...>& weight,
   return detail::call<Out>("linear", where, ops::linear, x, weight, detail::maybe(bias));
 }
 
-/// Which keys each query sees. All three limits may be combined.
+/// Which keys each query sees. The limits may be combined.
 struct AttentionOptions {
   /// Broadcasts to [..., heads, queries, keys]. Boolean: true is seen. Floating: added to the
   /// scores.
@@ -74,8 +74,32 @@ struct AttentionOptions {
   std::optional<double> scale = {};
   /// Only so many keys are there: the rest of a cache is not read.
   std::optional<Tensor<s64, 0>> key_length = {};
+  /// In its place, one for each sequence of [batch, heads, length, depth].
+  std::optional<Tensor<s64, 1>> key_lengths = {};
+  /// With `causal`: each query sees at most so many keys, its own and those just before it.
+  std::optional<Extent> window = {};
+  /// Each score s becomes `soft_cap * tanh(s / soft_cap)`, before any mask is added.
+  std::optional<double> soft_cap = {};
 };
 
+}  // namespace onednnl
+
+namespace onednnl::detail {
+Value attention_by(const Value& q, const Value& k, const Value& v, const AttentionOptions& options,
+                   const Where& where) {
+  const Value *one = untyped(options.key_length), *each = untyped(options.key_lengths);
+  const Value* const operands[] = {&q, &k, &v, options.mask.get(), one, each};
+  return core::attempt({"attention", where}, operands, [&] {
+    core::check(!one || !each, Errc::invalid_arguments,
+                "`key_length` and `key_lengths` are both set");
+    return ops::attention(q, k, v, options.mask.get(), one ? one : each, options.causal,
+                          options.scale ? &*options.scale : nullptr,
+                          {options.window, options.soft_cap});
+  });
+}
+}  // namespace onednnl::detail
+
+export namespace onednnl {
 /// softmax(q kᵀ scale) v over [..., heads, length, depth], without holding all the scores. With
 /// fewer key heads than query heads, neighbouring query heads share one. A query that sees no key
 /// gives zeros.
@@ -88,8 +112,8 @@ auto attention(const Tensor<D, R, E...>& q, const K& k, const V& v,
   using Out = detail::Shaped<D, detail::rules::attention(detail::extents<R, E...>,
                                                          K::static_extents, V::static_extents)
                                     .shape>;
-  return detail::call<Out>("attention", where, ops::attention, q, k, v, options.mask.get(),
-                           options.key_length, options.causal,
-                           options.scale ? &*options.scale : nullptr);
+  using detail::Access;
+  return Access::make<Out>(
+      detail::attention_by(Access::value(q), Access::value(k), Access::value(v), options, where));
 }
 }  // namespace onednnl

@@ -92,7 +92,7 @@ Result<void> load(Quantized<Model>& quantized, const std::filesystem::path& path
   return detail::attempt("load", where, [&] {
     Model model = detail::Access::value(quantized);
     const core::DeviceScope device{runtime::device_for(detail::walker_over<true>(model))};
-    io::read_quantized(path, detail::walker_over<true>(model), options);
+    io::read_model(path, detail::walker_over<true>(model), options, true);
     detail::Access::value(quantized) = std::move(model);
   });
 }

@@ -1,17 +1,15 @@
-// The parts of a transformer: heads, rotary positions, a key-value cache and the attention layer.
+// The parts of a transformer: heads, rotary positions and the attention layer.
 module;
-#include <initializer_list>
 #include <optional>
-#include <span>
-#include <utility>
 export module onednnl:transformer;
 import onednnl.core;
 import onednnl.ops;
-import onednnl.runtime;
 import :call;
 import :concepts;
+import :elementwise;
 import :error;
 import :indexing;
+import :key_cache;
 import :layers;
 import :model;
 import :products;
@@ -20,74 +18,7 @@ import :shaping;
 import :tensor;
 
 namespace onednnl::detail {
-/// Queries, keys and values. Under g++, a tuple would need <tuple> in the importer.
-template <class D>
-struct Projections {
-  Tensor<D, 4> q, k, v;
-};
-
 Value merged_heads(const Value& x) { return ops::flatten(ops::swap_axes(x, -3, -2), -2, -1); }
-
-/// The rows of a cache's keys or values that a call is about to overwrite.
-class Overwritten {
- public:
-  /// Null unless `part` is data that fits into the data of `whole` at `position`.
-  static std::optional<Overwritten> at(Value& whole, const Value& part, const Value& position) {
-    for (const Value* value : {static_cast<const Value*>(&whole), &part, &position})
-      if (!value->ok() || core::Recording::graph_for({value, 1})) return std::nullopt;
-    s64 start = 0;
-    runtime::copy_out(position, &start, 1);
-    const Extent rows = part.shape()[2];
-    if (whole.shape().with(2, rows) != part.shape() || start < 0 || start > whole.shape()[2] - rows)
-      return std::nullopt;
-    runtime::make_writable(whole);
-    return Overwritten{whole, core::owned_copy(ops::slice(whole, 2, start, start + rows)), start};
-  }
-
-  void write(const Value& part) const {
-    const Extent offset = whole_->layout().offset + start_ * whole_->strides()[2];
-    core::overwrite({part.dtype(), {part.shape(), whole_->strides(), offset}, whole_->buffer()},
-                    part);
-  }
-  void restore() const { write(before_); }
-
- private:
-  Overwritten(const Value& whole, Value before, Extent start)
-      : whole_(&whole), before_(std::move(before)), start_(start) {}
-  const Value* whole_;
-  Value before_;
-  Extent start_;
-};
-
-/// Stores `k` and `v` in a cache, and gives what `attend` makes of its keys and values. On a
-/// failure the cache is as it was.
-Value attend_to_cache(Value& keys, Value& values, const Value& k, const Value& v,
-                      const Value& position,
-                      core::FunctionRef<Value(const Value&, const Value&)> attend) {
-  // Being values, `k` and `v` keep what they hold now, even if they are the cache's own tensors.
-  const Value parts[] = {k, v};
-  const auto old_keys = Overwritten::at(keys, parts[0], position);
-  const auto old_values = old_keys ? Overwritten::at(values, parts[1], position) : std::nullopt;
-  if (!old_values) {
-    const Value all_keys = ops::update_slice(keys, 2, k, position),
-                all_values = ops::update_slice(values, 2, v, position);
-    Value result = attend(all_keys, all_values);
-    // On a late queue, only a read tells whether it has failed.
-    result = core::attempt(core::current_site(), std::initializer_list<const Value*>{&result}, [&] {
-      if (result.buffer()) core::to_host(result.buffer(), 0, 0);
-      return result;
-    });
-    if (result.ok()) keys = all_keys, values = all_values;
-    return result;
-  }
-  Value result = core::attempt(core::current_site(), {}, [&] {
-    old_keys->write(parts[0]);
-    old_values->write(parts[1]);
-    return attend(keys, values);
-  });
-  if (!result.ok()) old_keys->restore(), old_values->restore();
-  return result;
-}
 }  // namespace onednnl::detail
 
 export namespace onednnl {
@@ -114,55 +45,33 @@ inline Tensor<f32, 1> rotary_frequencies(Extent depth, double base = 10000,
                                       base);
 }
 
-/// Rotary position embedding of [..., length, depth], whose first row is at `position`: an integer
-/// or a `Tensor<s64, 0>`. Element i turns with element i + depth / 2, as in Hugging Face's Llama.
+/// Which elements `rotary` turns together.
+struct RotaryOptions {
+  /// Neighbours, as in GPT-J and in GGUF's Llama. Else element i turns with element i + depth / 2,
+  /// as in Hugging Face's Llama.
+  bool interleaved = false;
+};
+
+/// Rotary position embedding of [..., length, depth], whose first row is at `position`: an integer,
+/// a `Tensor<s64, 0>`, or a `Tensor<s64, 1>` with one for each entry of the first axis.
 template <floating D, int R, Extent... E, any_tensor Frequencies, tensor_or_number At = int>
   requires rank_in_range<R, 2> && vector_of<Frequencies, f32, dyn> &&
            same_dtype<detail::dtype_beside<At, s64>, s64> &&
-           same_rank<detail::extents_of<At>.rank(), 0>
+           rank_in_range<detail::extents_of<At>.rank(), 0, (R > 2 ? 1 : 0)>
 auto rotary(const Tensor<D, R, E...>& x, const Frequencies& frequencies, const At& position = 0,
-            Where where = Where::current()) {
+            const RotaryOptions& options = {}, Where where = Where::current()) {
   return detail::call<Tensor<D, R, E...>>("rotary", where, ops::rotary, x, frequencies,
-                                          detail::term(position));
+                                          detail::term(position), options.interleaved);
 }
 }  // namespace onednnl
 
 export namespace onednnl::nn {
-/// The keys and values of earlier tokens, [batch, key heads, capacity, depth]. As the state of a
-/// compiled function it is updated in place, and one plan serves every position.
+/// The keys and values that cross-attention has made of its memory, [batch, key heads, length,
+/// depth].
 template <floating D>
-struct KeyValueCache {
+struct Memory {
   Tensor<D, 4> keys = {};
   Tensor<D, 4> values = {};
-
-  static KeyValueCache zeros(const Shape<4>& shape, Where where = Where::current()) {
-    return {Tensor<D, 4>::zeros(shape, where), Tensor<D, 4>::zeros(shape, where)};
-  }
-
-  /// Stores `k` and `v` from `position` on, and lets `q` attend causally to all up to their end.
-  /// The cost follows that length, not the capacity. A mask is as wide as the capacity.
-  Tensor<D, 4> attend(const Tensor<D, 4>& q, const Tensor<D, 4>& k, const Tensor<D, 4>& v,
-                      const Tensor<s64, 0>& position, AttentionOptions options = {},
-                      Where where = Where::current()) {
-    using detail::Access;
-    using Heads = Tensor<D, 4>;
-    const bool limited = options.key_length.has_value();
-    options.causal = true;
-    options.key_length = detail::binary<Tensor<s64, 0>>(ops::add, position, k.shape()[2], where);
-    // Its own handle, so that a `q` which is one of the cache's tensors is not written.
-    const auto with = [&, queries = q](const core::Value& all_keys, const core::Value& all_values) {
-      const Heads result = attention(queries, Access::make<Heads>(all_keys),
-                                     Access::make<Heads>(all_values), options, where);
-      return Access::value(result);
-    };
-    const auto store = [&](const auto&... /*operands*/) {
-      core::check(!limited, Errc::invalid_arguments,
-                  "`key_length` cannot be set: it follows from the position");
-      return detail::attend_to_cache(Access::value(keys), Access::value(values), Access::value(k),
-                                     Access::value(v), Access::value(position), with);
-    };
-    return detail::call<Heads>("attend", where, store, q, keys, k, position, values, v);
-  }
 };
 
 /// Attention with its projections, over [batch, length, width]. It has PyTorch's one `in_proj`, or
@@ -179,6 +88,14 @@ struct MultiHeadAttention {
   Extent heads = 0;  ///< Of the queries. Other libraries' files do not hold it.
   /// The frequencies with which queries and keys are turned, if any. They are not saved.
   std::optional<Buffer<Tensor<f32, 1>>> rotary = {};
+  RotaryOptions rotary_options = {};
+  /// They come before the rotation. Each is over a head, or if it is as wide as that, over all
+  /// heads.
+  std::optional<RMSNorm<D>> q_norm = {};
+  std::optional<RMSNorm<D>> k_norm = {};
+  /// As in `AttentionOptions`, for the calls that do not set them.
+  std::optional<Extent> window = {};
+  std::optional<double> soft_cap = {};
 
   /// With `in_proj`, as PyTorch initialises it.
   static MultiHeadAttention init(Rng& rng, Extent width, Extent heads,
@@ -202,15 +119,41 @@ struct MultiHeadAttention {
   /// Queries from `x`, and keys and values from `memory`.
   Sequence operator()(const Sequence& x, const Sequence& memory,
                       const AttentionOptions& options = {}, Where where = Where::current()) const {
-    const auto [q, k, v] = project(x, memory, 0, where);
-    return out_proj(merge_heads(attention(q, k, v, options, where), where), where);
+    const auto [q, k, v] = project(x, memory, nullptr, where);
+    return finish(attention(q, k, v, completed(options), where), where);
   }
 
-  /// Causal self-attention of the tokens from `position` on, with the earlier ones in `cache`.
-  Sequence operator()(const Sequence& x, KeyValueCache<D>& cache, const Tensor<s64, 0>& position,
+  /// The keys and values of `memory`, so that many calls need not compute them again.
+  template <floating Stored = D>
+    requires cache_dtype<Stored, D>
+  Memory<Stored> remember(const Sequence& memory, Where where = Where::current()) const {
+    const Sequence keys = part(k_proj, memory, 1, where);
+    const Extent width = (q_proj ? q_proj->weight.shape()[0] : keys.shape()[2]),
+                 depth = heads > 0 ? width / heads : 0;
+    return {cast<Stored>(heads_of(keys, depth, k_norm, nullptr, where), where),
+            cast<Stored>(heads_of(part(v_proj, memory, 2, where), depth, where), where)};
+  }
+
+  /// Cross-attention to what `remember` has made.
+  template <cache_dtype<D> Stored>
+  Sequence operator()(const Sequence& x, const Memory<Stored>& memory,
                       const AttentionOptions& options = {}, Where where = Where::current()) const {
-    const auto [q, k, v] = project(x, x, position, where);
-    return out_proj(merge_heads(cache.attend(q, k, v, position, options, where), where), where);
+    const Heads q = heads_of(part(q_proj, x, 0, where), 0, q_norm, nullptr, where);
+    using detail::Access;
+    return finish(Access::make<Heads>(detail::attention_by(
+                      Access::value(q), Access::value(memory.keys), Access::value(memory.values),
+                      completed(options), where)),
+                  where);
+  }
+
+  /// Causal self-attention of the tokens from `position` on, with the earlier ones in `cache`. The
+  /// position is as the cache's `attend` takes it.
+  template <cache_dtype<D> Stored>
+  Sequence operator()(const Sequence& x, KeyValueCache<Stored>& cache,
+                      const detail::Place& position, const AttentionOptions& options = {},
+                      Where where = Where::current()) const {
+    const auto [q, k, v] = project(x, x, &position.start, where);
+    return finish(cache.attend(q, k, v, position, completed(options), where), where);
   }
 
   void describe(Fields& fields) const {
@@ -219,30 +162,63 @@ struct MultiHeadAttention {
   }
 
  private:
-  template <class At>
-  detail::Projections<D> project(const Sequence& x, const Sequence& memory, const At& position,
-                                 const Where& where) const {
+  using Heads = Tensor<D, 4>;
+  /// Under g++, a tuple would need <tuple> in the importer.
+  struct Projections {
+    Heads q, k, v;
+  };
+
+  AttentionOptions completed(AttentionOptions options) const {
+    if (!options.window) options.window = window;
+    if (!options.soft_cap) options.soft_cap = soft_cap;
+    return options;
+  }
+
+  Sequence finish(const Heads& x, const Where& where) const {
+    return out_proj(merge_heads(x, where), where);
+  }
+
+  /// The queries, the keys or the values, by their index.
+  Sequence part(const std::optional<Linear<D>>& own, const Sequence& input, int index,
+                const Where& where) const {
+    if (own) return (*own)(input, where);
+    if (!in_proj)
+      return require(input, false, "attention needs in_proj, or q_proj, k_proj and v_proj", where);
+    Linear<D> third{chunk<0, 3>(in_proj->weight, where)[index]};
+    if (in_proj->bias) third.bias = chunk<0, 3>(*in_proj->bias, where)[index];
+    return third(input, where);
+  }
+
+  /// Without a `depth`, there are as many as the queries have.
+  Heads heads_of(const Sequence& x, Extent depth, const Where& where) const {
+    return split_heads(x, depth > 0 ? x.shape()[2] / depth : heads, where);
+  }
+
+  /// The same, normalised and turned. The position is 0 if it is null.
+  Heads heads_of(const Sequence& x, Extent depth, const std::optional<RMSNorm<D>>& norm,
+                 const core::Value* position, const Where& where) const {
+    const bool spans_heads = norm && norm->weight.size() == x.shape()[2];
+    Heads split = heads_of(spans_heads ? Sequence{(*norm)(x, where)} : x, depth, where);
+    if (norm && !spans_heads) split = (*norm)(split, where);
+    if (!rotary) return split;
+    const Tensor<f32, 1>& frequencies = *rotary;
+    return detail::call<Heads>("rotary", where, ops::rotary, split, frequencies,
+                               position ? ops::Term{*position} : ops::Term{0},
+                               rotary_options.interleaved);
+  }
+
+  Projections project(const Sequence& x, const Sequence& memory, const core::Value* position,
+                      const Where& where) const {
     const bool joined = in_proj && &x == &memory;
     const Sequence all = joined ? (*in_proj)(x, where) : x;
-    const auto part = [&](const std::optional<Linear<D>>& own, const Sequence& input,
-                          int index) -> Sequence {
-      if (own) return (*own)(input, where);
-      if (joined) return chunk<-1, 3>(all, where)[index];
-      if (!in_proj)
-        return require(input, false, "attention needs in_proj, or q_proj, k_proj and v_proj",
-                       where);
-      Linear<D> third{chunk<0, 3>(in_proj->weight, where)[index]};
-      if (in_proj->bias) third.bias = chunk<0, 3>(*in_proj->bias, where)[index];
-      return third(input, where);
+    const auto third = [&](const std::optional<Linear<D>>& own, const Sequence& input,
+                           int index) -> Sequence {
+      return joined && !own ? chunk<-1, 3>(all, where)[index] : part(own, input, index, where);
     };
-    const Tensor<D, 4> q = split_heads(part(q_proj, x, 0), heads, where);
-    const Sequence keys = part(k_proj, memory, 1);
-    const Extent key_heads = q.shape()[3] > 0 ? keys.shape()[2] / q.shape()[3] : heads;
-    const Tensor<D, 4> k = split_heads(keys, key_heads, where),
-                       v = split_heads(part(v_proj, memory, 2), key_heads, where);
-    if (!rotary) return {q, k, v};
-    return {onednnl::rotary(q, *rotary, position, where),
-            onednnl::rotary(k, *rotary, position, where), v};
+    const Heads q = heads_of(third(q_proj, x, 0), 0, q_norm, position, where);
+    const Extent depth = q.shape()[3];
+    return {q, heads_of(third(k_proj, memory, 1), depth, k_norm, position, where),
+            heads_of(third(v_proj, memory, 2), depth, where)};
   }
 };
 }  // namespace onednnl::nn

@@ -9,12 +9,20 @@ add_components = []
 foreach name, row : enabled_modules
   condition = f'if(onednnl_@name@_FOUND)'
   find_components += condition
-  foreach package : row['cmake_packages']
+  foreach package : row.get('cmake_packages', [])
     find_components += f'  find_dependency(@package@)'
   endforeach
+  targets = row.get('cmake_targets', '')
+  foreach library : row.get('cmake_libraries', [])
+    find_components += f'  find_library(onednnl_@library@_LIBRARY @library@ REQUIRED)'
+    targets += ' "${onednnl_' + library + '_LIBRARY}"'
+  endforeach
   find_components += 'endif()'
-  targets = row['cmake_targets']
-  add_components += [condition, f'  _onednnl_add(@name@ onednnl-@name@ onednnl::onednnl @targets@)', 'endif()']
+  below = row.get('needs', 'onednnl')
+  if 'needs' in row
+    find_components = [condition, f'  set(onednnl_@below@_FOUND TRUE)', 'endif()'] + find_components
+  endif
+  add_components += [condition, f'  _onednnl_add(@name@ onednnl-@name@ @below@ @targets@)', 'endif()']
 endforeach
 
 facts = configuration_data(
@@ -38,7 +46,13 @@ facts = configuration_data(
 compiled = []
 foreach package, own : public_units
   if 'typed' in packages[package]
-    install_data(packages[package]['typed'], install_dir: source_dir / package)
+    custom_target(
+      input: packages[package]['typed'],
+      output: package + '.cpp',
+      command: [python, join_tool, '--unmarked', '@OUTPUT@', '@INPUT@'],
+      install: true,
+      install_dir: source_dir / package,
+    )
   endif
   foreach unit : own
     custom_target(
@@ -76,12 +90,13 @@ else
 endif
 foreach package, objects : implementations
   is_core = package == 'onednnl'
+  below = 'needs' in packages[package] ? 'onednnl-' + packages[package]['needs'] : 'onednnl'
   static_library(package + '-implementation', objects: objects, install: true)
   import('pkgconfig').generate(
     name: package,
     description: 'import @0@;'.format(package.replace('-', '.')),
     libraries: ['-L${libdir}', '-l' + package, link_deps[package]],
-    requires: is_core ? [] : 'onednnl',
+    requires: is_core ? [] : below,
     extra_cflags: is_core ? importer_args : [],
   )
 endforeach

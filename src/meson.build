@@ -35,9 +35,11 @@ layers = {
       'io/checkpoint.cpp',
       'io/choices.cpp',
       'io/file.cpp',
+      'io/gguf.cpp',
       'io/json.cpp',
       'io/keys.cpp',
       'io/kinds.cpp',
+      'io/lora.cpp',
       'io/match.cpp',
       'io/npy.cpp',
       'io/npz.cpp',
@@ -74,6 +76,7 @@ layers = {
       'ops/indexing.cpp',
       'ops/integers.cpp',
       'ops/losses.cpp',
+      'ops/low_rank.cpp',
       'ops/norms.cpp',
       'ops/pools.cpp',
       'ops/precision.cpp',
@@ -140,10 +143,18 @@ layers = {
   },
   'simd-packed': {
     'sources': files(
-      'devices/cpu/native/simd/attention.cpp',
       'devices/cpu/native/simd/encode.cpp',
       'devices/cpu/native/simd/packed.cpp',
     ),
+    'deps': [hwy_dep, targets_dep],
+  },
+  'simd-attention': {
+    'sources': files('devices/cpu/native/simd/attention.cpp', 'devices/cpu/native/simd/attention_gradient.cpp'),
+    'deps': [hwy_dep, targets_dep],
+  },
+  'simd-coded': {
+    'sources': files('devices/cpu/native/simd/code_packing.cpp', 'devices/cpu/native/simd/coded.cpp'),
+    'apart': files('devices/cpu/native/simd/stored_codes.cpp'),
     'deps': [hwy_dep, targets_dep],
   },
   'simd-integer': {
@@ -153,7 +164,6 @@ layers = {
   'simd-rows': {
     'sources': files(
       'devices/cpu/native/simd/blend.cpp',
-      'devices/cpu/native/simd/coded.cpp',
       'devices/cpu/native/simd/loops.cpp',
       'devices/cpu/native/simd/rows.cpp',
     ),
@@ -233,6 +243,7 @@ layers = {
       'runtime/captures.cpp',
       'runtime/encodings.cpp',
       'runtime/function.cpp',
+      'runtime/key_cache.cpp',
       'runtime/moving.cpp',
       'runtime/recorder.cpp',
       'runtime/runner.cpp',
@@ -315,8 +326,11 @@ endif
 
 packages = {'onednnl': {'layers': layers, 'libraries': [dl_dep, dnnl_dep, hwy_dep, openmp_dep, sycl_dep, zip_dep]}}
 foreach name, row : enabled_modules
-  subdir(name)
-  packages += {'onednnl-' + name: row + {'layers': layers, 'libraries': [found[name]]}}
+  layers = {}
+  if fs.is_file(name / 'meson.build')
+    subdir(name)
+  endif
+  packages += {'onednnl-' + name: row + {'layers': layers, 'libraries': found[name]}}
 endforeach
 
 # An importer must have the interface's standard, also in a project that names none.
@@ -351,19 +365,19 @@ foreach package, contents : packages
   link_deps += {package: libraries}
   is_core = package == 'onednnl'
   interface = imports[package.replace('-', '.')]
+  below = is_core ? [] : get_variable(contents.get('needs', 'onednnl') + '_dep')
   archive = static_library(
     package,
-    contents.get('typed', []),
+    'typed' in contents ? custom_target(input: contents['typed'], output: package + '.cpp', kwargs: join) : [],
     objects: [public_objects[package], objects],
-    link_with: is_core ? [] : onednnl_lib,
-    dependencies: [libraries, 'typed' in contents ? interface : []],
-    override_options: cpp_std + brief,
+    dependencies: [libraries, below, 'typed' in contents ? interface : []],
+    override_options: cpp_std + briefest,
     install: installable,
   )
   if is_core
     onednnl_lib = archive
   endif
-  dep = declare_dependency(link_with: archive, dependencies: [interface, is_core ? [] : onednnl_dep])
+  dep = declare_dependency(link_with: archive, dependencies: [interface, below])
   set_variable(package.split('-')[-1] + '_dep', dep)  # onednnl_dep, onnx_dep and so on.
   meson.override_dependency(package, declare_dependency(dependencies: [standard_dep, dep]))
 endforeach

@@ -5,13 +5,13 @@
 
 #include "protocol.hpp"
 //
-#include "models/bert.hpp"
-#include "models/llama.hpp"
 #include "models/resnet.hpp"
 #include "nets.hpp"
 
 namespace {
-using namespace models;
+using namespace examples;
+using models::Bert;
+using models::Llama;
 using Images = Tensor<f32, 4>;
 using Ids = Tensor<s64, 2>;
 using Dense = nn::Linear<f32>;
@@ -52,10 +52,11 @@ nets::ResNet resnet18(Rng& rng) {
 
 Bert bert_base(Rng& rng) {
   const auto norm = nn::LayerNorm<f32>::init(768);
-  Bert net;
-  net.embeddings = {nn::Embedding<f32>::init(rng, 30522, 768),
-                    nn::Embedding<f32>::init(rng, 512, 768), nn::Embedding<f32>::init(rng, 2, 768),
-                    norm};
+  Bert net{nn::Embedding<f32>::init(rng, 30522, 768),
+           nn::Embedding<f32>::init(rng, 512, 768),
+           nn::Embedding<f32>::init(rng, 2, 768),
+           {},
+           norm};
   while (net.layers.size() < 12)
     net.layers.push_back({nn::MultiHeadAttention<f32>::init(rng, 768, 12), norm, norm,
                           Dense::init(rng, 768, 3072), Dense::init(rng, 3072, 768)});
@@ -66,18 +67,25 @@ Bert bert_base(Rng& rng) {
 Llama small_llama(Rng& rng) {
   const auto dense = [&](Extent in, Extent out) { return Dense::init(rng, in, out, nn::Bias::no); };
   const auto norm = nn::RMSNorm<f32>::init(576);
-  Llama net{{nn::Embedding<f32>::init(rng, 49152, 576), {}, norm}, {}, true, 3, 64, 512};
-  net.lm_head.weight = net.body.embed_tokens.weight;
-  Llama::Layer layer{norm, norm, {}, {}, 0.125};
+  Llama net{.embed_tokens = nn::Embedding<f32>::init(rng, 49152, 576),
+            .norm = norm,
+            .key_heads = 3,
+            .depth = 64,
+            .positions = 512,
+            .tied = true};
+  net.lm_head.weight = net.embed_tokens.weight;
+  Llama::Layer layer{.attention_norm = norm, .mlp_norm = norm, .scale = 0.125};
   layer.self_attn.heads = 9;
   layer.self_attn.rotary = rotary_frequencies(64);
-  while (net.body.layers.size() < 30) {
+  while (net.layers.size() < 30) {
     layer.self_attn.q_proj = dense(576, 576);
     layer.self_attn.k_proj = dense(576, 192);
     layer.self_attn.v_proj = dense(576, 192);
     layer.self_attn.out_proj = dense(576, 576);
-    layer.mlp = {dense(576, 1536), dense(576, 1536), dense(1536, 576)};
-    net.body.layers.push_back(layer);
+    layer.gate_proj = dense(576, 1536);
+    layer.up_proj = dense(576, 1536);
+    layer.down_proj = dense(1536, 576);
+    net.layers.push_back(layer);
   }
   return net;
 }
@@ -114,8 +122,8 @@ Contestant make(const Arguments& given) {
   }
   if (given.kind != "decode") throw std::runtime_error{"there is no case " + given.kind};
   const Llama llama = small_llama(rng);
-  return calling(compile(llama, options), Ids::ones({1, 1}), llama.make_cache(512),
-                 scalar<s64>(128));
+  return calling(compile(llama, options), Ids::ones({1, 1}), llama.make_cache(1, 512),
+                 nn::Positions{Tensor<s64, 1>::full({1}, 128)});
 }
 }  // namespace
 

@@ -1,13 +1,15 @@
-// What the models share. It imports onednnl, and under g++ no new standard header may follow an
+// What the examples share. It imports onednnl, and under g++ no new standard header may follow an
 // import: so it includes all that any model needs, and a program includes the models last.
 #pragma once
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <cstdlib>
 #include <filesystem>
 #include <functional>
 #include <limits>
 #include <map>
+#include <memory>
 #include <numbers>
 #include <optional>
 #include <stdexcept>
@@ -17,12 +19,16 @@
 #include <utility>
 #include <vector>
 
-#include "models/config.hpp"
+import onednnl.models;
+import onednnl.text.core;
 
-import onednnl;
-
-namespace models {
+namespace examples {
 using namespace onednnl;
+using models::activate;
+using models::Activation;
+// The examples' own models borrow the library's reader of settings, which is no public interface.
+using models::inner::read_activation;
+using text::inner::Config;
 
 /// The examples stop at their first error.
 template <class T>
@@ -31,14 +37,24 @@ T must(Result<T> result) {
   if constexpr (!std::is_void_v<T>) return std::move(*result);
 }
 
-/// A language model's state: a cache for each layer, and where the next token goes in them.
-using Cache = std::vector<nn::KeyValueCache<f32>>;
-using Position = Tensor<s64, 0>;
+/// `name` if there is such a folder or file, and else the place where `./dev` keeps the Hugging
+/// Face model of that name.
+inline std::filesystem::path find_model(const std::string& name) {
+  if (std::filesystem::exists(name)) return name;
+  const char* store = std::getenv("ONEDNNL_MODELS");
+  if (store && std::filesystem::is_directory(std::filesystem::path{store} / name))
+    return std::filesystem::path{store} / name;
+  throw std::runtime_error{
+      name + " is neither a folder, a file nor a model that `./dev example` has fetched"};
+}
 
-inline Cache make_cache(std::size_t layers, const Shape<4>& shape) {
-  Cache cache;
-  while (cache.size() < layers) cache.push_back(nn::KeyValueCache<f32>::zeros(shape));
-  return cache;
+/// Loads the weights, and deals with the keys that any config.json may have. The model's own
+/// `read` deals with the rest, and ends with `config.finish()`.
+template <class Model>
+void load_pretrained(Model& model, const std::filesystem::path& folder, const Config& config,
+                     const std::vector<std::string>& unused_weights = {}) {
+  text::inner::Origin{folder, false, config}.settle_common();
+  must(load(model, folder, {.convert = true, .ignore = unused_weights}));
 }
 
 /// The values of `--precision`.
@@ -47,4 +63,4 @@ inline const std::map<std::string, Precision> precisions{{"f32", Precision::f32}
                                                          {"int8", Precision::int8},
                                                          {"int4", Precision::int4},
                                                          {"static-int8", Precision::static_int8}};
-}  // namespace models
+}  // namespace examples

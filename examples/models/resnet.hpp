@@ -1,8 +1,8 @@
 // ResNet, under the keys of Hugging Face's ResNetForImageClassification.
 #pragma once
-#include "models/pretrained.hpp"
+#include "models/common.hpp"
 
-namespace models {
+namespace examples {
 struct ResNet {
   using Images = Tensor<f32, 4>;
 
@@ -95,4 +95,4 @@ struct ResNet {
     }
   }
 };
-}  // namespace models
+}  // namespace examples

@@ -1,9 +1,8 @@
 // The vision transformer, under the keys of Hugging Face's ViTForImageClassification.
 #pragma once
-#include "models/activation.hpp"
-#include "models/pretrained.hpp"
+#include "models/common.hpp"
 
-namespace models {
+namespace examples {
 struct ViT {
   using Sequence = Tensor<f32, 3>;
 
@@ -82,4 +81,4 @@ struct ViT {
     return model;
   }
 };
-}  // namespace models
+}  // namespace examples

@@ -1,9 +1,8 @@
 // wav2vec 2.0 as a speech recogniser, under the keys of Hugging Face's Wav2Vec2ForCTC.
 #pragma once
-#include "models/activation.hpp"
-#include "models/pretrained.hpp"
+#include "models/common.hpp"
 
-namespace models {
+namespace examples {
 struct Wav2Vec2 {
   using Sequence = Tensor<f32, 3>;
 
@@ -118,4 +117,4 @@ struct Wav2Vec2 {
     return model;
   }
 };
-}  // namespace models
+}  // namespace examples

@@ -8,13 +8,13 @@
 #include <stdexcept>
 #include <string>
 
-#include "models/config.hpp"
+import onednnl.text.core;
 
 namespace vision {
 namespace {
 
-using models::Config;
 using nlohmann::json;
+using onednnl::text::inner::Config;
 
 enum class Kind { convnext, vit };
 
@@ -55,8 +55,8 @@ Size read_size(const Config& settings, Kind kind) {
     }
     return static_cast<std::int64_t>(length);
   };
-  const json size =
-      settings.has("size") ? settings.json("size") : json(kind == Kind::convnext ? 384 : 224);
+  const json size = settings.has("size") ? json::parse(settings.json("size"))
+                                         : json(kind == Kind::convnext ? 384 : 224);
   if (size.is_primitive()) {
     // It says whether a lone number means both sides or the shorter one.
     settings.expect(kind == Kind::vit ? R"({"default_to_square": true})"
@@ -84,7 +84,7 @@ Filter read_filter(const Config& settings, Kind kind) {
 }
 
 std::array<float, 3> read_channels(const Config& settings, const char* key) {
-  json values = settings.has(key) ? settings.json(key) : json(0.5);
+  json values = settings.has(key) ? json::parse(settings.json(key)) : json(0.5);
   if (values.is_number()) values = json::array({values, values, values});
   if (!values.is_array() || values.size() != 3 ||
       !std::all_of(values.begin(), values.end(), [](const json& v) { return v.is_number(); })) {
@@ -98,7 +98,7 @@ std::array<float, 3> read_channels(const Config& settings, const char* key) {
 Processor Processor::read(const std::filesystem::path& folder) {
   Processor result;
   result.folder_ = folder;
-  const Config settings = models::preprocessor_config(folder, "image_processor");
+  const Config settings = onednnl::text::inner::preprocessor_config(folder, "image_processor");
   if (!settings.has()) settings.refuse("cannot open the file");
   const Kind kind = read_kind(settings, folder);
   settings.expect(R"({"do_center_crop": false, "do_pad": false, "data_format": "channels_first"})");

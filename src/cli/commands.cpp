@@ -64,12 +64,18 @@ std::string list_tensors(const std::string& path) {
       rows += row(name, value.error().message);
       continue;
     }
-    const char* dtype = stored.opaque ? "V2" : name_of(value.dtype());
+    const ops::Encoded* coded = ops::parts_of(value);
+    const std::string_view dtype = coded           ? coded->format->name
+                                   : stored.opaque ? "V2"
+                                                   : name_of(value.dtype());
     rows += row(name, text("{}{}", dtype, value.shape()));
     elements += value.size();
-    bytes += value.size() * size_of(value.dtype());
+    bytes += coded ? coded->codes.size() : value.size() * size_of(value.dtype());
   }
-  if (!file.metadata.empty()) rows += "metadata:\n";
+  if (!file.metadata.empty() || !file.gguf.empty()) rows += "metadata:\n";
+  for (const auto& [key, value] : file.gguf)
+    rows +=
+        row(key, value.count > 16 ? text("a list of {}", value.count) : printable(value.json()));
   for (const auto& [key, value] : file.metadata) rows += row(key, printable(value));
   return "tensors: " + totals(file.tensors.size(), elements, bytes) + rows;
 }
@@ -103,8 +109,9 @@ std::string list_model(const std::string& path) {
 
 std::string inspect(const Arguments& arguments) {
   const std::string ending = std::filesystem::path{arguments.model}.extension();
-  const bool tensors = ending == ".safetensors" || ending == ".npz" || ending == ".npy" ||
-                       ending == ".json" || std::filesystem::is_directory(arguments.model);
+  const bool tensors = ending == ".safetensors" || ending == ".gguf" || ending == ".npz" ||
+                       ending == ".npy" || ending == ".json" ||
+                       std::filesystem::is_directory(arguments.model);
   return tensors ? list_tensors(arguments.model) : list_model(arguments.model);
 }
 

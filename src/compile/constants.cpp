@@ -27,6 +27,34 @@ std::shared_ptr<const Value> Constants::value(NodeId id, bool to_pack) {
   });
 }
 
+Constants::Rows Constants::rows_of(NodeId id) {
+  const core::Node& node = graph_[id];
+  if (node.op->joined_axis && node.op->joined_axis(node.op) == 0) {
+    std::vector<std::pair<Extent, Rows>> parts;
+    for (const NodeId input : node.inputs)
+      parts.emplace_back(graph_[input].shape[0], rows_of(input));
+    return [parts](Extent begin, Extent end) {
+      std::vector<Value> pieces;
+      for (const auto& [count, rows] : parts) {
+        if (begin < count && end > 0)
+          pieces.push_back(rows(std::max<Extent>(begin, 0), std::min(end, count)));
+        begin -= count, end -= count;
+      }
+      const core::Recording eager{nullptr};
+      return pieces.size() == 1 ? pieces[0] : ops::concat(pieces, 0);
+    };
+  }
+  if (node.op->is_by_rows && node.op->is_by_rows(node))
+    return [op = node.op, rows = rows_of(node.inputs[0])](Extent begin, Extent end) {
+      const core::Recording eager{nullptr};
+      return ops::apply(op, {rows(begin, end)});
+    };
+  return [whole = value(id, true)](Extent begin, Extent end) {
+    const core::Recording eager{nullptr};
+    return core::transient(ops::slice(*whole, 0, begin, end));
+  };
+}
+
 // No recursion, for a chain may be very long; and each value goes after its last use.
 std::vector<Value> Constants::evaluate(std::span<const NodeId> ids, bool to_pack) {
   struct Needed {

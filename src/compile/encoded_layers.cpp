@@ -88,7 +88,7 @@ Value layer_on_codes(const Node& layer, std::span<const Value> inputs, const Enc
   for (const Value& input : inputs) in_f32.push_back(ops::cast(input, DType::f32));
   const Inputs in{layer.given, in_f32};
   if (weight.format->quantizes_input) return layer_in_int8(layer, in, weight, target);
-  const bool is_bf16 = weight.format->dtype == DType::bf16;
+  const bool is_bf16 = weight.format->precision == Precision::bf16;
   if (!is_matrix_product(layer)) return is_bf16 ? conv_in_bf16(layer, in, weight, target) : Value{};
   const Value result = is_bf16 ? product_in_bf16(layer, in, weight, target) : Value{};
   return result.ok() ? result : ops::coded_matmul(in[Layer::x], weight, in[Layer::bias]);

@@ -1,5 +1,6 @@
 // Passes from graph to graph, and the folding of constants.
 module;
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -52,6 +53,11 @@ class Constants {
   /// Row-major, unless the node is a constant of the graph. It is shared for as long as it is held.
   /// If it is `to_pack`, the tensors that it is made from stay in their files.
   std::shared_ptr<const Value> value(core::NodeId id, bool to_pack = false);
+
+  /// For packing: computes some rows of a node. Where its ops allow, nothing else is computed or
+  /// read from a file.
+  using Rows = std::function<Value(Extent begin, Extent end)>;
+  Rows rows_of(core::NodeId id);
 
   /// Computes several at once, in any layout.
   std::vector<Value> evaluate(std::span<const core::NodeId> ids, bool to_pack = false);

@@ -219,6 +219,11 @@ class Planner {
         std::shared_ptr<const Value> whole;
         return core::transient(data_of(source, whole, true));
       };
+      operand.constant_rows = [this, source, rows = Constants::Rows{}](Extent begin,
+                                                                       Extent end) mutable {
+        if (!rows) rows = constants_.rows_of(source);
+        return rows(begin, end);
+      };
     }
     const core::SiteScope site{task.first().site};
     core::Command command{.kernel = candidate.build(task, request_.options.target, candidate),

@@ -15,11 +15,14 @@ using ops::Layer;
 /// A copy, for recording more nodes moves those of the graph.
 Node node_of(const Value& value) { return (*value.graph())[value.node()]; }
 
-/// The codes that a weight was decoded from, perhaps before casts to other floating dtypes.
-std::optional<Encoded> codes_behind(Value weight) {
-  while (core::is_floating(weight.dtype()) && before_cast(weight).ok())
-    weight = before_cast(weight);
-  return ops::decoded_from(*weight.graph(), weight.node());
+/// The codes that a weight was decoded from. Quantized ones may lie before casts to other floating
+/// dtypes, whose rounding is small beside their own.
+std::optional<Encoded> codes_behind(const Value& weight) {
+  Value source = weight;
+  while (core::is_floating(source.dtype()) && before_cast(source).ok())
+    source = before_cast(source);
+  std::optional<Encoded> codes = ops::decoded_from(*source.graph(), source.node());
+  return codes && codes->format->is_exact() && !source.is(weight) ? std::nullopt : codes;
 }
 
 /// A layer's weight as [outputs, inputs, ...]. A product's is most often transposed from that.
@@ -39,20 +42,23 @@ Value weight_as_stored(const Node& layer, const Value& operand) {
 /// that.
 const ops::InputRange* calibrated_range(const Value& weight, const ops::Ranges& ranges) {
   const Node node = node_of(weight);
-  Value data = node.is_view() ? (*weight.graph())[node.inputs[0]].constant : node.constant;
+  Value source = node.is_view() ? Value{weight.graph(), node.inputs[0]} : weight;
+  if (const auto codes = codes_behind(source); codes && codes->format->is_exact())
+    source = codes->codes;
+  Value data = node_of(source).constant;
   if (!data.ok()) return nullptr;
   if (const core::Recording eager{nullptr}; node.is_view()) data = ops::apply(node.op, {data});
   const auto range = ranges.find(core::digest_of(data));
   return range == ranges.end() ? nullptr : &range->second;
 }
 
-/// Rows are looked up in their codes, so that the table is never decoded whole.
-Value rows_from_codes(const Node& node, std::span<const Value> inputs) {
-  std::optional<Encoded> table = codes_behind(inputs[0]);
+/// Rows are looked up in their codes, so that the table is never decoded whole. One that
+/// `is_multiplied` too needs no other copy than the packed one.
+Value rows_from_codes(const Node& node, std::span<const Value> inputs, bool is_multiplied) {
+  const std::optional<Encoded> table = codes_behind(inputs[0]);
   if (!table || table->format->quantizes_input) return {};
-  std::vector<Value> slots = core::Inputs{node.given, inputs}.by_slot();
-  slots[0] = table->codes;
-  return ops::decode({table->format, node.shape, ops::apply(node.op, slots)});
+  if (is_multiplied && table->shape.rank() == 2) return ops::coded_rows(*table, inputs[1]);
+  return ops::decode({table->format, node.shape, ops::apply(node.op, {table->codes, inputs[1]})});
 }
 
 /// Computes in bf16, and gives the result as f32.
@@ -67,7 +73,17 @@ class PrecisionPass {
  public:
   PrecisionPass(const core::Graph& graph, const ops::PrecisionOptions& options,
                 const core::Target& target)
-      : graph_(graph), options_(options), target_(target), stages_(graph.size(), Stage::none) {}
+      : graph_(graph),
+        options_(options),
+        target_(target),
+        stages_(graph.size(), Stage::none),
+        is_multiplied_(graph.size()) {
+    for (NodeId id = graph.size() - 1; id >= 0; --id) {
+      const Node& node = graph[id];
+      if (is_matrix_product(node)) is_multiplied_[node.inputs[Layer::weight]] = true;
+      if (is_multiplied_[id] && node.is_view()) is_multiplied_[node.inputs[0]] = true;
+    }
+  }
 
   Outputs operator()(NodeId id, std::span<const Value> inputs) {
     const Node& node = graph_[id];
@@ -78,7 +94,6 @@ class PrecisionPass {
     has_large_weight_ |= reads_large_weight(node);
     const Value value = lowered(node, inputs);
     if (!value.ok()) return same(node, inputs);
-    has_changed_ = true;
     const Value source = before_cast(value);
     if (node.op->layer && !is_matrix_product(node) && node.dtype == DType::f32 &&
         !graph_[node.inputs[Layer::weight]].variable && source.ok() &&
@@ -124,7 +139,8 @@ class PrecisionPass {
 
   /// The node's result in any floating dtype, or an empty value if it is to stay as it is.
   Value lowered(const Node& node, std::span<const Value> inputs) {
-    if (node.op->selects_rows && node.op->selects_rows(node)) return rows_from_codes(node, inputs);
+    if (node.op->selects_rows && node.op->selects_rows(node))
+      return rows_from_codes(node, inputs, is_multiplied_[node.inputs[0]]);
     if (!node.op->multiplies) return {};
     const Value& operand = inputs[Layer::weight];
     const bool is_constant = !node_of(operand).variable;
@@ -139,19 +155,26 @@ class PrecisionPass {
     const Value weight = weight_as_stored(node, operand);
     const auto format = ops::format_for(weight.shape(), options_.precision);
     std::optional<Encoded> encoded = codes_behind(weight);
-    if (!encoded && format) {
+    const bool is_exact = encoded && encoded->format->is_exact();
+    if (is_exact && format && (*format)->dtype == encoded->format->dtype) {
+      encoded->format = *format;
+    } else if ((!encoded || is_exact) && format) {
       const auto* range = options_.ranges ? calibrated_range(weight, *options_.ranges) : nullptr;
       if (range || !(*format)->quantizes_input) encoded = ops::encode(weight, *format, range);
     }
-    if (!encoded) return {};
+    // oneDNN takes exact floats once they are widened.
+    if (!encoded || (encoded->format->is_exact() && target_.route == Route::graph)) return {};
     is_used_ |= encoded->format == format;
-    return layer_on_codes(node, inputs, *encoded, target_);
+    const Value result = layer_on_codes(node, inputs, *encoded, target_);
+    has_changed_ |= result.ok() && !encoded->format->is_exact();
+    return result;
   }
 
   const core::Graph& graph_;
   const ops::PrecisionOptions& options_;
   const core::Target& target_;
   std::vector<Stage> stages_;
+  std::vector<bool> is_multiplied_;
   bool has_changed_ = false;
   bool has_large_weight_ = false;
   bool is_used_ = false;  ///< Some weight has the precision that was asked for.

@@ -96,4 +96,26 @@ std::shared_ptr<DeviceBuffer> DeviceBuffer::peek(std::int64_t offset, std::int64
 }
 
 void DeviceBuffer::touch() { serial_ = next_serial(); }
+
+std::shared_ptr<DeviceBuffer> lasting_buffer(const DevicePtr& device, Extent size) {
+  constexpr Extent least = 32 << 10, huge_page = 2 << 20, largest_slab = 16 * huge_page;
+  if (!device->has_huge_pages() || size < least || size > 4 * huge_page)
+    return std::make_shared<DeviceBuffer>(device, size);
+  // Each slab has twice the size of the one before, so a small model takes little more than it
+  // needs.
+  static constinit Mutex mutex;
+  static std::weak_ptr<DeviceBuffer>& latest = *new std::weak_ptr<DeviceBuffer>;
+  static constinit Extent used = 0;
+  std::shared_ptr<DeviceBuffer> slab, full;
+  const std::scoped_lock lock{mutex};
+  slab = latest.lock();
+  if (!slab || slab->device() != device || size > slab->size() - used) {
+    full = std::move(slab);
+    latest = slab = std::make_shared<DeviceBuffer>(
+        device, std::clamp(full ? 2 * full->size() : 0, size, largest_slab));
+    used = 0;
+  }
+  std::byte* first = slab->kernel_bytes() + std::exchange(used, used + round_up(size, alignment));
+  return std::make_shared<DeviceBuffer>(device, first, size, slab);
+}
 }  // namespace onednnl::core

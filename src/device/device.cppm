@@ -107,6 +107,8 @@ class Device {
   /// device has a shortcut for it.
   virtual std::optional<Value> run_small(const Node& node, std::span<const Value> inputs) const;
 
+  /// Whether its large blocks lie on huge pages, and its others in the C library's heap.
+  virtual bool has_huge_pages() const { return false; }
   /// Among the machine's devices of its kind.
   virtual int ordinal() const { return 0; }
   /// The programs that it has built or was made with. Fails for a device that builds none.
@@ -210,4 +212,9 @@ class DeviceBuffer {
   mutable std::mutex reading_;
   mutable Reader reader_;
 };
+
+/// For packed weights, which stay and are read from end to end. Those that are too small for huge
+/// pages of their own share some, which makes a language model a sixth faster, and keeps them out
+/// of the gaps that short-lived blocks leave in the heap.
+std::shared_ptr<DeviceBuffer> lasting_buffer(const DevicePtr& device, std::int64_t size);
 }  // namespace onednnl::core

@@ -19,6 +19,8 @@ Checkpoint read_any(const Path& path) {
   switch (format_of(source)) {
     case Format::json:
       return read_shards(source, file.parent_path());
+    case Format::gguf:
+      return read_gguf(source, file);
     case Format::npy:
       return {.tensors = {{"", parse_npy(source)}}};
     case Format::npz:
@@ -45,6 +47,8 @@ void write_checkpoint(const Path& path, const NamedValues& tensors, const Metada
         Errc::invalid_arguments, "an {} file has no place for metadata", extension);
   check(extension != ".pt" && extension != ".pth", Errc::invalid_arguments,
         "cannot write {}: PyTorch would take it for a pickle; use .safetensors", path.native());
+  check(extension != ".gguf", Errc::invalid_arguments,
+        "cannot write {}: GGUF files are only read; use .safetensors", path.native());
   if (extension == ".npy") {
     check(tensors.size() == 1, Errc::invalid_arguments,
           "an .npy file holds one tensor, not {}; use .npz or .safetensors", tensors.size());

@@ -21,7 +21,8 @@ using Metadata = std::map<std::string, std::string>;
 
 /// What `load` tolerates.
 struct LoadOptions {
-  /// Converts between float types. A converted tensor is a copy.
+  /// Converts between float types. Large weights in bf16 or f16 then stay so in an f32 model, and
+  /// any other converted tensor is a copy.
   bool convert = false;
   /// Keys of the file that the model need not use. `*` stands for any run of characters. Those that
   /// start with "onednnl.setting." name settings to pass over.
@@ -49,9 +50,27 @@ struct Stored {
   Value value = {};
   std::shared_ptr<Region> region = {};  ///< Where `value` reads its elements from, if it has to.
   bool opaque = false;                  ///< NumPy's `V2`. `value` is bf16, which is a guess.
+  bool widens =
+      false;  ///< Its file is meant for f32 arithmetic, so it needs no `convert` for that.
 };
 using StoredTensors = std::map<std::string, Stored, std::less<>>;
 using NamedValues = std::map<std::string, Value>;
+
+/// A value in the metadata of a GGUF file. The largest are lists of tokens, and so it stays as it
+/// is stored until it is asked for.
+struct GgufValue {
+  enum class Kind { integer, real, boolean, string };
+  Kind kind = Kind::integer;
+  bool is_list = false;
+  Extent count = 1;
+  std::uint32_t type = 0;  ///< GGUF's own number for that of the elements.
+  std::string bytes = {};
+
+  /// Of any kind but strings.
+  std::vector<double> numbers() const;
+  std::vector<std::string_view> strings() const;
+  std::string json() const;
+};
 
 /// The contents of a file. The one tensor of an npy file has the empty key.
 struct Checkpoint {
@@ -59,7 +78,10 @@ struct Checkpoint {
   Metadata metadata = {};
   /// JSON, by the keys of their fields. `read_checkpoint` moves them here from the metadata.
   Metadata settings = {};
+  std::map<std::string, GgufValue, std::less<>> gguf = {};
 };
+/// With that of a GGUF file: its strings as they are, and all else as JSON.
+Metadata all_metadata(const Checkpoint& file);
 
 // checkpoint.cpp
 /// Reads a file of any format, an index of shards, or a folder that holds one of them.
@@ -121,8 +143,23 @@ Metadata parse_json_object(std::string_view json, const std::string& origin);
 
 // quantized.cpp
 void write_quantized(const Path& path, core::Walk model, Metadata metadata);
-/// Fills a model as `match` does. The quantized weights stay encoded.
-void read_quantized(const Path& path, core::Walk model, const LoadOptions& options);
+/// Fills a model from any file, as `match` does. Quantized weights stay encoded.
+void read_model(const Path& path, core::Walk model, const LoadOptions& options,
+                bool must_be_quantized);
+
+// lora.cpp. The walks must have field names.
+/// Starts each key in PEFT's files.
+inline constexpr std::string_view adapter_prefix = "base_model.model.";
+struct Adapter {
+  std::string key;  ///< Of its layer.
+  Value down, up;
+};
+/// The weights of the layers that the targets name, under the keys of those layers.
+std::vector<Slot> layers_to_adapt(core::Walk model, std::span<const std::string> targets);
+/// A failure leaves the model half adapted.
+void adapt(core::Walk model, std::span<const Adapter> adapters, double scale);
+void write_adapters(const Path& folder, std::span<const Adapter> adapters, double scale);
+std::vector<Adapter> read_adapters(const Path& folder, double& scale);
 
 // file.cpp
 /// Has `write` fill a new file beside `path`, and then moves that into its place.
@@ -169,6 +206,8 @@ struct Source {
 };
 
 Checkpoint parse_safetensors(const Source& source);
+/// One file, which may be a part of a split one.
+Checkpoint parse_gguf(const Source& source);
 Stored parse_npy(const Source& source);
 Checkpoint parse_npz(const Source& source);
 }  // namespace onednnl::io
@@ -208,7 +247,7 @@ void check_call(bool succeeded, std::string_view verb, const Path& path);
 void check_path(const Path& path);
 
 // kinds.cpp
-enum class Format { safetensors, npy, npz, json };
+enum class Format { safetensors, gguf, npy, npz, json };
 /// Judges by the first bytes. Refuses any other kind of file, by name if it is a known one.
 Format format_of(const Source& source);
 [[noreturn]] void refuse_pickle(const Source& source);
@@ -226,6 +265,8 @@ using JsonPath = std::span<const std::string>;
 void read_json(const Source& source, std::string_view json,
                core::FunctionRef<void(JsonPath, const JsonItem&)> visit);
 std::string json_string(const std::string& string);
+/// With U+FFFD for what is not UTF-8.
+std::string repaired_json_string(std::string_view string);
 std::string json_of(const core::Setting& setting);
 /// Nothing, if no setting is written so.
 std::optional<core::Setting> parse_setting(const std::string& json);
@@ -236,6 +277,8 @@ inline constexpr std::size_t max_json_bytes = 100'000'000;
 /// The file to read in a model's folder.
 Path checkpoint_in(const Path& folder);
 Checkpoint read_shards(const Source& index, const Path& folder);
+/// With all its parts, if it is a part of a split file.
+Checkpoint read_gguf(const Source& source, const Path& path);
 
 // safetensors.cpp, npy.cpp and npz.cpp
 void write_safetensors(const Path& path, const NamedValues& tensors, const Metadata& metadata);

@@ -120,6 +120,10 @@ std::string json_string(const std::string& string) {
   }
 }
 
+std::string repaired_json_string(std::string_view string) {
+  return Json(string).dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
 std::string json_of(const Setting& setting) { return tree_of(setting).dump(); }
 
 std::optional<Setting> parse_setting(const std::string& json) {

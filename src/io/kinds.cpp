@@ -9,7 +9,8 @@ using namespace std::string_view_literals;
 
 constexpr std::pair<std::string_view, std::string_view> other_kinds[] = {
     {"version https://git-lfs", "a Git LFS pointer; `git lfs pull` fetches the file itself"},
-    {"GGUF", "a GGUF file"},
+    {"lmgg", "in GGML's format, which came before GGUF"},
+    {"tjgg", "in GGML's format, which came before GGUF"},
     {"\x89HDF", "an HDF5 file"},
     {"\x1f\x8b", "compressed with gzip"},
     {"\x89PNG", "a PNG image"},
@@ -46,6 +47,7 @@ Format format_of(const Source& source) {
   const std::string start = source.read(0, 512);
   if (start.empty()) source.refuse("is empty");
   if (is_safetensors(start)) return Format::safetensors;
+  if (start.starts_with("GGUF")) return Format::gguf;
   if (start.starts_with(npy_magic)) return Format::npy;
   if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return Format::npz;
   for (const auto& [magic, kind] : other_kinds)
@@ -62,6 +64,6 @@ Format format_of(const Source& source) {
   }
   if (start.size() < 8) source.refuse("is truncated: it has only {} bytes", start.size());
   if (start.substr(4, 4) == "\0\0\0\0"sv) return Format::safetensors;
-  source.refuse("is not a safetensors, npy or npz file");
+  source.refuse("is not a safetensors, GGUF, npy or npz file");
 }
 }  // namespace onednnl::io

@@ -154,7 +154,7 @@ void check_ties(std::span<const Slot> slots) {
     if (tied.is(source) || tied.is_empty() || !source.ok()) continue;
     if (!tied.ok()) core::raise(tied.error());
     if (tied.graph() || source.graph()) continue;
-    const auto *a = ops::parts_of(tied), *b = ops::parts_of(source);
+    const auto *a = ops::quantized_parts_of(tied), *b = ops::quantized_parts_of(source);
     check(a && b ? same_bits(a->codes, b->codes) && same_bits(a->scale, b->scale)
                  : !a && !b && same_bits(tied, source),
           Errc::invalid_arguments,

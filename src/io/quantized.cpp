@@ -28,7 +28,8 @@ Value read_weight(const std::string& key, std::string_view json, StoredTensors& 
     if (path.empty() || item.kind == JsonItem::Kind::array) return;
     if (path[0] == "scheme") {
       format = ops::WeightFormat::named(item.string);
-      if (!format) source.refuse("has the unknown scheme {}", quote(item.string));
+      if (!format || (*format)->is_exact())
+        source.refuse("has the unknown scheme {}", quote(item.string));
       return;
     }
     if (item.kind != JsonItem::Kind::natural ||
@@ -66,7 +67,7 @@ void write_quantized(const Path& path, core::Walk model, Metadata metadata) {
           quote(key));
   };
   for (const auto& [key, value] : collect(model)) {
-    const ops::Encoded* weight = ops::parts_of(value);
+    const ops::Encoded* weight = ops::quantized_parts_of(value);
     add(key, weight ? Value{} : value);
     if (!weight) continue;
     for (const auto& [suffix, part] : weight_parts) add(key + suffix, weight->*part);
@@ -78,8 +79,15 @@ void write_quantized(const Path& path, core::Walk model, Metadata metadata) {
   write_checkpoint(path, tensors, with_settings(metadata, model));
 }
 
-void read_quantized(const Path& path, core::Walk model, const LoadOptions& options) {
+void read_model(const Path& path, core::Walk model, const LoadOptions& options,
+                bool must_be_quantized) {
   Checkpoint file = read_checkpoint(path);
+  const auto is_encoded = [](const auto& entry) {
+    return ops::parts_of(entry.second.value) != nullptr;
+  };
+  if (!file.metadata.contains(std::string{version_key}) &&
+      (!must_be_quantized || std::any_of(file.tensors.begin(), file.tensors.end(), is_encoded)))
+    return match(model, std::move(file), options, path.native());
   check_version(path, file.metadata, version_key, version,
                 "holds no quantized model: load it into the model, and quantize that");
   for (const auto& [name, json] : file.metadata) {
@@ -93,7 +101,7 @@ void read_quantized(const Path& path, core::Walk model, const LoadOptions& optio
   // `match` has transposed it if its field is.
   for (const Slot& slot : slots_of(model)) {
     Value& value = *slot.value;
-    const ops::Encoded* weight = ops::parts_of(value);
+    const ops::Encoded* weight = ops::quantized_parts_of(value);
     if (weight && value.shape() == weight->shape && !value.layout().is_row_major())
       value = {value.dtype(), {weight->shape, core::row_major(weight->shape)}, value.buffer()};
   }

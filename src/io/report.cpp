@@ -67,11 +67,7 @@ void report(const Mismatches& mismatches, std::string_view origin) {
   lines += section("wrong dtype", mistyped.size(), [&](std::size_t i) { return mistyped[i]; });
   lines += section("unused", unused.size(), [&](std::size_t i) { return quote(unused[i]); });
   if (lines.empty()) return;
-  const auto is_codes = [](std::string_view key) { return key.ends_with(".codes"); };
-  if (std::any_of(unused.begin(), unused.end(), is_codes))
-    lines += "\n  The file looks quantized: load it into a `Quantized` of the model.";
-  else if (!unused.empty())
-    lines += "\n  The option `ignore` lets keys go unused.";
+  if (!unused.empty()) lines += "\n  The option `ignore` lets keys go unused.";
   const Errc code = !missing.empty() || !unused.empty() ? Errc::key_mismatch
                     : !misshapen.empty()                ? Errc::invalid_shape
                                                         : Errc::invalid_data_type;

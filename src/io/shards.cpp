@@ -1,5 +1,6 @@
-// Checkpoints of several files: a model's folder, and the index that lists its shards.
+// Checkpoints of several files: a model's folder, the index that lists its shards, and split GGUF.
 module;
+#include <charconv>
 #include <filesystem>
 #include <system_error>
 
@@ -32,7 +33,66 @@ std::map<std::string, std::string> read_weight_map(const Source& index) {
   if (!found) index.refuse("is JSON without a weight_map, so it is no index of shards");
   return shard_of;
 }
+
+/// Of "STEM-00002-of-00003.gguf". The numbers are 0 for any other name.
+struct SplitName {
+  std::string stem = {};
+  int part = 0, count = 0;
+};
+
+SplitName split_name(const std::string& name) {
+  constexpr std::size_t ending = std::string_view{"-00002-of-00003.gguf"}.size();
+  if (name.size() < ending) return {};
+  const std::string_view end = std::string_view{name}.substr(name.size() - ending);
+  SplitName split{name.substr(0, name.size() - ending)};
+  const auto number = [&](std::size_t at, int& to) {
+    return std::from_chars(&end[at], &end[at + 5], to).ptr == &end[at + 5];
+  };
+  const bool is_split = end[0] == '-' && end.substr(6, 4) == "-of-" && end.ends_with(".gguf") &&
+                        number(1, split.part) && number(10, split.count);
+  return is_split ? split : SplitName{};
+}
+
+double split_number(const Checkpoint& file, std::string_view key, double otherwise) {
+  const auto found = file.gguf.find(key);
+  const bool is_number = found != file.gguf.end() &&
+                         found->second.kind == GgufValue::Kind::integer && !found->second.is_list;
+  return is_number ? found->second.numbers()[0] : otherwise;
+}
 }  // namespace
+
+Checkpoint read_gguf(const Source& source, const Path& path) {
+  Checkpoint given = parse_gguf(source);
+  const double count = split_number(given, "split.count", 1);
+  if (count <= 1) return given;
+  const SplitName name = split_name(path.filename().native());
+  if (name.count != count)
+    source.refuse("is one of {} parts, whose names must end as in -00001-of-00002.gguf", count);
+  Checkpoint whole;
+  for (int i = 1; i <= name.count; ++i) {
+    const auto digits = [](int number) { return std::to_string(100000 + number).substr(1); };
+    const Path own =
+        path.parent_path() / text("{}-{}-of-{}.gguf", name.stem, digits(i), digits(name.count));
+    if (std::error_code error; !exists(own, error))
+      fail(Errc::io_error, "{} is one of {} parts, and {} is missing", source.name, count,
+           own.native());
+    const Source file = i == name.part ? source : open_file(own);
+    if (format_of(file) != Format::gguf) file.refuse("is not a GGUF file");
+    Checkpoint part = parse_gguf(file);
+    if (split_number(part, "split.no", -1) != i - 1 ||
+        split_number(part, "split.count", 1) != count)
+      file.refuse("is not part {} of {}, as its name says", i, count);
+    whole.tensors.merge(part.tensors);
+    if (!part.tensors.empty())
+      file.refuse("has {}, as does another part", quote(part.tensors.begin()->first));
+    whole.gguf.merge(part.gguf);
+  }
+  const auto tensors = static_cast<double>(whole.tensors.size());
+  if (const double promised = split_number(whole, "split.tensors.count", tensors);
+      promised != tensors)
+    source.refuse("and its other parts have {} tensors, and should have {}", tensors, promised);
+  return whole;
+}
 
 Path checkpoint_in(const Path& folder) {
   std::vector<std::string> names;
@@ -46,16 +106,22 @@ Path checkpoint_in(const Path& folder) {
   for (const char* usual : {"model.safetensors", "model.safetensors.index.json"})
     if (std::binary_search(names.begin(), names.end(), usual)) return folder / usual;
   // A pickle is chosen last, so that reading it says what is wrong.
-  for (const char* ending : {".safetensors.index.json", ".safetensors", "pytorch_model.bin"}) {
+  for (const char* ending :
+       {".safetensors.index.json", ".safetensors", ".gguf", "pytorch_model.bin"}) {
     std::vector<std::string> found;
     for (const std::string& name : names)
-      if (name.ends_with(ending) && !name.starts_with('.')) found.push_back(name);
+      if (name.ends_with(ending) && !name.starts_with('.') && split_name(name).part <= 1)
+        found.push_back(name);
     if (found.size() == 1) return folder / found[0];
+    check(found.empty() || std::string_view{ending} != ".gguf", Errc::invalid_file,
+          "the folder {} has several GGUF files, so name one: {}", folder.native(),
+          list_some(found));
     check(found.empty(), Errc::invalid_file,
           "the folder {} has no model.safetensors.index.json to choose among {}", folder.native(),
           list_some(found));
   }
-  fail(Errc::io_error, "the folder {} has no .safetensors file and no index of shards",
+  fail(Errc::io_error,
+       "the folder {} has no .safetensors file, no index of shards and no .gguf file",
        folder.native());
 }
 

@@ -19,6 +19,12 @@ Value with_proper_booleans(const Value& value) {
   });
   return proper;
 }
+
+/// A GPU's fastest products take f32, and a small weight costs less to hold than to widen again.
+bool is_worth_keeping(const Value& halves) {
+  return halves.device()->kind == EngineKind::cpu && halves.rank() >= 2 &&
+         halves.size() > 1 << 14 && halves.layout().is_row_major() && halves.layout().offset == 0;
+}
 }  // namespace
 
 bool within_limit(const Dims& shape) {
@@ -38,15 +44,23 @@ std::string obstacle(const Stored& stored, DType dtype, bool convert) {
     return text("has NumPy's ambiguous type V2, which loads only as bf16, not as {}", dtype);
   if (stored.value.dtype() == dtype) return {};
   const bool floats = core::is_floating(dtype) && core::is_floating(stored.value.dtype());
-  if (floats && (convert || stored.value.encoding())) return {};
+  if (floats && (convert || stored.value.encoding() || (stored.widens && dtype == DType::f32)))
+    return {};
   return text("is {} in the file and {} in the model{}", stored.value.dtype(), dtype,
               floats ? "; the option {.convert = true} converts it" : "");
 }
 
 Value decode(const Stored& stored, DType dtype) {
   const Value& value = stored.value;
-  if (const ops::Encoded* parts = ops::parts_of(value))
+  if (const ops::Encoded* parts = ops::parts_of(value)) {
+    seal({parts->codes, stored.region});
     return {dtype, value.layout(), ops::encoded_value(*parts, dtype).buffer()};
+  }
+  if (const auto format = ops::WeightFormat::keeping(value.dtype());
+      format && dtype == DType::f32 && is_worth_keeping(value)) {
+    seal(stored);
+    return ops::encoded_value({*format, value.shape(), value}, dtype);
+  }
   if (dtype == DType::boolean) return with_proper_booleans(value);
   if (value.dtype() != dtype) {
     const core::Recording eager{nullptr};

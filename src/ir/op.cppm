@@ -125,6 +125,8 @@ struct OpDef {
   double (*multiplications)(const Task& task) = nullptr;
   /// Whether the result is rows of the first input, and the same rows of any other first input.
   bool (*selects_rows)(const Node& node) = nullptr;
+  /// Whether each row of the result follows from the same row of its only input.
+  bool (*is_by_rows)(const Node& node) = nullptr;
   /// A simpler value that equals the recorded node's, or an empty one. If `is_final`, nothing is
   /// left to differentiate.
   Value (*simplify)(const Node& node, const Inputs& inputs, bool is_final) = nullptr;

@@ -67,6 +67,8 @@ struct Operand {
   /// Both serve only while the kernel is being built.
   std::function<Value()> constant = {};
   Digest digest = {};
+  /// If not null, computes the constant's rows from `begin` to `end`, and if it can no others.
+  std::function<Value(Extent begin, Extent end)> constant_rows = {};
 };
 
 /// The work of one kernel: an op with the elementwise ops after it, elementwise ops with any one op

@@ -72,6 +72,16 @@ constexpr FormatDef format_table[] = {
   {"int8",        Precision::int8,        DType::u8,    8, 128,   4,   false, encode_by_kernel},
   {"int4",        Precision::int4,        DType::u8,    4,  32,   4,   false, encode_by_kernel},
   {"static_int8", Precision::static_int8, DType::s8,    8,   0,   0,   true,  encode_static, decode_static},
+  {"stored_bf16", std::nullopt,           DType::bf16, 16,   0,   0,   false, nullptr, decode_by_cast},
+  {"stored_f16",  std::nullopt,           DType::f16,  16,   0,   0,   false, nullptr, decode_by_cast},
+  {"Q8_0",        std::nullopt,           DType::u8,    8,  32,   2},
+  {"Q4_0",        std::nullopt,           DType::u8,    4,  32,   2},
+  {"Q4_1",        std::nullopt,           DType::u8,    4,  32,   4},
+  {"Q5_0",        std::nullopt,           DType::u8,    5,  32,   2},
+  {"Q5_1",        std::nullopt,           DType::u8,    5,  32,   4},
+  {"Q4_K",        std::nullopt,           DType::u8,    4, 256,  16},
+  {"Q5_K",        std::nullopt,           DType::u8,    5, 256,  16},
+  {"Q6_K",        std::nullopt,           DType::u8,    6, 256,  18},
 };
 // clang-format on
 
@@ -107,6 +117,7 @@ class EncodedWeight final : public core::Encoding {
     if (!parts.format->quantizes_input) {
       const Extent end = view.offset + core::footprint(view.shape, view.strides);
       rows.codes = slice(parts.codes, 0, first, core::ceil_div(end, width));
+      rows.codes = core::transient(rows.codes);
       rows.shape[0] = rows.codes.shape()[0];
     }
     const Value data = core::in_row_major(cast(ops::decode(rows), dtype));
@@ -120,6 +131,10 @@ class EncodedWeight final : public core::Encoding {
 
 std::optional<WeightFormat> WeightFormat::of(Precision precision) {
   return find_format(&FormatDef::precision, precision);
+}
+
+std::optional<WeightFormat> WeightFormat::keeping(DType dtype) {
+  return named(core::text("stored_{}", dtype));
 }
 
 std::optional<WeightFormat> WeightFormat::named(std::string_view name) {
@@ -136,6 +151,7 @@ constinit const OpDef Encode::def{
           node.dtype = format->dtype;
           node.shape = format->shape_of_codes(node.shape);
         },
+    .is_by_rows = [](const Node&) { return true; },
 };
 
 constinit const OpDef Decode::def{
@@ -143,12 +159,28 @@ constinit const OpDef Decode::def{
     .infer =
         [](Node& node, const Inputs&) {
           node.dtype = DType::f32;
-          node.shape = node.op.as<Decode>().shape;
+          Dims& shape = node.op.as<Decode>().shape;
+          shape[0] = node.shape[0];
+          node.shape = shape;
         },
     .decompose = [](const Node& node, const Inputs& in) -> Outputs {
       const auto& op = node.op.as<Decode>();
       if (!op.format->decode) fail_without_kernel(node, in[codes]);
       return op.format->decode(parts_in(op, in));
+    },
+    .is_by_rows = [](const Node& node) { return !node.has(scale); },
+    .widened_inputs = 0,
+};
+
+constinit const OpDef CodedRows::def{
+    .name = "coded_rows",
+    .infer =
+        [](Node& node, const Inputs& in) {
+          node.dtype = DType::f32;
+          node.shape = {in[indices].size(), node.op.as<CodedRows>().width};
+        },
+    .decompose = [](const Node& node, const Inputs& in) -> Outputs {
+      return decode({node.op.as<CodedRows>().format, node.shape, take(in[codes], 0, in[indices])});
     },
     .widened_inputs = 0,
 };
@@ -197,6 +229,7 @@ bool is_consistent(const Encoded& e) {
   };
   core::check_shape(e.shape);
   if (e.shape.rank() < 2 || e.shape.contains(0) || (e.format->block > 0 && e.shape.rank() > 2) ||
+      (e.format->has_whole_blocks() && e.shape[1] % e.format->block != 0) ||
       !is(e.codes, e.format->dtype, e.format->shape_of_codes(e.shape)))
     return false;
   if (!e.format->quantizes_input) return true;
@@ -221,6 +254,10 @@ Value coded_matmul(const Value& x, const Encoded& weight, const Value& bias) {
   return apply(CodedMatmul{{}, weight.format}, {x, weight.codes, bias});
 }
 
+Value coded_rows(const Encoded& table, const Value& indices) {
+  return apply(CodedRows{table.format, table.shape[1]}, {table.codes, indices});
+}
+
 Value encoded_value(Encoded encoded, DType dtype) {
   const auto weight = std::make_shared<const EncodedWeight>(std::move(encoded));
   return Value::encoded(dtype, weight->parts.shape, weight->parts.codes.device(), weight);
@@ -229,5 +266,16 @@ Value encoded_value(Encoded encoded, DType dtype) {
 const Encoded* parts_of(const Value& value) {
   const auto* weight = value.ok() ? dynamic_cast<const EncodedWeight*>(value.encoding()) : nullptr;
   return weight ? &weight->parts : nullptr;
+}
+
+const Encoded* quantized_parts_of(const Value& value) {
+  const Encoded* parts = parts_of(value);
+  return parts && !parts->format->is_exact() ? parts : nullptr;
+}
+
+core::Digest identity_of(const Value& weight) {
+  const Encoded* parts = parts_of(weight);
+  if (!parts || !parts->format->is_exact()) return core::digest_of(weight);
+  return core::digest_of(Value{parts->codes.dtype(), weight.layout(), parts->codes.buffer()});
 }
 }  // namespace onednnl::ops

@@ -91,8 +91,14 @@ constinit const OpDef UpdateSlice::def{
     .name = "update_slice", .gradient = [](const Backward& b) -> Gradients {
       const auto& [node, in, out, g] = b;
       const auto along = static_cast<int>(node.op.as<UpdateSlice>().axis);
-      return {update_slice(g, along, zeros_like(in[part]), in[start]),
-              take(g, along, iota(in[part].shape()[along], g) + in[start])};
+      std::vector<Value> slots = in.by_slot();
+      slots[x] = g, slots[part] = zeros_like(in[part]);
+      const Value steps = iota(in[part].shape()[along], g),
+                  own = in.has(rows) ? take(g, 0, in[rows]) : g;
+      if (in[start].rank() == 0)
+        return {apply(node.op, slots), take(own, along, steps + in[start])};
+      const Value places = unsqueeze(steps, 1) + reshape(in[start], {-1, 1, 1, 1});
+      return {apply(node.op, slots), gather(own, along, broadcast_to(places, in[part].shape()))};
     }};
 
 Value take(const Value& x, int axis, const Value& indices) {
@@ -130,6 +136,22 @@ Value update_slice(const Value& x, int axis, const Value& part, Term at) {
   check(at.tensor || (at.real >= 0 && at.real <= static_cast<double>(last)), Errc::out_of_range,
         "{} does not fit into {} at index {} of axis {}", part, x, at.integer, axis);
   return apply(UpdateSlice{axis}, {x, part, start});
+}
+
+Value update_rows(const Value& x, const Value& part, const Value& start, const Value* rows) {
+  if (start.rank() == 0 && !rows) return update_slice(x, 2, part, start);
+  check_same_dtype(x, part);
+  const Extent count = part.shape()[0];
+  check(x.shape().with(2, 0) == part.shape().with(2, 0).with(0, rows ? x.shape()[0] : count),
+        Errc::invalid_shape, "the target {} and the new part {} differ outside axis 2", x, part);
+  check(part.shape()[2] <= x.shape()[2], Errc::invalid_shape, "{} is longer than {} on axis 2",
+        part, x);
+  for (const Value* list : {&start, rows})
+    if (list)
+      check(list->shape() == Dims{count}, Errc::invalid_shape,
+            "there are {} sequences, and the {} are {}", count, list == rows ? "rows" : "positions",
+            *list);
+  return apply(UpdateSlice{2}, {x, part, start, or_absent(rows)});
 }
 
 Value untake(const Value& gradient, int axis, const Value& indices, const Value& like) {

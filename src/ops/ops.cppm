@@ -102,6 +102,8 @@ Value gather(const Value& x, int axis, const Value& indices);
 Value scatter(const Value& x, int axis, const Value& indices, const Value& source);
 Value scatter_add(const Value& x, int axis, const Value& indices, const Value& source);
 Value update_slice(const Value& x, int axis, const Value& part, Term at);
+/// For a cache [rows, heads, capacity, depth]. `start` is one number, or has one for each sequence.
+Value update_rows(const Value& x, const Value& part, const Value& start, const Value* rows);
 /// The transpose of `take` by a vector: adds each slice to zeros of the shape of `like`.
 Value untake(const Value& gradient, int axis, const Value& indices, const Value& like);
 
@@ -159,9 +161,18 @@ Value linear(const Value& x, const Value& weight, const Value* bias);
 Value einsum(std::string_view equation, std::span<const Value> operands);
 
 // attention.cpp
-/// The scale defaults to 1 / sqrt(depth).
+/// What attention may have beyond the usual.
+struct AttentionExtras {
+  std::optional<Extent> window = {};
+  std::optional<double> soft_cap = {};
+  const Value* rows = nullptr;  ///< Of k and v, for each sequence.
+};
+/// The scale defaults to 1 / sqrt(depth). The keys and the values may be as `stored_as` gives them.
 Value attention(const Value& q, const Value& k, const Value& v, const Value* mask,
-                const Value* key_length, bool causal, const double* scale);
+                const Value* key_length, bool causal, const double* scale,
+                const AttentionExtras& extras = {});
+/// Keys or values as a cache of this dtype holds them.
+Value stored_as(const Value& x, DType dtype);
 /// Attention as ONNX files spell it out. Where the booleans `counted` are false, `added` is the
 /// whole score. A query whose scores are all -infinity gives `if_no_key`.
 Value attention_with_fills(const Value& q, const Value& k, const Value& v, const Value* added,
@@ -176,7 +187,14 @@ Value loss(Loss kind, const Value& x, const Value& target, double delta, Reducti
 // transformer.cpp
 Value split_heads(const Value& x, Extent heads);
 Value rotary_frequencies(Extent depth, double base);
-Value rotary(const Value& x, const Value& frequencies, Term position);
+/// The position is one number, or has one for each entry of the first axis.
+Value rotary(const Value& x, const Value& frequencies, Term position, bool interleaved);
+
+// low_rank.cpp
+/// `weight + up down * scale`.
+Value with_low_rank(const Value& weight, const Value& down, const Value& up, double scale);
+/// `linear`, if the weight was recorded by that function, and else an empty value.
+Value low_rank_linear(const Value& x, const Value& weight, const Value* bias);
 
 // convolutions.cpp
 /// Unlike the typed op, it also takes s64, exactly.

@@ -26,7 +26,7 @@ void Observer::observe(const Value& weight, const Value& input, int axis) {
   const Value magnitude = reduce(Reducer::max, abs(rows), others, false);
   check(std::isfinite(only_element(reduce(Reducer::max, magnitude, {}, false))), Errc::not_finite,
         "its input {} holds a NaN or an infinity, and so has no range", x);
-  InputRange& range = (*observed)[core::digest_of(weight)];
+  InputRange& range = (*observed)[identity_of(weight)];
   range.magnitude = range.magnitude.ok() ? maximum(range.magnitude, magnitude) : magnitude;
   const Value sum = reduce(Reducer::sum, rows, others, false);
   range.sum = range.sum.ok() ? range.sum + sum : sum;

@@ -42,11 +42,16 @@ struct FormatDef {
   Extent block = 0, scale_bytes = 0;
   /// A layer rounds its input to u8 too. The rows of other formats can be decoded one by one.
   bool quantizes_input = false;
-  /// Fills in the parts. The range is there if the format `quantizes_input`.
-  void (*encode)(Encoded& encoded, const core::Value& weight, const InputRange* range);
+  /// Fills in the parts. The range is there if the format `quantizes_input`. Null for a format that
+  /// only comes from files.
+  void (*encode)(Encoded& encoded, const core::Value& weight, const InputRange* range) = nullptr;
   /// The weight as f32, from simpler ops. Null if it takes a kernel.
   core::Value (*decode)(const Encoded& encoded) = nullptr;
 
+  /// The floats of a file as it has them. They count as plain f32 weights, which take less memory.
+  bool is_exact() const { return !precision && block == 0; }
+  /// GGUF's blocks are never cut short.
+  bool has_whole_blocks() const { return !precision && block > 0; }
   Extent row_bytes(Extent depth) const {
     return scale_bytes * core::ceil_div(depth, block) + core::ceil_div(depth * bits, 8);
   }
@@ -58,6 +63,8 @@ struct FormatDef {
 /// Refers to a row of the table, and can be an attribute of an op.
 struct WeightFormat {
   static std::optional<WeightFormat> of(Precision precision);
+  /// The exact one for floats of 16 bits.
+  static std::optional<WeightFormat> keeping(core::DType dtype);
   static std::optional<WeightFormat> named(std::string_view name);
   const FormatDef* operator->() const;
   bool operator==(const WeightFormat&) const = default;
@@ -89,10 +96,16 @@ core::Value decode(const Encoded& encoded);
 std::optional<Encoded> decoded_from(core::Graph& graph, core::NodeId id);
 /// The product of f32 rows and the codes of a matrix, which have a row for each output.
 core::Value coded_matmul(const core::Value& x, const Encoded& weight, const core::Value& bias);
+/// Some rows of a matrix, as f32.
+core::Value coded_rows(const Encoded& table, const core::Value& indices);
 /// A value that has a floating dtype to its user, and stays encoded in memory.
 core::Value encoded_value(Encoded encoded, core::DType dtype);
 /// The parts of such a value, or of the one that it is a view of. Null for any other.
 const Encoded* parts_of(const core::Value& value);
+/// The same, but null for an exact format.
+const Encoded* quantized_parts_of(const core::Value& value);
+/// By what a calibration knows a weight. An exact one goes by its floats, as a graph has them.
+core::Digest identity_of(const core::Value& weight);
 
 /// Each byte of the last axis as the u8 codes of 2, 4 or 8 bits in it, the lowest first.
 core::Value unpacked_codes(const core::Value& bytes, Extent bits);
@@ -115,7 +128,7 @@ std::optional<core::Op> in_integers(const core::Op& layer);
 bool is_integer_layer(const core::Op& op);
 
 // precision.cpp
-/// By the digest of the weight.
+/// By the identity of the weight.
 using Ranges = std::unordered_map<core::Digest, InputRange, core::Digest::Hash>;
 
 /// While one lives, this thread's eager convolutions and products note their inputs' ranges.

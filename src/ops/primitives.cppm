@@ -180,8 +180,11 @@ struct Scatter {
   Word<bool> adds;
   static const OpDef def;
 };
+/// The start is one number, or has one for each entry of the part's first axis. With `rows`, those
+/// entries go to these distinct entries of x.
 struct UpdateSlice {
   enum { x, part, start };
+  static constexpr Slot rows{3};
   Extent axis = 0;
   static const OpDef def;
 };
@@ -307,18 +310,46 @@ struct Interpolate {
 
 // attention.cpp
 /// On [batch, heads, length, depth]. The mask is added to the scores, in the working type, and
-/// where the booleans `counted` are false, it is the whole score. The key length is one s64.
+/// where the booleans `counted` are false, it is the whole score. The key length is one s64, or one
+/// for each sequence, and `rows` says where in k and v each sequence has its keys.
+///
+/// Beside f32 queries, k and v may be narrower. A row of s8 has one more element e, and its codes
+/// count steps of 2^(e / 4). With e = -128 they stand for NaN.
 struct Attention {
   enum { q, k, v };
-  static constexpr Slot mask{3}, key_length{4}, counted{5};
+  static constexpr Slot mask{3}, key_length{4}, counted{5}, rows{6};
   double scale = 1;
   double if_no_key = 0;  ///< What a query gives whose scores are all -infinity: 0 or NaN.
   Word<bool> causal;
+  Extent window = 0;  ///< This and the cap are 0 if there is none.
+  double soft_cap = 0;
+  static const OpDef def;
+
+  /// Whether it needs nothing that the kernels of other libraries, and those of the gradient, lack.
+  bool is_plain(const Node& node) const { return window == 0 && soft_cap == 0 && !node.has(rows); }
+};
+/// Its outputs are the gradients of q, k and v. It always has `upstream`. It is plain, and has no
+/// `counted` and at most one key length.
+struct AttentionGradient : Attention {
+  static constexpr Slot upstream{7};
   static const OpDef def;
 };
-/// Its outputs are the gradients of q, k and v. It always has `upstream`, and never `counted`.
-struct AttentionGradient : Attention {
-  static constexpr Slot upstream{6};
+
+// transformer.cpp
+/// Turns the pairs of x [batch, heads, length, depth]: `x * cosines + partner * sines`, where the
+/// tables are [batch or 1, 1, length, depth]. A pair is two neighbours, or lies half the depth
+/// apart.
+struct Rotate {
+  enum { x, cosines, sines };
+  Word<bool> interleaved;
+  static const OpDef def;
+};
+
+// low_rank.cpp
+/// `weight + up down * scale`. `linear` takes it apart, and so never forms it.
+struct LowRankUpdate {
+  enum { weight, down, up };
+  double scale = 1;
   static const OpDef def;
 };
 
@@ -343,13 +374,20 @@ struct Encode {
   WeightFormat format;
   static const OpDef def;
 };
-/// The parts of an `Encoded` to f32.
+/// The parts of an `Encoded` to f32. The codes decide the number of rows.
 struct Decode {
   enum { codes };
   static constexpr Slot scale{1}, step{2}, offset{3};
   WeightFormat format;
   Dims shape;
   Extent zero_point = 0;
+  static const OpDef def;
+};
+/// The rows of a matrix that a vector of indices names, as f32.
+struct CodedRows {
+  enum { codes, indices };
+  WeightFormat format;
+  Extent width = 0;
   static const OpDef def;
 };
 /// A product of f32 rows and the codes of a weight, which have a row for each output.

@@ -97,6 +97,7 @@ Value linear(const Value& x, const Value& weight, const Value* bias) {
   check(bool(out), Errc::invalid_shape, "the last axis of {} is not the {} inputs of the weight {}",
         x, weight.shape()[1], weight);
   check_parameter(bias, weight, weight.shape()[0], "bias");
+  if (Value adapted = low_rank_linear(x, weight, bias); adapted.ok()) return adapted;
   return product(x, matrix, bias, out.shape);
 }
 

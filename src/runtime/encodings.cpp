@@ -25,6 +25,10 @@ void check_tensors(Walk values) {
   });
 }
 
+void fail_tensors(Walk values, const Error& error) {
+  each_tensor(values, [&](Value& value, const core::TensorType&) { value = Value{error}; });
+}
+
 void encode_weights(Walk model, const ops::PrecisionOptions& options) {
   options.check();
   const core::Recording eager{nullptr};
@@ -36,8 +40,10 @@ void encode_weights(Walk model, const ops::PrecisionOptions& options) {
     if (!core::is_floating(type.dtype)) return;
     has_large_weight |= value.ok() && ops::is_worth_encoding(value.shape());
     if (!type.trained) return;
-    const Value weight = readable(value);
-    const core::Digest digest = core::digest_of(weight);
+    // Weights that are quantized already are not rounded again.
+    if (ops::quantized_parts_of(value)) return;
+    const Value weight = ops::parts_of(value) ? value : readable(value);
+    const core::Digest digest = ops::identity_of(weight);
     const auto format = ops::format_for(weight.shape(), options.precision, type.table);
     if (!format || (options.ranges && !options.ranges->contains(digest))) return;
     is_used = true;
@@ -56,7 +62,7 @@ void encode_weights(Walk model, const ops::PrecisionOptions& options) {
 
 void decode_weights(Walk model, const core::Where& where) {
   each_tensor(model, [&](Value& value, const core::TensorType&) {
-    if (!ops::parts_of(value)) return;
+    if (!ops::quantized_parts_of(value)) return;
     value = core::attempt({"quantized weight", where}, {},
                           [&] { return value.encoding()->decode(value.dtype(), value.layout()); });
   });

@@ -20,6 +20,8 @@ class Mover {
     core::check(!value.graph() && !core::Recording::graph_for({}), Errc::invalid_graph,
                 "a function that is compiled or differentiated stays on one engine: move its "
                 "tensors before it is called");
+    if (value.encoding() && !ops::quantized_parts_of(value) && !device_->is_host())
+      return widened(value);
     const Extent reach = core::footprint(value.shape(), value.strides());
     if (!value.encoding() && reach * core::size_of(value.dtype()) != value.buffer()->size())
       return moved(core::copy(value, core::dense_like(value.shape(), value.strides())));
@@ -36,6 +38,16 @@ class Mover {
     core::to_device(*device_, buffer->address(), size,
                     [&](std::byte* to) { std::copy_n(bytes.get(), size, to); });
     return buffer;
+  }
+
+  /// A GPU's fastest products take f32.
+  Value widened(const Value& value) {
+    const ops::Encoded& parts = *ops::parts_of(value);
+    BufferPtr& buffer = known_[value.buffer()->serial()];
+    if (!buffer)
+      buffer = plain(core::decoded(
+          {value.dtype(), {parts.shape, core::row_major(parts.shape)}, value.buffer()}));
+    return {value.dtype(), value.layout(), buffer};
   }
 
   BufferPtr encoded(const Value& value) {

@@ -42,10 +42,24 @@ std::string print(const Value& value);
 // encodings.cpp
 /// Throws the first error that a tensor carries.
 void check_tensors(Walk values);
+/// Makes every tensor carry the error.
+void fail_tensors(Walk values, const Error& error);
 /// Replaces the weights that the precision applies to by encoded values.
 void encode_weights(Walk model, const ops::PrecisionOptions& options);
 /// Replaces encoded values by plain ones, or while a graph is recorded, by ops on their codes.
 void decode_weights(Walk model, const core::Where& where);
+
+// key_cache.cpp
+/// Stores `k` and `v` in a cache, as `ops::update_rows` would, and gives what `attend` makes of its
+/// keys and values. On a failure the cache is as it was.
+Value attend_to_cache(Value& keys, Value& values, const Value& k, const Value& v,
+                      const Value& start, const Value* rows,
+                      core::FunctionRef<Value(const Value&, const Value&)> attend);
+/// With the first `length` tokens of each row that stays, and else zeros.
+Value resized_cache(const Value& whole, Extent rows, Extent capacity, Extent length);
+/// In each array, gives the rows `to` some tokens of the rows `from`, all at once.
+void copy_cached_rows(std::span<Value* const> arrays, std::span<const s64> from,
+                      std::span<const s64> to, Extent begin, Extent end);
 
 // moving.cpp
 /// The value itself if it is on the device, and else a copy there. Encoded values stay encoded.

@@ -156,7 +156,7 @@ const std::map<std::string, Value (*)(const Arguments&)> bindings = {
     BIND(matmul, ops::matmul(a[0], a[1])),
     BIND(linear, ops::linear(a[0], a[1], a.maybe(2))),
     BIND(attention, attention(a)),
-    BIND(rotary, ops::rotary(a[0], a[1], a.term(2))),
+    BIND(rotary, ops::rotary(a[0], a[1], a.term(2), false)),
     BIND(lstm, recurrent(ops::Cell::lstm, a)),
     BIND(gru, recurrent(ops::Cell::gru, a)),
     BIND(augru, recurrent(ops::Cell::augru, a)),

@@ -189,7 +189,7 @@ TEST_CASE("load names other kinds of file") {
   check_refused("GGUF\3\0\0\0\0\0\0\0"s, {"GGUF"});
   check_refused(std::string(100, '\0'), {"blank"});
   check_refused(R"({"hidden_size": 8})", {"weight_map"});
-  check_refused("\1\2\3\4\5\6\7\10\11", {"not a safetensors, npy or npz"});
+  check_refused("\1\2\3\4\5\6\7\10\11", {"not a safetensors, GGUF, npy or npz"});
 
   const Folder folder;
   One model;

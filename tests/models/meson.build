@@ -7,7 +7,7 @@ test(
   executable(
     'models_test',
     custom_target(input: sources, output: 'models_tests.cpp', kwargs: join),
-    dependencies: [test_dep, models_dep, vision_dep],
+    dependencies: [test_dep, examples_dep, vision_dep],
     override_options: test_options,
   ),
   timeout: 600,

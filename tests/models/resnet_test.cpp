@@ -20,12 +20,12 @@
 
 namespace {
 using namespace checks;
-using models::ResNet;
+using examples::ResNet;
 using Images = Tensor<f32, 4>;
 
 ResNet read_resnet() {
   const auto folder = published("microsoft/resnet-50");
-  return ResNet::read(folder, models::Config{folder / "config.json"});
+  return ResNet::read(folder, examples::Config{folder / "config.json"});
 }
 
 struct Logits {

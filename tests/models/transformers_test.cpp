@@ -24,8 +24,8 @@
 namespace {
 using namespace checks;
 using Catch::Matchers::ContainsSubstring;
-using models::Config;
-using models::Generator;
+using examples::Config;
+using examples::Generator;
 using Sequence = Tensor<f32, 3>;
 
 struct Expected {
@@ -61,14 +61,14 @@ Config config_of(const Folder& folder, const char* json) {
 
 TEST_CASE("MiniLM gives transformers' embeddings, whatever the batch, and nearly so in few bits") {
   const auto folder = published("sentence-transformers/all-MiniLM-L6-v2");
-  const auto model = models::Bert::read(folder, Config{folder / "config.json"});
+  const auto model = examples::Bert::read(folder, Config{folder / "config.json"});
   const Expected all = expected();
   std::vector<std::vector<s64>> texts;
   for (const auto& ids : all.sentences) texts.push_back(ok(ids.to_vector()));
-  const models::Encoder encoder = compile(model);
-  CHECK(distance(models::embed(encoder, texts), all.embeddings) < 1e-3);
+  const examples::Encoder encoder = compile(model);
+  CHECK(distance(examples::embed(encoder, texts), all.embeddings) < 1e-3);
 
-  const auto alone = models::embed(encoder, {texts[1]});
+  const auto alone = examples::embed(encoder, {texts[1]});
   const auto padded = pad<1>(unsqueeze<0>(all.sentences[1]), 0, 40);
   const auto batch = ok(
       encoder(concat<0>(padded, padded + 2000), tile(unsqueeze<0>(arange<s64>(43) < 3), {2, 1})));
@@ -76,12 +76,12 @@ TEST_CASE("MiniLM gives transformers' embeddings, whatever the batch, and nearly
 
   for (const auto& [precision, cosine] :
        {std::pair{Precision::bf16, 0.999}, {Precision::int8, 0.99}})
-    CHECK(ok(min(sum<1>(models::embed(compile(model, {.precision = precision}), texts) *
+    CHECK(ok(min(sum<1>(examples::embed(compile(model, {.precision = precision}), texts) *
                         all.embeddings))
                  .item()) > cosine);
-  CHECK_THROWS_WITH(models::embed(encoder, {{101, 30522}}),
+  CHECK_THROWS_WITH(examples::embed(encoder, {{101, 30522}}),
                     ContainsSubstring("index 30522 is out of range"));
-  CHECK_THROWS_WITH(models::embed(encoder, {std::vector<s64>(513)}),
+  CHECK_THROWS_WITH(examples::embed(encoder, {std::vector<s64>(513)}),
                     ContainsSubstring("longer than the model's context"));
 }
 
@@ -89,7 +89,7 @@ TEST_CASE("ViT gives transformers' logits") {
   const auto folder = published("google/vit-base-patch16-224");
   const auto pixels = vision::Processor::read(folder)(
       vision::read_image(ONEDNNL_SOURCE_DIR "/examples/data/chelsea.png"));
-  const auto fast = compile(models::ViT::read(folder, Config{folder / "config.json"}));
+  const auto fast = compile(examples::ViT::read(folder, Config{folder / "config.json"}));
   CHECK(distance(ok(fast(Tensor<f32, 4>::view(pixels, {1, 3, 224, 224}))), expected().vit) < 1e-3);
 }
 
@@ -99,9 +99,9 @@ TEST_CASE("GPT-2 and a Llama give transformers' 64 greedy tokens, from two plans
                                    {"HuggingFaceTB/SmolLM2-135M-Instruct", all.llama}}) {
     Generator model = generator(name);
     Rng rng;
-    std::vector<s64> tokens{models::sample(model.feed(ok(text.prompt.to_vector())), {}, rng)};
+    std::vector<s64> tokens{examples::sample(model.feed(ok(text.prompt.to_vector())), {}, rng)};
     while (tokens.size() < 64)
-      tokens.push_back(models::sample(model.feed({tokens.back()}), {}, rng));
+      tokens.push_back(examples::sample(model.feed({tokens.back()}), {}, rng));
     CHECK(tokens == ok(text.greedy.to_vector()));
     CHECK(model.plans() == 2);
     CHECK_THROWS_WITH(model.feed({-1}), ContainsSubstring("index -1 is out of range"));
@@ -118,7 +118,7 @@ TEST_CASE("an unsupported architecture is refused by name, and Llama 3's frequen
   const Config config = config_of(
       folder, R"({"rope_theta": 500000, "rope_scaling": {"rope_type": "llama3", "factor": 32,
       "low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 8192}})");
-  check_near(values(models::Rotary::read(config, 64).frequencies / expected().llama3),
+  check_near(values(examples::Rotary::read(config, 64).frequencies / expected().llama3),
              std::vector<double>(32, 1));
 }
 
@@ -128,18 +128,18 @@ TEST_CASE("sampling follows the temperature and the nucleus") {
   std::vector<double> shares(4);
   // At temperature 2 the odds are 1 : 3 : 0.1 : 2, and the best two reach 0.8.
   for (int i = 0; i < 2000; ++i)
-    shares[models::sample(logits, {.temperature = 2, .top_p = 0.8}, rng)] += 1.0 / 2000;
+    shares[examples::sample(logits, {.temperature = 2, .top_p = 0.8}, rng)] += 1.0 / 2000;
   check_near(shares, {0, 0.6, 0, 0.4}, 0.025);
   CHECK(shares[0] + shares[2] == 0);
 }
 
 TEST_CASE("sampling follows top_k and min_p, and top_p counts what top_k has left") {
   const auto logits = log(make<f32, 1>({2, 4, 1, 3}, {4}));
-  const auto drawn = [&](models::Sampling sampling) {
+  const auto drawn = [&](examples::Sampling sampling) {
     sampling.temperature = 1;
     Rng rng{1};
     std::vector<bool> seen(4);
-    for (int i = 0; i < 100; ++i) seen[models::sample(logits, sampling, rng)] = true;
+    for (int i = 0; i < 100; ++i) seen[examples::sample(logits, sampling, rng)] = true;
     return seen;
   };
   CHECK(drawn({}) == std::vector{true, true, true, true});
@@ -199,7 +199,7 @@ TEST_CASE("a tiny wav2vec2 gives transformers' logits") {
   const Path folder = ONEDNNL_SOURCE_DIR "/tests/data/wav2vec2";
   Recording known;
   ok(load(known, folder / "case.safetensors"));
-  auto model = models::Wav2Vec2::read(folder, Config{folder / "config.json"});
+  auto model = examples::Wav2Vec2::read(folder, Config{folder / "config.json"});
   check_near(values(model(known.x)), values(known.y));
   check_near(values(compile(model)(known.x)), values(known.y));
   model.filters[0].layer_norm->groups = 0;

@@ -143,7 +143,8 @@ TEST_CASE("a quantized model keeps ties and transposes through its file") {
     const Metadata metadata = ok(read_metadata(path));
     CHECK((metadata.at("onednnl.quantized.version") == "1" && metadata.at("by") == "test"));
     Language plain;
-    check_error(load(plain, path), Errc::key_mismatch, {"looks quantized"});
+    ok(load(plain, path));
+    CHECK(values(compile(plain)(ids)) == values(fast(ids)));
     Quantized<Language> loaded;
     ok(load(loaded, path));
     CHECK(values(compile(loaded)(ids)) == values(fast(ids)));

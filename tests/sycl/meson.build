@@ -4,7 +4,7 @@ if sycl_root == ''
   sycl_needs = {'dependencies': [test_dep, onednnl_dep]}
 else
   sycl_needs = {
-    'dependencies': [test_dep, dnnl_dep, harness_dep, models_dep, sycl_dep, vision_dep],
+    'dependencies': [test_dep, dnnl_dep, harness_dep, examples_dep, sycl_dep, vision_dep],
     'link_with': generator,
   }
 endif

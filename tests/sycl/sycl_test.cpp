@@ -79,7 +79,8 @@ TEST_CASE("ResNet-50 on the SYCL engine gives PyTorch's logits, and frees all th
   Usm usm;
   {
     const EngineScope scope{ok(Engine::create(usm.options()))};
-    const auto fast = compile(models::ResNet::read(folder, models::Config{folder / "config.json"}));
+    const auto fast =
+        compile(examples::ResNet::read(folder, examples::Config{folder / "config.json"}));
     const auto pixels = vision::Processor::read(folder)(
         vision::read_image(ONEDNNL_SOURCE_DIR "/examples/data/chelsea.png"));
     const auto found = ok(fast(Tensor<f32, 4>::from(pixels, {1, 3, 224, 224})));

@@ -118,6 +118,11 @@ class Cpu final : public core::Device {
     options_.free(memory, block_size(size), alignment);
   }
 
+  bool has_huge_pages() const override {
+    const auto* function = options_.allocate.target<decltype(&system_allocate)>();
+    return is_host() && function && *function == &system_allocate;
+  }
+
   void enqueue(const core::Work& work) const override {
     using Clock = std::chrono::steady_clock;
     const bool is_timed = !work.milliseconds.empty();

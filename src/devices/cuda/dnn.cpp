@@ -219,8 +219,9 @@ class Networks final : public generated::Library {
   /// cuDNN's attention is for 16 bits, and this operation of it knows no mask.
   static bool attends_plainly(const core::Task& task) {
     const auto* op = task.first().op.get_if<ops::Attention>();
-    return op && core::size_of(task.first().dtype) == 2 && !task.has(ops::Attention::mask) &&
-           !task.has(ops::Attention::key_length) && !task.has(ops::Attention::counted) &&
+    return op && op->is_plain(task.first()) && core::size_of(task.first().dtype) == 2 &&
+           !task.has(ops::Attention::mask) && !task.has(ops::Attention::key_length) &&
+           !task.has(ops::Attention::counted) &&
            (!op->causal || task[ops::Attention::q].shape[2] == 1);
   }
   /// The operand's own strides, if its rows are contiguous and aligned.

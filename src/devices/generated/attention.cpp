@@ -9,9 +9,37 @@ namespace {
 using core::text;
 using ops::Attention;
 
-/// A `row` counts the queries of all heads and batches. Declares `SEEN(row)`, the number of keys
-/// that a query sees, `SCORE(row, key)`, and the elements `Q(row, d)`, `K(row, key, d)` and
-/// `V(row, key, d)`. `keys` is the key length.
+/// Declares `keys` and `KEYS(row)`. They are 0 if a length or a row of the cache is out of range.
+void declare_lengths(Job& job, Writer& writer) {
+  const Dims& cache = job.task[Attention::k].shape;
+  if (!job.task.has(Attention::key_length)) {
+    writer.define("KEYS(row)", "keys");
+    return writer.statement("const idx keys = capacity;");
+  }
+  const Array lengths = job.input(Attention::key_length);
+  writer.array("key_length", lengths.broadcast_to({job.task[Attention::q].shape[0]}), {0});
+  writer.index("cache_rows", cache[0]);
+  writer.fault("BAD_LENGTH", [capacity = cache[2]](Extent keys) {
+    core::fail(Errc::out_of_range, "the key length {} is not between 0 and the {} keys there are",
+               keys, capacity);
+  });
+  writer.define("PLACE(j)", job.task.has(Attention::rows) ? "places(places_at(j))" : "0");
+  writer.define("KEYS(row)",
+                "(keys == 0 ? 0 : (idx)key_length(key_length_at(QUOTIENT(row, of_sequence))))");
+  // The update of the cache has reported a row that is out of range.
+  writer.statement(R"(idx keys = 0;
+bool is_in_range = true;
+for (idx j = 0; j < sequences; ++j) {
+  const s64 length = key_length(key_length_at(j));
+  if ((length < 0 || length > capacity) && GROUP == 0 && THREAD == 0) BAD_LENGTH(length);
+  is_in_range = is_in_range && length >= 0 && length <= capacity && PLACE(j) >= 0 && PLACE(j) < cache_rows;
+  keys = is_in_range ? GREATER(keys, (idx)length) : 0;
+})");
+}
+
+/// A `row` counts the queries of all heads and batches. Declares `SEEN(row)` and `UNSEEN(row)`, the
+/// end and the start of the keys that a query sees, `SCORE(row, key)`, and the elements `Q(row,
+/// d)`, `K(row, key, d)` and `V(row, key, d)`. `keys` is the greatest key length.
 Writer attention_writer(Job& job) {
   const Task& task = job.task;
   const auto& op = job.head().op.as<Attention>();
@@ -25,7 +53,9 @@ Writer attention_writer(Job& job) {
   writer.index("sharing", q.shape[1] / k.shape[1] * q.shape[2]);
   writer.index("capacity", capacity);
   writer.index("q_depth", q.shape[3]);
-  writer.index("v_depth", v.shape[3]);
+  writer.index("v_depth", v.shape[3] - (v.dtype == DType::s8 ? 1 : 0));
+  writer.index("sequences", q.shape[0]);
+  writer.index("of_sequence", q.shape[1] * q.shape[2]);
   writer.index("causal", op.causal);
   const auto rows = [&](const std::string& name, const Array& array, const Dims& order) {
     writer.array(name, array, order);
@@ -33,13 +63,25 @@ Writer attention_writer(Job& job) {
   };
   rows("q", q, {0, 1, 2});
   writer.define("Q(row, d)", "q(q_at(row) + (d) * q_step)");
+  if (task.has(Attention::rows)) {
+    writer.array("places", job.input(Attention::rows), {0});
+    writer.index("key_heads", k.shape[1]);
+  }
+  writer.define("HEAD(row)", task.has(Attention::rows)
+                                 ? "((idx)places(places_at(QUOTIENT(row, of_sequence))) * "
+                                   "key_heads + REST(QUOTIENT(row, sharing), key_heads))"
+                                 : "QUOTIENT(row, sharing)");
+  writer.define("STEP(power)", "((power) == -128 ? NOT_A_NUMBER : exp2((f32)(power) * 0.25f))");
   for (const auto& [name, macro, array] : {std::tuple{"key_row", "K", k}, {"value_row", "V", v}}) {
     rows(name, array, {0, 1});
     writer.index(text("{}_key", name), array.strides[2]);
-    writer.define(
-        text("{}(row, key, d)", macro),
-        text("{0}({0}_at(QUOTIENT(row, sharing)) + (key) * {0}_key + (d) * {0}_step)", name));
+    writer.define(text("{}(row, key, d)", macro),
+                  text("{0}({0}_at(HEAD(row)) + (key) * {0}_key + (d) * {0}_step)", name));
   }
+  const bool has_steps = k.dtype == DType::s8;
+  writer.define("VALUE(row, key, d)", has_steps
+                                          ? "((f32)V(row, key, d) * STEP(V(row, key, v_depth)))"
+                                          : "V(row, key, d)");
 
   // Partial sums of 64 terms keep a deep product accurate.
   writer.function(
@@ -47,7 +89,7 @@ Writer attention_writer(Job& job) {
   {0} total = 0;
   for (idx first = 0; first < count; first += 64) {{
     {0} part = 0;
-    for (idx d = first; d < LESSER(first + 64, count); ++d) part = fma({3}(a[d * a_step]), {4}(b[d * b_step]), part);
+    for (idx d = first; d < LESSER(first + 64, count); ++d) part = fma({3}(a[d * a_step]), ({0}){4}(b[d * b_step]), part);
     total += part;
   }}
   return total;
@@ -55,9 +97,14 @@ Writer attention_writer(Job& job) {
            lane, q.dtype, k.dtype, widening(q.dtype), widening(k.dtype)));
   writer.define("DOT", text("dot_{}_{}", q.dtype, k.dtype));
   std::string score =
-      "DOT(q_data + q_at(row), q_step, key_row_data + key_row_at(QUOTIENT(row, sharing)) + (key) * "
+      "DOT(q_data + q_at(row), q_step, key_row_data + key_row_at(HEAD(row)) + (key) * "
       "key_row_key, "
       "key_row_step, q_depth) * factor";
+  if (has_steps) score += " * STEP(K(row, key, q_depth))";
+  if (op.soft_cap > 0) {
+    writer.real("cap", op.soft_cap, lane);
+    score = "cap * tanh(" + score + " / cap)";
+  }
   const Dims scores = q.shape.with(3, capacity);
   if (task.has(Attention::counted)) {
     rows("counted", job.input(Attention::counted).broadcast_to(scores), {0, 1, 2});
@@ -69,19 +116,10 @@ Writer attention_writer(Job& job) {
   }
   writer.define("SCORE(row, key)", "(" + score + ")");
 
-  writer.define("SEEN(row)", "(causal ? REST(row, queries) + 1 + keys - queries : keys)");
-  if (task.has(Attention::key_length)) {
-    writer.array("key_length", job.input(Attention::key_length));
-    writer.fault("BAD_LENGTH", [capacity](Extent keys) {
-      core::fail(Errc::out_of_range, "the key length {} is not between 0 and the {} keys there are",
-                 keys, capacity);
-    });
-    writer.statement(R"(const bool is_in_range = key_length(0) >= 0 && key_length(0) <= capacity;
-if (!is_in_range && GROUP == 0 && THREAD == 0) BAD_LENGTH(key_length(0));
-const idx keys = is_in_range ? (idx)key_length(0) : 0;)");
-  } else {
-    writer.statement("const idx keys = capacity;");
-  }
+  writer.define("SEEN(row)", "(causal ? REST(row, queries) + 1 + KEYS(row) - queries : KEYS(row))");
+  writer.index("window", std::min(op.window, capacity));
+  writer.define("UNSEEN(row)", "(window > 0 ? GREATER(SEEN(row) - window, 0) : 0)");
+  declare_lengths(job, writer);
   return writer;
 }
 
@@ -100,13 +138,14 @@ void write_attention(Job& job) {
 SHARED L weights[256];
 const int lane = THREAD & 31, own = THREAD - lane;
 const idx first_row = QUOTIENT(GROUP, bands) * 8, last_row = LESSER(first_row + 7, rows - 1);
-const idx row = LESSER(first_row + (THREAD >> 5), last_row), seen = SEEN(row);
+const idx row = LESSER(first_row + (THREAD >> 5), last_row), seen = SEEN(row), unseen = UNSEEN(row);
 const idx column = REST(GROUP, bands) * 128 + lane;
-const idx end = QUOTIENT(first_row, queries) == QUOTIENT(last_row, queries) ? SEEN(last_row) : keys;
+const bool is_one_head = QUOTIENT(first_row, queries) == QUOTIENT(last_row, queries);
+const idx end = is_one_head ? SEEN(last_row) : keys;
 L top = -INF;
 T total = 0, sums[4] = {0, 0, 0, 0};
-for (idx first = 0; first < end; first += 32) {
-  const L score = first + lane < seen ? SCORE(row, first + lane) : -INF;
+for (idx first = is_one_head ? UNSEEN(first_row) : 0; first < end; first += 32) {
+  const L score = first + lane >= unseen && first + lane < seen ? SCORE(row, first + lane) : -INF;
   scores[THREAD] = score;
   BARRIER;
   L higher = top;
@@ -121,8 +160,8 @@ for (idx first = 0; first < end; first += 32) {
 #pragma unroll
   for (int c = 0; c < 4; ++c) {
     part = 0;
-    for (int j = 0; j < count && column + c * 32 < v_depth; ++j)
-      part = fma(weights[own + j], V(row, first + j, column + c * 32), part);
+    for (int j = (int)LESSER(GREATER(unseen - first, 0), 32); j < count && column + c * 32 < v_depth; ++j)
+      part = fma(weights[own + j], VALUE(row, first + j, column + c * 32), part);
     sums[c] = sums[c] * fade + part;
   }
   top = higher;

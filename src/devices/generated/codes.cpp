@@ -1,5 +1,6 @@
-// Weights in few bits. A row starts with a bf16 scale and offset for each block, and its codes
-// stand for `code * scale + offset`. Rows have any length, so they are read byte by byte.
+// Weights in few bits. In our own formats a row starts with a bf16 scale and offset for each block,
+// and its codes stand for `code * scale + offset`. Rows have any length, so they are read byte by
+// byte.
 module;
 #include "base/standard.hpp"
 module onednnl.generated;
@@ -22,7 +23,7 @@ void write_decode(Job& job) {
   const Node& node = job.head();
   const ops::WeightFormat format = node.op.as<ops::Decode>().format;
   Writer writer = job.writer();
-  declare_codes(writer, job.input(ops::Decode::codes), format->bits, format->block, node.shape[1]);
+  declare_codes(writer, job.input(ops::Decode::codes), format, node.shape[1]);
   writer.index("depth", node.shape[1]);
   declare_store(job, writer);
   writer.each(node.shape.product(), "STORE(i, WEIGHT(QUOTIENT(i, depth), REST(i, depth)));");
@@ -84,11 +85,54 @@ for (int j = 0; j < count; j += 8 / BITS) {
   BYTE(row, blocks * 4 + (first + j) / (8 / BITS)) = (u8)((int)CODE(j, scale, offset) | second << 4);
 })");
 }
+
+/// Element j of a block of GGUF's, whose bytes are `B(at)` and whose f16 numbers are `H(at)`.
+constexpr std::pair<std::string_view, std::string_view> gguf_weights[] = {
+    {"Q8_0", "H(0) * (f32)((B(2 + j) ^ 128) - 128)"},
+    {"Q4_0", "H(0) * (f32)(LOW(2) - 8)"},
+    {"Q4_1", "H(0) * (f32)LOW(4) + H(2)"},
+    {"Q5_0", "H(0) * (f32)(LOW(6) + FIFTH(2) - 16)"},
+    {"Q5_1", "H(0) * (f32)(LOW(8) + FIFTH(4)) + H(2)"},
+    {"Q4_K", "H(0) * (f32)SIX(4, 0) * (f32)PAIRED(16) - H(2) * (f32)SIX(8, 4)"},
+    {"Q5_K",
+     "H(0) * (f32)SIX(4, 0) * (f32)(PAIRED(48) + (B(16 + j % 32) >> j / 32 & 1) * 16) - H(2) * "
+     "(f32)SIX(8, 4)"},
+    {"Q6_K",
+     "H(208) * (f32)((B(192 + j / 16) ^ 128) - 128) * (f32)((B(j / 128 * 64 + j % 64) >> j % 128 / "
+     "64 * 4 & 15) + (B(128 + j / 128 * 32 + j % 32) >> j % 128 / 32 * 2 & 3) * 16 - 32)"},
+};
+
+void declare_gguf(Writer& writer, ops::WeightFormat format) {
+  const auto* found = std::find_if(std::begin(gguf_weights), std::end(gguf_weights),
+                                   [&](const auto& row) { return row.first == format->name; });
+  writer.function(core::text(R"(f32 weight_of_{}(GLOBAL u8* block, idx step, int j) {{
+#define B(at) ((int)block[(at) * step])
+#define H(at) from_f16((f16)(B(at) | B((at) + 1) << 8))
+#define LOW(at) (B((at) + j % 16) >> j / 16 * 4 & 15)
+#define FIFTH(at) ((B((at) + j / 8) >> j % 8 & 1) * 16)
+#define PAIRED(at) (B((at) + j / 64 * 32 + j % 32) >> j / 32 % 2 * 4 & 15)
+#define SIX(at, shift) (j < 128 ? B((at) + j / 32) & 63 : (B(8 + j / 32) >> (shift) & 15) | B((at) + j / 32 - 4) >> 6 << 4)
+  return {};
+#undef B
+#undef H
+#undef LOW
+#undef FIFTH
+#undef PAIRED
+#undef SIX
+}})",
+                             format->name, found->second));
+  writer.define("WEIGHT(row, column)", core::text("weight_of_{}(&BYTE(row, QUOTIENT(column, BLOCK) "
+                                                  "* {}), codes_step, (int)REST(column, BLOCK))",
+                                                  format->name, format->row_bytes(format->block)));
+}
 }  // namespace
 
-void declare_codes(Writer& writer, const Array& codes, Extent bits, Extent block, Extent depth) {
-  declare_blocks(writer, codes, bits, block, depth);
-  if (block == 0) return writer.define("WEIGHT(row, column)", "from_bf16(BYTE(row, column))");
+void declare_codes(Writer& writer, const Array& codes, ops::WeightFormat format, Extent depth) {
+  const Extent bits = format->bits;
+  declare_blocks(writer, codes, bits, format->block, depth);
+  if (format->block == 0)
+    return writer.define("WEIGHT(row, column)", widening(format->dtype) + "(BYTE(row, column))");
+  if (format->has_whole_blocks()) return declare_gguf(writer, format);
   writer.define("HEADER(row, at)", "from_bf16((bf16)(BYTE(row, at) | BYTE(row, (at) + 1) << 8))");
   writer.define("CODE(row, column)",
                 bits == 8 ? "BYTE(row, blocks * 4 + (column))"

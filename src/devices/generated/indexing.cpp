@@ -81,19 +81,40 @@ void write_scatter(Job& job) {
 void write_update(Job& job) {
   const Extent axis = job.head().op.as<ops::UpdateSlice>().axis;
   const Array part = job.input(ops::UpdateSlice::part), result = job.output();
-  const Array position = job.recipe.scratch(DType::s64, {}),
+  const Array start = job.input(ops::UpdateSlice::start);
+  const Extent count = start.shape.product();
+  // For each sequence that has a place of its own, the offset of that from the part's own.
+  const Array position = job.recipe.scratch(DType::s64, {count + 1}),
               saved = job.recipe.scratch(part.dtype, part.shape);
   Writer check = job.writer();
-  check.array("start", job.input(ops::UpdateSlice::start));
+  check.array("start", start, Dims::iota(start.shape.rank()));
   check.array("position", position);
   check.integer("last", result.shape[axis] - part.shape[axis]);
+  check.index("sequences", count);
+  check.index("result_step", result.strides[axis]);
+  check.index("row_step", result.strides[0]);
+  check.index("cache_rows", result.shape[0]);
   check.fault("BAD_START", [count = part.shape[axis], capacity = result.shape[axis]](Extent at) {
     core::fail(Errc::out_of_range,
                "{} elements from index {} on do not fit into the target's capacity of {}", count,
                at, capacity);
   });
-  check.each(1, R"(if (start(0) < 0 || start(0) > last) BAD_START(start(0));
-set_position(0, fault[0] ? -1 : start(0));)");
+  check.fault("BAD_ROW", [rows = result.shape[0]](Extent row) {
+    core::fail(Errc::out_of_range,
+               "the row {} is given twice, or is not one of the {} that the cache has", row, rows);
+  });
+  const bool has_rows = job.task.has(ops::UpdateSlice::rows);
+  if (has_rows) check.array("rows", job.input(ops::UpdateSlice::rows), {0});
+  check.define("ROW(j)", has_rows ? "rows(rows_at(j))" : "(s64)(j)");
+  check.each(1, R"(for (idx j = 0; j < sequences; ++j) {
+  const s64 at = start(start_at(j)), row = ROW(j);
+  if (at < 0 || at > last) BAD_START(at);
+  bool is_free = row >= 0 && row < cache_rows;
+  for (idx other = 0; other < j; ++other) is_free = is_free && ROW(other) != row;
+  if (!is_free) BAD_ROW(row);
+  set_position(j + 1, fault[0] ? 0 : (row - j) * row_step + at * result_step);
+}
+set_position(0, fault[0] ? -1 : 0);)");
   start_from_input(job);
 
   const auto swap = [&](std::string_view body) {
@@ -102,11 +123,13 @@ set_position(0, fault[0] ? -1 : start(0));)");
     writer.array("saved", as_bits(saved));
     writer.array("part", as_bits(part));
     writer.array("result", as_bits(result));
-    writer.index("result_step", result.strides[axis]);
-    const Writer::Strided both[] = {{"part_at", part.strides}, {"result_at", result.strides}};
-    writer.walk(part.shape, order_of(result), both);
+    const Writer::Strided all[] = {
+        {"part_at", part.strides},
+        {"result_at", result.strides},
+        {"sequence_at", Dims::filled(part.shape.rank(), 0).with(0, count > 1 ? 1 : 0)}};
+    writer.walk(part.shape, order_of(result), all);
     writer.each(part.shape.product(), std::string{R"(if (position(0) < 0) return;
-const idx to = result_at(i) + (idx)position(0) * result_step;
+const idx to = (idx)(result_at(i) + position(sequence_at(i) + 1));
 )"}
                                           .append(body));
   };

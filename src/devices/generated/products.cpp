@@ -80,7 +80,7 @@ void write_matmul(Job& job) {
                                          (x.dtype == DType::u8 ? " - zero_point)" : ")"));
   if (has_codes(job.task)) {
     const ops::WeightFormat format = node.op.as<ops::CodedMatmul>().format;
-    declare_codes(writer, weight, format->bits, format->block, depth);
+    declare_codes(writer, weight, format, depth);
     writer.define("RIGHT(batch, k, n)", "WEIGHT(n, k)");
   } else {
     const Dims stack = weight.shape.rank() == 2 ? Dims{} : node.shape.slice(0, rank - 2);

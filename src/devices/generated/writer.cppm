@@ -9,6 +9,7 @@ module;
 #include <vector>
 export module onednnl.generated:writer;
 import onednnl.core;
+import onednnl.ops;
 import :driver;
 
 namespace onednnl::generated {
@@ -198,7 +199,7 @@ std::optional<Method> product_method(const Task& task);
 
 // codes.cpp
 /// Declares `WEIGHT(row, column)` for rows of `depth` codes.
-void declare_codes(Writer& writer, const Array& codes, Extent bits, Extent block, Extent depth);
+void declare_codes(Writer& writer, const Array& codes, ops::WeightFormat format, Extent depth);
 std::optional<Method> code_method(const Task& task);
 
 // One file each.

@@ -1,4 +1,4 @@
-// The kernels of attention and of its gradient.
+// The kernels of attention, of its gradient, and of rotary positions.
 module;
 #include "base/parallel.hpp"
 #include "base/standard.hpp"
@@ -23,24 +23,45 @@ simd::Heads<float> written_heads(const Dims& shape) {
 
 /// Where the optional inputs are among the operands.
 struct AttentionInputs {
-  int mask, key_length, counted;
+  int mask, key_length, counted, rows;
+  Extent batches, cache_rows, capacity;
+  bool is_ragged;
 
   explicit AttentionInputs(const Task& task)
       : mask(task.position(ops::Attention::mask)),
         key_length(task.position(ops::Attention::key_length)),
-        counted(task.position(ops::Attention::counted)) {}
+        counted(task.position(ops::Attention::counted)),
+        rows(task.position(ops::Attention::rows)),
+        batches(task[ops::Attention::q].shape[0]),
+        cache_rows(task[ops::Attention::k].shape[0]),
+        capacity(task[ops::Attention::k].shape[2]),
+        is_ragged(key_length >= 0 && task[key_length].shape.rank() > 0) {}
 
-  /// The number of keys that a run is to see. Fails if it is out of range.
-  Extent key_count(Extent capacity, const Launch& launch) const {
-    if (key_length < 0) return capacity;
-    const Extent keys = *launch.input<s64>(key_length);
-    core::check(keys >= 0 && keys <= capacity, Errc::out_of_range,
-                "the key length {} is not between 0 and the {} keys there are", keys, capacity);
-    return keys;
+  Extent key_count(const Launch& launch, Extent batch) const {
+    return key_length < 0 ? capacity : launch.input<s64>(key_length)[is_ragged ? batch : 0];
+  }
+  Extent row_of(const Launch& launch, Extent batch) const {
+    return rows < 0 ? batch : launch.input<s64>(rows)[batch];
+  }
+
+  /// The most keys that a sequence of this run has. Fails if a length or a row is out of range.
+  Extent most_keys(const Launch& launch) const {
+    Extent most = 0;
+    for (Extent batch = 0; batch < (is_ragged || rows >= 0 ? batches : 1); ++batch) {
+      const Extent keys = key_count(launch, batch), row = row_of(launch, batch);
+      core::check(keys >= 0 && keys <= capacity, Errc::out_of_range,
+                  "the key length {} is not between 0 and the {} keys there are", keys, capacity);
+      core::check(row >= 0 && row < cache_rows, Errc::out_of_range,
+                  "the row {} is not one of the {} that the cache has", row, cache_rows);
+      most = std::max(most, keys);
+    }
+    return most;
   }
 
   simd::AttentionProblem bind(simd::AttentionProblem problem, const Launch& launch) const {
-    problem.keys = key_count(problem.keys, launch);
+    problem.keys = most_keys(launch);
+    problem.lengths = is_ragged ? launch.input<s64>(key_length) : nullptr;
+    problem.rows = launch.input<s64>(rows);
     problem.q.data = launch.input<float>(ops::Attention::q);
     problem.k.data = launch.inputs[ops::Attention::k];
     problem.v.data = launch.inputs[ops::Attention::v];
@@ -64,11 +85,12 @@ simd::AttentionProblem attention_problem(const Task& task) {
           .queries = q.shape[2],
           .keys = k.shape[2],
           .depth = q.shape[3],
-          .value_depth = v.shape[3],
+          .value_depth = v.shape[3] - (v.dtype == DType::s8 ? 1 : 0),
           .scale = static_cast<float>(op.scale),
           .causal = op.causal,
           .key_type = k.dtype == DType::bf16  ? simd::KeyType::bf16
                       : k.dtype == DType::f16 ? simd::KeyType::f16
+                      : k.dtype == DType::s8  ? simd::KeyType::s8
                                               : simd::KeyType::f32,
           .q = heads_of<const float>(q),
           .k = heads_of(k),
@@ -76,12 +98,14 @@ simd::AttentionProblem attention_problem(const Task& task) {
           .mask = optional(ops::Attention::mask),
           .out = written_heads(task.first().shape),
           .counted = optional(ops::Attention::counted),
-          .if_no_key = static_cast<float>(op.if_no_key)};
+          .if_no_key = static_cast<float>(op.if_no_key),
+          .window = op.window,
+          .soft_cap = static_cast<float>(op.soft_cap)};
 }
 
-KernelPtr with_scratch(KernelPtr kernel, Extent floats_of_a_thread, const Target& target) {
-  core::check_shape({floats_of_a_thread, target.threads});
-  kernel->scratch_size = floats_of_a_thread * 4 * target.threads;
+KernelPtr with_scratch(KernelPtr kernel, const Dims& floats) {
+  core::check_shape(floats);
+  kernel->scratch_size = floats.product() * 4;
   return kernel;
 }
 
@@ -94,8 +118,8 @@ KernelPtr attention_kernel(const Request& request) {
     simd::attend(problem, reinterpret_cast<float*>(launch.scratch));
     epilogue.run(launch, 0, size);
   };
-  return with_scratch(make_kernel("attention", run), simd::attention_scratch(unbound),
-                      request.target);
+  return with_scratch(make_kernel("attention", run),
+                      {simd::attention_scratch(unbound, request.target.threads)});
 }
 
 KernelPtr attention_gradient_kernel(const Request& request) {
@@ -122,7 +146,7 @@ KernelPtr attention_gradient_kernel(const Request& request) {
                              reinterpret_cast<float*>(launch.scratch));
   };
   return with_scratch(make_kernel("attention gradient", run),
-                      simd::attention_gradient_scratch(unbound), request.target);
+                      {simd::attention_gradient_scratch(unbound), request.target.threads});
 }
 
 /// In f64, row-major. Each query's scores are computed twice, so that none is stored.
@@ -131,11 +155,14 @@ struct PlainAttention {
   AttentionInputs inputs;
   Dims q, k, v, mask, counted;
 
-  void attend(const Launch& launch, Extent row, Extent keys) const {
+  void attend(const Launch& launch, Extent row) const {
     constexpr double never = -std::numeric_limits<double>::infinity();
     const Dims rows = q.with(3, 1);
-    const Extent first = row / q[2] / (q[1] / k[1]) * k[2], depth = q[3], width = v[3];
+    const Extent batch = row / q[2] / q[1], keys = inputs.key_count(launch, batch);
+    const Extent head = inputs.row_of(launch, batch) * k[1] + row / q[2] % q[1] / (q[1] / k[1]);
+    const Extent first = head * k[2], depth = q[3], width = v[3];
     const Extent seen = op.causal ? row % q[2] + 1 + keys - q[2] : keys;
+    const Extent unseen = op.window > 0 ? std::max<Extent>(seen - op.window, 0) : 0;
     const auto row_of = [&](const Dims& shape) {
       return shape.rank() > 0 ? offset_of(row, rows, over_rows(shape, rows)) : 0;
     };
@@ -148,13 +175,14 @@ struct PlainAttention {
       for (Extent i = 0; i < depth; ++i)
         sum += launch.input<double>(ops::Attention::q)[row * depth + i] *
                launch.input<double>(ops::Attention::k)[(first + key) * depth + i];
-      return sum * op.scale + added;
+      sum *= op.scale;
+      return (op.soft_cap > 0 ? op.soft_cap * std::tanh(sum / op.soft_cap) : sum) + added;
     };
     double top = never, total = 0;
-    for (Extent key = 0; key < seen; ++key) top = std::max(top, score(key));
+    for (Extent key = unseen; key < seen; ++key) top = std::max(top, score(key));
     double* out = launch.output<double>() + row * width;
     std::fill_n(out, width, 0.0);
-    for (Extent key = 0; key < seen; ++key) {
+    for (Extent key = unseen; key < seen; ++key) {
       const double weight = std::exp(score(key) - (top == never ? 0 : top));
       total += weight;
       for (Extent i = 0; i < width; ++i)
@@ -164,9 +192,9 @@ struct PlainAttention {
   }
 
   void operator()(const Launch& launch) const {
-    const Extent keys = inputs.key_count(k[2], launch);
+    const Extent keys = inputs.most_keys(launch);
     core::parallel_for(q.product() / q[3], keys * q[3], [&](Extent begin, Extent end, int) {
-      for (Extent row = begin; row < end; ++row) attend(launch, row, keys);
+      for (Extent row = begin; row < end; ++row) attend(launch, row);
     });
   }
 };
@@ -180,11 +208,44 @@ KernelPtr plain_attention_kernel(const Request& request) {
                                     task[ops::Attention::v].shape, optional(ops::Attention::mask),
                                     optional(ops::Attention::counted)});
 }
+
+KernelPtr rotate_kernel(const Request& request) {
+  const Task& task = request.task;
+  const Dims shape = task.first().shape, from = task[ops::Rotate::x].strides, to = request.writes;
+  const Extent table_step = task[ops::Rotate::sines].shape[0] > 1 ? shape[2] : 0;
+  const bool interleaved = task.first().op.as<ops::Rotate>().interleaved;
+  return make_kernel("rotate", [=, epilogue = Epilogue{request}](const Launch& launch) {
+    const Extent width = shape[1] * shape[3];
+    epilogue.after_blocks(
+        launch, shape[0] * shape[2], width, width, [&](Extent begin, Extent end, int) {
+          for (Extent token = begin; token < end; ++token) {
+            const Extent batch = token / shape[2], i = token % shape[2],
+                         at = (batch * table_step + i) * shape[3];
+            for (Extent head = 0; head < shape[1]; ++head)
+              simd::rotate_row(launch.input<float>(ops::Rotate::x) + batch * from[0] +
+                                   head * from[1] + i * from[2],
+                               launch.input<float>(ops::Rotate::cosines) + at,
+                               launch.input<float>(ops::Rotate::sines) + at,
+                               launch.output<float>() + batch * to[0] + head * to[1] + i * to[2],
+                               shape[3] / 2, interleaved);
+          }
+        });
+  });
+}
+
+void offer_rotation(const Offers& offers) {
+  const Operand& x = offers.task[ops::Rotate::x];
+  if (x.dtype != DType::f32) return;
+  Candidate& candidate = offers.in_row_major(offers.add(rotate_kernel));
+  if (x.strides[3] == 1) candidate.reads[ops::Rotate::x] = x.strides;
+  candidate.writes = {heads_inside(x.shape)};
+}
 }  // namespace
 
 void offer_attention(const Offers& offers) {
   const Task& task = offers.task;
   const Node& node = task.first();
+  if (node.op.is<ops::Rotate>()) return offer_rotation(offers);
   const bool is_forward = node.op.is<ops::Attention>();
   if (!is_forward && !node.op.is<ops::AttentionGradient>()) return;
   if (is_forward ? !Epilogue::pays(task, 1) : task.nodes.size() > 1) return;
@@ -194,7 +255,7 @@ void offer_attention(const Offers& offers) {
 
   Candidate& candidate = offers.add(is_forward ? attention_kernel : attention_gradient_kernel);
   for (std::size_t i = 0; i < node.inputs.size(); ++i)
-    if (const Operand& x = task[i]; x.shape.rank() == 4 && x.shape[3] > 1 && x.strides[3] != 1)
+    if (const Operand& x = task[i]; x.shape.rank() > 0 && x.shape[-1] > 1 && x.strides[-1] != 1)
       candidate.reads[i] = core::row_major(x.shape);
   candidate.writes = {heads_inside(node.shape)};
   for (const core::TensorSpec& output : node.extra_outputs)

@@ -8,69 +8,80 @@ module onednnl.cpu.native;
 
 namespace onednnl::native {
 namespace {
+using enum simd::Header;
+
+/// By the names in the table of src/ops/formats.cpp.
+constexpr PackedFormat packed_formats[] = {
+    {"bf16", 16},
+    {"stored_bf16", 16},
+    {.name = "stored_f16", .bits = 16, .is_f16 = true},
+    {"int8", 8, 128, affine},
+    {"int4", 4, 32, affine},
+    {"Q8_0", 8, 32, half},
+    {"Q4_0", 4, 32, half},
+    {"Q4_1", 4, 32, half_affine},
+    {"Q5_0", 5, 32, half},
+    {"Q5_1", 5, 32, half_affine},
+    {"Q4_K", 4, 32, nested_affine},
+    {"Q5_K", 5, 32, nested_affine},
+    {"Q6_K", 6, 16, nested},
+};
+
 /// For rows that start with a bf16 scale and offset for each block, of at most 128 weights.
-KernelPtr affine_codes_kernel(const Request& request, ops::WeightFormat format) {
+KernelPtr encode_kernel(const Request& request, const PackedFormat& format) {
   const Task& task = request.task;
-  const Node& node = task.first();
-  const bool encodes = node.op.is<ops::Encode>();
-  const Extent rows = node.shape[0], depth = encodes ? task[0].shape[1] : node.shape[1];
-  const auto bits = static_cast<int>(format->bits);
-  const Extent group = format->block, groups = core::ceil_div(depth, group);
-  const Extent row_bytes = format->row_bytes(depth);
-  return make_kernel(node.op->name, [=](const Launch& launch) {
+  const Extent rows = task[0].shape[0], depth = task[0].shape[1], row_bytes = task.first().shape[1];
+  const Extent group = format.group, groups = core::ceil_div(depth, group);
+  return make_kernel("encode", [=, bits = static_cast<int>(format.bits)](const Launch& launch) {
     core::parallel_for(rows * groups, group * 4, [&](Extent begin, Extent end, int) {
       for (Extent at = begin; at < end; ++at) {
-        const Extent row = at / groups, first = at % groups * group,
-                     count = std::min(group, depth - first);
-        const Extent header = row * row_bytes + at % groups * 4,
-                     codes = row * row_bytes + groups * 4 + first * bits / 8;
-        if (encodes) {
-          float values[128];
-          std::memcpy(values, launch.input<u8>(0) + (row * depth + first) * 4, count * 4);
-          auto* out = launch.output<u8>();
-          simd::encode_group(values, count, bits, out + header, out + codes);
-          continue;
-        }
-        bf16 grid[2];
-        std::memcpy(grid, launch.input<u8>(0) + header, sizeof grid);
-        const u8* in = launch.input<u8>(0) + codes;
-        float* out = launch.output<float>() + row * depth + first;
-        for (Extent i = 0; i < count; ++i)
-          out[i] = static_cast<float>(bits == 8 ? in[i] : in[i / 2] >> (i % 2 * 4) & 15) * grid[0] +
-                   grid[1];
+        const Extent row = at / groups, first = at % groups * group;
+        u8* out = launch.output<u8>() + row * row_bytes;
+        simd::encode_group(launch.input<float>(0) + row * depth + first,
+                           std::min(group, depth - first), bits, out + at % groups * 4,
+                           out + groups * 4 + first * bits / 8);
       }
     });
   });
 }
 
-/// By the names in the table of src/ops/formats.cpp.
-constexpr struct FormatKernels {
-  std::string_view name;
-  simd::PackedKernels (*product)();
-  KernelPtr (*encode_or_decode)(const Request&, ops::WeightFormat) = nullptr;
-} format_kernels[] = {
-    {"bf16", simd::float_kernels},
-    {"int8", simd::coded_kernels, affine_codes_kernel},
-    {"int4", simd::coded_kernels, affine_codes_kernel},
-};
+KernelPtr decode_kernel(const Request& request, const PackedFormat& format) {
+  const Dims& shape = request.task.first().shape;
+  return make_kernel("decode", [packing = format.packing(shape[1], shape[0]),
+                                row_bytes = request.task[0].shape[1]](const Launch& launch) {
+    core::parallel_for(packing.columns, packing.depth, [&](Extent begin, Extent end, int) {
+      for (Extent row = begin; row < end; ++row)
+        simd::decode_column(packing, {launch.inputs[0], 1, row_bytes}, row,
+                            launch.output<float>() + row * packing.depth);
+    });
+  });
+}
+
+const PackedFormat* packed_format(ops::WeightFormat format) {
+  for (const PackedFormat& packed : packed_formats)
+    if (packed.name == format->name) return &packed;
+  return nullptr;
+}
 }  // namespace
 
 void offer_codes(const Offers& offers) {
-  const Op& op = offers.task.first().op;
+  const Task& task = offers.task;
+  const Op& op = task.first().op;
   offer_integers(offers);
   offer_block_product(offers);
-  const bool multiplies = op.is<ops::CodedMatmul>();
-  if (!multiplies && !op.is<ops::Encode>() && !op.is<ops::Decode>()) return;
-  const ops::WeightFormat format = multiplies             ? op.as<ops::CodedMatmul>().format
-                                   : op.is<ops::Encode>() ? op.as<ops::Encode>().format
-                                                          : op.as<ops::Decode>().format;
-  for (const FormatKernels& kernels : format_kernels) {
-    if (kernels.name != format->name) continue;
-    if (multiplies && !offers.task.has(Layer::scale))
-      offer_packed_product(offers, {format->name, format->bits, format->block, kernels.product});
-    if (!multiplies && kernels.encode_or_decode && offers.task.nodes.size() == 1)
-      offers.in_row_major(offers.add(
-          [=](const Request& request) { return kernels.encode_or_decode(request, format); }));
-  }
+  if (const auto* product = op.get_if<ops::CodedMatmul>(); product && !task.has(Layer::scale))
+    if (const PackedFormat* format = packed_format(product->format))
+      offer_packed_product(offers, *format);
+  if (const auto* rows = op.get_if<ops::CodedRows>())
+    if (const PackedFormat* format = packed_format(rows->format))
+      offer_packed_rows(offers, *format, rows->width);
+  const auto offer_alone = [&](ops::WeightFormat named, auto build) {
+    const PackedFormat* format = packed_format(named);
+    if (format && format->group > 0 && task.nodes.size() == 1)
+      offers.in_row_major(
+          offers.add([=](const Request& request) { return build(request, *format); }));
+  };
+  if (const auto* encode = op.get_if<ops::Encode>()) offer_alone(encode->format, encode_kernel);
+  if (const auto* decode = op.get_if<ops::Decode>()) offer_alone(decode->format, decode_kernel);
 }
 }  // namespace onednnl::native

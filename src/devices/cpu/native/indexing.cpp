@@ -13,14 +13,6 @@ s64 index_at(const void* indices, Extent i) {
   return index;
 }
 
-void check_indices(const void* indices, Extent count, Extent length) {
-  for (Extent i = 0; i < count; ++i) {
-    const s64 index = index_at(indices, i);
-    core::check(index >= 0 && index < length, Errc::out_of_range,
-                "the index {} is out of range for an axis of {}", index, length);
-  }
-}
-
 void copy_bytes(std::byte* to, const std::byte* from, Extent size) {
   // The common size is worth a copy without a call.
   if (size == 4)
@@ -170,34 +162,62 @@ KernelPtr update_slice_kernel(const Request& request) {
   const Task& task = request.task;
   const DType dtype = task[0].dtype;
   const Extent axis = task.first().op.as<ops::UpdateSlice>().axis;
-  const Dims whole = task[0].shape, part = task[ops::UpdateSlice::part].shape,
+  const Dims whole = task[0].shape, strides = request.writes,
              part_strides = task[ops::UpdateSlice::part].strides;
-  const Dims strides = request.writes, saved = core::row_major(part);
-  const Extent step = strides[axis] * core::size_of(dtype);
-  // For `undo`, the scratch memory keeps the position and then the elements that were there.
+  // Sequences that have places of their own are written one by one.
+  const bool is_ragged = task[ops::UpdateSlice::start].shape.rank() > 0;
+  const Dims all = task[ops::UpdateSlice::part].shape, part = is_ragged ? all.with(0, 1) : all,
+             saved = core::row_major(part);
+  const Extent count = is_ragged ? all[0] : 1, size = core::size_of(dtype);
+  const int rows = task.position(ops::UpdateSlice::rows);
+  const auto kept = [=](const Launch& launch, Extent i) {
+    return launch.scratch + count * 8 + i * part.product() * size;
+  };
+  // For `undo`, the scratch memory keeps the offsets and then the elements that were there.
   auto kernel = make_kernel("update_slice", [=](const Launch& launch) {
-    const s64 at = index_at(launch.inputs[ops::UpdateSlice::start], 0);
-    core::check(at >= 0 && at <= whole[axis] - part[axis], Errc::out_of_range,
-                "{} elements from index {} on do not fit into the target's capacity of {}",
-                part[axis], at, whole[axis]);
+    for (Extent i = 0; i < count; ++i) {
+      const s64 at = index_at(launch.inputs[ops::UpdateSlice::start], i);
+      core::check(at >= 0 && at <= whole[axis] - part[axis], Errc::out_of_range,
+                  "{} elements from index {} on do not fit into the target's capacity of {}",
+                  part[axis], at, whole[axis]);
+      const s64 row = rows < 0 ? i : index_at(launch.inputs[rows], i);
+      bool is_free = row >= 0 && row < whole[0];
+      for (Extent j = 0; rows >= 0 && j < i; ++j)
+        is_free &= row != index_at(launch.inputs[rows], j);
+      core::check(is_free, Errc::out_of_range,
+                  "the row {} is given twice, or is not one of the {} that the cache has", row,
+                  whole[0]);
+      reinterpret_cast<s64*>(launch.scratch)[i] = (row * strides[0] + at * strides[axis]) * size;
+    }
     if (launch.outputs[0] != launch.inputs[0])
       copy(dtype, whole, launch.inputs[0], strides, launch.outputs[0], strides);
-    std::memcpy(launch.scratch, &at, sizeof at);
-    copy(dtype, part, launch.output<std::byte>() + at * step, strides, launch.scratch + sizeof at,
-         saved);
-    copy(dtype, part, launch.inputs[ops::UpdateSlice::part], part_strides,
-         launch.output<std::byte>() + at * step, strides);
+    for (Extent i = 0; i < count; ++i) {
+      std::byte* place = launch.output<std::byte>() + index_at(launch.scratch, i);
+      copy(dtype, part, place, strides, kept(launch, i), saved);
+      copy(dtype, part,
+           launch.input<std::byte>(ops::UpdateSlice::part) + i * part_strides[0] * size,
+           part_strides, place, strides);
+    }
   });
   kernel->undo_body = [=](const Launch& launch) {
-    copy(dtype, part, launch.scratch + sizeof(s64), saved,
-         launch.output<std::byte>() + index_at(launch.scratch, 0) * step, strides);
+    for (Extent i = 0; i < count; ++i)
+      copy(dtype, part, kept(launch, i), saved,
+           launch.output<std::byte>() + index_at(launch.scratch, i), strides);
   };
-  kernel->scratch_size = 8 + part.product() * core::size_of(dtype);
+  kernel->scratch_size = count * 8 + all.product() * size;
   kernel->overwrites = {0};
   kernel->can_undo = true;
   return kernel;
 }
 }  // namespace
+
+void check_indices(const void* indices, Extent count, Extent length) {
+  for (Extent i = 0; i < count; ++i) {
+    const s64 index = index_at(indices, i);
+    core::check(index >= 0 && index < length, Errc::out_of_range,
+                "the index {} is out of range for an axis of {}", index, length);
+  }
+}
 
 void offer_indexing(const Offers& offers) {
   const Task& task = offers.task;
@@ -216,6 +236,8 @@ void offer_indexing(const Offers& offers) {
   } else if (node.op.is<ops::UpdateSlice>()) {
     Candidate& candidate = offers.add(update_slice_kernel);
     candidate.reads[0] = candidate.writes[0] = core::dense_like(node.shape, task[0].strides);
+    for (std::size_t i = ops::UpdateSlice::start; i < task.operands.size(); ++i)
+      candidate.reads[i] = core::row_major(task[i].shape);
   } else if (const auto* scatter = node.op.get_if<ops::Scatter>()) {
     if (scatters_whole_rows(task))
       offers.in_row_major(offers.add(row_scatter_kernel)).reads[ops::Scatter::indices] =

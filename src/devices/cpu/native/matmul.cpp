@@ -94,8 +94,7 @@ void offer_product(const Offers& offers) {
   if (task[Layer::x].dtype != DType::f32) return;
 
   const Operand& weight = task[Layer::weight];
-  if (weight.constant && weight.shape.rank() == 2)
-    return offer_packed_product(offers, {"f32", 32, 0, simd::float_kernels});
+  if (weight.constant && weight.shape.rank() == 2) return offer_packed_product(offers, {"f32", 32});
   Candidate& candidate = offers.in_row_major(offers.add(matmul_kernel));
   candidate.reads[Layer::x] = left_strides(task);
   candidate.reads[Layer::weight] = strides_to_read(weight);

@@ -316,6 +316,9 @@ class Epilogue {
   bool relu_ = false;
 };
 
+/// Fails unless each of so many s64 is an index into an axis of this length.
+void check_indices(const void* indices, Extent count, Extent length);
+
 // Each of these adds the candidates for the ops that its file knows, and ignores any other.
 void offer_attention(const Offers& offers);
 void offer_codes(const Offers& offers);
@@ -334,13 +337,23 @@ void offer_map(const Offers& offers);
 /// For a node that gives f32, with any elementwise ops before it or after it.
 void offer_sum(const Offers& offers, const Node& node, const Dims& axes, bool is_mean);
 void offer_winograd(const Offers& offers, bool transposed);
-/// f32, or a row of the table of weight formats, with the kernels that pack and multiply it.
+/// f32, or a row of the table of weight formats, as its kernels know it.
 struct PackedFormat {
   std::string_view name;
-  Extent bits, block;
-  simd::PackedKernels (*kernels)();
+  Extent bits, group = 0;
+  simd::Header header = simd::Header::affine;
+  bool is_f16 = false;
+
+  simd::Packing packing(Extent depth, Extent columns) const {
+    return {bits, depth, columns, group, header, is_f16};
+  }
+  simd::PackedKernels kernels() const {
+    return group > 0 ? simd::coded_kernels() : simd::float_kernels();
+  }
 };
 void offer_packed_product(const Offers& offers, const PackedFormat& format);
+/// For a look-up in a table of constant codes, which shares its packed copy with any product.
+void offer_packed_rows(const Offers& offers, const PackedFormat& format, Extent width);
 KernelPtr plain_matmul_kernel(const Request& request);
 KernelPtr plain_conv_kernel(const Task& task, const ops::Windows& windows, Extent groups,
                             bool is_weight_gradient);

@@ -13,10 +13,11 @@ using ops::Attention;
 bool is_proven_attention(const Task& task) {
   const Dims &q = task[Attention::q].shape, &k = task[Attention::k].shape;
   const auto& op = task.first().op.as<Attention>();
-  return task[Attention::q].dtype == DType::f32 && !task.has(Attention::counted) &&
-         !(op.causal && task.has(Attention::mask)) && std::abs(op.scale) <= 256 &&
-         std::max(k[2], k[3]) <= 4096 && q[2] * k[2] <= Extent{1} << 22 &&
-         q.without(3).product() * k[2] <= Extent{1} << 27;
+  return task[Attention::q].dtype == DType::f32 && op.is_plain(task.first()) &&
+         task[Attention::k].dtype == DType::f32 && !task.has(Attention::key_length) &&
+         !task.has(Attention::counted) && !(op.causal && task.has(Attention::mask)) &&
+         std::abs(op.scale) <= 256 && std::max(k[2], k[3]) <= 4096 &&
+         q[2] * k[2] <= Extent{1} << 22 && q.without(3).product() * k[2] <= Extent{1} << 27;
 }
 
 /// With few heads it runs the ops one after the other, and then needs plain strides. So it does
@@ -27,7 +28,7 @@ bool takes_any_rows(const Task& task, const Target& target) {
 }
 
 Dims attention_reads(const Task& task, const Target& target, NodeId input) {
-  const auto& [dtype, shape, strides, constant, digest] = task[input];
+  const Dims &shape = task[input].shape, &strides = task[input].strides;
   // oneDNN takes no strides by which two elements share an address.
   Extent reach = 1;
   bool is_apart = shape[3] > 1 && strides[3] == 1;

@@ -1,12 +1,14 @@
-// Attention and its gradient, a block of queries at a time, so that only one block's scores are
-// ever held.
+// Attention, a run of keys at a time, so that only a few scores are ever held.
+//
+// Many queries go in blocks through packed keys and values, and a few read them in place. Both ways
+// add the same numbers in the same order, so a query's result does not depend on the other queries.
 #include "devices/cpu/native/simd/targets.hpp"
 //
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <type_traits>
-#include <utility>
 
 #include "base/parallel.hpp"
 #include "devices/cpu/native/simd/kernels.hpp"
@@ -15,107 +17,274 @@
 #define HWY_TARGET_INCLUDE "devices/cpu/native/simd/attention.cpp"
 #include <hwy/foreach_target.h>
 //
-#include "devices/cpu/native/simd/math-inl.hpp"
-#include "devices/cpu/native/simd/tile-inl.hpp"
+#include "devices/cpu/native/simd/scores-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace onednnl::native::simd::HWY_NAMESPACE {
 namespace {
-constexpr Index query_rows = Index{4} * tile_rows;
+/// The keys or the values of one head, in any of their types.
+struct HeadRows {
+  KeyType type;
+  const char* data;
+  Index stride;  ///< In bytes.
+  Index width;
 
-/// Sums over the keys are taken in runs of so many, for accuracy.
-constexpr Index key_run = 512;
+  HeadRows(const AttentionProblem& p, const Heads<const void>& array, Index columns, Index batch,
+           Index shared, Index first)
+      : type(p.key_type), width(columns) {
+    const Index size = type == KeyType::f32 ? 4 : type == KeyType::s8 ? 1 : 2;
+    const Index row = p.rows ? p.rows[batch] : batch;
+    stride = array.row_stride * size;
+    data = static_cast<const char*>(array.data) + first * stride +
+           (row * array.batch_stride + shared * array.head_stride) * size;
+  }
 
-/// As `load`, of keys or values in any of their types.
-template <class T>
-HWY_INLINE Vec load_as(const T* from, Index left) {
-  if constexpr (std::is_same_v<T, float>) {
-    return load(from, left);
-  } else {
-    const hn::Rebind<std::uint16_t, Tag> halves;
-    const auto* bits = reinterpret_cast<const std::uint16_t*>(from);
-    return hn::PromoteTo(
-        tag, hn::BitCast(hn::Rebind<T, Tag>{},
-                         left >= lanes ? hn::LoadU(halves, bits) : hn::LoadN(halves, bits, left)));
+  /// Calls `visit` with a function that loads a vector of a row, with zeros past its end.
+  template <class Visit>
+  HWY_INLINE void with_loader(const Visit& visit) const {
+    const auto as = [&]<class T>(T /*element*/) HWY_ATTR {
+      visit([this](Index row, Index column) HWY_ATTR { return loaded<T>(row, column); });
+    };
+    if (type == KeyType::f32) as(0.0F);
+    if (type == KeyType::bf16) as(hwy::bfloat16_t{});
+    if (type == KeyType::f16) as(hwy::float16_t{});
+    if (type == KeyType::s8) as(std::int8_t{});
+  }
+
+ private:
+  template <class T>
+  HWY_INLINE Vec loaded(Index row, Index column) const {
+    using Bits = std::conditional_t<sizeof(T) == 2, std::uint16_t, T>;
+    const hn::Rebind<Bits, Tag> bits;
+    const auto* from = reinterpret_cast<const Bits*>(data + row * stride);
+    const Index left = width - column;
+    const auto given = left >= lanes ? hn::LoadU(bits, from + column)
+                                     : hn::LoadN(bits, from + column, HWY_MAX(left, 0));
+    if constexpr (sizeof(T) == 4)
+      return given;
+    else if constexpr (sizeof(T) == 2)
+      return hn::PromoteTo(tag, hn::BitCast(hn::Rebind<T, Tag>{}, given));
+    else
+      return hn::ConvertTo(tag, hn::PromoteTo(hn::RebindToSigned<Tag>{}, given)) *
+             splat(step_of(from[width]));
+  }
+
+  static HWY_INLINE float step_of(std::int8_t code) {
+    static constexpr float quarters[] = {1, 1.18920712F, 1.41421356F, 1.68179283F};
+    const auto power = static_cast<std::uint32_t>(127 + (code >> 2)) << 23;
+    return code == -128 ? NAN : hwy::BitCastScalar<float>(power) * quarters[code & 3];
+  }
+};
+
+/// Writes `depth` columns, from `column` on, of the keys from `key` to `end` as rows that lie
+/// `stride` apart. It takes whole vectors both ways, and repeats the last key.
+void transpose_keys(const HeadRows& keys, Index key, Index end, Index column, Index depth,
+                    float* to, Index stride) {
+  keys.with_loader([&](const auto& loaded) HWY_ATTR {
+    for (Index j = key; j < end; j += lanes) {
+      for (Index k = 0; k < depth; k += lanes) {
+        Vec rows[2][lanes];
+#pragma GCC unroll 16
+        for (Index i = 0; i < lanes; ++i) rows[0][i] = loaded(HWY_MIN(j + i, end - 1), column + k);
+        constexpr int turns = __builtin_ctz(lanes);
+#pragma GCC unroll 4
+        for (int turn = 0; turn < turns; ++turn) {
+#pragma GCC unroll 8
+          for (Index i = 0; i < lanes / 2; ++i) {
+            const Vec a = rows[turn % 2][i], b = rows[turn % 2][i + lanes / 2];
+            rows[1 - turn % 2][2 * i] = hn::InterleaveWholeLower(tag, a, b);
+            rows[1 - turn % 2][2 * i + 1] = hn::InterleaveWholeUpper(tag, a, b);
+          }
+        }
+#pragma GCC unroll 16
+        for (Index i = 0; i < lanes; ++i)
+          hn::StoreU(rows[turns % 2][i], tag, to + (k + i) * stride + j - key);
+      }
+    }
+  });
+}
+
+/// Writes `width` columns, from `column` on, of the values from `key` to `end`.
+void widen_values(const HeadRows& values, Index key, Index end, Index column, Index width,
+                  float* to) {
+  values.with_loader([&](const auto& loaded) HWY_ATTR {
+    for (Index j = key; j < end; ++j)
+      for (Index i = 0; i < width; i += lanes, to += lanes)
+        hn::StoreU(loaded(j, column + i), tag, to);
+  });
+}
+
+/// A few rows are multiplied by four vectors, of keys or of the values' columns, and by so much of
+/// the depth at a time.
+constexpr Index wide = Index{4} * lanes, piece = 64, most_rows = lanes > 8 ? 4 : 3;
+constexpr Index wide_padded(Index count) { return (count + wide - 1) / wide * wide; }
+
+struct WideProduct {
+  const float* a;
+  Index a_stride;
+  const float* b;
+  Index b_stride, depth;
+  float* c;
+  Index c_stride;
+  bool resumes;      ///< The sums go on from what `c` holds.
+  const char* next;  ///< Memory to fetch meanwhile: so many bytes for each step of the depth.
+  Index fetched;
+};
+
+template <int Rows>
+HWY_NOINLINE void multiply_wide_tile(const WideProduct& p, Index row) {
+  Vec sums[Rows * 4];
+  float* c = p.c + row * p.c_stride;
+#pragma GCC unroll 16
+  for (Index v = 0; v < Rows * 4L; ++v)
+    sums[v] = p.resumes ? hn::LoadU(tag, c + v / 4 * p.c_stride + v % 4 * lanes) : splat(0);
+  const Index fetched = row == 0 ? p.fetched : 0;
+  for (Index k = 0; k < p.depth; ++k) {
+    for (Index i = 0; i < fetched; i += 64) __builtin_prefetch(p.next + k * fetched + i, 0, 2);
+#pragma GCC unroll 16
+    for (Index v = 0; v < Rows * 4L; ++v)
+      sums[v] = hn::MulAdd(splat(p.a[(row + v / 4) * p.a_stride + k]),
+                           hn::LoadU(tag, p.b + k * p.b_stride + v % 4 * lanes), sums[v]);
+  }
+#pragma GCC unroll 16
+  for (Index v = 0; v < Rows * 4L; ++v)
+    hn::StoreU(sums[v], tag, c + v / 4 * p.c_stride + v % 4 * lanes);
+}
+
+void multiply_wide(const WideProduct& p, Index rows) {
+  static constexpr void (*tiles[])(const WideProduct&, Index) = {
+      multiply_wide_tile<1>, multiply_wide_tile<2>, multiply_wide_tile<3>,
+      multiply_wide_tile<most_rows>};
+  for (Index row = 0; row < rows; row += most_rows)
+    tiles[HWY_MIN(most_rows, rows - row) - 1](p, row);
+}
+
+constexpr Index score_gap = key_run + wide + 16;
+
+/// For a query of `heads` heads that share their keys: the weights of the run from key `first` on,
+/// and the sums of its values by those, which lie `wide_padded` apart.
+void attend_run(const AttentionProblem& p, const Query& query, Index heads, Index first,
+                Weights* weights, float* sums) {
+  const Keys seen = keys_seen(p, query.batch, query.index).in_run(first);
+  const Index shared = query.head / (p.heads / p.key_heads);
+  const HeadRows keys{p, p.k, p.depth, query.batch, shared, first},
+      values{p, p.v, p.value_depth, query.batch, shared, first};
+  const float* q = p.q.at(query.batch, query.head) + query.index * p.q.row_stride;
+  alignas(64) float scores[query_rows * score_gap], tile[piece * wide];
+  for (Index j = seen.begin / wide * wide; j < seen.end; j += wide) {
+    const Index end = HWY_MIN(j + wide, seen.end);
+    for (Index r = 0; end < j + wide && r < piece; ++r) std::fill_n(tile + r * wide, wide, 0.0F);
+    // The next keys are fetched meanwhile, and after the last the first values.
+    const char* next =
+        end < seen.end ? keys.data + end * keys.stride : values.data + seen.begin * values.stride;
+    const Index fetched = HWY_MIN(wide * keys.stride / p.depth, 256);
+    for (Index k = 0; k < p.depth; k += piece) {
+      const Index depth = HWY_MIN(piece, p.depth - k);
+      transpose_keys(keys, j, end, k, depth, tile, wide);
+      multiply_wide({q + k, p.q.head_stride, tile, wide, depth, scores + j, score_gap, k > 0,
+                     next + k * fetched, fetched},
+                    heads);
+    }
+  }
+  for (Index r = 0; r < heads; ++r)
+    weights[r] = weigh(p, {query.batch, query.head + r, query.index}, scores + r * score_gap, first,
+                       seen, seen);
+  for (Index j = seen.begin; j < seen.end; j += piece) {
+    const Index end = HWY_MIN(j + piece, seen.end), fetched = HWY_MIN(values.stride, 1024);
+    const char* next =
+        end < seen.end ? values.data + end * values.stride : keys.data + end * keys.stride;
+    for (Index i = 0; i < p.value_depth; i += wide) {
+      WideProduct product{scores + j,
+                          score_gap,
+                          tile,
+                          wide,
+                          end - j,
+                          sums + i,
+                          wide_padded(p.value_depth),
+                          j > seen.begin,
+                          next,
+                          i == 0 ? fetched : 0};
+      if (p.key_type == KeyType::f32 && i + wide <= p.value_depth) {
+        product.b = reinterpret_cast<const float*>(values.data + j * values.stride) + i;
+        product.b_stride = p.v.row_stride;
+      } else {
+        widen_values(values, j, end, i, wide, tile);
+      }
+      multiply_wide(product, heads);
+    }
   }
 }
 
-HWY_INLINE hn::Mask<Tag> is_false(const std::uint8_t* booleans, Index left) {
-  const hn::Rebind<std::uint8_t, Tag> bytes;
-  const hn::RebindToSigned<Tag> words;
-  const auto given = left >= lanes ? hn::LoadU(bytes, booleans) : hn::LoadN(bytes, booleans, left);
-  return hn::RebindMask(tag, hn::PromoteTo(words, given) == hn::Zero(words));
+/// Adds the sums of a run to those of the runs before it, in `out`. After the last, that is the
+/// result.
+HWY_INLINE void add_run(const AttentionProblem& p, Weights& all, const Weights& run,
+                        const float* sums, float* out, bool is_first, bool is_last) {
+  if (is_first) {
+    all = run;
+    return scale_row(sums, out, p.value_depth, is_last ? all.factor(p) : 1);
+  }
+  const float top = HWY_MAX(all.top, run.top), level = top == -infinity ? 0 : top;
+  const Vec before = decay(splat(all.top - level)), own = decay(splat(run.top - level));
+  all = {top, std::fma(all.sum, double{hn::GetLane(before)}, run.sum * hn::GetLane(own))};
+  const Vec factor = splat(is_last ? all.factor(p) : 1);
+  for (Index i = 0, left = p.value_depth; left > 0; i += lanes, left -= lanes)
+    store(hn::MulAdd(load(out + i, left), before, hn::LoadU(tag, sums + i) * own) * factor, out + i,
+          left);
 }
 
-/// `multiply_panel` for a depth of any number of keys.
-void multiply_over_keys(PanelProduct p, Index rows) {
-  for (Index left = p.depth;; left -= key_run, p.a += key_run, p.b += key_run * panel) {
-    p.depth = HWY_MIN(left, key_run);
-    multiply_panel(p, rows);
-    if (left <= key_run) return;
-    p.start = p.c;
-    p.start_stride = p.c_stride;
-  }
+float* result_of(const AttentionProblem& p, const Query& query) {
+  return p.out.at(query.batch, query.head) + query.index * p.out.row_stride;
 }
 
 /// With so few queries, packing the keys would cost more than it saves.
 bool packs(const AttentionProblem& p) { return p.queries > 3; }
-Index padded(Index count) { return panels_in(count) * panel; }
+constexpr Index runs_in(Index keys) { return (keys + key_run - 1) / key_run; }
+constexpr Index weight_floats = sizeof(Weights) / 4;
 
-Index keys_seen(const AttentionProblem& p, Index query) {
-  return p.causal ? HWY_MAX(query + 1 + p.keys - p.queries, 0) : p.keys;
-}
-
-/// Turns a query's products into weights, and returns the factor that makes them sum to 1, or 0 if
-/// it sees no key. The row has room for whole panels, and gets zeros up to `width`.
-float weigh(const AttentionProblem& p, float* row, Index batch, Index head, Index query,
-            Index width) {
-  const Index seen = keys_seen(p, query);
-  const Vec scale = splat(p.scale);
-  Vec top = splat(-infinity), other = top;
-  const auto put_scores = [&](const auto& masked) HWY_ATTR {
-    const auto put = [&](Vec score, Index i) HWY_ATTR {
-      hn::StoreU(score, tag, row + i);
-      // A NaN may be lost here. It stays in its own weight, and so in the sum.
-      take_turn(top, other, hn::Max(score, other));
-    };
-    Index i = 0;
-    for (; i + lanes <= seen; i += lanes) put(masked(hn::LoadU(tag, row + i), i, lanes), i);
-    if (i < seen)
-      put(hn::IfThenElse(hn::FirstN(tag, seen - i), masked(hn::LoadU(tag, row + i), i, seen - i),
-                         splat(-infinity)),
-          i);
-  };
-  if (!p.mask.data) {
-    put_scores([&](Vec x, Index, Index) HWY_ATTR { return x * scale; });
-  } else if (p.counted.data) {
-    const auto* mask = p.mask.at<const float>(batch, head) + query * p.mask.row_stride;
-    const auto* counted =
-        p.counted.at<const std::uint8_t>(batch, head) + query * p.counted.row_stride;
-    put_scores([&](Vec x, Index i, Index left) HWY_ATTR {
-      const Vec added = load(mask + i, left);
-      return hn::IfThenElse(is_false(counted + i, left), added, hn::MulAdd(x, scale, added));
-    });
-  } else {
-    const auto* mask = p.mask.at<const float>(batch, head) + query * p.mask.row_stride;
-    put_scores([&](Vec x, Index i, Index left)
-                   HWY_ATTR { return hn::MulAdd(x, scale, load(mask + i, left)); });
-  }
-  top = hn::MaxOfLanes(tag, hn::Max(top, other));
-  top = hn::IfThenZeroElse(top == splat(-infinity), top);
-  double sum = 0;
-  Index i = 0;
-  while (i < seen) {
-    Vec sums = splat(0);
-    for (const Index end = HWY_MIN(seen, i + key_run); i < end; i += lanes) {
-      const Vec weight = decay(hn::LoadU(tag, row + i) - top);
-      hn::StoreU(weight, tag, row + i);
-      sums = sums + weight;
+/// The runs of a head of keys are tasks of their own, so that threads get even shares.
+void attend_few(const AttentionProblem& p, float* scratch) {
+  const Index sharing = p.heads / p.key_heads, gap = wide_padded(p.value_depth);
+  const Index queries = p.batches * p.queries * p.heads;
+  Index runs = 0, keys = 0;
+  for (Index batch = 0; batch < p.batches; ++batch) {
+    for (Index index = 0; index < p.queries; ++index) {
+      const Keys seen = keys_seen(p, batch, index);
+      runs = HWY_MAX(runs, runs_in(seen.end) - seen.begin / key_run);
+      keys = HWY_MAX(keys, seen.end - seen.begin);
     }
-    sum += hn::ReduceSum(tag, sums);
   }
-  for (; i < width; i += lanes) hn::StoreU(splat(0), tag, row + i);
-  return sum == 0 ? p.if_no_key : 1 / static_cast<float>(sum);
+  auto* weights = reinterpret_cast<Weights*>(scratch + queries * runs * gap);
+  // Queries are numbered with their heads innermost.
+  const auto query_at = [&](Index i) {
+    return Query{i / p.heads / p.queries, i % p.heads, i / p.heads % p.queries};
+  };
+  const auto run = [&](Index begin, Index end, int) HWY_ATTR {
+    for (Index task = begin; task < end; ++task) {
+      for (Index head = 0; head < sharing; head += query_rows) {
+        const Index i = task / runs * sharing + head, place = task % runs * queries + i;
+        const Query query = query_at(i);
+        const Keys seen = keys_seen(p, query.batch, query.index);
+        const Index first = (seen.begin / key_run + task % runs) * key_run;
+        if (first < seen.end)
+          attend_run(p, query, HWY_MIN(query_rows, sharing - head), first, weights + place,
+                     scratch + place * gap);
+      }
+    }
+  };
+  const Index cost = HWY_MIN(keys, key_run) * p.depth * (2 + sharing / 4);
+  core::parallel_for(queries / sharing * runs, cost, run, runs > 1 ? 1 : 0);
+  core::parallel_for(queries, runs * gap / 2, [&](Index begin, Index end, int) HWY_ATTR {
+    for (Index i = begin; i < end; ++i) {
+      const Query query = query_at(i);
+      const Keys seen = keys_seen(p, query.batch, query.index);
+      const Index count = runs_in(seen.end) - seen.begin / key_run;
+      if (count == 0) std::fill_n(result_of(p, query), p.value_depth, p.if_no_key);
+      Weights all;
+      for (Index r = 0; r < count; ++r)
+        add_run(p, all, weights[r * queries + i], scratch + (r * queries + i) * gap,
+                result_of(p, query), r == 0, r + 1 == count);
+    }
+  });
 }
 
 HWY_INLINE bool has_nan(const float* row, Index length) {
@@ -124,228 +293,119 @@ HWY_INLINE bool has_nan(const float* row, Index length) {
   return false;
 }
 
-HWY_INLINE void scale_row(float* row, Index length, float factor) {
-  for (Index i = 0; i < length; i += lanes)
-    store(load(row + i, length - i) * splat(factor), row + i, length - i);
-}
+/// A thread's memory for blocks of queries.
+struct Packed {
+  float *keys, *values;  ///< Of one run, as panels.
+  float *scores, *sums;  ///< Of one block.
+  Weights* weights;      ///< So far, of each query that shares a head of keys.
+  Index depth, gap;
 
-template <class T>
-void attend_one(const AttentionProblem& p, Index batch, Index head, Index query, float* scores) {
-  const Index shared = head / (p.heads / p.key_heads), seen = keys_seen(p, query);
-  const float* q = p.q.at(batch, head) + query * p.q.row_stride;
-  const T* keys = p.k.at<const T>(batch, shared);
-  const Index depth = p.depth, key_stride = p.k.row_stride;
-  for (Index j = 0; j < seen; j += 4) {
-    Vec sums[4] = {splat(0), splat(0), splat(0), splat(0)};
-    for (Index i = 0; i < depth; i += lanes) {
-      const Vec x = load(q + i, depth - i);
-#pragma GCC unroll 4
-      for (Index n = 0; n < 4; ++n)
-        sums[n] = hn::MulAdd(
-            x, load_as(keys + HWY_MIN(j + n, seen - 1) * key_stride + i, depth - i), sums[n]);
-    }
-#pragma GCC unroll 4
-    for (Index n = 0; n < 4; ++n) scores[j + n] = hn::ReduceSum(tag, sums[n]);
+  Packed(const AttentionProblem& p, float* scratch)
+      : depth((p.depth + lanes - 1) / lanes * lanes), gap(wide_padded(p.value_depth)) {
+    keys = scratch;
+    values = keys + key_run * depth;
+    scores = values + key_run * gap;
+    sums = scores + query_rows * score_gap;
+    weights = reinterpret_cast<Weights*>(sums + query_rows * gap);
   }
-  const float factor = weigh(p, scores, batch, head, query, 0);
 
-  constexpr int width = 8;
-  float* out = p.out.at(batch, head) + query * p.out.row_stride;
-  const T* values = p.v.at<const T>(batch, shared);
-  std::fill_n(out, p.value_depth, 0.0F);
-  for (Index start = 0; start < seen; start += key_run) {
-    for (Index i = 0; i < p.value_depth; i += Index{width} * lanes) {
-      const Index left = p.value_depth - i;
-      Vec sums[width];
-#pragma GCC unroll 8
-      for (Vec& sum : sums) sum = splat(0);
-      for (Index j = start; j < HWY_MIN(seen, start + key_run); ++j) {
-        const T* v = values + j * p.v.row_stride + i;
-#pragma GCC unroll 8
-        for (Index w = 0; w < width; ++w)
-          if (w * lanes < left)
-            sums[w] =
-                hn::MulAdd(splat(scores[j]), load_as(v + w * lanes, left - w * lanes), sums[w]);
-      }
-#pragma GCC unroll 8
-      for (Index w = 0; w < width; ++w)
-        if (const Index rest = left - w * lanes; rest > 0)
-          store(sums[w] + load(out + i + w * lanes, rest), out + i + w * lanes, rest);
-    }
+  static Index floats(const AttentionProblem& p) {
+    return wide_padded(key_run * (padded(p.depth) + wide_padded(p.value_depth)) +
+                       query_rows * (score_gap + wide_padded(p.value_depth)) +
+                       p.heads / p.key_heads * p.queries * weight_floats);
   }
-  scale_row(out, p.value_depth, factor);
-}
+};
 
-/// Lays all the columns of a matrix out as panels.
-void pack_panels(const Matrix& from, Index depth, Index columns, float* to) {
-  for (Index i = 0; i < columns; i += panel)
-    pack_columns(from.from(0, i), depth, columns - i, to + i * depth);
-}
-
-/// Lays one head's keys out as panels of keys, and its values as panels of their columns.
-template <class T>
-void pack_head(const AttentionProblem& p, const T* k, const T* v, float* keys, float* values) {
-  if constexpr (std::is_same_v<T, float>) {
-    pack_panels({k, 1, p.k.row_stride}, p.depth, p.keys, keys);
-  } else {
-    constexpr Index step = 128;
-    alignas(64) float widened[panel * step];
-    for (Index j = 0; j < p.keys; j += panel) {
-      for (Index start = 0; start < p.depth; start += step) {
-        const Index count = HWY_MIN(panel, p.keys - j), depth = HWY_MIN(step, p.depth - start);
-        for (Index n = 0; n < count; ++n)
-          for (Index i = 0; i < depth; i += lanes)
-            hn::Store(load_as(k + (j + n) * p.k.row_stride + start + i, depth - i), tag,
-                      widened + n * step + i);
-        pack_columns({widened, 1, step}, depth, count, keys + j * p.depth + start * panel);
-      }
-    }
-  }
-  for (Index i = 0; i < padded(p.value_depth); i += lanes) {
-    float* to = values + i / panel * panel * p.keys + i % panel;
-    const Index left = p.value_depth - i;
-    for (Index j = 0; j < p.keys; ++j)
-      hn::StoreU(left > 0 ? load_as(v + j * p.v.row_stride + i, left) : splat(0), tag,
-                 to + j * panel);
-  }
-}
-
-template <class T>
-void attend_block(const AttentionProblem& p, Index batch, Index head, Index first,
-                  const float* keys, const float* values, float* scores) {
-  const Index rows = HWY_MIN(query_rows, p.queries - first), stride = padded(p.keys) + panel;
-  const Index seen = keys_seen(p, first + rows - 1);
-  const float* q = p.q.at(batch, head) + first * p.q.row_stride;
-  for (Index j = 0; j < seen; j += panel)
-    multiply_panel({q, p.q.row_stride, keys + j * p.depth, p.depth, scores + j, stride, panel},
+/// The block that starts at `query`, and the run from key `first` on.
+void attend_block(const AttentionProblem& p, const Query& query, Index first,
+                  const Packed& packed) {
+  const Index rows = HWY_MIN(query_rows, p.queries - query.index);
+  const auto seen_by = [&](Index r) { return keys_seen(p, query.batch, query.index + r); };
+  const Keys read = Keys{seen_by(0).begin, seen_by(rows - 1).end}.in_run(first);
+  if (read.is_empty()) return;
+  const float* q = p.q.at(query.batch, query.head) + query.index * p.q.row_stride;
+  for (Index j = read.begin / panel * panel; j < read.end; j += panel)
+    multiply_panel({q, p.q.row_stride, packed.keys + j * packed.depth, p.depth, packed.scores + j,
+                    score_gap, panel},
                    rows);
-  float factors[query_rows];
+  Weights weights[query_rows];
   for (Index r = 0; r < rows; ++r)
-    factors[r] = weigh(p, scores + r * stride, batch, head, first + r, seen);
-  float* out = p.out.at(batch, head) + first * p.out.row_stride;
+    weights[r] = weigh(p, {query.batch, query.head, query.index + r}, packed.scores + r * score_gap,
+                       first, seen_by(r).in_run(first), read);
   for (Index i = 0; i < p.value_depth; i += panel)
-    multiply_over_keys(
-        {scores, stride, values + i * p.keys, seen, out + i, p.out.row_stride, p.value_depth - i},
-        rows);
-  for (Index r = 0; r < rows; ++r, out += p.out.row_stride) {
-    scale_row(out, p.value_depth, factors[r]);
-    // The block gave a later query's values the weight 0, which is NaN if they are not finite.
-    if (keys_seen(p, first + r) < seen && has_nan(out, p.value_depth))
-      attend_one<T>(p, batch, head, first + r, scores);
+    multiply_panel({packed.scores + read.begin, score_gap,
+                    packed.values + i * key_run + read.begin * panel, read.end - read.begin,
+                    packed.sums + i, packed.gap, p.value_depth - i <= lanes ? lanes : panel},
+                   rows);
+  Weights* all = packed.weights + query.head % (p.heads / p.key_heads) * p.queries + query.index;
+  for (Index r = 0; r < rows; ++r) {
+    const Query own{query.batch, query.head, query.index + r};
+    const Keys seen = seen_by(r);
+    if (seen.in_run(first).is_empty()) continue;
+    float* sums = packed.sums + r * packed.gap;
+    // The block gave another query's values the weight 0, which is NaN if they are not finite.
+    if (seen.in_run(first) != read && has_nan(sums, p.value_depth))
+      attend_run(p, own, 1, first, weights + r, sums);
+    add_run(p, all[r], weights[r], sums, result_of(p, own), seen.begin >= first,
+            seen.end <= first + key_run);
   }
 }
 
-constexpr Index gradient_rows = 2 * query_rows;
-
-/// Adds the transpose of `weights` [rows, seen] times `x` [rows, width] to `out`.
-void add_transposed(const Matrix& weights, const Matrix& x, Index rows, Index seen, Index width,
-                    float* out, Index out_stride) {
-  alignas(64) float packed[gradient_rows * panel];
-  for (Index i = 0; i < width; i += panel) {
-    pack_columns(x.from(0, i), rows, width - i, packed);
-    multiply_panel({weights.data, 1, packed, rows, out + i, out_stride, width - i, out + i,
-                    out_stride, weights.row_stride},
-                   seen);
+/// A task is a block of one head. These share their keys.
+void attend_blocks(const AttentionProblem& p, Index begin, Index end, Index blocks,
+                   const Packed& packed) {
+  const auto block_of = [&](Index task) {
+    // Early and late blocks alternate, so that under a causal mask threads get even shares.
+    const Index turn = task % blocks, block = turn % 2 == 0 ? turn / 2 : blocks - 1 - turn / 2;
+    return Query{task / blocks / p.heads, task / blocks % p.heads, block * query_rows};
+  };
+  const Index batch = block_of(begin).batch,
+              shared = block_of(begin).head / (p.heads / p.key_heads);
+  const Keys all{keys_seen(p, batch, 0).begin, keys_seen(p, batch, p.queries - 1).end};
+  for (Index task = begin; task < end; ++task)
+    for (Query query = block_of(task);
+         query.index < HWY_MIN(block_of(task).index + query_rows, p.queries) &&
+         keys_seen(p, batch, query.index).is_empty();
+         ++query.index)
+      std::fill_n(result_of(p, query), p.value_depth, p.if_no_key);
+  for (Index first = all.begin / key_run * key_run; first < all.end; first += key_run) {
+    const Keys run = all.in_run(first);
+    const HeadRows keys{p, p.k, p.depth, batch, shared, first},
+        values{p, p.v, p.value_depth, batch, shared, first};
+    for (Index j = run.begin / panel * panel; j < run.end; j += panel) {
+      float* to = packed.keys + j * packed.depth;
+      if (j + lanes >= run.end) std::fill_n(to, panel * packed.depth, 0.0F);
+      transpose_keys(keys, j, HWY_MIN(j + panel, run.end), 0, p.depth, to, panel);
+    }
+    for (Index i = 0; i < p.value_depth; i += panel)
+      widen_values(values, run.begin, run.end, i, panel,
+                   packed.values + i * key_run + run.begin * panel);
+    for (Index task = begin; task < end; ++task) attend_block(p, block_of(task), first, packed);
   }
 }
 }  // namespace
 
-Index attention_gradient_scratch(const AttentionProblem& p) {
-  return (padded(p.keys) + panel) * (p.depth + p.value_depth + padded(p.depth) + 2 * gradient_rows);
+Index attention_scratch(const AttentionProblem& p, Index threads) {
+  if (packs(p)) return Packed::floats(p) * threads;
+  return p.batches * p.queries * p.heads * runs_in(p.keys) *
+         (wide_padded(p.value_depth) + weight_floats);
 }
 
-/// For one head of keys and all the queries that share it. The weights are computed again.
-void gradient_of_head(const AttentionProblem& p, const AttentionGradient& d, Index batch,
-                      Index shared, float* scratch) {
-  const Index stride = padded(p.keys) + panel, sharing = p.heads / p.key_heads;
-  float *keys = scratch, *values = keys + stride * p.depth,
-        *columns = values + stride * p.value_depth;
-  float *weights = columns + stride * padded(p.depth), *slopes = weights + stride * gradient_rows;
-  const auto *k = p.k.at<const float>(batch, shared), *v = p.v.at<const float>(batch, shared);
-  pack_panels({k, 1, p.k.row_stride}, p.depth, p.keys, keys);
-  pack_panels({v, 1, p.v.row_stride}, p.value_depth, p.keys, values);
-  pack_panels({k, p.k.row_stride, 1}, p.keys, p.depth, columns);
-
-  for (Index head = shared * sharing; head < (shared + 1) * sharing; ++head) {
-    for (Index first = 0; first < p.queries; first += gradient_rows) {
-      const Index rows = HWY_MIN(gradient_rows, p.queries - first),
-                  seen = keys_seen(p, first + rows - 1);
-      const Matrix q{p.q.at(batch, head) + first * p.q.row_stride, p.q.row_stride, 1};
-      const Matrix g{d.upstream.at(batch, head) + first * d.upstream.row_stride,
-                     d.upstream.row_stride, 1};
-      for (Index j = 0; j < seen; j += panel) {
-        multiply_panel(
-            {q.data, q.row_stride, keys + j * p.depth, p.depth, weights + j, stride, panel}, rows);
-        multiply_panel({g.data, g.row_stride, values + j * p.value_depth, p.value_depth, slopes + j,
-                        stride, panel},
-                       rows);
-      }
-      for (Index r = 0; r < rows; ++r) {
-        float *weight = weights + r * stride, *slope = slopes + r * stride;
-        scale_row(weight, padded(seen), weigh(p, weight, batch, head, first + r, padded(seen)));
-        std::fill(slope + keys_seen(p, first + r), slope + padded(seen), 0.0F);
-        double total = 0;
-        for (Index start = 0; start < seen; start += key_run) {
-          Vec sums = splat(0);
-          for (Index j = start; j < HWY_MIN(seen, start + key_run); j += lanes)
-            sums = hn::MulAdd(hn::LoadU(tag, weight + j), hn::LoadU(tag, slope + j), sums);
-          total += hn::ReduceSum(tag, sums);
-        }
-        const Vec sum = splat(static_cast<float>(total));
-        for (Index j = 0; j < seen; j += lanes)
-          hn::StoreU(
-              (hn::LoadU(tag, slope + j) - sum) * hn::LoadU(tag, weight + j) * splat(p.scale), tag,
-              slope + j);
-      }
-      float* to_q = d.q.at(batch, head) + first * d.q.row_stride;
-      for (Index i = 0; i < p.depth; i += panel)
-        multiply_over_keys(
-            {slopes, stride, columns + i * p.keys, seen, to_q + i, d.q.row_stride, p.depth - i},
-            rows);
-      add_transposed({slopes, stride, 1}, q, rows, seen, p.depth, d.k.at(batch, shared),
-                     d.k.row_stride);
-      add_transposed({weights, stride, 1}, g, rows, seen, p.value_depth, d.v.at(batch, shared),
-                     d.v.row_stride);
+void attend(const AttentionProblem& p, float* scratch) {
+  if (!packs(p)) return attend_few(p, scratch);
+  const Index blocks = (p.queries + query_rows - 1) / query_rows, heads = p.batches * p.key_heads;
+  const Index shared = p.heads / p.key_heads * blocks;
+  const Index cost = HWY_MIN(p.queries, query_rows) * p.keys * p.depth;
+  // With enough heads of keys, threads take them one by one.
+  const bool by_heads = heads >= Index{4} * core::available_threads() && cost * shared > 65536;
+  const auto run = [&](Index begin, Index end, int thread) HWY_ATTR {
+    const Packed packed{p, scratch + thread * Packed::floats(p)};
+    for (Index next = 0; begin < end; begin = next) {
+      next = HWY_MIN(end, (begin / shared + 1) * shared);
+      attend_blocks(p, begin, next, blocks, packed);
     }
-  }
-}
-
-Index attention_scratch(const AttentionProblem& p) {
-  const Index row = padded(p.keys) + panel;
-  return packs(p) ? row * (p.depth + padded(p.value_depth) + query_rows) : row;
-}
-
-template <class T>
-void attend_tasks(const AttentionProblem& p, Index begin, Index end, float* scratch) {
-  const Index blocks = (p.queries + query_rows - 1) / query_rows, sharing = p.heads / p.key_heads;
-  Index packed = -1;
-  for (Index task = begin; task < end; ++task) {
-    const Index batch = task / blocks / p.heads, head = task / blocks % p.heads;
-    if (!packs(p)) {
-      for (Index query = 0; query < p.queries; ++query)
-        attend_one<T>(p, batch, head, query, scratch);
-      continue;
-    }
-    float* values = scratch + padded(p.keys) * p.depth;
-    if (packed != task / blocks / sharing)
-      pack_head(p, p.k.at<const T>(batch, head / sharing), p.v.at<const T>(batch, head / sharing),
-                scratch, values);
-    packed = task / blocks / sharing;
-    // Early and late blocks alternate, so that under a causal mask threads get even shares.
-    const Index turn = task % blocks, block = turn % 2 == 0 ? turn / 2 : blocks - 1 - turn / 2;
-    attend_block<T>(p, batch, head, block * query_rows, scratch, values,
-                    values + p.keys * padded(p.value_depth));
-  }
-}
-
-void attend_range(const AttentionProblem& p, Index begin, Index end, float* scratch) {
-  (p.key_type == KeyType::f32    ? attend_tasks<float>
-   : p.key_type == KeyType::bf16 ? attend_tasks<hwy::bfloat16_t>
-                                 : attend_tasks<hwy::float16_t>)(p, begin, end, scratch);
-}
-
-Index attention_tasks(const AttentionProblem& p) {
-  return p.batches * p.heads * ((p.queries + query_rows - 1) / query_rows);
+  };
+  core::parallel_for(heads * shared, cost, run, by_heads ? shared : 0);
 }
 }  // namespace onednnl::native::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -353,46 +413,14 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace onednnl::native::simd {
 HWY_EXPORT(attention_scratch);
-HWY_EXPORT(attention_tasks);
-HWY_EXPORT(attend_range);
-HWY_EXPORT(attention_gradient_scratch);
-HWY_EXPORT(gradient_of_head);
+HWY_EXPORT(attend);
 
-Index attention_scratch(const AttentionProblem& problem) {
-  return HWY_DYNAMIC_DISPATCH(attention_scratch)(problem);
-}
-
-Index attention_gradient_scratch(const AttentionProblem& problem) {
-  return HWY_DYNAMIC_DISPATCH(attention_gradient_scratch)(problem);
-}
-
-void attention_gradient(const AttentionProblem& problem, const AttentionGradient& gradient,
-                        float* scratch) {
-  const Index share = attention_gradient_scratch(problem), heads = problem.key_heads;
-  const auto run = [&](Index begin, Index end, int thread) {
-    for (Index task = begin; task < end; ++task)
-      HWY_DYNAMIC_DISPATCH(gradient_of_head)(problem, gradient, task / heads, task % heads,
-                                             scratch + thread * share);
-  };
-  core::parallel_for(problem.batches * heads,
-                     std::min<Index>(problem.queries, 48) * problem.keys * problem.depth, run, 1);
+Index attention_scratch(const AttentionProblem& problem, Index threads) {
+  return HWY_DYNAMIC_DISPATCH(attention_scratch)(problem, threads);
 }
 
 void attend(const AttentionProblem& problem, float* scratch) {
-  const Index share = attention_scratch(problem);
-  const Index cost = std::min<Index>(problem.queries, 24) * problem.keys * problem.depth;
-  const Index tasks = HWY_DYNAMIC_DISPATCH(attention_tasks)(problem),
-              heads = problem.batches * problem.key_heads;
-  // With enough heads of keys, threads take them one by one.
-  const Index grain = heads >= Index{4} * core::available_threads() && cost * tasks > 65536 * heads
-                          ? tasks / heads
-                          : 0;
-  core::parallel_for(
-      tasks, cost,
-      [&](Index begin, Index end, int thread) {
-        HWY_DYNAMIC_DISPATCH(attend_range)(problem, begin, end, scratch + thread * share);
-      },
-      grain);
+  HWY_DYNAMIC_DISPATCH(attend)(problem, scratch);
 }
 }  // namespace onednnl::native::simd
 #endif

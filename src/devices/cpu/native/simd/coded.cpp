@@ -1,20 +1,14 @@
-// Products with int8 or int4 weights that were packed once, for any number of rows.
+// Products with codes that were packed once, for any number of rows.
 //
-// A panel is a run of rows of 32-bit words, one word for each of its columns. Each group starts
-// with its header: a row of bf16 scales (low halves) and offsets (high halves), or a row of steps
-// and perhaps one of zeros. A word of codes has the even ones of its depth in its low half and the
-// odd ones in its high half, so that a mask gives a pair of them.
-//
-// A row of x that is rounded to 16 bits has a power of two as its unit for each group. One
-// instruction then does two products, or four if it is rounded to bytes, and a group's sum is
-// exact.
+// A row of x is rounded to integers of 16 or 8 bits, with a unit for each group. One instruction
+// then does two products or four, and their sum over a span is exact. A row by itself meets the
+// same sums in the same order as one among many, so its result does not depend on the others.
 #include "devices/cpu/native/simd/targets.hpp"
 //
 #include <algorithm>
 #include <atomic>
 #include <cmath>
 #include <cstdint>
-#include <cstring>
 #include <type_traits>
 
 #include "base/parallel.hpp"
@@ -24,47 +18,31 @@
 #define HWY_TARGET_INCLUDE "devices/cpu/native/simd/coded.cpp"
 #include <hwy/foreach_target.h>
 //
-#include "devices/cpu/native/simd/integer-inl.hpp"
-#include "devices/cpu/native/simd/product-inl.hpp"
+#include "devices/cpu/native/simd/coded-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace onednnl::native::simd::HWY_NAMESPACE {
 namespace {
-/// So much of a panel, as pairs, stays in the first-level cache while the rows pass.
-constexpr Index block_depth = 512;
-/// A rounded row of a block is its pairs, and then the unit and the sum of each group.
-constexpr Index rounded_gap = 336, units_at = block_depth / 2, sums_at = units_at + 32;
+/// A rounded stretch of a row has each span's unit, then its sum, and then the integers. For
+/// centred codes the sum is what the middle code takes away, as an integer.
+constexpr Index sums_at = most_groups, integers_at = 2 * most_groups;
+/// In words: one row waits for memory, whose lines it asks for so early.
+constexpr Index fetched_ahead = 640;
+/// The steps of a product that take 16 codes.
+template <Form F>
+constexpr int steps_of_16 = F == Form::pairs ? 8 : 4;
+/// Between rows. It is an odd number of cache lines.
+template <Form F>
+constexpr Index rounded_gap = integers_at + 16 * steps_of_16<F> + 16;
 
-Index header_rows(const Packing& p) { return p.header == Header::shifted ? 2 : 1; }
-
-/// The rows of words that the first `depth` values of a column take, with their scales.
-Index word_rows(const Packing& p, Index depth) {
-  return (depth + 7) / 8 * 8 * p.bits / 32 + (depth + p.group - 1) / p.group * header_rows(p);
-}
-
-/// The codes of a group stand for `(code - zero) * scale + shift`.
-struct Grid {
-  Vec zero, scale, shift;
-
-  HWY_INLINE Vec offset() const { return hn::NegMulAdd(zero, scale, shift); }
-};
-
-HWY_INLINE Grid grid_at(const Packing& p, const Word* header) {
-  const Words first = hn::Load(word_tag, header);
-  if (p.header == Header::affine) return {splat(0), low_half(first), high_half(first)};
-  return {p.header == Header::centred ? splat(p.bits == 4 ? 8 : 128)
-                                      : hn::BitCast(tag, hn::Load(word_tag, header + panel)),
-          hn::BitCast(tag, first), splat(0)};
-}
-
-/// x as [blocks, rows, `rounded_gap`].
+/// x as [stretches, rows, gap].
 struct Rounded {
   float* data;
-  Index rows;
+  Index rows, gap;
+  /// A group, or as much of one as sums without VNNI in 16 bits.
+  Index span;
 
-  float* at(Index row, Index k) const {
-    return data + (k / block_depth * rows + row) * rounded_gap;
-  }
+  float* at(Index row, Index k) const { return data + (k / stretch_depth * rows + row) * gap; }
 };
 
 /// False if the row holds a NaN or an infinity, for which there is no code. Codes of 8 bits are
@@ -73,368 +51,379 @@ template <bool Wide>
 bool round_row(const Product& product, const Rounded& rounded, Index row) {
   using Code = std::conditional_t<Wide, std::int16_t, std::int8_t>;
   const Packing& p = product.packing;
-  const bool bytes = product.rounding == Rounding::bytes;
+  const bool bytes = product.rounding == Rounding::bytes, centred = is_centred(p.header);
   const hn::Rebind<Code, Tag> narrow;
-  // The order of a word's codes, four at a time.
-  static constexpr std::int32_t orders[2][max_lanes] = {
-      {0, 4, 1, 5, 2, 6, 3, 7, 8, 12, 9, 13, 10, 14, 11, 15},
-      {0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15}};
-  for (Index start = 0; start < p.depth; start += p.group) {
-    const Index count = HWY_MIN(p.group, p.depth - start), within = start % block_depth;
-    const float* from = product.x + row * product.x_stride + start;
+  const Index span = rounded.span, padded = blocks_in(p.depth) * 32;
+  const int log_span = __builtin_ctzll(span);
+  const float* from = product.x + row * product.x_stride;
+  const auto at = [&](Index k)
+                      HWY_ATTR { return k < p.depth ? load(from + k, p.depth - k) : splat(0); };
+  Vec check = splat(0);
+  for (Index start = 0; start < padded; start += p.group) {
+    const Index end = HWY_MIN(start + p.group, padded);
     float* to = rounded.at(row, start);
-    Vec tops = splat(0x1p-100F), sum = splat(0);
-    for (Index k = 0; k < count; k += lanes)
-      tops = hn::Max(tops, hn::Abs(load(from + k, count - k)));
-    const float top = hn::ReduceMax(tag, tops);
-    const auto exponent = hwy::BitCastScalar<Word>(top) & 0x7f800000U;
-    const float unit = bytes ? top / 127 : hwy::BitCastScalar<float>(exponent) * 0x1p-14F;
-    const Vec factor = splat(bytes ? 127 / top : 1 / unit);
-    for (Index k = 0; k < (count + 7) / 8 * 8; k += lanes) {
-      const Vec steps = hn::Round(load(from + k, HWY_MAX(count - k, 0)) * factor);
-      const Vec whole = hn::IfThenElse(steps > splat(32767), splat(32767), steps);
-      sum = sum + whole;  // A NaN lives on in this.
-      Integers codes = hn::ConvertTo(IntegerTag{}, whole);
-      if constexpr (!Wide)
-        codes = hn::TableLookupLanes(codes, hn::SetTableIndices(IntegerTag{}, orders[p.bits / 8]));
-      hn::StoreU(hn::DemoteTo(narrow, codes), narrow, reinterpret_cast<Code*>(to) + within + k);
+    Vec top = splat(0x1p-100F);
+    for (Index k = start; k < end; k += lanes) {
+      top = hn::Max(top, hn::Abs(at(k)));
+      check = hn::MulAdd(at(k), splat(0), check);
     }
-    const Index group = within >> __builtin_ctzll(p.group);
-    to[units_at + group] = unit;
-    to[sums_at + group] = hn::ReduceSum(tag, sum) * unit;
-    if (!std::isfinite(to[sums_at + group])) return false;
+    top = hn::MaxOfLanes(tag, top);
+    const Vec unit =
+        bytes ? top * splat(1.0F / 127) : hn::And(top, splat(infinity)) * splat(0x1p-14F);
+    const Vec factor = bytes ? splat(127) / top : splat(1) / unit;
+    for (Index first = start; first < end; first += span) {
+      Integers sum = hn::Zero(IntegerTag{});
+      for (Index k = first; k < HWY_MIN(first + span, end); k += lanes) {
+        Integers codes = nearest_within_range(at(k) * factor);
+        if constexpr (Wide)  // A quad's even codes make one pair, and its odd ones the next.
+          codes =
+              hn::Per4LaneBlockShuffle<3, 1, 2, 0>(hn::Min(codes, hn::Set(IntegerTag{}, 32767)));
+        sum = sum + codes;
+        hn::StoreU(hn::DemoteTo(narrow, codes), narrow,
+                   reinterpret_cast<Code*>(to + integers_at) + k % stretch_depth);
+      }
+      const Index place = first % stretch_depth >> log_span;
+      sum = hn::SumOfLanes(IntegerTag{}, sum);
+      to[place] = hn::GetLane(unit);
+      to[sums_at + place] = hn::GetLane(
+          centred ? hn::BitCast(tag, hn::Neg(hn::ShiftLeftSame(sum, static_cast<int>(p.bits - 1))))
+                  : hn::ConvertTo(tag, sum) * unit);
+    }
   }
-  return true;
+  return hn::AllFalse(tag, hn::IsNaN(check));
 }
 
-/// The parts of a word that are multiplied at once: pairs of codes, or fours.
+/// What one step multiplies: a pair of codes or a quad.
 template <int Bits, Form F>
-constexpr int parts_of_word = (F == Form::pairs ? 16 : 8) / Bits;
-
-template <int Bits, Form F>
-HWY_INLINE Pairs part_of(Words words, int index) {
-  const auto halves = hn::BitCast(hn::Repartition<std::uint16_t, Tag>{}, words);
-  const Pairs codes = hn::BitCast(HalfTag{}, hn::ShiftRightSame(halves, Bits * index));
-  if (F == Form::pairs ? index + 1 == 16 / Bits : Bits == 8) return codes;
-  return hn::And(codes, hn::Set(HalfTag{}, F == Form::pairs ? (1 << Bits) - 1 : 0x0f0f));
+HWY_INLINE Pairs step_at(const Word* block, int step) {
+  return hn::BitCast(HalfTag{}, F == Form::pairs
+                                    ? quad_at<Bits>(block, step / 2, step % 2 * 8, 0x00ff00ff)
+                                    : quad_at<Bits>(block, step, 0, ~Word{0}));
 }
 
 HWY_INLINE Pairs repeated(float word) { return hn::BitCast(HalfTag{}, splat(word)); }
 
-template <int Bits>
-HWY_INLINE Vec code_of(Words words, int index) {
-  const Words moved = hn::ShiftRightSame(words, index % 2 * 16 + index / 2 * Bits);
-  return hn::ConvertTo(
-      tag, hn::BitCast(IntegerTag{}, hn::And(moved, hn::Set(word_tag, (1 << Bits) - 1))));
-}
+/// The sum of a span. `x` is the start of a rounded stretch, moved on by the number of the span.
+template <Form F, bool Centred>
+struct SpanSum {
+  Integers sum;
 
-/// Adds a group's share to a total. `x` is the start of a rounded row, moved on by the group.
-HWY_INLINE Vec add_group(Vec total, Integers sum, const float* x, Vec scale, Vec offset) {
-  return hn::MulAdd(hn::ConvertTo(tag, sum), scale * splat(x[units_at]),
-                    hn::MulAdd(splat(x[sums_at]), offset, total));
-}
+  HWY_INLINE void start(const float* x) {
+    sum = Centred && F != Form::small_fours ? hn::BitCast(IntegerTag{}, splat(x[sums_at]))
+                                            : hn::Zero(IntegerTag{});
+  }
+
+  HWY_INLINE void add(Pairs codes, Pairs x) {
+    if constexpr (F == Form::small_fours)
+      sum = add_short_products(sum, codes, x);
+    else
+      sum = add_products<F>(sum, codes, x);
+  }
+
+  /// `grid` is that of the group, moved on to the column.
+  HWY_INLINE Vec added_to(Vec total, const float* x, const float* grid) const {
+    Integers whole = sum;
+    if constexpr (F == Form::small_fours) {
+      whole =
+          hn::WidenMulPairwiseAdd(IntegerTag{}, hn::BitCast(HalfTag{}, sum), hn::Set(HalfTag{}, 1));
+      if constexpr (Centred) whole = whole + hn::BitCast(IntegerTag{}, splat(x[sums_at]));
+    }
+    if constexpr (!Centred)
+      total = hn::MulAdd(splat(x[sums_at]), hn::Load(tag, grid + panel), total);
+    return hn::MulAdd(hn::ConvertTo(tag, whole), hn::Load(tag, grid) * splat(x[0]), total);
+  }
+};
 
 /// One row by `Streams` panels that lie `gap` columns apart, straight from the words.
-template <int Bits, Form F, int Streams>
+template <int Bits, Form F, bool Centred, int Streams>
 void multiply_vector(const Product& product, const Rounded& rounded, Index first, Index gap) {
-  constexpr int vectors = 2 * Streams, parts = parts_of_word<Bits, F>;
+  constexpr int vectors = 2 * Streams, steps = steps_of_16<F>;
   const Packing p = product.packing;
-  const Index apart = gap * word_rows(p, p.depth);
-  const Word* words = static_cast<const Word*>(product.weights) + first * word_rows(p, p.depth);
-  const auto at = [&](const Word* row, Index v) { return row + v / 2 * apart + v % 2 * lanes; };
-  alignas(64) float totals[vectors][lanes] = {};
-  for (Index start = 0, g = 0; start < p.depth; start += p.group, ++g) {
-    if (start % block_depth == 0) g = 0;
-    const Word* header = words;
-    words += header_rows(p) * panel;
-    Integers sums[vectors];
-#pragma GCC unroll 8
-    for (Integers& sum : sums) sum = hn::Zero(IntegerTag{});
-    const float *row = rounded.at(0, start),
-                *x = row + start % block_depth / (F == Form::pairs ? 2 : 4);
-    for (Index left = HWY_MIN(p.group, p.depth - start); left > 0; left -= 32 / Bits) {
-#pragma GCC unroll 8
-      for (int v = 0; v < vectors; ++v) {
+  const Index apart = gap / panel * panel_words(p), span = rounded.span;
+  const int log_group = __builtin_ctzll(p.group);
+  const Word* words = static_cast<const Word*>(product.weights) + first / panel * panel_words(p);
+  const auto column_of = [&](Index v) { return first + v / 2 * gap + v % 2 * lanes; };
+  Vec totals[vectors];
 #pragma GCC unroll 4
-        for (int i = 0; i < parts; ++i)
-          sums[v] = add_products<F>(sums[v], part_of<Bits, F>(hn::Load(word_tag, at(words, v)), i),
-                                    repeated(x[i]));
+  for (int v = 0; v < vectors; ++v) totals[v] = bias_at(product, column_of(v));
+  Grids grids[Streams];
+  for (Index k = 0; k < p.depth; k += stretch_depth) {
+    const Index depth = HWY_MIN(stretch_depth, p.depth - k), end = blocks_in(depth) * 32;
+    for (int s = 0; s < Streams; ++s) grids[s].read(p, words + s * apart, depth);
+    for (Index i = 0; i < header_words(p, depth); i += 16)
+      for (int s = 0; s < Streams; ++s) __builtin_prefetch(words + s * apart + i + fetched_ahead);
+    words += header_words(p, depth);
+    const float *factors = rounded.at(0, k), *x = factors + integers_at;
+    SpanSum<F, Centred> sums[vectors];
+#pragma GCC unroll 4
+    for (auto& sum : sums) sum.start(factors);
+    for (Index done = 0; done < end; words += Bits * panel) {
+#pragma GCC unroll 16
+      for (Index i = 0; i < Bits * panel; i += 16)
+        for (int s = 0; s < Streams; ++s) __builtin_prefetch(words + s * apart + i + fetched_ahead);
+#pragma GCC unroll 2
+      for (int half = 0; half < 2; ++half, x += steps) {
+#pragma GCC unroll 8
+        for (int i = 0; i < steps; ++i)
+#pragma GCC unroll 4
+          for (Index v = 0; v < vectors; ++v)
+            sums[v].add(step_at<Bits, F>(words + v / 2 * apart + v % 2 * lanes, half * steps + i),
+                        repeated(x[i]));
+        done += 16;
+        if ((done & (span - 1)) != 0 && done < end) continue;
+#pragma GCC unroll 4
+        for (Index v = 0; v < vectors; ++v) {
+          totals[v] = sums[v].added_to(
+              totals[v], factors, grids[v / 2].rows[(done - 1) >> log_group][0] + v % 2 * lanes);
+          sums[v].start(factors + 1);
+        }
+        ++factors;
       }
-
-#pragma GCC unroll 4
-      for (Index v = 0; v < vectors; v += lanes < 16 ? 2 : 1)
-        __builtin_prefetch(at(words, v) + 256);
-      x += parts;
-      words += panel;
-    }
-#pragma GCC unroll 8
-    for (int v = 0; v < vectors; ++v) {
-      const Grid grid = grid_at(p, at(header, v));
-      hn::Store(add_group(hn::Load(tag, totals[v]), sums[v], row + g, grid.scale, grid.offset()),
-                tag, totals[v]);
     }
   }
-  for (Index v = 0; v < vectors; ++v)
-    store_sum(product, hn::Load(tag, totals[v]), first + v / 2 * gap + v % 2 * lanes);
+#pragma GCC unroll 4
+  for (int v = 0; v < vectors; ++v) store_sum(product, totals[v], column_of(v));
 }
 
-/// One row that is not rounded by the panel at `column`, whose grids have no shift.
+/// One row that is not rounded by the panel at `column`, whose codes are centred or shifted.
 template <int Bits>
 void multiply_plain_vector(const Product& product, Index column) {
-  constexpr int per_word = 32 / Bits;
   const Packing p = product.packing;
-  const Word* words = static_cast<const Word*>(product.weights) + column * word_rows(p, p.depth);
-  float last[per_word] = {};
-  std::copy(product.x + p.depth / per_word * per_word, product.x + p.depth, last);
-  Vec totals[2] = {splat(0), splat(0)};
-  for (Index k = 0; k < p.depth;) {
-    const Grid grids[] = {grid_at(p, words), grid_at(p, words + lanes)};
-    words += header_rows(p) * panel;
-    Vec sums[2][2] = {{splat(0), splat(0)}, {splat(0), splat(0)}};
-    for (const Index end = HWY_MIN(k + p.group, p.depth); k < end; k += per_word, words += panel) {
-      const float* x = k + per_word <= p.depth ? product.x + k : last;
-      __builtin_prefetch(words + 512);
+  const Word* words = static_cast<const Word*>(product.weights) + column / panel * panel_words(p);
+  float last[32] = {};
+  std::copy(product.x + p.depth / 32 * 32, product.x + p.depth, last);
+  Vec totals[2] = {bias_at(product, column), bias_at(product, column + lanes)};
+  const int log_group = __builtin_ctzll(p.group);
+  Grids grids;
+  for (Index k = 0; k < p.depth; k += 32, words += Bits * panel) {
+    if (k % stretch_depth == 0)
+      words = grids.read(p, words, HWY_MIN(stretch_depth, p.depth - k), true);
+    const float* x = k + 32 <= p.depth ? product.x + k : last;
+    for (Index i = 0; i < (Bits + 2) * panel; i += 16) __builtin_prefetch(words + i + 1024);
+#pragma GCC unroll 2
+    for (int start = 0; start < 32; start += 16) {
+      const auto& grid = grids.rows[(k % stretch_depth + start) >> log_group];
+#pragma GCC unroll 2
+      for (Index v = 0; v < 2; ++v) {
+        const Vec zero =
+            is_centred(p.header) ? splat(1 << (Bits - 1)) : hn::Load(tag, grid[1] + v * lanes);
+        Vec sums[2] = {splat(0), splat(0)};
 #pragma GCC unroll 16
-      for (int i = 0; i < 2 * per_word; ++i) {
-        const Index v = i % 2;
-        const Vec level =
-            code_of<Bits>(hn::Load(word_tag, words + v * lanes), i / 2) - grids[v].zero;
-        sums[v][i / 2 % 2] = hn::MulAdd(level, splat(x[i / 2]), sums[v][i / 2 % 2]);
+        for (int i = start; i < start + 16; ++i)
+          sums[i % 2] =
+              hn::MulAdd(code_at<Bits>(words + v * lanes, i) - zero, splat(x[i]), sums[i % 2]);
+        totals[v] = hn::MulAdd(sums[0] + sums[1], hn::Load(tag, grid[0] + v * lanes), totals[v]);
       }
     }
-#pragma GCC unroll 2
-    for (int v = 0; v < 2; ++v)
-      totals[v] = hn::MulAdd(sums[v][0] + sums[v][1], grids[v].scale, totals[v]);
   }
   store_sum(product, totals[0], column);
   store_sum(product, totals[1], column + lanes);
 }
 
-/// Writes each group of a block as a row of scales, one of offsets, and one for each part of a
-/// word.
+/// Gives a row of words for each step of a product. Quads of 8 bits are such rows already.
 template <int Bits, Form F>
-void expand(const Packing& p, const Word* words, Index depth, float* out) {
-  for (Index start = 0; start < depth; start += p.group) {
-    for (Index half = 0; half < panel; half += lanes) {
-      const Grid grid = grid_at(p, words + half);
-      hn::Store(grid.scale, tag, out + half);
-      hn::Store(grid.offset(), tag, out + panel + half);
-    }
-    words += header_rows(p) * panel;
-    out += 2 * panel;
-    for (Index left = HWY_MIN(p.group, depth - start); left > 0;
-         left -= 32 / Bits, words += panel) {
-      const Words low = hn::Load(word_tag, words), high = hn::Load(word_tag, words + lanes);
-#pragma GCC unroll 4
-      for (int i = 0; i < parts_of_word<Bits, F>; ++i, out += panel) {
-        hn::Store(hn::BitCast(tag, part_of<Bits, F>(low, i)), tag, out);
-        hn::Store(hn::BitCast(tag, part_of<Bits, F>(high, i)), tag, out + lanes);
-      }
+const Word* expand(const Word* block, Index blocks, Word* buffer) {
+  if constexpr (Bits == 8 && F != Form::pairs) return block;
+  for (Word* out = buffer; blocks > 0; --blocks, block += Bits * panel) {
+#pragma GCC unroll 16
+    for (int step = 0; step < 2 * steps_of_16<F>; ++step, out += panel) {
+      hn::Store(hn::BitCast(word_tag, step_at<Bits, F>(block, step)), word_tag, out);
+      hn::Store(hn::BitCast(word_tag, step_at<Bits, F>(block + lanes, step)), word_tag,
+                out + lanes);
     }
   }
+  return buffer;
 }
 
-/// Adds some rounded rows times a block to `totals` [Rows, panel]. The block is expanded, and its
-/// depth is a multiple of 8.
-template <int Rows, Form F>
-HWY_NOINLINE void multiply_tile(const float* rows, const float* b, Index depth, Index group,
-                                float* totals) {
-  constexpr int steps = F == Form::pairs ? 4 : 2;
-  for (const float *x = rows, *factors = rows; depth > 0; depth -= group, ++factors) {
-    const float* header = b;
-    b += 2 * panel;
-    Integers low[Rows], high[Rows];
+/// An expanded stretch of a panel.
+struct Expanded {
+  const Word* steps;
+  const Grids* grids;
+  Index depth, span;  ///< Multiples of 16.
+  int log_group;
+  /// Memory to fetch meanwhile: so many words for each 16 of the depth.
+  const Word* next;
+  Index fetched;
+};
+
+/// Adds some rounded rows times a stretch to `totals` [Rows, panel].
+template <int Rows, Form F, bool Centred>
+HWY_NOINLINE void multiply_tile(const float* rows, Expanded& stretch, float* totals) {
+  constexpr Index gap = rounded_gap<F>;
+  // With 32 registers, there is room for the totals beside the sums.
+  constexpr bool holds_totals = lanes > 8;
+  Vec held[holds_totals ? 2 * Rows : 1];
+#pragma GCC unroll 12
+  for (Index v = 0; holds_totals && v < 2L * Rows; ++v) held[v] = hn::Load(tag, totals + v * lanes);
+  const Word *b = stretch.steps, *next = stretch.next;
+  const float *x = rows + integers_at, *factors = rows;
+  const Index depth = stretch.depth, span = stretch.span, fetched = stretch.fetched;
+  for (Index done = 0; done < depth; ++factors) {
+    const float* grid = stretch.grids->rows[done >> stretch.log_group][0];
+    SpanSum<F, Centred> sums[2 * Rows];
+#pragma GCC unroll 12
+    for (Index v = 0; v < 2L * Rows; ++v) sums[v].start(factors + v / 2 * gap);
+    const Index end = HWY_MIN(done + span, depth);
+    do {
+      for (const Word* last = next + fetched; next < last; next += 16)
+        __builtin_prefetch(next, 0, 2);
+#pragma GCC unroll 8
+      for (int step = 0; step < steps_of_16<F>; ++step, ++x, b += panel) {
+        const Pairs left = hn::BitCast(HalfTag{}, hn::Load(word_tag, b)),
+                    right = hn::BitCast(HalfTag{}, hn::Load(word_tag, b + lanes));
 #pragma GCC unroll 6
-    for (int r = 0; r < Rows; ++r) low[r] = high[r] = hn::Zero(IntegerTag{});
-    for (const float* end = x + HWY_MIN(group, depth) / 8 * steps; x < end;) {
-#pragma GCC unroll 4
-      for (int k = 0; k < steps; ++k, ++x, b += panel) {
-        const Pairs left = hn::BitCast(HalfTag{}, hn::Load(tag, b)),
-                    right = hn::BitCast(HalfTag{}, hn::Load(tag, b + lanes));
-#pragma GCC unroll 6
-        for (int r = 0; r < Rows; ++r) {
-          const Pairs pair = repeated(x[r * rounded_gap]);
-          low[r] = add_products<F>(low[r], left, pair);
-          high[r] = add_products<F>(high[r], right, pair);
+        for (Index r = 0; r < Rows; ++r) {
+          const Pairs own = repeated(x[r * gap]);
+          sums[2 * r].add(left, own);
+          sums[2 * r + 1].add(right, own);
         }
       }
-    }
+    } while ((done += 16) < end);
 #pragma GCC unroll 12
-    for (int v = 0; v < 2 * Rows; ++v) {
-      const float* own = header + v % 2 * Index{lanes};
-      float* total = totals + v * Index{lanes};
-      hn::Store(
-          add_group(hn::Load(tag, total), v % 2 == 0 ? low[v / 2] : high[v / 2],
-                    factors + v / 2 * rounded_gap, hn::Load(tag, own), hn::Load(tag, own + panel)),
-          tag, total);
+    for (Index v = 0; v < 2L * Rows; ++v) {
+      const Vec total = sums[v].added_to(holds_totals ? held[v] : hn::Load(tag, totals + v * lanes),
+                                         factors + v / 2 * gap, grid + v % 2 * lanes);
+      if constexpr (holds_totals)
+        held[v] = total;
+      else
+        hn::Store(total, tag, totals + v * lanes);
     }
   }
+  stretch.next = next;
+#pragma GCC unroll 12
+  for (Index v = 0; holds_totals && v < 2L * Rows; ++v) hn::Store(held[v], tag, totals + v * lanes);
+}
+
+/// The kernels for one number of bits, one form and one kind of header.
+struct CodeKernels {
+  Index gap;
+  bool (*round)(const Product&, const Rounded&, Index);
+  void (*vectors[2])(const Product&, const Rounded&, Index, Index);  ///< By their streams.
+  const Word* (*expand)(const Word*, Index, Word*);
+  void (*tiles[tile_rows])(const float*, Expanded&, float*);
+};
+
+template <int Bits, Form F, bool Centred>
+constexpr CodeKernels code_kernels{
+    rounded_gap<F>,
+    round_row<F == Form::pairs>,
+    {multiply_vector<Bits, F, Centred, 1>, multiply_vector<Bits, F, Centred, 2>},
+    expand<Bits, F>,
+    {multiply_tile<1, F, Centred>, multiply_tile<2, F, Centred>, multiply_tile<3, F, Centred>,
+     multiply_tile<4, F, Centred>, multiply_tile<5, F, Centred>, multiply_tile<6, F, Centred>}};
+
+template <Form F>
+const CodeKernels& kernels_for(const Packing& p) {
+  const bool centred = is_centred(p.header);
+  if constexpr (F != Form::small_fours) {
+    if (p.bits == 8) return centred ? code_kernels<8, F, true> : code_kernels<8, F, false>;
+    if (p.bits == 6) return code_kernels<6, F, true>;
+  }
+  if (p.bits == 5) return centred ? code_kernels<5, F, true> : code_kernels<5, F, false>;
+  return centred ? code_kernels<4, F, true> : code_kernels<4, F, false>;
 }
 
 /// Some rows by the panel at `column`.
-template <int Bits, Form F>
-void multiply_rows(const Product& product, const Rounded& rounded, Index row, Index rows,
-                   Index column) {
-  using Tile = void (*)(const float*, const float*, Index, Index, float*);
-  static constexpr Tile tiles[] = {multiply_tile<1, F>, multiply_tile<2, F>, multiply_tile<3, F>,
-                                   multiply_tile<4, F>, multiply_tile<5, F>, multiply_tile<6, F>};
+void multiply_rows(const Product& product, const CodeKernels& kernels, const Rounded& rounded,
+                   Index row, Index rows, Index column) {
   const Packing& p = product.packing;
-  alignas(64) float expanded[(block_depth / 2 + 64) * panel], totals[block_rows * panel];
-  std::fill_n(totals, rows * panel, 0.0F);
-  const Word* words = static_cast<const Word*>(product.weights) + column * word_rows(p, p.depth);
-  for (Index k = 0; k < p.depth; k += block_depth) {
-    const Index depth = (HWY_MIN(block_depth, p.depth - k) + 7) / 8 * 8;
-    expand<Bits, F>(p, words, depth, expanded);
-    words += word_rows(p, depth) * panel;
-    // The next words come from memory meanwhile.
-    const Index share = word_rows(p, block_depth) * panel * tile_rows / rows;
-    for (Index top = 0; top < rows; top += tile_rows) {
-      for (Index i = 0; i < HWY_MIN(share, 1024); i += 16)
-        __builtin_prefetch(words + top / tile_rows * share + i, 0, 2);
-      tiles[HWY_MIN(tile_rows, rows - top) - 1](rounded.at(row + top, k), expanded, depth, p.group,
-                                                totals + top * panel);
+  alignas(64) Word buffer[stretch_depth / 2 * panel];
+  alignas(64) float totals[block_rows * panel];
+  const Vec left = bias_at(product, column), right = bias_at(product, column + lanes);
+  for (Index r = 0; r < rows; ++r) {
+    hn::Store(left, tag, totals + r * panel);
+    hn::Store(right, tag, totals + r * panel + lanes);
+  }
+  const Index tiles = (rows + tile_rows - 1) / tile_rows, least = rows / tiles;
+  const Index whole = stretch_words(p, stretch_depth), turns = tiles * most_groups;
+  const Word* words = static_cast<const Word*>(product.weights) + column / panel * panel_words(p);
+  Grids grids;
+  for (Index k = 0; k < p.depth; k += stretch_depth) {
+    const Index depth = HWY_MIN(stretch_depth, p.depth - k), blocks = blocks_in(depth);
+    const Word* block = grids.read(p, words, depth);
+    Expanded stretch{kernels.expand(block, blocks, buffer),
+                     &grids,
+                     blocks * 32,
+                     rounded.span,
+                     __builtin_ctzll(p.group),
+                     words + whole,
+                     (whole + turns - 1) / turns};
+    words = block + blocks * p.bits * panel;
+    for (Index tile = 0, top = 0; tile < tiles; ++tile) {
+      const Index height = least + (tile < rows - least * tiles ? 1 : 0);
+      kernels.tiles[height - 1](rounded.at(row + top, k), stretch, totals + top * panel);
+      top += height;
     }
   }
   for (Index v = 0; v < 2 * rows; ++v)
     store_sum(product, hn::Load(tag, totals + v * lanes), column + v % 2 * lanes, row + v / 2);
 }
 
-/// Writes `depth` rows of a panel as f32, and up to seven more.
-template <int Bits>
-void decode(const Packing p, const Word* words, Index depth, float* out) {
-  for (Index half = 0; half < panel; half += lanes) {
-    const Word* from = words + half;
-    for (Index k = 0; k < depth;) {
-      const Grid grid = grid_at(p, from);
-      from += header_rows(p) * panel;
-      for (const Index end = HWY_MIN(k + p.group, depth); k < end; k += 32 / Bits, from += panel) {
-        const Words word = hn::Load(word_tag, from);
-#pragma GCC unroll 8
-        for (int i = 0; i < 32 / Bits; ++i)
-          hn::Store(hn::MulAdd(code_of<Bits>(word, i) - grid.zero, grid.scale, grid.shift), tag,
-                    out + (k + i) * panel + half);
-      }
-    }
-  }
-}
-
 /// As `multiply_rows`, in f32.
-template <int Bits>
 void multiply_decoded(const Product& product, Index row, Index rows, Index column) {
-  constexpr Index step = 256;
   const Packing& p = product.packing;
-  alignas(64) float decoded[step * panel];
-  const Word* words = static_cast<const Word*>(product.weights) + column * word_rows(p, p.depth);
-  for (Index k = 0; k < p.depth; k += step) {
-    const Index depth = HWY_MIN(step, p.depth - k);
-    decode<Bits>(p, words, depth, decoded);
-    words += word_rows(p, depth) * panel;
+  alignas(64) float decoded[stretch_depth * panel];
+  const Word* words = static_cast<const Word*>(product.weights) + column / panel * panel_words(p);
+  for (Index k = 0; k < p.depth; k += stretch_depth) {
+    const Index depth = HWY_MIN(stretch_depth, p.depth - k);
+    words = decode_stretch(p, words, depth, decoded);
     PanelProduct tiles = share_of(product, row, column, k, depth);
     tiles.b = decoded;
     tiles.next = words;
-    tiles.next_bytes = word_rows(p, step) * panel * 4;
+    tiles.next_bytes = stretch_words(p, stretch_depth) * 4;
     multiply_panel(tiles, rows);
   }
 }
 
-template <int Bits, Form F>
-void multiply_as(const Product& product, const Rounded& rounded) {
-  const bool is_rounded = product.rounding != Rounding::none;
-  if (product.rows == 1 && is_rounded)
-    return each_stream<2>(product, [&](auto streams, Index first, Index gap) HWY_ATTR {
-      multiply_vector<Bits, F, streams>(product, rounded, first, gap);
+void multiply_unrounded(const Product& product) {
+  const Packing& p = product.packing;
+  if (product.rows == 1 && (p.header == Header::centred || p.header == Header::shifted))
+    return each_stream<1>(product, [&](auto /*streams*/, Index first, Index /*gap*/) HWY_ATTR {
+      (p.bits == 4 ? multiply_plain_vector<4> : multiply_plain_vector<8>)(product, first);
     });
-  if (product.rows == 1 && product.packing.header != Header::affine)
-    return each_stream<1>(product, [&](auto /*streams*/, Index first, Index /*gap*/)
-                                       HWY_ATTR { multiply_plain_vector<Bits>(product, first); });
   each_block(product, false,
              [&](Index row, Index rows, Index first, Index last, int /*thread*/) HWY_ATTR {
                for (Index column = first; column < last; column += panel)
-                 is_rounded ? multiply_rows<Bits, F>(product, rounded, row, rows, column)
-                            : multiply_decoded<Bits>(product, row, rows, column);
+                 multiply_decoded(product, row, rows, column);
              });
-}
-
-/// Moves the even codes of a word to its low half, and the odd ones to its high half.
-HWY_INLINE Words unzipped(Words words, int bits) {
-  const auto swapped = [](Words x, int shift, Word mask) HWY_ATTR {
-    const Words moved = hn::And(hn::Xor(x, hn::ShiftRightSame(x, shift)), hn::Set(word_tag, mask));
-    return hn::Xor3(x, moved, hn::ShiftLeftSame(moved, shift));
-  };
-  return swapped(bits == 4 ? swapped(words, 4, 0x00f000f0) : words, 8, 0x0000ff00);
-}
-
-void pack_panel(const Packing& p, const WeightSource& source, Index first, Word* out) {
-  const Index columns = HWY_MIN(panel, p.columns - first), bits = p.bits;
-  const Index stride = source.column_stride, bytes = (p.depth * bits + 7) / 8;
-  const auto* header = static_cast<const char*>(source.data) + first * stride;
-  const bool is_affine = p.header == Header::affine;
-  const char* codes = header + (is_affine ? (p.depth + p.group - 1) / p.group * 4 : 0);
-  const Index blocks = is_affine ? 0 : (p.depth + source.block - 1) / source.block;
-  std::fill_n(out, word_rows(p, p.depth) * panel, 0);
-  for (Index at = 0; at < bytes;) {
-    for (Index c = 0, start = at * 8 / bits; c < columns; ++c) {
-      const Index block = is_affine ? 0 : (first + c) * blocks + start / source.block;
-      if (is_affine) std::memcpy(out + c, header + c * stride + start / p.group * 4, 4);
-      if (source.steps) std::memcpy(out + c, source.steps + block, 4);
-      if (source.zeros) std::memcpy(out + panel + c, source.zeros + block, 4);
-    }
-    out += header_rows(p) * panel;
-    for (const Index end = HWY_MIN(at + p.group * bits / 8, bytes); at < end; at += 4) {
-      for (Index c = 0; c < columns && at + 4 <= end; ++c)
-        std::memcpy(out + c, codes + c * stride + at, 4);
-      for (Index c = 0; c < columns && at + 4 > end; ++c)
-        std::memcpy(out + c, codes + c * stride + at, end - at);
-      for (int half = 0; half < 2; ++half, out += lanes)
-        hn::Store(unzipped(hn::Load(word_tag, out), static_cast<int>(bits)), word_tag, out);
-    }
-  }
 }
 }  // namespace
 
-Index coded_bytes(const Packing& p) {
-  return panels_in(p.columns) * panel * word_rows(p, p.depth) * 4;
-}
-
-void pack_codes(const Packing& p, const WeightSource& source, void* packed) {
-  core::parallel_for(panels_in(p.columns), p.depth * panel, [&](Index begin, Index end, int) {
-    for (Index first = begin * panel; first < end * panel; first += panel)
-      pack_panel(p, source, first, static_cast<Word*>(packed) + first * word_rows(p, p.depth));
-  });
-}
-
 Index coded_scratch(const Packing& p, Index rows, Index /*threads*/) {
-  return (p.depth + block_depth - 1) / block_depth * rows * rounded_gap;
+  return (p.depth + stretch_depth - 1) / stretch_depth * rows * rounded_gap<Form::pairs>;
 }
 
-void multiply_codes(const Product& given, float* scratch) {
-  Product product = given;
+void multiply_codes(const Product& product, float* scratch) {
+  if (product.rounding == Rounding::none) return multiply_unrounded(product);
   const Packing& p = product.packing;
-  const Rounded rounded{scratch, product.rows};
-  const Index count = product.rounding != Rounding::none ? product.rows : 0;
+  const bool in_bytes = product.rounding == Rounding::bytes && multiplies_fours;
+  const bool is_small = in_bytes && !has_vnni() && p.bits <= 5;
+  const CodeKernels& kernels = is_small ? kernels_for<if_compiled(Form::small_fours)>(p)
+                               : in_bytes && has_vnni() ? kernels_for<if_compiled(Form::fours)>(p)
+                                                        : kernels_for<Form::pairs>(p);
+  const Rounded rounded{scratch, product.rows, kernels.gap,
+                        is_small ? HWY_MIN(p.group, p.bits == 4 ? 32 : 16) : p.group};
   std::atomic<bool> finite = true;
-  const bool in_bytes =
-      product.rounding == Rounding::bytes && multiplies_fours && (has_vnni() || p.bits == 4);
-  const auto round = in_bytes ? round_row<!multiplies_fours> : round_row<true>;
-  core::parallel_for(count, p.depth, [&](Index begin, Index end, int) {
+  core::parallel_for(product.rows, p.depth, [&](Index begin, Index end, int) {
     for (Index row = begin; row < end; ++row)
-      if (!round(product, rounded, row)) finite = false;
+      if (!kernels.round(product, rounded, row)) finite = false;
   });
-  if (!finite) product.rounding = Rounding::none;
-  auto* multiply = p.bits == 8 ? multiply_as<8, Form::pairs> : multiply_as<4, Form::pairs>;
-  if (in_bytes)
-    multiply = p.bits == 8  ? multiply_as<8, if_compiled(Form::fours)>
-               : has_vnni() ? multiply_as<4, if_compiled(Form::fours)>
-                            : multiply_as<4, if_compiled(Form::small_fours)>;
-  multiply(product, rounded);
+  if (!finite) return multiply_unrounded(product);
+  if (product.rows == 1)
+    return each_stream<2>(product, [&](auto streams, Index first, Index gap) HWY_ATTR {
+      kernels.vectors[HWY_MIN(streams, 2) - 1](product, rounded, first, gap);
+    });
+  each_block(product, false,
+             [&](Index row, Index rows, Index first, Index last, int /*thread*/) HWY_ATTR {
+               for (Index column = first; column < last; column += panel)
+                 multiply_rows(product, kernels, rounded, row, rows, column);
+             });
 }
 }  // namespace onednnl::native::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace onednnl::native::simd {
-HWY_EXPORT(coded_bytes);
-HWY_EXPORT(pack_codes);
 HWY_EXPORT(coded_scratch);
 HWY_EXPORT(multiply_codes);
 HWY_EXPORT(has_vnni);
@@ -442,10 +431,10 @@ HWY_EXPORT(has_vnni);
 bool multiplies_bytes() { return HWY_DYNAMIC_DISPATCH(has_vnni)(); }
 
 PackedKernels coded_kernels() {
-  target_name();  // Until a first call has chosen the target, each pointer would ask the CPU anew.
-
-  return {HWY_DYNAMIC_POINTER(coded_bytes), HWY_DYNAMIC_POINTER(pack_codes),
-          HWY_DYNAMIC_POINTER(coded_scratch), HWY_DYNAMIC_POINTER(multiply_codes)};
+  PackedKernels kernels = code_packers();
+  kernels.scratch = HWY_DYNAMIC_POINTER(coded_scratch);
+  kernels.multiply = HWY_DYNAMIC_POINTER(multiply_codes);
+  return kernels;
 }
 }  // namespace onednnl::native::simd
 #endif

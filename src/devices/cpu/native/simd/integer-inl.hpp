@@ -67,6 +67,19 @@ HWY_INLINE Integers add_products(Integers sum, Pairs a, Pairs b) {
 #endif
 }
 
+/// As `add_products` of small fours, but each half of a word keeps its own sum, which must fit.
+HWY_INLINE Integers add_short_products(Integers sum, Pairs a, Pairs b) {
+  const Pairs products =
+      hn::SatWidenMulPairwiseAdd(HalfTag{}, hn::BitCast(hn::Repartition<std::uint8_t, Tag>{}, a),
+                                 hn::BitCast(hn::Repartition<std::int8_t, Tag>{}, b));
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm volatile("vpaddw %1, %0, %0" : "+v"(sum.raw) : "v"(products.raw));
+  return sum;
+#else
+  return hn::BitCast(IntegerTag{}, hn::BitCast(HalfTag{}, sum) + products);
+#endif
+}
+
 /// Rounds numbers of less than 2^22 to the nearest, and halves to even.
 HWY_INLINE Integers nearest_within_range(Vec x) {
   const Vec shift = splat(0x1.8p23F);

@@ -7,8 +7,9 @@
 #include <string>
 #include <string_view>
 
+#include "devices/cpu/native/simd/codes.hpp"
+
 namespace onednnl::native::simd {
-using Index = std::int64_t;
 
 /// The instruction set in use.
 const char* target_name();
@@ -84,6 +85,11 @@ void softmax_row(const float* x, float* out, Index length, bool logarithm);
 /// A layer norm, or without a bias an RMS norm.
 void normalise_row(const float* x, const float* weight, const float* bias, float* out, Index length,
                    float eps);
+/// Turns each of `pairs` pairs of a row by its angle. A pair is two neighbours if `interleaved`,
+/// and else lies `pairs` apart. The tables have a number for each element, and the first sine of a
+/// pair is negated.
+void rotate_row(const float* x, const float* cosines, const float* sines, float* out, Index pairs,
+                bool interleaved);
 
 // attention.cpp
 /// A [batch, heads, length, width] array whose last axis is contiguous.
@@ -100,7 +106,8 @@ struct Heads {
   }
 };
 
-enum class KeyType { f32, bf16, f16 };
+/// A row of s8 ends in one more element, from which its step follows: see `ops::Attention`.
+enum class KeyType { f32, bf16, f16, s8 };
 
 struct AttentionProblem {
   Index batches, heads, key_heads, queries, keys, depth, value_depth;
@@ -113,18 +120,24 @@ struct AttentionProblem {
   /// Booleans beside a mask of floats, or null. Where one is false, the mask is the whole score.
   Heads<const void> counted = {};
   float if_no_key = 0;  ///< What a query gives whose scores are all -infinity: 0 or NaN.
+  /// A gradient takes none of the rest. The lists have a number for each batch, or are null.
+  const Index *lengths = nullptr, *rows = nullptr;
+  Index window = 0;
+  float soft_cap = 0;
 };
 
-/// The floats of scratch memory that each thread needs.
-Index attention_scratch(const AttentionProblem& problem);
+/// The floats of scratch memory that so many threads need.
+Index attention_scratch(const AttentionProblem& problem, Index threads);
 void attend(const AttentionProblem& problem, float* scratch);
 
+// attention_gradient.cpp
 /// The gradients of the queries, the keys and the values, from that of the result.
 struct AttentionGradient {
   Heads<const float> upstream;
   Heads<float> q, k, v;
 };
 
+/// The floats of scratch memory that each thread needs.
 Index attention_gradient_scratch(const AttentionProblem& problem);
 /// Writes the queries' gradient, and adds to the other two. `problem.out` is not used.
 void attention_gradient(const AttentionProblem& problem, const AttentionGradient& gradient,
@@ -238,17 +251,10 @@ Index filter_gradient_scratch(const Windows& windows);
 void filter_gradient(const Windows& windows, const float* x, const float* gradient, float* out,
                      float* scratch);
 
-// packed.cpp and coded.cpp
-/// What the codes of a group of a column stand for.
-enum class Header {
-  affine,   ///< `code * scale + offset`, with two bf16 numbers.
-  centred,  ///< `(code - middle) * step`, with one f32.
-  shifted,  ///< `(code - zero) * step`, with two.
-};
-
+// packed.cpp, and coded.cpp with code_packing.cpp
 /// Weights [depth, columns], in panels of a few columns that are each read from start to end.
 struct Packing {
-  Index bits;  ///< Of each weight: 32 or 16 for floats, and 8 or 4 for codes.
+  Index bits;  ///< Of each weight: 32 or 16 for floats, and 8, 6, 5 or 4 for codes.
   Index depth;
   Index columns;
   Index group;  ///< A power of two from 16 to 256, and 0 for floats.
@@ -268,6 +274,13 @@ struct WeightSource {
   const float *steps = nullptr, *zeros = nullptr;
   Index block = 0;
 };
+
+// stored_codes.cpp
+/// The stretch of a column that starts at `first`, as its format has stored it.
+void read_codes(const Packing& packing, const WeightSource& source, Index column, Index first,
+                CodeStretch& out);
+/// All the weights of a column.
+void decode_column(const Packing& packing, const WeightSource& source, Index column, float* out);
 
 /// What rows of x become before they meet coded weights. No row is rounded if one holds a
 /// NaN or an infinity.
@@ -299,13 +312,20 @@ struct PackedKernels {
   /// The floats of scratch memory that a product needs.
   Index (*scratch)(const Packing& packing, Index rows, Index threads);
   void (*multiply)(const Product& product, float* scratch);
+  /// Writes the weights of one column.
+  void (*look_up)(const Packing& packing, const void* packed, Index column, float* out);
 };
+/// Every target's panels end at a multiple of so many columns, so these can be packed by
+/// themselves.
+inline constexpr Index packed_columns = 32;
 
 PackedKernels float_kernels();
 /// A packing in 16 bits that loses nothing of weights that were packed as f32, if there is one.
 std::optional<Packing> exact_halves(const Packing& packing, const float* packed);
 void pack_as_halves(const Packing& halves, const float* packed, void* out);
 PackedKernels coded_kernels();
+/// Those of them that do not multiply.
+PackedKernels code_packers();
 /// Whether the CPU has VNNI.
 bool multiplies_bytes();
 }  // namespace onednnl::native::simd

@@ -62,19 +62,29 @@ void expand(const Word* words, Index depth, float* out) {
   }
 }
 
-/// One row by `Streams` panels that lie `gap` columns apart, straight from the words.
+/// The depth is cut into even parts of at most `longest`.
+Index part_of_depth(const Packing& p, Index longest) {
+  const Index cuts = (p.depth + longest - 1) / longest;
+  return (p.depth + cuts * 4 - 1) / (cuts * 4) * 4;
+}
+
+/// One row by `Streams` panels that lie `gap` columns apart, straight from the words. It adds in
+/// the order of `multiply_block`, so that a row's result does not depend on the other rows.
 template <class T, int Streams>
 void multiply_vector(const Product& product, Index first, Index gap) {
   constexpr int vectors = 2 * Streams;
   const Packing& p = product.packing;
   const Index apart = gap * word_rows(p, p.depth);
   const Word* words = static_cast<const Word*>(product.weights) + first * word_rows(p, p.depth);
-  alignas(64) float totals[vectors][lanes] = {};
+  const auto column_of = [&](Index v) { return first + v / 2 * gap + v % 2 * lanes; };
+  const Index step = part_of_depth(p, sizeof(T) == 4 ? max_depth : copied_depth);
+  alignas(64) float totals[vectors][lanes];
+  for (Index v = 0; v < vectors; ++v) hn::Store(bias_at(product, column_of(v)), tag, totals[v]);
   for (Index k = 0; k < p.depth;) {
     Vec sums[vectors];
 #pragma GCC unroll 8
     for (Vec& sum : sums) sum = splat(0);
-    for (const Index end = HWY_MIN(k + max_depth, p.depth); k < end;
+    for (const Index end = HWY_MIN(k + step, p.depth); k < end;
          k += per_word(8 * sizeof(T)), words += panel) {
       const Vec x = splat(product.x[k]), next = splat(k + 1 < p.depth ? product.x[k + 1] : 0);
 #pragma GCC unroll 8
@@ -89,9 +99,7 @@ void multiply_vector(const Product& product, Index first, Index gap) {
     for (Index v = 0; v < vectors; ++v)
       hn::Store(hn::Load(tag, totals[v]) + sums[v], tag, totals[v]);
   }
-#pragma GCC unroll 8
-  for (Index v = 0; v < vectors; ++v)
-    store_sum(product, hn::Load(tag, totals[v]), first + v / 2 * gap + v % 2 * lanes);
+  for (Index v = 0; v < vectors; ++v) store_sum(product, hn::Load(tag, totals[v]), column_of(v));
 }
 
 template <int Rows>
@@ -145,9 +153,8 @@ void multiply_block(const Product& product, Index row, Index rows, Index first, 
     return static_cast<const Word*>(product.weights) + column * panel_rows +
            word_rows(p, k) * panel;
   };
-  const Index longest = sizeof(T) == 4 && !is_copied(product) ? max_depth : copied_depth;
-  const Index cuts = (p.depth + longest - 1) / longest,
-              step = (p.depth + cuts * 4 - 1) / (cuts * 4) * 4;
+  const Index step =
+      part_of_depth(p, sizeof(T) == 4 && !is_copied(product) ? max_depth : copied_depth);
   // With few rows, all of x stays in the cache, and the weights are best read in their order.
   const Index width = rows * p.depth <= 32768 && !is_copied(product) ? panel : last - first;
   for (Index left = first; left < last; left += width) {
@@ -246,6 +253,17 @@ void deal_rows(const Packing& p, const WeightSource& source, Index begin, Index 
   }
 }
 
+/// From two f16 values of a column in each word, to two rows of values.
+void split_words(Word* row, Index rows) {
+  const hn::Repartition<std::uint16_t, Tag> halves;
+  for (const Word* end = row + rows * panel; row < end; row += panel) {
+    const auto left = hn::BitCast(halves, hn::Load(word_tag, row)),
+               right = hn::BitCast(halves, hn::Load(word_tag, row + lanes));
+    hn::Store(hn::BitCast(word_tag, hn::ConcatEven(halves, right, left)), word_tag, row);
+    hn::Store(hn::BitCast(word_tag, hn::ConcatOdd(halves, right, left)), word_tag, row + lanes);
+  }
+}
+
 void scale_panel(float* values, Index depth, const float* scale, Index columns) {
   for (Index half = 0; half < HWY_MIN(columns, panel); half += lanes) {
     const Vec factor = load(scale + half, columns - half);
@@ -267,7 +285,9 @@ void pack(const Packing& p, const WeightSource& source, void* packed) {
   const auto each = p.bits == 32 ? pack_panel<Word> : pack_panel<std::uint16_t>;
   core::parallel_for(panels_in(p.columns), p.depth * panel, [&](Index begin, Index end, int) {
     for (Index first = begin * panel; first < end * panel; first += panel) {
-      each(p, source, first, static_cast<Word*>(packed) + first * word_rows(p, p.depth));
+      Word* words = static_cast<Word*>(packed) + first * word_rows(p, p.depth);
+      each(p, source, first, words);
+      if (p.is_f16) split_words(words, word_rows(p, p.depth));
       if (source.scale)
         scale_panel(static_cast<float*>(packed) + first * p.depth, p.depth, source.scale + first,
                     p.columns - first);
@@ -280,9 +300,23 @@ Index product_scratch(const Packing& /*p*/, Index /*rows*/, Index threads) {
 }
 
 void multiply(const Product& product, float* scratch) {
-  if constexpr (converts_f16)
-    if (product.packing.is_f16) return multiply_as<F16>(product, scratch);
+  if (product.packing.is_f16) return multiply_as<F16>(product, scratch);
   (product.packing.bits == 32 ? multiply_as<float> : multiply_as<Bf16>)(product, scratch);
+}
+
+void look_up(const Packing& p, const void* packed, Index column, float* out) {
+  const Word* row =
+      static_cast<const Word*>(packed) + column / panel * panel * word_rows(p, p.depth);
+  const auto weights = p.bits == 32 ? weights_in<float>
+                       : p.is_f16   ? weights_in<F16>
+                                    : weights_in<Bf16>;
+  alignas(64) float numbers[lanes];
+  for (Index k = 0; k < p.depth; row += panel) {
+    for (int which = 0; which < per_word(p.bits) && k < p.depth; ++which) {
+      hn::Store(weights(row, column % panel / lanes * lanes, which), tag, numbers);
+      out[k++] = numbers[column % lanes];
+    }
+  }
 }
 
 std::optional<Packing> exact_halves(const Packing& p, const float* packed) {
@@ -330,6 +364,7 @@ HWY_EXPORT(packed_bytes);
 HWY_EXPORT(pack);
 HWY_EXPORT(product_scratch);
 HWY_EXPORT(multiply);
+HWY_EXPORT(look_up);
 HWY_EXPORT(exact_halves);
 HWY_EXPORT(pack_as_halves);
 
@@ -345,7 +380,8 @@ PackedKernels float_kernels() {
   target_name();  // Until a first call has chosen the target, each pointer would ask the CPU anew.
 
   return {HWY_DYNAMIC_POINTER(packed_bytes), HWY_DYNAMIC_POINTER(pack),
-          HWY_DYNAMIC_POINTER(product_scratch), HWY_DYNAMIC_POINTER(multiply)};
+          HWY_DYNAMIC_POINTER(product_scratch), HWY_DYNAMIC_POINTER(multiply),
+          HWY_DYNAMIC_POINTER(look_up)};
 }
 }  // namespace onednnl::native::simd
 #endif

@@ -26,12 +26,16 @@ HWY_INLINE Vec high_half(Words words) {
   return hn::BitCast(tag, hn::And(words, hn::Set(word_tag, 0xffff0000U)));
 }
 
-/// With the bias, and a plain epilogue.
+HWY_INLINE Vec bias_at(const Product& product, Index column) {
+  const Index left = product.packing.columns - column;
+  return product.bias && left > 0 ? load(product.bias + column, left) : splat(0);
+}
+
+/// With a plain epilogue.
 HWY_INLINE void store_sum(const Product& product, Vec sum, Index column, Index row = 0) {
   const Index left = product.packing.columns - column;
   if (left <= 0) return;
   const Epilogue& epilogue = product.epilogue;
-  if (product.bias) sum = sum + load(product.bias + column, left);
   if (epilogue.addend)
     sum = sum + load(epilogue.addend + row * epilogue.addend_stride + column, left);
   store(epilogue.relu ? relu(sum) : sum, product.out + row * product.out_stride + column, left);

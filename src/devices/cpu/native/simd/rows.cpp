@@ -143,6 +143,23 @@ void normalise_row(const float* x, const float* weight, const float* bias, float
     store(bias ? y + load(bias + i, left) : y, out + i, left);
   }
 }
+
+void rotate_row(const float* x, const float* cosines, const float* sines, float* out, Index pairs,
+                bool interleaved) {
+  const auto turn = [&](Index at, Vec own, Vec other, Index left) HWY_ATTR {
+    store(hn::MulAdd(own, load(cosines + at, left), other * load(sines + at, left)), out + at,
+          left);
+  };
+  for (Index i = 0; interleaved && i < 2 * pairs; i += lanes) {
+    const Vec own = load(x + i, 2 * pairs - i);
+    turn(i, own, hn::Reverse2(tag, own), 2 * pairs - i);
+  }
+  for (Index i = 0; !interleaved && i < pairs; i += lanes) {
+    const Vec first = load(x + i, pairs - i), second = load(x + pairs + i, pairs - i);
+    turn(i, first, second, pairs - i);
+    turn(pairs + i, second, first, pairs - i);
+  }
+}
 }  // namespace onednnl::native::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -156,6 +173,7 @@ HWY_EXPORT(claim_row);
 HWY_EXPORT(extreme_row);
 HWY_EXPORT(softmax_row);
 HWY_EXPORT(normalise_row);
+HWY_EXPORT(rotate_row);
 
 double sum_row(const float* x, Index length) { return HWY_DYNAMIC_DISPATCH(sum_row)(x, length); }
 
@@ -186,6 +204,11 @@ void softmax_row(const float* x, float* out, Index length, bool logarithm) {
 void normalise_row(const float* x, const float* weight, const float* bias, float* out, Index length,
                    float eps) {
   HWY_DYNAMIC_DISPATCH(normalise_row)(x, weight, bias, out, length, eps);
+}
+
+void rotate_row(const float* x, const float* cosines, const float* sines, float* out, Index pairs,
+                bool interleaved) {
+  HWY_DYNAMIC_DISPATCH(rotate_row)(x, cosines, sines, out, pairs, interleaved);
 }
 }  // namespace onednnl::native::simd
 #endif
