@@ -96,7 +96,7 @@ constinit const OpDef UpdateSlice::def{
       const Value steps = iota(in[part].shape()[along], g),
                   own = in.has(rows) ? take(g, 0, in[rows]) : g;
       if (in[start].rank() == 0)
-        return {apply(node.op, slots), take(own, along, steps + in[start])};
+        return {ops::apply(node.op, slots), take(own, along, steps + in[start])};
       const Value places = unsqueeze(steps, 1) + reshape(in[start], {-1, 1, 1, 1});
       return {apply(node.op, slots), gather(own, along, broadcast_to(places, in[part].shape()))};
     }};

@@ -117,7 +117,7 @@ void read_nested(const Byte* block, CodeStretch& out) {
 float from_f16(std::uint32_t bits) {
   // Highway's own takes an infinity for a number where the CPU has no f16.
   if ((bits & 0x7c00) == 0x7c00)
-    return std::bit_cast<float>(bits << 16 & 1U << 31 | bits << 13 | 0x7f800000);
+    return std::bit_cast<float>((bits << 16 & 1U << 31) | bits << 13 | 0x7f800000);
   return hwy::F32FromF16(hwy::BitCastScalar<hwy::float16_t>(static_cast<std::uint16_t>(bits)));
 }
 
