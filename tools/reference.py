@@ -23,7 +23,8 @@ SECTIONS = {
     "Recurrent ops and layers": ["recurrent", "recurrent_layers"],
     "Your own ops": ["custom"],
     "Models and files": ["model", "files"],
-    "Layers": ["layers", "transformer"],
+    "Layers": ["layers", "transformer", "key_cache"],
+    "Adapters": ["lora"],
     "Compiling": ["compile", "graph", "runner"],
     "Engines": ["engine", "transfer"],
     "Partitions": ["partitions", "ports"],
@@ -32,14 +33,21 @@ SECTIONS = {
     "Exchange": ["descriptor", "exchange", "onednn", "cudnn"],
     "Module onednnl.onnx": ["onnx"],
     "Module onednnl.mpi": ["mpi"],
+    "Module onednnl.text": ["text"],
+    "Module onednnl.models": [
+        "models/options",
+        "models/language",
+        "models/sentences",
+        "models/whisper",
+    ],
 }
 PREFACE = """# Reference
 
 <!-- tools/reference.py writes this page from the /// comments. -->
 
 Every exported name, in the namespace `onednnl` unless another is shown. Most functions also take a
-last `std::source_location`, left out here, which is the line that an error names. Names in `detail`
-and `core` explain a signature, and are not for programs to use.
+last `std::source_location`, left out here, which is the line that an error names. Names in
+`detail`, `core` and `inner` explain a signature, and are not for programs to use.
 """
 NOT_CODE = re.compile(r"//.*|\"(?:\\.|[^\"\\\n])*\"")
 TEMPLATE = re.compile(r"\s*template\s*<(?:[^<>]|<(?:[^<>]|<(?:[^<>]|<[^<>]*>)*>)*>)*>")
@@ -78,7 +86,8 @@ def public_members(body: str, public: bool) -> str:
             public = member.strip() == "public:"
         # Only the library can call a constructor that takes an internal type.
         elif public and not re.search(
-            r"^\s*(constexpr |explicit )*\w+\([^)]*(core|runtime)::|using [^=]*;", masked(member)
+            r"^\s*((constexpr |explicit )*\w+\([^)]*(core|runtime|inner)::|using [^=]*;)",
+            masked(member),
         ):
             shown.append(synopsis(member))
     return "".join(shown)
@@ -111,7 +120,7 @@ def name_of(text: str) -> str:
     if template := TEMPLATE.match(code):
         code = code[template.end() :]
     patterns = (
-        r"(?m)^(?:concept|using|enum class|struct|class)(?: \[.*\])? (?:onednnl::)?(\w+)",
+        r"(?m)^(?:concept|using|enum class|struct|class)(?: \[.*\])? (?:\w+::)*(\w+)",
         r"(?m)^inline constexpr .* (\w+)(?: =|\{)",
         r"(?m)^(?=\S)(?:.*? )?(\w+)\(",
     )
@@ -145,16 +154,20 @@ class Export:
 
 def exports(unit: str) -> Iterator[Export]:
     for rest, body in blocks(ROOT / f"modules/{unit}.cppm", "export namespace onednnl"):
+        if rest.endswith(("::detail", "::inner")):
+            continue
         for text in statements(body):
             name = name_of(text)
-            if text.startswith("using onednnl::"):
-                text = definition(name, ROOT / "src", "export namespace onednnl")
-            if rest != "::detail" and not re.search(r"(?m)^class \w+;", text):
+            if home := re.match(r"using (onednnl(?:::\w+)*)::", text):
+                text = definition(name, ROOT / "src", f"export namespace {home[1]}")
+            if not re.search(r"(?m)^class \w+;", text):
                 yield Export(rest.removeprefix("::"), name, synopsis(text))
 
 
 def all_exports() -> list[Export]:
-    return [each for path in sorted(ROOT.glob("modules/*.cppm")) for each in exports(path.stem)]
+    folder = ROOT / "modules"
+    units = (path.relative_to(folder).with_suffix("") for path in sorted(folder.rglob("*.cppm")))
+    return [each for unit in units for each in exports(str(unit))]
 
 
 def section(title: str, found: list[Export]) -> str:

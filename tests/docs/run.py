@@ -3,7 +3,7 @@
 Usage: run.py blocks BUILD_DIR   each cpp block of README.md and docs/*.md compiles by itself
        run.py first              a block of README.md is examples/first.cpp
        run.py reference          docs/reference.md is what the sources give
-       run.py names BUILD_DIR    it has each name that clang finds in the module
+       run.py names BUILD_DIR    it has each name that clang finds in the modules
        run.py links              each link between pages leads to a file and a heading
 """
 
@@ -69,16 +69,20 @@ def check_reference() -> None:
 
 def check_names(build: Path) -> None:
     listed = {(each.namespace, each.name) for each in reference.all_exports()}
-    for namespace in ("", "nn"):
+    built = (build / "compile_commands.json").read_text()
+    optional = [name for name in ("text", "models") if f"onednnl.{name}.stamp" in built]
+    for namespace in ("", "nn", *optional):
+        module = f"onednnl.{namespace}" if namespace in optional else "onednnl"
         line = f"using T = onednnl::{namespace and namespace + '::'}"
         ask = ["-Xclang", f"-code-completion-at=-:2:{len(line) + 1}", "-xc++", "-"]
         answer = subprocess.check_output(
             [*syntax_command(build, IMPORTER), *ask],
             cwd=build,
-            input=f"import onednnl;\n{line}",
+            input=f"import {module};\n{line}",
             text=True,
         )
-        found = set(re.findall(r"^COMPLETION: (\w+) : ", answer, re.MULTILINE)) - {"detail", "nn"}
+        found = set(re.findall(r"^COMPLETION: (\w+) : ", answer, re.MULTILINE))
+        found -= {"detail", "inner", "nn"}
         if differing := found ^ {name for space, name in listed if space == namespace}:
             sys.exit(f"either exported or in the reference, but not both: {sorted(differing)}")
 
