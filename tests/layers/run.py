@@ -9,8 +9,12 @@ LAYERS = [
     *("src/base", "src/device", "src/ir", "src/ops", "src/compile"),
     *("src/devices/cpu/native", "src/devices/cpu/onednn", "src/devices/cpu"),
     *("src/devices/generated", "src/devices/opencl", "src/devices/cuda", "src/devices"),
-    *("src/runtime", "src/io", "src/train", "src/mpi", "src/onnx", "modules", "src/cli"),
+    *("src/runtime", "src/io", "src/train", "src/mpi", "src/onnx", "src/text", "modules"),
+    *("modules/models", "src/cli"),
 ]
+# The ready-made models are written on the public API, and installed as source with their interface.
+SAME_LAYER = {"src/models": "modules/models"}
+COMPILED_BY_USERS = ("modules/", "src/models/")
 HOMES = {
     "oneapi/|dnnl": "src/devices/cpu/onednn/",
     "hwy/": "src/devices/cpu/native/simd/",
@@ -19,6 +23,7 @@ HOMES = {
     "omp.h": "src/base/parallel.cpp",
     "mpi.h": "src/mpi/",
     "onnx/": "src/onnx/",
+    "pcre2|utf8proc": "src/text/",
 }
 # Only a device reads its own memory, waits for its queue, or names its kernel libraries.
 DEVICES = ("src/device/", "src/devices/")
@@ -26,11 +31,13 @@ PRIVATE = {
     r"\bkernel_bytes\b|[.>](download|upload|enqueue)\(|device\S*(\.|->)wait\(": DEVICES,
     r"\b(native|onednn)::": ("src/devices/cpu/",),
     r"^import onednnl\.(cpu|generated|cuda)\b": ("src/devices/",),
+    r"^(export )?import onednnl\.text\b": ("modules/text.", "modules/models/", "src/models/"),
 }
 
 
 def layer_of(path):
-    return next(i for i, layer in enumerate(LAYERS) if path.startswith(layer + "/"))
+    folder = max((each for each in [*LAYERS, *SAME_LAYER] if path.startswith(each + "/")), key=len)
+    return LAYERS.index(SAME_LAYER.get(folder, folder))
 
 
 def faults(files):
@@ -49,7 +56,7 @@ def faults(files):
         for used in [interfaces[name] for name in names] + [h for h in headers if h in files]:
             if layer_of(used) > layer_of(path):
                 yield f"{path} uses {used}, which is in a later layer"
-        if headers and path.startswith("modules/"):
+        if headers and path.startswith(COMPILED_BY_USERS):
             yield f"{path} is compiled by users, to whom {headers[0]} is not installed"
         for library, home in HOMES.items():
             if re.search(f"^#include <({library})", text, re.MULTILINE):
@@ -68,6 +75,9 @@ files = {
 planted = {"src/ops/planted.cpp": "#include <dnnl.hpp>\nimport onednnl.runtime;\n"}
 planted["src/io/planted.cpp"] = "native::copy(x.kernel_bytes());"
 planted["modules/planted.cpp"] = '#include "base/process.hpp"'
+planted["modules/planted.cppm"] = "import onednnl.text.core;"
+planted["src/models/planted.cpp"] = '#include "text/standard.hpp"\n#include <pcre2.h>'
+planted["src/text/planted.cpp"] = "import onednnl;"
 found = list(faults(files))
-assert len(list(faults(files | planted))) == len(found) + 5, "the check misses a planted fault"
+assert len(list(faults(files | planted))) == len(found) + 9, "the check misses a planted fault"
 sys.exit("\n".join(found) or 0)
