@@ -1,5 +1,7 @@
 stored = meson.current_source_dir() / '0.1/files'
+scratch = meson.current_build_dir() / 'scratch'
 promises = {
+  'caches': {'release': '0.2', 'args': scratch / 'caches'},
   'doubles': {'release': '0.2'},
   'engines': {'release': '0.2'},
   'exchange': {'deps': [onednnl_dep, dnnl_dep]},
@@ -16,6 +18,12 @@ if with_onnx and openmpi_dep.found()
 endif
 if with_onnx
   promises += {'imported': {'release': '0.2', 'deps': onnx_dep, 'args': stored}}
+endif
+if 'models' in enabled_modules
+  promises += {
+    'pretrained': {'release': '0.2', 'deps': models_dep, 'args': scratch / 'pretrained'},
+    'text': {'release': '0.2', 'deps': text_dep, 'args': scratch / 'text'},
+  }
 endif
 foreach name, promise : promises
   test(
