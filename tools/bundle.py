@@ -19,6 +19,7 @@ FILES = {
         "tests/data/h100.json",
         "tests/data/layers.safetensors",
         "tests/data/resampling.safetensors",
+        "tests/data/types.gguf",
     ],
     "scripts": [
         *("bench/gpu/beside_pytorch.py", "tests/onnx/node_suite.py"),

@@ -63,8 +63,15 @@ Value attend(const Attention& op, const Value& q, const Value& k, const Value& v
 
 /// The gradients of attention as ordinary ops. They hold all the scores at once.
 Gradients spelled_out(const Attention& op, const Inputs& in, const Value& upstream) {
-  const Value &k = in[Attention::k], &v = in[Attention::v];
-  const Extent queries = upstream.shape()[2], keys = k.shape()[2];
+  const bool masked = in.has(Attention::mask), limited = in.has(Attention::key_length);
+  const Extent queries = upstream.shape()[2], keys = in[Attention::k].shape()[2];
+  const Value length = limited ? reshape(in[Attention::key_length], {-1, 1, 1, 1})
+                               : value_of(keys, DType::s64, upstream);
+  // What lies past the length may be NaN, which a weight of 0 would let through.
+  const auto within_length = [&](const Value& x) {
+    return limited ? where(less(unsqueeze(iota(keys, x), 1), length), x, 0) : x;
+  };
+  const Value k = within_length(in[Attention::k]), v = within_length(in[Attention::v]);
   // The heads that share their keys are one long run of queries.
   const auto grouped = [&](const Value& heads) {
     return reshape(heads, {k.shape()[0], k.shape()[1], -1, heads.shape()[3]});
@@ -76,15 +83,13 @@ Gradients spelled_out(const Attention& op, const Inputs& in, const Value& upstre
     return in.has(Attention::counted) ? where(in[Attention::counted], each, 0) : each;
   };
 
-  const bool masked = in.has(Attention::mask), limited = in.has(Attention::key_length);
   const Value q = grouped(in[Attention::q] * op.scale);
   Value scores = where_counted(ungrouped(matmul(q, swap_axes(k, 2, 3)))), g = upstream;
   const Value capped = op.soft_cap > 0 ? tanh(scores / op.soft_cap) : Value{};
   if (capped.ok()) scores = capped * op.soft_cap;
   if (masked) scores = scores + in[Attention::mask];
   if (limited || op.causal) {
-    Value seen =
-        limited ? reshape(in[Attention::key_length], {-1, 1, 1, 1}) : value_of(keys, DType::s64, g);
+    Value seen = length;
     if (op.causal) seen = unsqueeze(iota(queries, g), 1) + (seen - (queries - 1));
     scores = where(less(iota(keys, g), seen), scores, never);
     if (op.window > 0) scores = where(less(iota(keys, g), seen - op.window), never, scores);

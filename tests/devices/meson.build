@@ -1,4 +1,4 @@
-sources = files('engine_test.cpp', 'moving_test.cpp', 'queue_test.cpp')
+sources = files('engine_test.cpp', 'moving_test.cpp', 'queue_test.cpp', 'serving_test.cpp')
 devices_deps = [test_dep, onednnl_dep]
 apart = []
 if with_opencl
@@ -82,7 +82,7 @@ if with_opencl
     )
     oclgrind = [files('oclgrind.py'), devices_test]
     test('oclgrind', python, args: [oclgrind, '[families],*fail*,a late fault*'], timeout: 120)
-    test('oclgrind_more', python, args: [oclgrind, 'quantized*,*trains*'], suite: 'slow', timeout: 600)
+    test('oclgrind_more', python, args: [oclgrind, 'quantized*,*trains*,[serving]'], suite: 'slow', timeout: 600)
   endif
 else
   skipped += {'opencl': 'the build has no OpenCL headers'}

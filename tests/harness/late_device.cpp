@@ -75,9 +75,14 @@ class BorrowedKernels final : public core::Provider {
     for (core::Candidate& candidate : std::span{candidates}.subspan(first)) {
       candidate.build = [this, build = candidate.build](core::Task on_host, core::Target on_cpu,
                                                         const core::Candidate& chosen) {
-        for (core::Operand& operand : on_host.operands)
+        for (core::Operand& operand : on_host.operands) {
           if (operand.constant)
             operand.constant = [this, get = operand.constant] { return host_copy(get()); };
+          if (operand.constant_rows)
+            operand.constant_rows = [this, get = operand.constant_rows](Extent begin, Extent end) {
+              return host_copy(get(begin, end));
+            };
+        }
         on_cpu.device = cpu_;
         const core::DeviceScope scope{cpu_};
         return build(on_host, on_cpu, chosen);

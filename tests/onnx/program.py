@@ -84,6 +84,11 @@ class Program(unittest.TestCase):
         np.savez("in.npz", x=X, wide=np.zeros(4))
         self.assert_has(self.call("inspect", "in.npz"), "x  f32[2,3]", "wide  f64[4]")
 
+    def test_inspect_lists_a_gguf_file(self):
+        listing = self.call("inspect", Path(__file__).resolve().parents[1] / "data/types.gguf")
+        self.assert_has(listing, "Q4_K.weight  Q4_K[19,512]", "BF16.weight  bf16[19,45]")
+        self.assert_has(listing, "Q2_K[1,512], and that type is not supported", "numbers  [3,-4]")
+
     def test_run_reads_and_writes_each_format(self):
         np.save("in.npy", X.astype(float))
         self.assert_adds("run", "m.onnx", "--inputs", "in.npy", "--outputs", "out.npz")

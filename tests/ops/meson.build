@@ -1,5 +1,6 @@
 sources = files(
   'accuracy_test.cpp',
+  'attention_test.cpp',
   'cases_test.cpp',
   'creation_test.cpp',
   'custom_test.cpp',
@@ -24,6 +25,7 @@ foreach cpu, env : narrower_cpus
     continue  # The test above runs the same cases on the same kernels.
   endif
   test('ops_' + cpu, ops_test, args: ['-#', '[#kernels_test]~[.],[vectors]'], env: env, timeout: 900)
+  test('stored_weights_' + cpu, io_test, args: '[vectors]', env: env, timeout: 300)
 endforeach
 # It needs 5 GB of memory.
 test('ops_large', ops_test, args: '[large]', suite: 'slow', timeout: 900)

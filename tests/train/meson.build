@@ -1,5 +1,6 @@
 sources = files(
   'grad_test.cpp',
+  'lora_test.cpp',
   'pytorch_test.cpp',
   'state_test.cpp',
 )

@@ -64,8 +64,8 @@ static int atomicCAS(int* word, int old, int value) { return __sync_val_compare_
 #define MATH(name) template <class T, class... U> static T name(T x, U... y) { \
   static_assert((__is_same(T, U) && ...) && T(0.5) != 0); \
   if constexpr (sizeof(T) == 4) return __builtin_##name##f(x, y...); else return __builtin_##name(x, y...); }
-MATH(fabs) MATH(rint) MATH(round) MATH(floor) MATH(ceil) MATH(trunc) MATH(sqrt) MATH(exp) MATH(expm1)
-MATH(log) MATH(log1p) MATH(sin) MATH(cos) MATH(tan) MATH(asin) MATH(acos) MATH(atan) MATH(sinh)
+MATH(fabs) MATH(rint) MATH(round) MATH(floor) MATH(ceil) MATH(trunc) MATH(sqrt) MATH(exp) MATH(exp2)
+MATH(expm1) MATH(log) MATH(log1p) MATH(sin) MATH(cos) MATH(tan) MATH(asin) MATH(acos) MATH(atan) MATH(sinh)
 MATH(cosh) MATH(tanh) MATH(asinh) MATH(acosh) MATH(atanh) MATH(erf) MATH(erfc) MATH(pow) MATH(atan2)
 MATH(fmod) MATH(fmin) MATH(fmax) MATH(fma)
 )";
