@@ -54,7 +54,7 @@ def write_llama(folder: Path, config: dict[str, Any], weights: Weights, path: Pa
             weight = (
                 weight.reshape(count, 2, -1, weight.shape[1]).swapaxes(1, 2).reshape(weight.shape)
             )
-        file.add_tensor(names.get_name(key, [".weight"]), weight)
+        file.add_tensor(str(names.get_name(key, [".weight"])), weight)
     file.write_header_to_file()
     file.write_kv_data_to_file()
     file.write_tensors_to_file()
@@ -119,14 +119,15 @@ def random_billion(folder: Path, form: str) -> Path:
 WHISPER_SIZES = """vocab_size max_source_positions d_model encoder_attention_heads encoder_layers
 max_target_positions d_model decoder_attention_heads decoder_layers num_mel_bins"""
 # In this order, from Hugging Face's keys to OpenAI's.
-WHISPER_KEYS = """model.= layers=blocks self_attn_layer_norm=attn_ln encoder_attn_layer_norm=cross_attn_ln
+WHISPER_KEYS = """model.= layers=blocks self_attn_layer_norm=attn_ln
+encoder_attn_layer_norm=cross_attn_ln
 final_layer_norm=mlp_ln self_attn=attn encoder_attn=cross_attn q_proj=query k_proj=key v_proj=value
 out_proj=out fc1=mlp.0 fc2=mlp.2 encoder.layer_norm=encoder.ln_post layer_norm=ln
 embed_positions.weight=positional_embedding embed_tokens=token_embedding"""
 
 
 def whisper(folder: Path, form: str) -> Path:
-    """Its matrices have the form F32, F16 or Q8_0."""
+    """Its matrices have the form F16 or Q8_0. With F32, whisper.cpp aborts in its convolutions."""
 
     def write(path: Path) -> None:
         config = json.loads((folder / "config.json").read_text())
@@ -140,7 +141,7 @@ def whisper(folder: Path, form: str) -> Path:
                     "<14i",
                     0x67676D6C,
                     *sizes,
-                    {"F32": 0, "F16": 1, "Q8_0": 2007}[form],
+                    {"F16": 1, "Q8_0": 2007}[form],
                     *filters.shape,
                 )
             )
@@ -155,7 +156,7 @@ def whisper(folder: Path, form: str) -> Path:
                     "F32"
                     if weight.ndim == 1 or "positional" in key
                     else "F16"
-                    if weight.ndim == 3 and form != "F32"
+                    if weight.ndim == 3
                     else form
                 )
                 kind = gguf.GGMLQuantizationType[own]

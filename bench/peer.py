@@ -1,8 +1,10 @@
 """The peers that are called from Python. contest.py describes the arguments and the protocol."""
 
+import ctypes
 import importlib
 import statistics
 import sys
+import sysconfig
 import time
 from collections.abc import Callable
 from typing import Any
@@ -157,6 +159,10 @@ def main() -> None:
         "whisper.cpp": ("pywhispercpp.model", whisper_cpp),
         "ctranslate2": ("ctranslate2", ctranslate2),
     }[kind.removesuffix("-compile")]
+    if kind == "whisper.cpp":
+        # Built from source, its module looks for these in a folder that is gone.
+        for name in ("ggml-base.so.0", "ggml-cpu.so.0", "ggml.so.0", "whisper.so.1"):
+            ctypes.CDLL(f"{sysconfig.get_path('platlib')}/lib{name}")
     importlib.import_module(library)
     start = time.perf_counter()
     run = make()

@@ -180,7 +180,7 @@ def whisper() -> None:
     show(
         "whisper",
         head,
-        (line(*pair) for pair in (("f32", "F32"), ("f32", "F16"), ("int8", "Q8_0"))),
+        (line(*pair) for pair in (("f32", "F16"), ("int8", "Q8_0"))),
     )
 
 

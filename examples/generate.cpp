@@ -108,7 +108,7 @@ int main(int argc, char** argv) {
        {"--top-p", &arguments.top_p, "Draw from the best tokens that have this share", 0, 1},
        {"--repetition-penalty", &arguments.repetition_penalty, "1 for none", 0.001, 1000},
        {"--beams", &arguments.beams, "Search with so many beams", 1, 1000},
-       {"--seed", &arguments.seed, "For the same text on every run", 0, 1e19},
+       {"--seed", &arguments.seed, "For the same text on every run", 0, 9e18},
        model_option(arguments.model),
        precision_option(arguments.precision),
        device.option(),

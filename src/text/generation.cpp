@@ -214,6 +214,12 @@ void Scheduler::decode(const std::vector<Sequence*>& sequences) {
   }
   std::span<float> logits;
   const core::Status fault = fault_of([&] { logits = rows_.read(rows, texts, 1); });
+  if (fault && sequences.size() > 1) {
+    // The fault may be of one alone, such as a token that the model lacks.
+    for (Sequence* sequence : sequences)
+      if (!sequence->has_ended) decode({sequence});
+    return;
+  }
   const std::size_t width = logits.size() / rows.size();
   for (Sequence* sequence : sequences) {
     const std::span<float> own = logits.first(sequence->rows.size() * width);

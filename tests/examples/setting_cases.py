@@ -152,6 +152,17 @@ FOLLOWED = {
     "min_length": generate(GENERATION, eos_token_id=STOPS, min_length=26),
     "max_new_tokens": generate(GENERATION, max_new_tokens=5),
     "max_length": generate(GENERATION, max_length=23),
+    "num_beams": generate(num_beams=4),
+    **{
+        f"early_stopping {when}": generate(
+            GENERATION,
+            num_beams=3,
+            eos_token_id=STOPS[:12],
+            early_stopping=when,
+            length_penalty=2.0,
+        )
+        for when in (True, False, "never")
+    },
     "ChatML": chat(chatml()),
     "ChatML after bos_token": chat("{{ bos_token }}" + chatml()),
     "an apostrophe": chat(chatml('"<|im_start|>system\\nYou\'re {{ kind }}<|im_end|>\n"')),
@@ -230,10 +241,9 @@ REFUSED = [
     (generate(partial_rotary_factor=0.5), "partial_rotary_factor"),
     (generate(rope_scaling={"type": "longrope"}), "longrope"),
     (generate(rope_parameters=YARN | {"mscale": 2}), "rope_parameters/mscale"),
-    (generate(num_beams=4), "num_beams is 4"),
     (generate(GENERATION, typical_p=0.5), "typical_p"),
-    (generate(GENERATION, stop_strings=["a"]), "stop_strings"),
-    (generate(GENERATION, max_length=3), "give --max-tokens"),
+    (generate(GENERATION, num_beams=2, stop_strings=["a"]), "stop strings"),
+    (generate(GENERATION, max_length=3), "max_length"),
     (generate(TOKENIZER, add_bos_token=True), "add_bos_token"),
     (chat(chatml() + "{{ '<think>' }}"), "chat template is not supported"),
     (chat(" " + "{{ bos_token }}" + chatml()), "chat template is not supported"),

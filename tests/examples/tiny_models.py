@@ -168,20 +168,20 @@ def llama(head=False, bias=False):
     return language_model(config | {"tie_word_embeddings": True}, weights, head)
 
 
-def gpt2(head=False):
+def gpt2(head=False, inner=INNER):
     weights = Weights()
     weights.add("transformer.wte.weight", 102, WIDTH)
     weights.add("transformer.wpe.weight", CONTEXT, WIDTH, spread=2)
     weights.norm("transformer.ln_f")
     shapes = {"attn.c_attn": (WIDTH, 3 * WIDTH), "attn.c_proj": (WIDTH, WIDTH)}
-    shapes |= {"mlp.c_fc": (WIDTH, INNER), "mlp.c_proj": (INNER, WIDTH)}
+    shapes |= {"mlp.c_fc": (WIDTH, inner), "mlp.c_proj": (inner, WIDTH)}
     for layer in (f"transformer.h.{i}." for i in range(LAYERS)):
         for name, shape in shapes.items():
             weights.add(f"{layer}{name}.weight", *shape)
             weights.add(f"{layer}{name}.bias", shape[1])
         weights.norm(layer + "ln_1")
         weights.norm(layer + "ln_2")
-    config = {"n_embd": WIDTH, "n_inner": INNER, "n_head": HEADS, "n_layer": LAYERS}
+    config = {"n_embd": WIDTH, "n_inner": inner, "n_head": HEADS, "n_layer": LAYERS}
     return language_model({"model_type": "gpt2", "n_positions": CONTEXT} | config, weights, head)
 
 

@@ -65,9 +65,5 @@ out |= {
     "attention.cross": layer(x, memory, memory)[0],
 }
 out["attention.causal"] = layer(x, x, x, attn_mask=torch.ones(5, 5).triu(1).bool())[0]
-rope = {"rope_type": "llama3", "rope_theta": 500000.0, "factor": 32.0, "low_freq_factor": 1.0}
-rope |= {"high_freq_factor": 4.0, "original_max_position_embeddings": 8192}
-config = transformers.LlamaConfig(head_dim=64, rope_parameters=rope, max_position_embeddings=131072)
-out["llama3"] = transformers.models.llama.modeling_llama.LlamaRotaryEmbedding(config).inv_freq
 
 save_file({k: v.contiguous() for k, v in out.items()}, ROOT / "tests/data/transformers.safetensors")

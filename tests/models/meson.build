@@ -1,6 +1,7 @@
 sources = files(
   'resnet_test.cpp',
   'transformers_test.cpp',
+  'generation_test.cpp',
 )
 test(
   'models',
@@ -12,3 +13,15 @@ test(
   ),
   timeout: 600,
 )
+
+serve = executable('serve', 'serve.cpp', dependencies: [json_dep, models_dep], override_options: test_options)
+foreach part : ['small', 'whisper']
+  test(
+    'families_' + part,
+    python,
+    args: [files('families.py'), serve, part],
+    env: {'PYTHONPATH': meson.project_source_root() / 'tests/examples'},
+    suite: part == 'small' ? [] : slow_if_sanitized,
+    timeout: 300,
+  )
+endforeach

@@ -1,7 +1,6 @@
 // Transformers with their published weights, and the layers that they are made of.
 // tests/expected/transformers_outputs.py made the expected values.
 #include <catch2/catch_test_macros.hpp>
-#include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
 #include <fstream>
 #include <source_location>
@@ -13,9 +12,6 @@
 #include "vision/image.hpp"
 #include "vision/processor.hpp"
 //
-#include "models/decoding.hpp"
-#include "models/embedding.hpp"
-#include "models/generation.hpp"
 #include "models/vit.hpp"
 #include "models/wav2vec2.hpp"
 #include "support/checks.hpp"
@@ -23,9 +19,7 @@
 
 namespace {
 using namespace checks;
-using Catch::Matchers::ContainsSubstring;
 using examples::Config;
-using examples::Generator;
 using Sequence = Tensor<f32, 3>;
 
 struct Expected {
@@ -40,7 +34,6 @@ struct Expected {
   Tensor<f32, 2> embeddings, vit;
   Text gpt2, llama;
   Attention attention;
-  Tensor<f32, 1> llama3;
 };
 
 Expected expected() {
@@ -50,39 +43,35 @@ Expected expected() {
   return all;
 }
 
-Generator generator(const std::string& name) {
-  return Generator::read(published(name), Config{published(name) / "config.json"}, Precision::f32);
-}
-
-Config config_of(const Folder& folder, const char* json) {
-  return Config{folder.write("config.json", json)};
-}
 }  // namespace
 
 TEST_CASE("MiniLM gives transformers' embeddings, whatever the batch, and nearly so in few bits") {
-  const auto folder = published("sentence-transformers/all-MiniLM-L6-v2");
-  const auto model = examples::Bert::read(folder, Config{folder / "config.json"});
+  const auto model = ok(models::Bert::read(published("sentence-transformers/all-MiniLM-L6-v2")));
   const Expected all = expected();
-  std::vector<std::vector<s64>> texts;
-  for (const auto& ids : all.sentences) texts.push_back(ok(ids.to_vector()));
-  const examples::Encoder encoder = compile(model);
-  CHECK(distance(examples::embed(encoder, texts), all.embeddings) < 1e-3);
-
-  const auto alone = examples::embed(encoder, {texts[1]});
-  const auto padded = pad<1>(unsqueeze<0>(all.sentences[1]), 0, 40);
-  const auto batch = ok(
-      encoder(concat<0>(padded, padded + 2000), tile(unsqueeze<0>(arange<s64>(43) < 3), {2, 1})));
-  CHECK(distance(slice<0>(batch, 0, 1), alone) < 1e-5);
+  // The unit vector of a text that has so much padding.
+  const auto embed = [](const auto& encoder, const Tensor<s64, 1>& ids, Extent padding = 0) {
+    const Extent length = ids.shape()[0];
+    const auto states = encoder(pad<1>(unsqueeze<0>(ids), 0, padding),
+                                unsqueeze<0>(arange<s64>(length + padding) < length));
+    const auto total = sum<0>(slice<0>(select<0>(ok(states), 0), 0, length));
+    return total / sqrt(sum(square(total)));
+  };
+  const auto encoder = compile(model);
+  for (Extent i = 0; i < std::ssize(all.sentences); ++i)
+    CHECK(distance(embed(encoder, all.sentences[i]), select<0>(all.embeddings, i)) < 1e-3);
+  CHECK(distance(embed(encoder, all.sentences[1], 40), embed(encoder, all.sentences[1])) < 1e-5);
 
   for (const auto& [precision, cosine] :
-       {std::pair{Precision::bf16, 0.999}, {Precision::int8, 0.99}})
-    CHECK(ok(min(sum<1>(examples::embed(compile(model, {.precision = precision}), texts) *
-                        all.embeddings))
-                 .item()) > cosine);
-  CHECK_THROWS_WITH(examples::embed(encoder, {{101, 30522}}),
-                    ContainsSubstring("index 30522 is out of range"));
-  CHECK_THROWS_WITH(examples::embed(encoder, {std::vector<s64>(513)}),
-                    ContainsSubstring("longer than the model's context"));
+       {std::pair{Precision::bf16, 0.999}, {Precision::int8, 0.99}}) {
+    const auto narrow = compile(model, {.precision = precision});
+    for (Extent i = 0; i < std::ssize(all.sentences); ++i)
+      CHECK(ok(sum(embed(narrow, all.sentences[i]) * select<0>(all.embeddings, i)).item()) >
+            cosine);
+  }
+  check_error(encoder(make<s64, 2>({101, 30522}, {1, 2}), Tensor<boolean, 2>::ones({1, 2})),
+              Errc::out_of_range, {"index 30522 is out of range"});
+  check_error(encoder(Tensor<s64, 2>::zeros({1, 513}), Tensor<boolean, 2>::ones({1, 513})),
+              Errc::requirement_failed, {"longer than the model's context"});
 }
 
 TEST_CASE("ViT gives transformers' logits") {
@@ -93,60 +82,24 @@ TEST_CASE("ViT gives transformers' logits") {
   CHECK(distance(ok(fast(Tensor<f32, 4>::view(pixels, {1, 3, 224, 224}))), expected().vit) < 1e-3);
 }
 
-TEST_CASE("GPT-2 and a Llama give transformers' 64 greedy tokens, from two plans") {
+TEST_CASE("GPT-2 and a Llama give transformers' 64 greedy tokens") {
   const Expected all = expected();
-  for (const auto& [name, text] : {std::pair{"openai-community/gpt2", all.gpt2},
-                                   {"HuggingFaceTB/SmolLM2-135M-Instruct", all.llama}}) {
-    Generator model = generator(name);
-    Rng rng;
-    std::vector<s64> tokens{examples::sample(model.feed(ok(text.prompt.to_vector())), {}, rng)};
-    while (tokens.size() < 64)
-      tokens.push_back(examples::sample(model.feed({tokens.back()}), {}, rng));
-    CHECK(tokens == ok(text.greedy.to_vector()));
-    CHECK(model.plans() == 2);
-    CHECK_THROWS_WITH(model.feed({-1}), ContainsSubstring("index -1 is out of range"));
-    CHECK_THROWS_WITH(model.feed(std::vector<s64>(model.context())),
-                      ContainsSubstring("context holds"));
+  for (const auto& [name, known] : {std::pair{"openai-community/gpt2", all.gpt2},
+                                    {"HuggingFaceTB/SmolLM2-135M-Instruct", all.llama}}) {
+    auto model = ok(models::read_generator(published(name)));
+    model.options = {.max_new_tokens = 64};
+    CHECK(ok(model.generate({.tokens = ok(known.prompt.to_vector())})).tokens ==
+          ok(known.greedy.to_vector()));
+    check_error(model.logits({-1}), Errc::out_of_range, {"-1"});
+    check_error(model.logits(std::vector<s64>(model.context() + 1)), Errc::out_of_range,
+                {"context"});
   }
 }
 
-TEST_CASE("an unsupported architecture is refused by name, and Llama 3's frequencies are known") {
+TEST_CASE("an unsupported architecture is refused by name") {
   const Folder folder;
-  CHECK_THROWS_WITH(Generator::read(folder.path(), config_of(folder, R"({"model_type": "mamba"})"),
-                                    Precision::f32),
-                    ContainsSubstring("\"mamba\" is not supported"));
-  const Config config = config_of(
-      folder, R"({"rope_theta": 500000, "rope_scaling": {"rope_type": "llama3", "factor": 32,
-      "low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 8192}})");
-  check_near(values(examples::Rotary::read(config, 64).frequencies / expected().llama3),
-             std::vector<double>(32, 1));
-}
-
-TEST_CASE("sampling follows the temperature and the nucleus") {
-  const auto logits = log(make<f32, 1>({1, 9, 0.01F, 4}, {4}));
-  Rng rng{1};
-  std::vector<double> shares(4);
-  // At temperature 2 the odds are 1 : 3 : 0.1 : 2, and the best two reach 0.8.
-  for (int i = 0; i < 2000; ++i)
-    shares[examples::sample(logits, {.temperature = 2, .top_p = 0.8}, rng)] += 1.0 / 2000;
-  check_near(shares, {0, 0.6, 0, 0.4}, 0.025);
-  CHECK(shares[0] + shares[2] == 0);
-}
-
-TEST_CASE("sampling follows top_k and min_p, and top_p counts what top_k has left") {
-  const auto logits = log(make<f32, 1>({2, 4, 1, 3}, {4}));
-  const auto drawn = [&](examples::Sampling sampling) {
-    sampling.temperature = 1;
-    Rng rng{1};
-    std::vector<bool> seen(4);
-    for (int i = 0; i < 100; ++i) seen[examples::sample(logits, sampling, rng)] = true;
-    return seen;
-  };
-  CHECK(drawn({}) == std::vector{true, true, true, true});
-  CHECK(drawn({.top_k = 3}) == std::vector{true, true, false, true});
-  CHECK(drawn({.min_p = 0.6}) == std::vector{false, true, false, true});
-  // 4 is less than half of 10, and more than half of 7.
-  CHECK(drawn({.top_k = 2, .top_p = 0.5}) == std::vector{false, true, false, false});
+  folder.write("config.json", R"({"model_type": "mamba"})");
+  check_error(models::read_generator(folder.path()), Errc::unimplemented, {"mamba"});
 }
 
 TEST_CASE("MultiHeadAttention is PyTorch's, also a few tokens at a time through a cache") {
