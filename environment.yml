@@ -47,8 +47,11 @@ dependencies:
   - huggingface_hub=1.32
   # The headers that the benchmark's worker for ONNX Runtime is compiled with
   - onnxruntime-cpp=1.24=*cpu
-  # What the ONNX importer is compared with
+  # What the ONNX importer, the tokenizers and the chat formats are compared with
   - pip
   - pip:
       - onnx==1.24.*
       - onnxruntime==1.32.*
+      - tokenizers==0.23.*
+      - gguf==0.19.*
+      - jinja2==3.1.*

@@ -70,7 +70,7 @@ class TextStream {
 
   /// The text that this token completes, which may be empty.
   Result<std::string> push(s64 id, Where where = Where::current());
-  /// U+FFFD if the last character is unfinished, and else nothing.
+  /// The text that was held back, with U+FFFD if the last character is unfinished.
   std::string finish() { return speller_.finish(); }
 
  private:

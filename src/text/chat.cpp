@@ -27,9 +27,11 @@ std::optional<std::string> take_system(Messages& messages) {
   return std::exchange(messages, messages.subspan(1))[0].content;
 }
 
-void check_turns(Messages messages) {
+/// With `is_lenient`, the system may have a turn of the assistant's.
+void check_turns(Messages messages, bool is_lenient = false) {
   for (std::size_t i = 0; i < messages.size(); ++i)
-    if (messages[i].role != (i % 2 == 0 ? "user" : "assistant"))
+    if (messages[i].role != (i % 2 == 0 ? "user" : "assistant") &&
+        !(is_lenient && i % 2 == 1 && messages[i].role == "system"))
       throw std::invalid_argument(
           "in this chat format the user and the assistant must take turns, and the user comes "
           "first");
@@ -104,10 +106,10 @@ std::string today() {
 }
 
 std::string gemma(Messages messages, const Marks& marks, std::string before_first) {
-  check_turns(messages);
+  check_turns(messages, true);
   std::string out = marks.start();
   for (const auto& [role, content] : messages)
-    out += "<start_of_turn>" + std::string{role == "user" ? "user" : "model"} + "\n" +
+    out += "<start_of_turn>" + (role == "assistant" ? "model" : role) + "\n" +
            std::exchange(before_first, "") + trimmed(content) + "<end_of_turn>\n";
   return out + "<start_of_turn>model\n";
 }
@@ -134,6 +136,30 @@ struct Mistral {
   }
 };
 
+/// Joins all that the system says, and neighbouring messages of one role.
+std::string merged_mistral(Messages messages, const Marks& marks) {
+  if (messages.size() == 1 && messages[0].role == "assistant")
+    throw std::invalid_argument("in this chat format the assistant cannot have the only message");
+  std::string system, previous;
+  std::vector<Message> turns;
+  for (const auto& [role, content] : messages) {
+    if (role == "system" && previous == "assistant")
+      throw std::invalid_argument("in this chat format the system cannot follow the assistant");
+    if (std::exchange(previous, role) != role && role != "system") turns.push_back({role, ""});
+    std::string& joined = role == "system" ? system : turns.back().content;
+    joined += joined.empty() || content.empty() ? content : "\n\n" + content;
+  }
+  if (turns.empty() || turns[0].role != "user") turns.insert(turns.begin(), {"user", ""});
+  if (!system.empty()) turns[0].content.insert(0, system + "\n\n");
+  std::string out = marks.start();
+  for (const auto& [role, content] : turns) {
+    if (role == "assistant" && content.empty())
+      throw std::invalid_argument("in this chat format an answer cannot be empty");
+    out += role == "user" ? " [INST] " + content + " [/INST]" : " " + content + marks.end();
+  }
+  return out;
+}
+
 std::string zephyr(Messages messages, const Marks& marks) {
   std::string out;
   for (const auto& [role, content] : messages)
@@ -145,7 +171,7 @@ struct KnownFormat {
   std::string_view name;
   std::string_view end_of_turn;  ///< Empty if that is the tokenizer's end token.
   /// The low halves of the 128-bit XXH3 of the published templates, as `as_jinja_reads` gives them.
-  std::array<std::uint64_t, 2> templates;
+  std::array<std::uint64_t, 3> templates;
   std::string (*write)(Messages, const Marks&);
 };
 
@@ -169,7 +195,11 @@ constexpr KnownFormat known_formats[] = {
      [](Messages all, const Marks&) {
        return chatml(all, chatml_turn("system", "You are a helpful assistant."));
      }},
-    {"qwen3", "<|im_end|>", {0xc9e0155c80737cf2, 0x0283f874ff58d644}, qwen3},
+    {"qwen3", "<|im_end|>", {0xc9e0155c80737cf2, 0x0283f874ff58d644, 0x0851ab9cd45ab48a}, qwen3},
+    {"qwen3-thinking",
+     "<|im_end|>",
+     {0xbdee364f122d2352},
+     [](Messages all, const Marks& marks) { return qwen3(all, marks) + "<think>\n"; }},
     {"llama3",
      "<|eot_id|>",
      {0x9799ad6e2dea0594, 0xb97891b7adc1beb8},
@@ -199,6 +229,14 @@ constexpr KnownFormat known_formats[] = {
      [](Messages all, const Marks& marks) {
        return Mistral{" [INST] ", " [/INST]", " ", false, false}(all, marks);
      }},
+    {"mistral-2023",
+     "",
+     {0xa5d004210ebce758},
+     [](Messages all, const Marks& marks) {
+       check_turns(all);
+       return Mistral{"[INST] ", " [/INST]", "", false, false}(all, marks);
+     }},
+    {"mistral-merged", "", {0x554f5a0cf8416be9}, merged_mistral},
     {"mistral-v0.3",
      "",
      {0xc6614466504d495b},
@@ -277,8 +315,7 @@ Chat Chat::of(const PipelinePtr& pipeline) {
   const std::string source = as_jinja_reads(*pipeline->chat_template);
   const std::uint64_t digest = core::Digest::of(source.data(), source.size()).low;
   for (const KnownFormat& format : known_formats)
-    if (digest == format.templates[0] || digest == format.templates[1])
-      return named(format.name, pipeline);
+    if (std::ranges::count(format.templates, digest) != 0) return named(format.name, pipeline);
   const std::optional<ChatMl> plain = ChatMl::recognize(source);
   core::check(plain.has_value(), Errc::unimplemented,
               "{}: the model's chat template is not supported. {}", pipeline->file, advice);

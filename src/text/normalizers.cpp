@@ -97,15 +97,31 @@ std::string lowercased(std::string_view input) {
   return out;
 }
 
-std::string clean_up_spaces(std::string decoded) {
+std::string SpaceCleaner::push(std::string part, bool is_last) {
+  auto* next = held_.data();
   for (const std::string_view spaced :
        {" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"}) {
-    const std::string_view bare = spaced.substr(1, spaced.find_last_not_of(' '));
-    for (std::size_t at = 0; (at = decoded.find(spaced, at)) != std::string::npos;
-         at += bare.size())
-      decoded.replace(at, spaced.size(), bare);
+    std::string& held = *next++;
+    held += std::exchange(part, {});
+    std::string_view rest = held;
+    while (!rest.empty()) {
+      if (rest.starts_with(spaced)) {
+        part += spaced.substr(1, spaced.find_last_not_of(' '));
+        rest.remove_prefix(spaced.size());
+      } else if (!is_last && spaced.starts_with(rest)) {
+        break;
+      } else {
+        part += rest.front();
+        rest.remove_prefix(1);
+      }
+    }
+    held.erase(0, held.size() - rest.size());
   }
-  return decoded;
+  return part;
+}
+
+std::string clean_up_spaces(std::string decoded) {
+  return SpaceCleaner{}.push(std::move(decoded), true);
 }
 
 std::string BertNormalizer::operator()(std::string_view input) const {

@@ -85,7 +85,8 @@ struct Spelling {
       {};  ///< What goes on a word for WordPiece, and what stands for a space if marked.
   bool has_bytes = false;     ///< It has `ByteTokens`.
   bool strips_space = false;  ///< A text's first token loses the space that encoding put before it.
-  bool cleans_up = false;     ///< Punctuation gets no space before it.
+  bool cleans_up = false;     ///< A token that is punctuation gets no space before it.
+  bool cleans_text = false;   ///< The tokens' text then goes through a `SpaceCleaner`.
 
   std::string bytes_of(const std::string& token, bool is_added, bool is_first) const;
 };
@@ -136,12 +137,13 @@ class Speller {
 
   /// Throws std::out_of_range if no token has this id.
   std::string push(std::int64_t id);
-  /// U+FFFD if a character was left unfinished.
+  /// What was held back, with U+FFFD if a character was left unfinished.
   std::string finish();
 
  private:
   PipelinePtr pipeline_;
   std::string pending_;
+  SpaceCleaner cleaner_;
   bool skips_special_, is_first_;
 };
 

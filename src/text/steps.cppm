@@ -1,5 +1,6 @@
 // The steps that prepare a text for a tokenizer's model, and what they need of Unicode.
 module;
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -19,7 +20,18 @@ std::string repaired_utf8(std::string_view bytes);
 /// Lowers each character, regardless of its neighbours.
 std::string lowercased(std::string_view input);
 
-/// Takes away the space that decoding puts before punctuation and English contractions.
+/// Takes away the space that decoding puts before punctuation and English contractions, in a text
+/// that comes in parts.
+class SpaceCleaner {
+ public:
+  /// Holds back what the next part may change, unless this one `is_last`.
+  std::string push(std::string part, bool is_last);
+
+ private:
+  std::array<std::string, 10> held_;  ///< For each of its replacements.
+};
+
+/// The same for a whole text.
 std::string clean_up_spaces(std::string decoded);
 }  // namespace onednnl::text::inner
 

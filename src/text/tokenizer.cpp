@@ -116,10 +116,13 @@ std::string Speller::push(std::int64_t id) {
   const std::size_t whole = pending_.size() - unfinished(pending_);
   std::string out = repaired_utf8(std::string_view{pending_}.substr(0, whole));
   pending_.erase(0, whole);
+  if (pipeline_->spelling.cleans_text) return cleaner_.push(std::move(out), false);
   return out;
 }
 
-std::string Speller::finish() { return repaired_utf8(std::exchange(pending_, {})); }
+std::string Speller::finish() {
+  return cleaner_.push(repaired_utf8(std::exchange(pending_, {})), true);
+}
 
 PipelinePtr read_tokenizer(const Origin& origin, bool lowercase) {
   if (origin.is_gguf) return read_gguf_tokenizer(origin);
@@ -133,7 +136,8 @@ PipelinePtr read_tokenizer(const Origin& origin, bool lowercase) {
 }
 
 PipelinePtr read_tokenizer(const std::filesystem::path& path) {
-  if (path.extension() == ".json") return read_json_tokenizer(Config{path}, {});
+  if (lowercased(repaired_utf8(path.extension().string())) == ".json")
+    return read_json_tokenizer(Config{path}, {});
   return read_tokenizer(Origin::open(path));
 }
 }  // namespace onednnl::text::inner

@@ -34,18 +34,24 @@ class GgufTokenizer {
   GgufTokenizer(const Origin& origin, Pipeline& pipeline)
       : file_(*static_cast<const io::Checkpoint*>(origin.file.get())),
         config_(origin.config.at("tokenizer")),
+        architecture_(origin.config.text("general/architecture", "")),
         pipeline_(pipeline) {}
 
   void read() {
     const std::string model = config_.text("ggml.model", "none");
     if (model != "gpt2" && model != "llama" && model != "bert" && model != "t5")
       config_.reject("ggml.model", "a tokenizer of the kind gpt2, llama, bert or t5");
-    const std::vector<TokenEntry> added = read_vocabulary(model == "bert");
+    std::vector<TokenEntry> added = read_vocabulary(model == "bert");
     if (model == "gpt2") read_byte_level();
     if (model == "llama") read_sentence_piece();
     if (model == "bert") read_word_piece();
     if (model == "t5") read_unigram();
-    pipeline_.add_tokens(added);
+    // No setting tells it, but most of Phi-3's added tokens take the white space after them along.
+    if (model == "llama" && architecture_ == "phi3")
+      for (TokenEntry& entry : added)
+        entry.token.strip_right = !core::is_one_of(std::string_view{entry.token.content}, "<unk>",
+                                                   "<s>", "<|endoftext|>");
+    pipeline_.add_tokens(std::move(added));
     const auto start = id("bos"),
                end = model == "bert" && id("seperator") ? id("seperator") : id("eos");
     const auto frame = [&](const char* key, std::optional<std::int64_t> token, bool usual,
@@ -124,13 +130,14 @@ class GgufTokenizer {
   }
 
   void read_byte_level() {
-    const std::string name = " " + config_.text("ggml.pre", "") + " ";
+    const std::string given = config_.text("ggml.pre", ""), name = " " + given + " ";
     const auto* cutter = std::find_if(
         std::begin(word_cutters), std::end(word_cutters),
         [&](const WordCutter& each) { return each.names.find(name) != std::string_view::npos; });
-    if (cutter == std::end(word_cutters))
+    if (cutter == std::end(word_cutters) || given.find(' ') != std::string::npos)
       config_.reject("ggml.pre", "gpt-2, smollm, llama-bpe, qwen2, tekken or a synonym");
-    if (cutter->composes) pipeline_.normalizers.push_back(normal_form(true, false));
+    if (config_.flag("ggml.normalizer.nfc", cutter->composes))
+      pipeline_.normalizers.push_back(normal_form(true, false));
     if (cutter->splits_digits) pipeline_.pre_tokenizers.push_back(digits(true));
     if (!cutter->pattern.empty())
       pipeline_.pre_tokenizers.push_back(split(Regex(cutter->pattern), Delimiters::isolated));
@@ -161,9 +168,10 @@ class GgufTokenizer {
   }
 
   void read_word_piece() {
-    // No setting tells it, but a vocabulary for lowered texts has no capitals.
-    const bool lowers = !pipeline_.vocabulary.find("A");
-    pipeline_.normalizers.emplace_back(BertNormalizer{true, true, lowers, lowers});
+    // Where no setting tells it, a vocabulary for lowered texts has no capitals.
+    const bool lowers = config_.flag("ggml.normalizer.lowercase", !pipeline_.vocabulary.find("A")),
+               strips = config_.flag("ggml.normalizer.strip_accents", lowers);
+    pipeline_.normalizers.emplace_back(BertNormalizer{true, true, strips, lowers});
     pipeline_.pre_tokenizers.push_back(bert_words());
     pipeline_.spelling = {.kind = Spelling::Kind::word_piece, .mark = "##", .cleans_up = true};
     if (!id("unknown")) config_.refuse("tokenizer.ggml.unknown_token_id is missing");
@@ -187,6 +195,7 @@ class GgufTokenizer {
 
   const io::Checkpoint& file_;
   Config config_;
+  std::string architecture_;
   Pipeline& pipeline_;
   std::optional<std::int64_t> unknown_;
   bool starts_texts_ = false;

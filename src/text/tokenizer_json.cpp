@@ -236,8 +236,7 @@ std::pair<Ids, Ids> read_frame(const std::string& type, const Config& step) {
   return {Ids{read_id(tree_at(step, "cls").at(1))}, Ids{read_id(tree_at(step, "sep").at(1))}};
 }
 
-void read_decoder(const std::string& type, const Config& step, const Settings& settings,
-                  Spelling& spelling) {
+void read_decoder(const std::string& type, const Config& step, Spelling& spelling) {
   using Kind = Spelling::Kind;
   const bool is_marked = spelling.kind == Kind::marked;
   if (type == "ByteLevel") {
@@ -245,8 +244,7 @@ void read_decoder(const std::string& type, const Config& step, const Settings& s
     step.ignore("add_prefix_space use_regex");
   } else if (type == "WordPiece") {
     spelling = {Kind::word_piece, step.text("prefix", "##")};
-    spelling.cleans_up =
-        step.flag("cleanup", true) || settings.config.flag("clean_up_tokenization_spaces", false);
+    spelling.cleans_up = step.flag("cleanup", true);
   } else if (type == "Metaspace") {
     spelling = {Kind::marked, read_mark(step), false, read_prepend(step) != Prepend::never};
     step.ignore("split");
@@ -339,6 +337,9 @@ void read_usage(const Settings& settings, Pipeline& pipeline) {
   for (const auto& [name, token] :
        {std::pair{"bos_token", &pipeline.start_token}, {"eos_token", &pipeline.end_token}})
     if (settings.named_tokens.contains(name)) *token = settings.named_tokens.at(name);
+  // transformers passes over this setting for BPE, whose spaces are those of the text.
+  pipeline.spelling.cleans_text = !std::holds_alternative<Bpe>(pipeline.model) &&
+                                  settings.config.flag("clean_up_tokenization_spaces", false);
   for (const char* key : {"max_len", "model_max_length"})
     if (settings.config.has(key)) pipeline.max_length = settings.config.number(key);
   try {
@@ -369,11 +370,15 @@ PipelinePtr read_json_tokenizer(const Config& root, const Settings& settings, bo
                     pipeline->suffix.insert(pipeline->suffix.end(), after.begin(), after.end());
                   });
     for_each_step(root.at("decoder"), "decoders", [&](const std::string& type, const Config& step) {
-      read_decoder(type, step, settings, pipeline->spelling);
+      read_decoder(type, step, pipeline->spelling);
     });
     follow_llama_class(settings, *pipeline);
     if (lowercase) pipeline->normalizers.insert(pipeline->normalizers.begin(), lowercased);
     read_added_tokens(root, settings, *pipeline);
+    for (const Ids& side : {pipeline->prefix, pipeline->suffix})
+      for (const std::int64_t id : side)
+        if (!pipeline->token(id))
+          root.refuse(core::text("the post-processor adds the id {}, which no token has", id));
   } catch (const ConfigError&) {
     throw;
   } catch (const json::exception& error) {

@@ -11,11 +11,10 @@ std::string repaired_utf8(std::string_view bytes) {
   while (!bytes.empty()) {
     auto [code, size] = first_character(bytes);
     if (code < 0) {
-      const auto lead = static_cast<unsigned char>(bytes.front());
-      const bool cut_short = lead >= 0xE0 && lead <= 0xF4;
+      // The longest start that more bytes could have made a character.
       size = 1;
-      while (cut_short && size < (lead < 0xF0 ? 2U : 3U) && size < bytes.size() &&
-             !starts_character(bytes[size]))
+      while (size < bytes.size() &&
+             first_character(std::string{bytes.substr(0, size + 1)} + "\x80\x80").code >= 0)
         ++size;
     }
     append_utf8(out, code < 0 ? 0xFFFD : code);

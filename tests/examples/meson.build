@@ -1,13 +1,9 @@
-sources = files(
-  'tokenizer_test.cpp',
-  'vision_test.cpp',
-)
 test(
   'examples',
   executable(
     'examples_test',
-    custom_target(input: sources, output: 'examples_tests.cpp', kwargs: join),
-    dependencies: [test_dep, json_dep, text_dep, vision_dep],
+    'vision_test.cpp',
+    dependencies: [test_dep, json_dep, vision_dep],
     override_options: test_options,
   ),
   suite: slow_if_sanitized,
