@@ -79,8 +79,9 @@ TEST_CASE("tied weights stay tied, and a load leaves a model on its engine") {
 TEST_CASE("a quantized model moves with its codes") {
   const Engine& engine = chosen_engine();
   const auto small = ok(quantize(Classifier::init(), {Precision::int4}));
-  const auto fast = compile(ok(to(engine, small)));
-  check_near(values(fast(to(engine, sample_images()))), values(compile(small)(sample_images())));
+  const auto fast = compile(ok(to(engine, small)), {.attributes = unrounded});
+  check_near(values(fast(to(engine, sample_images()))),
+             values(compile(small, {.attributes = unrounded})(sample_images())));
   CHECK(has(fast.explain(), "int4"));
 }
 

@@ -263,9 +263,11 @@ TEST_CASE("quantized models give the CPU's results on the device, also from thei
       ok(save(quantized, folder / "model.safetensors"));
       Quantized<Classifier> loaded;
       ok(load(loaded, folder / "model.safetensors"));
-      const auto fast = compile(model, {.precision = precision, .calibration = calibration});
-      const auto all = std::vector{values(fast(x)), values(compile(quantized)(x)),
-                                   values(compile(loaded)(x)), values(loaded(x))};
+      const auto fast = compile(
+          model, {.precision = precision, .calibration = calibration, .attributes = unrounded});
+      const CompileOptions options{.attributes = unrounded};
+      const auto all = std::vector{values(fast(x)), values(compile(quantized, options)(x)),
+                                   values(compile(loaded, options)(x)), values(loaded(x))};
       CHECK(all[0] != values(compile(model)(x)));
       check_near(all[2], values(model(x)), 0.1);
       return all;

@@ -63,11 +63,12 @@ TEST_CASE("GGUF's weights move with their codes, and are decoded exactly", "[ser
     ok(load(layer, data_file("types.gguf"), {.ignore = {"*"}}));
     const Matrix weight = to(engine, layer.weight);
     CHECK(values(weight) == values(layer.weight));
-    const auto tied = compile(
-        [&](const Integers& ids) -> Matrix { return linear(take<0>(weight, ids), weight); });
+    const auto tied =
+        compile([&](const Integers& ids) -> Matrix { return linear(take<0>(weight, ids), weight); },
+                {.attributes = unrounded});
     const auto ids = make<s64, 1>({18, 3, 0}, {3});
     check_near(values(tied(to(engine, ids))),
-               values(linear(take<0>(layer.weight, ids), layer.weight)), 1e-3);
+               values(linear(take<0>(layer.weight, ids), layer.weight)), 1e-4);
     CHECK(has(tied.explain(), type));
   }
 }

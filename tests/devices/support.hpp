@@ -22,6 +22,9 @@ using Matrix = Tensor<f32, 2>;
 using Images = Tensor<f32, 4>;
 using Index = Tensor<s64, 0>;
 
+/// Without them, the CPU rounds the input of a product with quantized weights, and a GPU does not.
+inline const Attributes unrounded{AccumulationMode::f32};
+
 /// The kind that ONEDNNL_DEVICE names, `opencl` or `cuda`. Without it, that of the late device.
 inline EngineKind chosen_kind() {
   const char* chosen = std::getenv("ONEDNNL_DEVICE");

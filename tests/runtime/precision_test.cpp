@@ -130,9 +130,12 @@ TEST_CASE("a quantized model keeps ties and transposes through its file") {
     const auto quantized = ok(quantize(model, {precision}));
     const auto fast = compile(quantized);
     CHECK(error_of(ok(fast(ids)), model(ids)) < 0.1);
-    check_near(values(fast(ids)), values(quantized(ids)), 1e-4);
+    check_near(values(compile(quantized, {.attributes = {AccumulationMode::f32}})(ids)),
+               values(quantized(ids)), 1e-4);
+    // By default the inputs are rounded to 16 bits, in units of at most 2^-14 of the largest.
+    CHECK(error_of(ok(fast(ids)), quantized(ids)) < 1.0 / 16384);
     if (precision != Precision::bf16)
-      CHECK(fast.explain().find("[native decode]") != std::string::npos);
+      CHECK(fast.explain().find("packed int8 rows") != std::string::npos);
     // A table keeps eight bits.
     CHECK(error_of(ok(compile(quantized, &Language::rows)(ids)), model.rows(ids)) < 0.01);
 

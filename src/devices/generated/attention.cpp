@@ -23,7 +23,10 @@ void declare_lengths(Job& job, Writer& writer) {
     core::fail(Errc::out_of_range, "the key length {} is not between 0 and the {} keys there are",
                keys, capacity);
   });
-  writer.define("PLACE(j)", job.task.has(Attention::rows) ? "places(places_at(j))" : "0");
+  writer.define("HAS_PLACE(j)",
+                job.task.has(Attention::rows)
+                    ? "(places(places_at(j)) >= 0 && places(places_at(j)) < cache_rows)"
+                    : "true");
   writer.define("KEYS(row)",
                 "(keys == 0 ? 0 : (idx)key_length(key_length_at(QUOTIENT(row, of_sequence))))");
   // The update of the cache has reported a row that is out of range.
@@ -32,7 +35,7 @@ bool is_in_range = true;
 for (idx j = 0; j < sequences; ++j) {
   const s64 length = key_length(key_length_at(j));
   if ((length < 0 || length > capacity) && GROUP == 0 && THREAD == 0) BAD_LENGTH(length);
-  is_in_range = is_in_range && length >= 0 && length <= capacity && PLACE(j) >= 0 && PLACE(j) < cache_rows;
+  is_in_range = is_in_range && length >= 0 && length <= capacity && HAS_PLACE(j);
   keys = is_in_range ? GREATER(keys, (idx)length) : 0;
 })");
 }

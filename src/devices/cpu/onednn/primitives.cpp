@@ -71,8 +71,8 @@ std::pair<dnnl::accumulation_mode, const char*> accumulation_of(const Attributes
     case AccumulationMode::relaxed: return {dnnl::accumulation_mode::relaxed, "relaxed"};
     case AccumulationMode::any: return {dnnl::accumulation_mode::any, "any"};
     case AccumulationMode::s32: return {dnnl::accumulation_mode::s32, "s32"};
-    case AccumulationMode::f32: return {dnnl::accumulation_mode::f32, "f32"};
     case AccumulationMode::f16: return {dnnl::accumulation_mode::f16, "f16"};
+    // Also for `f32`, which means the same for floats, and which some primitives refuse by name.
     default: return {dnnl::accumulation_mode::strict, "strict"};
   }  // clang-format on
 }
