@@ -8,6 +8,9 @@ endif
 brief = get_option('optimization') in ['2', '3'] ? ['optimization=1'] : []
 # Sanitizers double the time of an optimised compile, which reading and importing files never repay.
 briefest = 'address' in get_option('b_sanitize') and not meson.is_subproject() ? ['optimization=0'] : brief
+if get_option('fuzz')
+  briefest = brief  # A fuzzer does little else.
+endif
 
 # The `sources` of an entry are of one module, or all of none, and are compiled as one unit. Those
 # listed as `apart` are each a unit. `imports` has the modules that any of them import or implement.

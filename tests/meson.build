@@ -69,9 +69,9 @@ else
   # Never built: clang-tidy needs a command for the file.
   static_library(
     'fuzz_source',
-    ['fuzz/parser.cpp', with_onnx ? 'fuzz/model.cpp' : []],
+    ['fuzz/parser.cpp', 'fuzz/tokenizer.cpp', with_onnx ? 'fuzz/model.cpp' : []],
     cpp_args: '-DPARSER=parse_npy',
-    dependencies: [imports['onednnl.io'], with_onnx ? onnx_dep : []],
+    dependencies: [imports['onednnl.io'], text_dep, found['text'], with_onnx ? onnx_dep : []],
     override_options: cpp_std,
     build_by_default: false,
   )
@@ -89,6 +89,7 @@ subdir('ops')
 subdir('graphs')
 subdir('devices')
 subdir('sycl')
+subdir('text')
 subdir('train')
 subdir('promises')
 subdir('soak')

@@ -2,10 +2,11 @@ corpus = custom_target(
   'corpus',
   output: 'corpus',
   command: [python, files('seeds.py'), '@OUTPUT@'],
+  depend_files: 'tokenizer_seeds.py',
   build_by_default: true,
 )
 fuzzers = []
-foreach format : ['safetensors', 'npy', 'npz']
+foreach format : ['safetensors', 'npy', 'npz', 'gguf']
   fuzzers += executable(
     'fuzz_' + format,
     'parser.cpp',
@@ -25,4 +26,14 @@ if with_onnx
     override_options: cpp_std,
   )
 endif
+foreach name, args : 'text' in enabled_modules ? {'tokenizer': [], 'gguf_tokenizer': '-DGGUF'} : {}
+  fuzzers += executable(
+    'fuzz_' + name,
+    'tokenizer.cpp',
+    cpp_args: args,
+    link_args: '-fsanitize=fuzzer',
+    dependencies: [text_dep, found['text']],
+    override_options: test_options,
+  )
+endforeach
 alias_target('fuzzers', corpus, fuzzers)

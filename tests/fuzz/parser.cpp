@@ -35,6 +35,7 @@ void read_all(const io::Stored& stored) {
 
 [[maybe_unused]] void read_all(const io::Checkpoint& checkpoint) {
   for (const auto& [key, stored] : checkpoint.tensors) read_all(stored);
+  io::all_metadata(checkpoint);
 }
 }  // namespace
 
