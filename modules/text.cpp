@@ -120,10 +120,10 @@ Result<std::string> ChatFormat::prompt(const std::vector<Message>& messages, Whe
   return attempt("prompt", where, [&] { return chat_.write(messages); });
 }
 
-Result<Generator> Generator::create(const std::function<Scheduled()>& make,
-                                    const std::filesystem::path* path,
-                                    const std::optional<Tokenizer>& tokenizer,
-                                    const GeneratorOptions& settings, const Where& where) {
+Result<Generator> Generator::assemble(const std::function<Scheduled()>& make,
+                                      const std::filesystem::path* path,
+                                      const std::optional<Tokenizer>& tokenizer,
+                                      const GeneratorOptions& settings, const Where& where) {
   return attempt("create", where, [&] {
     Generator made;
     made.tokenizer_ = tokenizer;

@@ -150,7 +150,7 @@ class Generator {
   static Result<Generator> create(const Model& model, const std::filesystem::path& path,
                                   const GeneratorOptions& settings = {},
                                   Where where = Where::current()) {
-    return create([&] { return scheduled(model, settings); }, &path, {}, settings, where);
+    return assemble([&] { return scheduled(model, settings); }, &path, {}, settings, where);
   }
   /// Without a tokenizer it takes and gives only tokens.
   template <causal_lm Model>
@@ -158,7 +158,8 @@ class Generator {
                                   const std::optional<Tokenizer>& tokenizer = {},
                                   const GeneratorOptions& settings = {},
                                   Where where = Where::current()) {
-    return create([&] { return scheduled(model, settings); }, nullptr, tokenizer, settings, where);
+    return assemble([&] { return scheduled(model, settings); }, nullptr, tokenizer, settings,
+                    where);
   }
 
   /// For the requests that have none of their own.
@@ -202,10 +203,10 @@ class Generator {
   static Scheduled scheduled(const Model& model, const GeneratorOptions& settings) {
     return {make_stepper(model.make_cache(), model, settings.compile), model.context()};
   }
-  static Result<Generator> create(const std::function<Scheduled()>& make,
-                                  const std::filesystem::path* path,
-                                  const std::optional<Tokenizer>& tokenizer,
-                                  const GeneratorOptions& settings, const Where& where);
+  static Result<Generator> assemble(const std::function<Scheduled()>& make,
+                                    const std::filesystem::path* path,
+                                    const std::optional<Tokenizer>& tokenizer,
+                                    const GeneratorOptions& settings, const Where& where);
   Generator() = default;
   Extent enter(const Request& request);
 

@@ -5,6 +5,9 @@
 #endif
 
 import onednnl;
+#if CASE == 82
+import onednnl.text;
+#endif
 using namespace onednnl;
 
 struct HoldsPointer {
@@ -181,6 +184,10 @@ void misuse(const Tensor<f32, 2>& x, const Tensor<f32, 2, 4, 6>& sized, const Te
   auto y = Bindings{}.set(*Graph{}.logical_tensor(x), image);
 #elif CASE == 80  // equation_fits
   auto y = einsum<"ij,j->i">(sized, five);
+#elif CASE == 81  // cache_dtype
+  auto y = nn::KeyValueCache<f64>{}.attend(image, image, image, nn::Positions{});
+#elif CASE == 82  // causal_lm
+  auto y = text::Generator::create(HoldsPointer{});
 #else
   auto y = nn::Linear<f32, 6, 2>::init(rng)(sized) + sum(x);
 #endif

@@ -3,7 +3,7 @@ typed_code = static_library(
   'typed_code',
   'cases.cpp',
   'result_types.cpp',
-  dependencies: imports['onednnl'],
+  dependencies: imports['onednnl.text'],
   override_options: test_options,
 )
 test(
