@@ -88,11 +88,10 @@ Array with_coded_weights(Call& call, Precision precision) {
     groups[{output, input / length}].push_back(&w);
   });
   for (const auto& [place, group] : groups) code(group, top);
-  // A single row is rounded to 16 bits, by the largest value of each group.
-  for (Extent start = 0; size_of(layer.x.shape) == layer.inputs && start < layer.inputs;
-       start += length) {
-    const auto run =
-        std::span{layer.x.values}.subspan(start, std::min(length, layer.inputs - start));
+  // Each row is rounded to 16 bits, by the largest value of each group.
+  for (Extent start = 0, count = 0; start < std::ssize(layer.x.values); start += count) {
+    count = std::min(length, layer.inputs - start % layer.inputs);
+    const auto run = std::span{layer.x.values}.subspan(start, count);
     double largest = 0;
     for (const Number& x : run) largest = std::fmax(largest, x.size() + x.error);
     for (Number& x : run)
