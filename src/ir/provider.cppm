@@ -24,7 +24,7 @@ enum class AccumulationMode { strict, relaxed, any, s32, f32, f16 };
 /// The narrowest type to which oneDNN may round f32 operands, on CPUs where that is faster.
 enum class FpmathMode { strict, bf16, f16, tf32, any };
 
-/// oneDNN's numerical controls. They permit shortcuts; the defaults permit none.
+/// oneDNN's numerical controls, which permit shortcuts. By default only quantized products round.
 struct Attributes {
   AccumulationMode accumulation_mode = AccumulationMode::strict;
   bool deterministic = false;  ///< Results repeat bit for bit at one thread count.

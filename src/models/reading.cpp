@@ -1,25 +1,7 @@
 // What reading any published model involves.
 module;
-#include <algorithm>
-#include <cmath>
-#include <concepts>
-#include <cstddef>
-#include <filesystem>
-#include <functional>
-#include <limits>
-#include <map>
-#include <memory>
-#include <numbers>
-#include <optional>
-#include <source_location>
-#include <span>
-#include <stdexcept>
-#include <string>
-#include <string_view>
-#include <tuple>
-#include <type_traits>
-#include <utility>
-#include <vector>
+
+#include "text/standard.hpp"
 module onednnl.models;
 import onednnl.core;
 import onednnl.text.core;
@@ -94,6 +76,8 @@ bool inner::is_quantized(const Origin& origin, const ModelOptions& options) {
 }
 
 CompileOptions inner::compile_options(const Origin& origin, const ModelOptions& options) {
+  core::check(options.precision == Precision::f32 || !origin.has_codes(), Errc::invalid_arguments,
+              "{} is quantized already: leave the precision as it is", origin.path.string());
   const AccumulationMode usual =
       is_quantized(origin, options) ? AccumulationMode::any : AccumulationMode::strict;
   return {.precision = options.precision, .attributes = {options.accumulation.value_or(usual)}};

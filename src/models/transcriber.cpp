@@ -1,26 +1,8 @@
 // From a recording to its words, a window of 30 seconds at a time, as transformers' `generate`
 // goes.
 module;
-#include <algorithm>
-#include <cmath>
-#include <concepts>
-#include <cstddef>
-#include <filesystem>
-#include <functional>
-#include <limits>
-#include <map>
-#include <memory>
-#include <numbers>
-#include <optional>
-#include <source_location>
-#include <span>
-#include <stdexcept>
-#include <string>
-#include <string_view>
-#include <tuple>
-#include <type_traits>
-#include <utility>
-#include <vector>
+
+#include "text/standard.hpp"
 module onednnl.models;
 import onednnl.core;
 import onednnl.text.core;

@@ -1,25 +1,7 @@
 // Whisper's network.
 module;
-#include <algorithm>
-#include <cmath>
-#include <concepts>
-#include <cstddef>
-#include <filesystem>
-#include <functional>
-#include <limits>
-#include <map>
-#include <memory>
-#include <numbers>
-#include <optional>
-#include <source_location>
-#include <span>
-#include <stdexcept>
-#include <string>
-#include <string_view>
-#include <tuple>
-#include <type_traits>
-#include <utility>
-#include <vector>
+
+#include "text/standard.hpp"
 module onednnl.models;
 import onednnl.core;
 import onednnl.text.core;

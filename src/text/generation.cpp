@@ -145,6 +145,9 @@ Extent Scheduler::start(const Request& request, const GenerationOptions& default
       std::make_unique<Sequence>(Sequence{request.options.value_or(defaults), request.on_text,
                                           prompt_of(request, pipeline_.get(), chat)});
   GenerationOptions& options = own->options;
+  // These are facts of the model, which a request should not lose by setting something else.
+  if (options.stop_tokens.empty()) options.stop_tokens = defaults.stop_tokens;
+  if (!options.start_token) options.start_token = defaults.start_token;
   check_options(options);
   core::check(pipeline_ || options.stop_strings.empty(), Errc::invalid_arguments,
               "stop strings need a tokenizer");

@@ -74,6 +74,8 @@ TEST_CASE("sampling follows top_k and min_p, and top_p counts what top_k has lef
 TEST_CASE("sequences join and leave a running batch, and wait where it is full") {
   auto model = counter(4096, 2);
   model.options.stop_tokens = {9};
+  CHECK(ok(model.generate({.tokens = {7}, .options = {{.max_new_tokens = 5}}})).tokens ==
+        Tokens{8, 9});
   const Extent first = ok(model.start({.tokens = {0}}));
   CHECK(ok(model.step()).empty());
   const Extent second = ok(model.start({.tokens = {3, 6}})),

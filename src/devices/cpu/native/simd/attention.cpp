@@ -173,7 +173,8 @@ void attend_run(const AttentionProblem& p, const Query& query, Index heads, Inde
   alignas(64) float scores[query_rows * score_gap], tile[piece * wide];
   for (Index j = seen.begin / wide * wide; j < seen.end; j += wide) {
     const Index end = HWY_MIN(j + wide, seen.end);
-    for (Index r = 0; end < j + wide && r < piece; ++r) std::fill_n(tile + r * wide, wide, 0.0F);
+    for (Index i = (end - j + lanes - 1) / lanes * lanes; i < wide; i += lanes)
+      for (Index r = 0; r < piece; ++r) hn::Store(splat(0), tag, tile + r * wide + i);
     // The next keys are fetched meanwhile, and after the last the first values.
     const char* next =
         end < seen.end ? keys.data + end * keys.stride : values.data + seen.begin * values.stride;

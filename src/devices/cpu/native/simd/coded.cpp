@@ -28,6 +28,8 @@ namespace {
 constexpr Index sums_at = most_groups, integers_at = 2 * most_groups;
 /// In words: one row waits for memory, whose lines it asks for so early.
 constexpr Index fetched_ahead = 640;
+/// So many rows can meet the codes without expanding them first.
+constexpr int most_few = 8;
 /// The steps of a product that take 16 codes.
 template <Form F>
 constexpr int steps_of_16 = F == Form::pairs ? 8 : 4;
@@ -185,6 +187,60 @@ void multiply_vector(const Product& product, const Rounded& rounded, Index first
   for (int v = 0; v < vectors; ++v) store_sum(product, totals[v], column_of(v));
 }
 
+/// Adds so many rows by the panel at `column` to `totals` [Rows, panel], straight from the words.
+/// Rows past the last read whatever follows it, and their totals are not used.
+template <int Bits, Form F, bool Centred, int Rows>
+HWY_NOINLINE void multiply_few(const Product& product, const Rounded& rounded, Index column,
+                               float* totals) {
+  constexpr int steps = steps_of_16<F>;
+  constexpr Index gap = rounded_gap<F>, span = Bits == 6 ? 16 : 32;
+  const Packing p = product.packing;
+  const int log_group = __builtin_ctzll(p.group);
+  const Word* words = static_cast<const Word*>(product.weights) + column / panel * panel_words(p);
+  Grids grids;
+  for (Index k = 0; k < p.depth; k += stretch_depth) {
+    const Index depth = HWY_MIN(stretch_depth, p.depth - k), end = blocks_in(depth) * 32;
+    for (Index i = 0; i < header_words(p, depth); i += 16)
+      __builtin_prefetch(words + i + fetched_ahead);
+    words = grids.read(p, words, depth);
+    const float *factors = rounded.at(0, k), *x = factors + integers_at;
+    SpanSum<F, Centred> sums[2 * Rows];
+    const auto start = [&]() HWY_ATTR {
+#pragma GCC unroll 16
+      for (Index v = 0; v < 2L * Rows; ++v) sums[v].start(factors + v / 2 * gap);
+    };
+    start();
+    for (Index done = 0; done < end; words += Bits * panel) {
+#pragma GCC unroll 16
+      for (Index i = 0; i < Bits * panel; i += 16) __builtin_prefetch(words + i + fetched_ahead);
+#pragma GCC unroll 2
+      for (int first = 0; first < 2 * steps; first += span / 16 * steps) {
+#pragma GCC unroll 8
+        for (int step = first; step < first + span / 16 * steps; ++step, ++x) {
+          const Pairs left = step_at<Bits, F>(words, step),
+                      right = step_at<Bits, F>(words + lanes, step);
+#pragma GCC unroll 8
+          for (Index r = 0; r < Rows; ++r) {
+            const Pairs own = repeated(x[r * gap]);
+            sums[2 * r].add(left, own);
+            sums[2 * r + 1].add(right, own);
+          }
+        }
+        done += span;
+        if ((done & (rounded.span - 1)) != 0 && done < end) continue;
+        const float* grid = grids.rows[(done - 1) >> log_group][0];
+#pragma GCC unroll 16
+        for (Index v = 0; v < 2L * Rows; ++v)
+          hn::Store(sums[v].added_to(hn::Load(tag, totals + v * lanes), factors + v / 2 * gap,
+                                     grid + v % 2 * lanes),
+                    tag, totals + v * lanes);
+        ++factors;
+        start();
+      }
+    }
+  }
+}
+
 /// One row that is not rounded by the panel at `column`, whose codes are centred or shifted.
 template <int Bits>
 void multiply_plain_vector(const Product& product, Index column) {
@@ -301,7 +357,15 @@ struct CodeKernels {
   void (*vectors[2])(const Product&, const Rounded&, Index, Index);  ///< By their streams.
   const Word* (*expand)(const Word*, Index, Word*);
   void (*tiles[tile_rows])(const float*, Expanded&, float*);
+  void (*few[2])(const Product&, const Rounded&, Index, float*);  ///< For 4 and 8 rows, or null.
 };
+
+/// Only 32 registers hold its sums, and only quads leave it time to unpack.
+template <int Bits, Form F, bool Centred, int Rows>
+constexpr auto few_if_fast() -> void (*)(const Product&, const Rounded&, Index, float*) {
+  if constexpr (lanes > 8 && F == Form::fours) return multiply_few<Bits, F, Centred, Rows>;
+  return nullptr;
+}
 
 template <int Bits, Form F, bool Centred>
 constexpr CodeKernels code_kernels{
@@ -310,7 +374,8 @@ constexpr CodeKernels code_kernels{
     {multiply_vector<Bits, F, Centred, 1>, multiply_vector<Bits, F, Centred, 2>},
     expand<Bits, F>,
     {multiply_tile<1, F, Centred>, multiply_tile<2, F, Centred>, multiply_tile<3, F, Centred>,
-     multiply_tile<4, F, Centred>, multiply_tile<5, F, Centred>, multiply_tile<6, F, Centred>}};
+     multiply_tile<4, F, Centred>, multiply_tile<5, F, Centred>, multiply_tile<6, F, Centred>},
+    {few_if_fast<Bits, F, Centred, 4>(), few_if_fast<Bits, F, Centred, most_few>()}};
 
 template <Form F>
 const CodeKernels& kernels_for(const Packing& p) {
@@ -323,17 +388,11 @@ const CodeKernels& kernels_for(const Packing& p) {
   return centred ? code_kernels<4, F, true> : code_kernels<4, F, false>;
 }
 
-/// Some rows by the panel at `column`.
-void multiply_rows(const Product& product, const CodeKernels& kernels, const Rounded& rounded,
-                   Index row, Index rows, Index column) {
+/// Adds some rows by the panel at `column` to `totals`.
+void multiply_tiles(const Product& product, const CodeKernels& kernels, const Rounded& rounded,
+                    Index row, Index rows, Index column, float* totals) {
   const Packing& p = product.packing;
   alignas(64) Word buffer[stretch_depth / 2 * panel];
-  alignas(64) float totals[block_rows * panel];
-  const Vec left = bias_at(product, column), right = bias_at(product, column + lanes);
-  for (Index r = 0; r < rows; ++r) {
-    hn::Store(left, tag, totals + r * panel);
-    hn::Store(right, tag, totals + r * panel + lanes);
-  }
   const Index tiles = (rows + tile_rows - 1) / tile_rows, least = rows / tiles;
   const Index whole = stretch_words(p, stretch_depth), turns = tiles * most_groups;
   const Word* words = static_cast<const Word*>(product.weights) + column / panel * panel_words(p);
@@ -355,6 +414,22 @@ void multiply_rows(const Product& product, const CodeKernels& kernels, const Rou
       top += height;
     }
   }
+}
+
+/// Some rows by the panel at `column`.
+void multiply_rows(const Product& product, const CodeKernels& kernels, const Rounded& rounded,
+                   Index row, Index rows, Index column) {
+  alignas(64) float totals[block_rows * panel];
+  const Vec left = bias_at(product, column), right = bias_at(product, column + lanes);
+  for (Index r = 0; r < HWY_MAX(rows, most_few); ++r) {
+    hn::Store(left, tag, totals + r * panel);
+    hn::Store(right, tag, totals + r * panel + lanes);
+  }
+  if (product.rows <= most_few && kernels.few[0] &&
+      rounded.span >= (product.packing.bits == 6 ? 16 : 32))
+    kernels.few[rows > 4 ? 1 : 0](product, rounded, column, totals);
+  else
+    multiply_tiles(product, kernels, rounded, row, rows, column, totals);
   for (Index v = 0; v < 2 * rows; ++v)
     store_sum(product, hn::Load(tag, totals + v * lanes), column + v % 2 * lanes, row + v / 2);
 }
@@ -390,7 +465,8 @@ void multiply_unrounded(const Product& product) {
 }  // namespace
 
 Index coded_scratch(const Packing& p, Index rows, Index /*threads*/) {
-  return (p.depth + stretch_depth - 1) / stretch_depth * rows * rounded_gap<Form::pairs>;
+  return ((p.depth + stretch_depth - 1) / stretch_depth * rows + most_few) *
+         rounded_gap<Form::pairs>;
 }
 
 void multiply_codes(const Product& product, float* scratch) {
@@ -413,6 +489,8 @@ void multiply_codes(const Product& product, float* scratch) {
     return each_stream<2>(product, [&](auto streams, Index first, Index gap) HWY_ATTR {
       kernels.vectors[HWY_MIN(streams, 2) - 1](product, rounded, first, gap);
     });
+  if (product.rows < most_few && product.rows != 4)
+    std::fill_n(rounded.at(product.rows, p.depth - 1), 3 * rounded.gap, 0.0F);
   each_block(product, false,
              [&](Index row, Index rows, Index first, Index last, int /*thread*/) HWY_ATTR {
                for (Index column = first; column < last; column += panel)
