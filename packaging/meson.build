@@ -91,7 +91,9 @@ endif
 foreach package, objects : implementations
   is_core = package == 'onednnl'
   below = 'needs' in packages[package] ? 'onednnl-' + packages[package]['needs'] : 'onednnl'
-  static_library(package + '-implementation', objects: objects, install: true)
+  if objects.length() > 0
+    static_library(package + '-implementation', objects: objects, install: true)
+  endif
   import('pkgconfig').generate(
     name: package,
     description: 'import @0@;'.format(package.replace('-', '.')),

@@ -4,7 +4,8 @@ Usage: run.py WORK_DIR CPP_STD WAY, with the compiler in CXX. The ways to get on
   wrap       a wrap with a git URL
   quick      the same without the examples, and with most objects taken from ONEDNNL_BUILD
   dist       a wrap with the archive of `meson dist`, and the optional modules
-  installed  a prefix installed from that archive, through Meson and at both standards through CMake
+  installed  a prefix installed from that archive, through Meson and at both standards through
+             CMake, and then examples/chat against it
 """
 
 import json
@@ -23,10 +24,10 @@ LIBRARY_ONLY = ["-Dtests=disabled", "-Dexamples=disabled"]
 EXAMPLES = ["examples/first", "examples/classify"]
 
 
-def run(*command, cwd, fails=False):
+def run(*command, cwd, fails=False, typed=None):
     start = time.monotonic()
     done = subprocess.run(
-        command, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        command, cwd=cwd, input=typed, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )
     print(f"{time.monotonic() - start:4.0f} s:", *command, flush=True)
     if (done.returncode != 0) != fails:
@@ -72,8 +73,17 @@ def check_subproject(build, standard):
         words = entry["command"].split()
         assert [word for word in words if word.startswith("-O")][-1] in ("-O1", "-O2"), entry
         assert f"-std={standard}" in words, entry
-        for unasked in ("tests", "examples", "bench", "onnx", "mpi", "cli"):
+        for unasked in ("tests", "examples", "bench", "onnx", "mpi", "text", "models", "cli"):
             assert f"/{unasked}/" not in entry["file"].partition("subprojects")[2], entry
+
+
+def find_model(name, program):
+    folder = Path(os.environ.get("ONEDNNL_MODELS", ""), name)
+    if folder.exists():
+        return folder
+    assert not os.environ.get("ONEDNNL_REQUIRE_MODELS"), f"the model of {program} is absent"
+    print(f"Running {program} is skipped: ONEDNNL_MODELS does not hold its model.")
+    return None
 
 
 def build_and_run(build, *programs):
@@ -85,12 +95,9 @@ def build_and_run(build, *programs):
             run("./optional", PROMISED / "files", "saved", cwd=build)
         elif program != "examples/classify":
             run(f"./{program}", cwd=build)
-        elif Path(os.environ.get("ONEDNNL_MODELS", ""), "microsoft/resnet-50").exists():
+        elif find_model("microsoft/resnet-50", "classify"):
             labels = run(f"./{program}", ROOT / "examples/data/chelsea.png", cwd=build)
             assert "cat" in labels.splitlines()[1], labels
-        else:
-            assert not os.environ.get("ONEDNNL_REQUIRE_MODELS"), "the model of classify is absent"
-            print("Running classify is skipped: ONEDNNL_MODELS does not hold its model.")
 
 
 def as_subproject(work, standard, way):
@@ -108,13 +115,14 @@ def as_subproject(work, standard, way):
         os.environ["CXX"] = f"{HERE / 'borrow.sh'} {os.environ['CXX']}"
     run("meson", "setup", "build", f"-Dcpp_std={standard}", cwd=project)
     check_subproject(project / "build", standard)
+    serving = ["-Donednnl:text=enabled", "-Donednnl:models=enabled"]
+    others = ["-Donednnl:onnx=enabled", "-Donednnl:mpi=enabled"]
     options, programs = {
         "quick": (["-Donednnl:optimization=0"], []),
-        "wrap": ([], EXAMPLES),
-        "dist": (["-Donednnl:onnx=enabled", "-Donednnl:mpi=enabled"], [*EXAMPLES, "optional"]),
+        "wrap": (serving, EXAMPLES),
+        "dist": ([*serving, *others], [*EXAMPLES, "optional"]),
     }[way]
-    if options:
-        run("meson", "configure", "build", *options, cwd=project)
+    run("meson", "configure", "build", *options, cwd=project)
     build_and_run(project / "build", *programs)
 
 
@@ -126,6 +134,17 @@ def install(work, standard):
     run("ninja", "-C", "build", f"-j{JOBS}", "install", cwd=source)
     shutil.rmtree(source)
     return prefix
+
+
+def chat(work, prefix):
+    project = shutil.copytree(ROOT / "examples/chat", work / "chat")
+    assert len((project / "main.cpp").read_text().splitlines()) < 25
+    run("cmake", "-GNinja", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=project)
+    run("ninja", "-C", "build", f"-j{JOBS}", cwd=project)
+    assert "absent.gguf" in run("build/chat", "absent.gguf", cwd=project, fails=True, typed="")
+    if model := find_model("HuggingFaceTB/SmolLM2-135M-Instruct", "chat"):
+        answer = run("build/chat", model, cwd=project, typed="What is the capital of France?\n")
+        assert "Paris" in answer, answer
 
 
 def from_prefix(work, standard, prefix):
@@ -152,7 +171,9 @@ def main():
         shutil.rmtree(work)
     work.mkdir(parents=True, exist_ok=True)
     if way == "installed":
-        from_prefix(work, standard, install(work, standard))
+        prefix = install(work, standard)
+        from_prefix(work, standard, prefix)
+        chat(work, prefix)
     else:
         as_subproject(work, standard, way)
 
