@@ -43,6 +43,11 @@ facts = configuration_data(
   },
 )
 
+# The sources of onednnl.models include these lists of standard headers.
+foreach folder : 'models' in enabled_modules ? ['base', 'text'] : []
+  install_data('../src' / folder / 'standard.hpp', install_dir: source_dir / folder)
+endforeach
+
 compiled = []
 foreach package, own : public_units
   if 'typed' in packages[package]

@@ -14,7 +14,8 @@ LAYERS = [
 ]
 # The ready-made models are written on the public API, and installed as source with their interface.
 SAME_LAYER = {"src/models": "modules/models"}
-COMPILED_BY_USERS = ("modules/", "src/models/")
+# With the headers that are installed for them.
+COMPILED_BY_USERS = {"modules/": set(), "src/models/": {"src/text/standard.hpp"}}
 HOMES = {
     "oneapi/|dnnl": "src/devices/cpu/onednn/",
     "hwy/": "src/devices/cpu/native/simd/",
@@ -56,8 +57,9 @@ def faults(files):
         for used in [interfaces[name] for name in names] + [h for h in headers if h in files]:
             if layer_of(used) > layer_of(path):
                 yield f"{path} uses {used}, which is in a later layer"
-        if headers and path.startswith(COMPILED_BY_USERS):
-            yield f"{path} is compiled by users, to whom {headers[0]} is not installed"
+        for folder, installed in COMPILED_BY_USERS.items():
+            if path.startswith(folder) and (absent := set(headers) - installed):
+                yield f"{path} is compiled by users, to whom {min(absent)} is not installed"
         for library, home in HOMES.items():
             if re.search(f"^#include <({library})", text, re.MULTILINE):
                 if not path.startswith(home):
@@ -76,7 +78,7 @@ planted = {"src/ops/planted.cpp": "#include <dnnl.hpp>\nimport onednnl.runtime;\
 planted["src/io/planted.cpp"] = "native::copy(x.kernel_bytes());"
 planted["modules/planted.cpp"] = '#include "base/process.hpp"'
 planted["modules/planted.cppm"] = "import onednnl.text.core;"
-planted["src/models/planted.cpp"] = '#include "text/standard.hpp"\n#include <pcre2.h>'
+planted["src/models/planted.cpp"] = '#include "base/process.hpp"\n#include <pcre2.h>'
 planted["src/text/planted.cpp"] = "import onednnl;"
 found = list(faults(files))
 assert len(list(faults(files | planted))) == len(found) + 9, "the check misses a planted fault"
