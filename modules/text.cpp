@@ -32,17 +32,16 @@ class CompiledStepper final : public inner::Stepper {
   }
 
   void run(const inner::Ids& ids, const inner::Ids& starts, const inner::Ids& rows,
-           std::vector<float>& logits) override {
+           inner::UseLogits use) override {
     const EngineScope scope{engine_};
     const Extent batch = std::ssize(rows);
     const nn::Positions positions{must(Tensor<s64, 1>::view(starts, {batch})),
                                   must(Tensor<s64, 1>::view(rows, {batch}))};
-    const Tensor<f32, 2> result =
+    Tensor<f32, 2> result =
         must(step_(Tensor<s64, 2>::view(ids, {batch, std::ssize(ids) / batch}), cache_, positions));
     core::check(result.shape()[0] == batch, Errc::invalid_shape,
                 "the model has given {} rows of logits for {} sequences", result.shape()[0], batch);
-    logits.resize(result.size());
-    must(result.copy_to(logits));
+    must(result.write(use));
   }
   void resize(Extent rows, Extent capacity, Extent length) override {
     for (nn::KeyValueCache<Stored>& layer : cache_) must(layer.resize(rows, capacity, length));

@@ -67,7 +67,7 @@ struct ModelOptions {
   /// With `f32`, the weights are used as the file has them.
   Precision precision = Precision::f32;
   /// The default is `any` for a quantized model, whose products then round their inputs to 8 bits,
-  /// as llama.cpp does. For others it is `strict`.
+  /// as llama.cpp does. For others, and for Whisper, it is `strict`.
   std::optional<AccumulationMode> accumulation = {};
   /// For a language model. The default is f16 if it is quantized, and else f32.
   std::optional<CacheType> cache = {};

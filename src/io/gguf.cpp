@@ -107,7 +107,7 @@ class GgufHeader {
 
   template <class T>
   T number() {
-    return number_at<T>(take(sizeof(T)).data());
+    return number_at<T>(&take(sizeof(T)).front());
   }
 
   /// Of things that take at least so many bytes each.

@@ -145,13 +145,16 @@ Result<Transcriber> Transcriber::read(const std::filesystem::path& folder,
         inner::is_quantized(origin, options) ? CacheType::f16 : CacheType::f32);
     core::check(cache == CacheType::f32 || cache == CacheType::f16, Errc::invalid_arguments,
                 "Whisper's cache is f32 or f16");
+    // The encoder's states have a few huge channels, beside which 8 bits lose the others.
+    ModelOptions own = options;
+    own.accumulation = options.accumulation.value_or(AccumulationMode::strict);
     return Transcriber{std::make_shared<const Parts>(
         Parts{{text::inner::preprocessor_config(folder, "feature_extractor"), model},
               {origin, model.proj_out.weight.shape()[0]},
               text::Tokenizer{text::inner::read_tokenizer(origin)},
               (cache == CacheType::f32
                    ? listeners<f32>
-                   : listeners<f16>)(model, inner::compile_options(origin, options), where),
+                   : listeners<f16>)(model, inner::compile_options(origin, own), where),
               model.decoder.embed_positions.weight.shape()[0],
               Engine::current()})};
   });

@@ -98,7 +98,8 @@ constinit const OpDef UpdateSlice::def{
       if (in[start].rank() == 0)
         return {ops::apply(node.op, slots), take(own, along, steps + in[start])};
       const Value places = unsqueeze(steps, 1) + reshape(in[start], {-1, 1, 1, 1});
-      return {ops::apply(node.op, slots), gather(own, along, broadcast_to(places, in[part].shape()))};
+      return {ops::apply(node.op, slots),
+              gather(own, along, broadcast_to(places, in[part].shape()))};
     }};
 
 Value take(const Value& x, int axis, const Value& indices) {

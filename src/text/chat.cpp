@@ -284,19 +284,20 @@ std::string format_names() {
   return names;
 }
 
-const std::string& needed(const std::string& token, const char* name, const Pipeline& pipeline) {
+void check_token(const std::string& token, const char* name, const Pipeline& pipeline) {
   if (token.empty())
     throw ConfigError(
         core::text("{}: the chat format needs {}, which is missing", pipeline.file, name));
-  return token;
 }
 }  // namespace
 
 const std::string& Marks::start() const {
-  return needed(pipeline->start_token, "bos_token", *pipeline);
+  check_token(pipeline->start_token, "bos_token", *pipeline);
+  return pipeline->start_token;
 }
 const std::string& Marks::end() const {
-  return needed(pipeline->end_token, "eos_token", *pipeline);
+  check_token(pipeline->end_token, "eos_token", *pipeline);
+  return pipeline->end_token;
 }
 
 Chat Chat::named(std::string_view name, const PipelinePtr& pipeline) {

@@ -46,9 +46,9 @@ void with_codes(core::FunctionRef<void()> work) {
 struct Scheduler::Sequence {
   GenerationOptions options;
   std::function<bool(std::string_view)> on_text;
-  Ids tokens;        ///< With the prompt.
-  Extent limit = 0;  ///< On those, by the options.
-  std::mt19937_64 random = {};
+  Ids tokens;                                  ///< With the prompt.
+  Extent limit = 0;                            ///< On those, by the options.
+  std::optional<std::mt19937_64> random = {};  ///< Where it samples.
   std::optional<Speller> speller = {};
   std::optional<BeamSearch> search = {};
   Ids rows = {};  ///< One for each beam. It has none while it waits.
@@ -170,7 +170,7 @@ Extent Scheduler::start(const Request& request, const GenerationOptions& default
                          !is_chat && (!request.prompt.empty() || !request.tokens.empty()));
   if (options.beams > 1) own->search.emplace(own->tokens, std::min(own->limit, rows_.context()));
   if (options.temperature > 0)
-    own->random.seed(options.seed ? *options.seed : std::random_device{}());
+    own->random.emplace(options.seed ? *options.seed : std::random_device{}());
   own->check_room(rows_.context());
   own->result.id = next_id_;
   sequences_.push_back(std::move(own));
@@ -201,9 +201,12 @@ Extent Scheduler::read_prompt(Sequence& sequence) {
   rows_.catch_up(sequence.rows[0], sequence.tokens);
   const Ids* text = &sequence.tokens;
   const Extent unread = rows_.unread(sequence.rows[0], *text);
-  const std::span<float> logits =
-      rows_.read(sequence.rows, {&text, 1}, std::min(unread, prompt_part));
-  if (unread <= prompt_part) choose(sequence, logits);
+  core::Status fault;
+  rows_.read(sequence.rows, {&text, 1}, std::min(unread, prompt_part),
+             [&](std::span<float> logits) {
+               if (unread <= prompt_part) fault = fault_of([&] { choose(sequence, logits); });
+             });
+  sequence.fail(fault);
   return std::min(unread, prompt_part);
 }
 
@@ -215,28 +218,26 @@ void Scheduler::decode(const std::vector<Sequence*>& sequences) {
     for (std::size_t beam = 0; beam < sequence->rows.size(); ++beam)
       texts.push_back(&sequence->text_of(beam));
   }
-  std::span<float> logits;
-  const core::Status fault = fault_of([&] { logits = rows_.read(rows, texts, 1); });
-  if (fault && sequences.size() > 1) {
-    // The fault may be of one alone, such as a token that the model lacks.
-    for (Sequence* sequence : sequences)
-      if (!sequence->has_ended) decode({sequence});
-    return;
-  }
-  const std::size_t width = logits.size() / rows.size();
-  for (Sequence* sequence : sequences) {
-    const std::span<float> own = logits.first(sequence->rows.size() * width);
-    logits = logits.subspan(own.size());
-    if (!sequence->has_ended)
-      sequence->fail(fault ? fault : fault_of([&] { choose(*sequence, own); }));
-  }
+  const auto choose_all = [&](std::span<float> logits) {
+    const std::size_t width = logits.size() / rows.size();
+    for (Sequence* sequence : sequences) {
+      const std::span<float> own = logits.first(sequence->rows.size() * width);
+      logits = logits.subspan(own.size());
+      if (!sequence->has_ended) sequence->fail(fault_of([&] { choose(*sequence, own); }));
+    }
+  };
+  const core::Status fault = fault_of([&] { rows_.read(rows, texts, 1, choose_all); });
+  if (sequences.size() == 1) return sequences[0]->fail(fault);
+  // The fault may be of one alone, such as a token that the model lacks.
+  for (Sequence* sequence : sequences)
+    if (fault && !sequence->has_ended) decode({sequence});
 }
 
 void Scheduler::choose(Sequence& sequence, std::span<float> logits) {
   if (!sequence.search) {
     constrain(logits, sequence.options, sequence.tokens, std::ssize(sequence.result.tokens));
-    sequence.append(draw_token(logits, sequence.options,
-                               static_cast<double>(sequence.random() >> 11) * 0x1p-53),
+    const auto bits = sequence.random ? (*sequence.random)() >> 11 : 0;
+    sequence.append(draw_token(logits, sequence.options, static_cast<double>(bits) * 0x1p-53),
                     pipeline_.get());
   } else if (sequence.search->advance(logits, sequence.options)) {
     return follow_beams(sequence);
@@ -321,9 +322,10 @@ std::vector<float> Scheduler::logits(const Ids& tokens) {
   const Extent row = rows_.take(tokens);
   rows_.give_back(row);
   const Ids* text = &tokens;
-  std::span<float> logits;
+  std::vector<float> last;
   while (const Extent unread = rows_.unread(row, tokens))
-    logits = rows_.read({row}, {&text, 1}, std::min(unread, prompt_part));
-  return {logits.begin(), logits.end()};
+    rows_.read({row}, {&text, 1}, std::min(unread, prompt_part),
+               [&](std::span<float> logits) { last.assign(logits.begin(), logits.end()); });
+  return last;
 }
 }  // namespace onednnl::text::inner

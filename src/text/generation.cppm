@@ -100,14 +100,16 @@ void constrain(std::span<float> scores, const GenerationOptions& options, const 
 /// `uniform` is in [0, 1).
 s64 draw_token(std::span<const float> scores, const GenerationOptions& options, double uniform);
 
+/// Gets the logits where the model has put them, and may change them.
+using UseLogits = core::FunctionRef<void(std::span<float>)>;
+
 /// A model with its cache.
 class Stepper {
  public:
   virtual ~Stepper() = default;
   /// Reads as many of `ids` for each of the cache's `rows`, from `starts` on, and gives the logits
   /// of the next token of each.
-  virtual void run(const Ids& ids, const Ids& starts, const Ids& rows,
-                   std::vector<float>& logits) = 0;
+  virtual void run(const Ids& ids, const Ids& starts, const Ids& rows, UseLogits use) = 0;
   /// As `KeyValueCache` has them.
   virtual void resize(Extent rows, Extent capacity, Extent length) = 0;
   virtual void share(Extent from, Extent to, Extent begin, Extent end) = 0;
@@ -138,8 +140,8 @@ class CacheRows {
   Extent unread(Extent row, const Ids& text) const {
     return std::ssize(text) - std::ssize(rows_[row].tokens);
   }
-  /// Each row reads the next `count` tokens of its text. The logits last until the next call.
-  std::span<float> read(const Ids& rows, std::span<const Ids* const> texts, Extent count);
+  /// Each row reads the next `count` tokens of its text.
+  void read(const Ids& rows, std::span<const Ids* const> texts, Extent count, UseLogits use);
 
  private:
   struct Row {
@@ -148,7 +150,6 @@ class CacheRows {
   };
   std::unique_ptr<Stepper> stepper_;
   std::vector<Row> rows_;
-  std::vector<float> logits_;
   Extent context_, capacity_ = 0;
 };
 

@@ -68,18 +68,20 @@ void CacheRows::forget(Extent length) {
     if (!row.is_taken) row.tokens.resize(std::clamp<Extent>(length, 0, std::ssize(row.tokens)));
 }
 
-std::span<float> CacheRows::read(const Ids& rows, std::span<const Ids* const> texts, Extent count) {
+void CacheRows::read(const Ids& rows, std::span<const Ids* const> texts, Extent count,
+                     UseLogits use) {
   Ids ids, starts;
   for (std::size_t i = 0; i < rows.size(); ++i) {
     const Extent start = starts.emplace_back(std::ssize(rows_[rows[i]].tokens));
     ids.insert(ids.end(), texts[i]->begin() + start, texts[i]->begin() + start + count);
     reserve(0, start + count);
   }
-  stepper_->run(ids, starts, rows, logits_);
-  for (Extent i = 0; i < std::ssize(rows); ++i) {
-    Ids& held = rows_[rows[i]].tokens;
-    held.insert(held.end(), ids.begin() + i * count, ids.begin() + (i + 1) * count);
-  }
-  return logits_;
+  stepper_->run(ids, starts, rows, [&](std::span<float> logits) {
+    for (Extent i = 0; i < std::ssize(rows); ++i) {
+      Ids& held = rows_[rows[i]].tokens;
+      held.insert(held.end(), ids.begin() + i * count, ids.begin() + (i + 1) * count);
+    }
+    use(logits);
+  });
 }
 }  // namespace onednnl::text::inner

@@ -106,16 +106,19 @@ s64 draw_token(std::span<const float> scores, const GenerationOptions& options, 
   }
   // The best few nearly always suffice, and sorting a whole vocabulary takes as long as a token.
   double sum = 0;
-  Extent count = 0;
-  for (Extent sorted = 0; count < std::ssize(kept) && (count == 0 || sum < options.top_p * total);
-       sum += kept[count++].first) {
-    if (options.top_p == 1 || count < sorted) continue;
-    sorted = std::min(std::ssize(kept), 8 * sorted + 64);
-    std::partial_sort(kept.begin() + count, kept.begin() + sorted, kept.end(), is_better);
+  Extent count = 0, sorted = 0;
+  while (count < std::ssize(kept) && (count == 0 || sum < options.top_p * total)) {
+    if (options.top_p < 1 && count == sorted) {
+      sorted = std::min(std::ssize(kept), 8 * sorted + 64);
+      std::partial_sort(kept.begin() + count, kept.begin() + sorted, kept.end(), is_better);
+    }
+    sum += kept[count++].first;
   }
   double left = uniform * sum;
-  for (Extent i = 0; i + 1 < count; ++i)
-    if ((left -= kept[i].first) < 0) return kept[i].second;
+  for (Extent i = 0; i + 1 < count; ++i) {
+    left -= kept[i].first;
+    if (left < 0) return kept[i].second;
+  }
   return kept[count - 1].second;
 }
 }  // namespace onednnl::text::inner

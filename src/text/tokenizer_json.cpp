@@ -117,7 +117,8 @@ std::string from_base64(std::string_view digits) {
     if (all.find(digit) == std::string_view::npos)
       throw std::runtime_error("the precompiled_charsmap is not in base 64");
     bits = bits << 6 | all.find(digit);
-    if ((count += 6) >= 8) bytes += static_cast<char>(bits >> (count -= 8));
+    count += 6;
+    if (count >= 8) bytes += static_cast<char>(bits >> (count -= 8));
   }
   return bytes;
 }

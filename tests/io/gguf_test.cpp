@@ -37,7 +37,7 @@ Part part_of(const Path& path, const std::string& key) {
 
 /// The weights of a type, once they have proved to be those that the gguf package decodes.
 Numbers checked_weights(const std::string& type) {
-  const Matrix weight = part_of<Matrix>(data_file("types.gguf"), type + ".weight");
+  const auto weight = part_of<Matrix>(data_file("types.gguf"), type + ".weight");
   std::vector<float> numbers = ok(weight.to_vector());
   for (float& number : numbers) number = number == 0 ? 0 : number;
   const Extent depth = weight.shape()[1];

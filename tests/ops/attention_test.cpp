@@ -326,9 +326,10 @@ TEST_CASE("a mask combines with the other limits over many deep keys", "[vectors
     AttentionOptions options = limits.options();
     options.mask = arange<s64>(1100) >= 270;
     const std::vector<s64> starts{1100 - queries, 310 - queries};
+    const Heads new_k = tokens(k, {0, 1}, starts, queries),
+                new_v = tokens(v, {0, 1}, starts, queries);
     const auto through = [&](auto cache) {
-      return values(cache.attend(q, tokens(k, {0, 1}, starts, queries),
-                                 tokens(v, {0, 1}, starts, queries), integers(starts), options));
+      return values(cache.attend(q, new_k, new_v, integers(starts), options));
     };
     check_near(through(nn::KeyValueCache<f32>{k, v}), expected.out.all);
     check_near(through(nn::KeyValueCache<f16>{cast<f16>(k), cast<f16>(v)}), expected.out.all);

@@ -1,6 +1,7 @@
 // Adapters of low rank beside PEFT's. tests/expected/lora.py made the expected values.
 #include <fstream>
 #include <iterator>
+#include <numbers>
 
 #include "support/folder.hpp"
 //
@@ -146,7 +147,7 @@ TEST_CASE("adapters that do not fit, and settings that are not supported, are re
     folder.write("adapter_config.json", R"({"lora_alpha":5,)" + setting + "}");
     return Lora::read(folder.path());
   };
-  check_near({ok(read_with(R"("use_rslora":true)")).scale}, {5 / std::sqrt(2.0)});
+  check_near({ok(read_with(R"("use_rslora":true)")).scale}, {5 / std::numbers::sqrt2});
   check_error(read_with(R"("use_dora":true)"), Errc::invalid_file, {"use_dora"});
   check_error(read_with(R"("alpha_pattern":{"q_proj":3})"), Errc::invalid_file, {"alpha_pattern"});
   check_error(read_with(R"("peft_type":"IA3")"), Errc::invalid_file, {"IA3"});

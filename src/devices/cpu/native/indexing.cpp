@@ -191,13 +191,16 @@ KernelPtr update_slice_kernel(const Request& request) {
     }
     if (launch.outputs[0] != launch.inputs[0])
       copy(dtype, whole, launch.inputs[0], strides, launch.outputs[0], strides);
-    for (Extent i = 0; i < count; ++i) {
-      std::byte* place = launch.output<std::byte>() + index_at(launch.scratch, i);
-      copy(dtype, part, place, strides, kept(launch, i), saved);
-      copy(dtype, part,
-           launch.input<std::byte>(ops::UpdateSlice::part) + i * part_strides[0] * size,
-           part_strides, place, strides);
-    }
+    // Each sequence's place is cold, and waiting for it costs as much as thousands of operations.
+    core::parallel_for(count, 4096 + part.product(), [&](Extent begin, Extent end, int) {
+      for (Extent i = begin; i < end; ++i) {
+        std::byte* place = launch.output<std::byte>() + index_at(launch.scratch, i);
+        copy(dtype, part, place, strides, kept(launch, i), saved);
+        copy(dtype, part,
+             launch.input<std::byte>(ops::UpdateSlice::part) + i * part_strides[0] * size,
+             part_strides, place, strides);
+      }
+    });
   });
   kernel->undo_body = [=](const Launch& launch) {
     for (Extent i = 0; i < count; ++i)

@@ -8,6 +8,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <numbers>
 #include <type_traits>
 
 #include "base/parallel.hpp"
@@ -37,6 +38,11 @@ struct HeadRows {
     stride = array.row_stride * size;
     data = static_cast<const char*>(array.data) + first * stride +
            (row * array.batch_stride + shared * array.head_stride) * size;
+  }
+
+  void fetch(Index rows) const {
+    for (Index i = 0; i < HWY_MIN(rows * stride, 16384); i += 64)
+      __builtin_prefetch(data + i, 0, 2);
   }
 
   /// Calls `visit` with a function that loads a vector of a row, with zeros past its end.
@@ -70,7 +76,7 @@ struct HeadRows {
   }
 
   static HWY_INLINE float step_of(std::int8_t code) {
-    static constexpr float quarters[] = {1, 1.18920712F, 1.41421356F, 1.68179283F};
+    static constexpr float quarters[] = {1, 1.18920712F, std::numbers::sqrt2_v<float>, 1.68179283F};
     const auto power = static_cast<std::uint32_t>(127 + (code >> 2)) << 23;
     return code == -128 ? NAN : hwy::BitCastScalar<float>(power) * quarters[code & 3];
   }
@@ -259,8 +265,18 @@ void attend_few(const AttentionProblem& p, float* scratch) {
   const auto query_at = [&](Index i) {
     return Query{i / p.heads / p.queries, i % p.heads, i / p.heads % p.queries};
   };
+  // In a batch of short texts, each task would start by waiting for memory.
+  const auto fetch = [&](Index task) HWY_ATTR {
+    const Query query = query_at(task * sharing);
+    const Keys seen = keys_seen(p, query.batch, query.index);
+    const Index shared = query.head / sharing, count = HWY_MIN(seen.end - seen.begin, wide);
+    HeadRows{p, p.k, p.depth, query.batch, shared, seen.begin}.fetch(count);
+    HeadRows{p, p.v, p.value_depth, query.batch, shared, seen.begin}.fetch(count);
+  };
   const auto run = [&](Index begin, Index end, int) HWY_ATTR {
+    if (runs == 1) fetch(begin);
     for (Index task = begin; task < end; ++task) {
+      if (runs == 1 && task + 1 < end) fetch(task + 1);
       for (Index head = 0; head < sharing; head += query_rows) {
         const Index i = task / runs * sharing + head, place = task % runs * queries + i;
         const Query query = query_at(i);

@@ -201,7 +201,7 @@ HWY_NOINLINE void multiply_few(const Product& product, const Rounded& rounded, I
   for (Index k = 0; k < p.depth; k += stretch_depth) {
     const Index depth = HWY_MIN(stretch_depth, p.depth - k), end = blocks_in(depth) * 32;
     for (Index i = 0; i < header_words(p, depth); i += 16)
-      __builtin_prefetch(words + i + fetched_ahead);
+      __builtin_prefetch(words + i + 2 * fetched_ahead);
     words = grids.read(p, words, depth);
     const float *factors = rounded.at(0, k), *x = factors + integers_at;
     SpanSum<F, Centred> sums[2 * Rows];
@@ -212,7 +212,8 @@ HWY_NOINLINE void multiply_few(const Product& product, const Rounded& rounded, I
     start();
     for (Index done = 0; done < end; words += Bits * panel) {
 #pragma GCC unroll 16
-      for (Index i = 0; i < Bits * panel; i += 16) __builtin_prefetch(words + i + fetched_ahead);
+      for (Index i = 0; i < Bits * panel; i += 16)
+        __builtin_prefetch(words + i + 2 * fetched_ahead);
 #pragma GCC unroll 2
       for (int first = 0; first < 2 * steps; first += span / 16 * steps) {
 #pragma GCC unroll 8
@@ -421,6 +422,9 @@ void multiply_rows(const Product& product, const CodeKernels& kernels, const Rou
                    Index row, Index rows, Index column) {
   alignas(64) float totals[block_rows * panel];
   const Vec left = bias_at(product, column), right = bias_at(product, column + lanes);
+  for (Index v = 0; rows <= most_few && v < 2 * rows; ++v)
+    __builtin_prefetch(product.out + (row + v / 2) * product.out_stride + column + v % 2 * lanes,
+                       1);
   for (Index r = 0; r < HWY_MAX(rows, most_few); ++r) {
     hn::Store(left, tag, totals + r * panel);
     hn::Store(right, tag, totals + r * panel + lanes);
@@ -493,6 +497,10 @@ void multiply_codes(const Product& product, float* scratch) {
     std::fill_n(rounded.at(product.rows, p.depth - 1), 3 * rounded.gap, 0.0F);
   each_block(product, false,
              [&](Index row, Index rows, Index first, Index last, int /*thread*/) HWY_ATTR {
+               // Another core may have rounded them.
+               for (const float* x = rounded.data;
+                    rows <= most_few && x < rounded.at(rows, p.depth - 1); x += 16)
+                 __builtin_prefetch(x);
                for (Index column = first; column < last; column += panel)
                  multiply_rows(product, kernels, rounded, row, rows, column);
              });

@@ -95,6 +95,8 @@ void each_block(const Product& product, bool wide, const Run& run) {
   const Index least = HWY_MIN(panels, (wide || product.epilogue.is_costly ? 512 : 64) / panel);
   Index grain = HWY_MAX(least, 50'000 / (cost + 1));
   if (grain > panels / 2) grain = (grain + panels - 1) / panels * panels;
+  // Below this, agreeing on the shares takes longer than a slow thread does.
+  const bool is_long = blocks * panels * cost > 1 << 21;
   core::parallel_for(
       blocks * panels, cost,
       [&](Index task, Index end, int thread) {
@@ -109,7 +111,7 @@ void each_block(const Product& product, bool wide, const Run& run) {
           task += count;
         }
       },
-      threads > 1 && blocks * panels >= 3 * threads * grain ? grain : 0);
+      threads > 1 && blocks * panels >= 3 * threads * grain && is_long ? grain : 0);
 }
 }  // namespace onednnl::native::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
