@@ -60,7 +60,9 @@ int main(int argc, char** argv) {
         std::cerr << std::format(
             "embed: text {} has {} tokens, and is cut to the model's limit of {}\n", i + 1,
             lengths[i], model.max_length());
-    json ? print_json(vectors) : print_similarities(model.similarity(vectors, vectors), texts);
+    if (!json) return print_similarities(model.similarity(vectors, vectors), texts), 0;
+    print_json(model.uses_cosine() ? vectors / maximum(l2_norm<1>(vectors, keep_dims), 1e-12)
+                                   : vectors);
     return 0;
   };
   return program.run(argc, argv, [&] { return device.run(body); });

@@ -58,6 +58,9 @@ int main(int argc, char** argv) {
        precision_option(precision)}};
   return program.run(argc, argv, [&] {
     const std::filesystem::path folder = find_model(name);
+    if (!is_directory(folder))
+      throw std::runtime_error{name +
+                               " is a file: give a Hugging Face folder, with its config.json"};
     if (Config{folder / "config.json"}.text("model_type") == "whisper")
       with_whisper(folder, recording, precisions.at(precision), options);
     else if (options.timestamps || options.language || options.translate)

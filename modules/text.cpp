@@ -35,10 +35,10 @@ class CompiledStepper final : public inner::Stepper {
            inner::UseLogits use) override {
     const EngineScope scope{engine_};
     const Extent batch = std::ssize(rows);
-    const nn::Positions positions{must(Tensor<s64, 1>::view(starts, {batch})),
-                                  must(Tensor<s64, 1>::view(rows, {batch}))};
+    const nn::Positions positions{must(Tensor<s64, 1>::from(starts, {batch})),
+                                  must(Tensor<s64, 1>::from(rows, {batch}))};
     Tensor<f32, 2> result =
-        must(step_(Tensor<s64, 2>::view(ids, {batch, std::ssize(ids) / batch}), cache_, positions));
+        must(step_(Tensor<s64, 2>::from(ids, {batch, std::ssize(ids) / batch}), cache_, positions));
     core::check(result.shape()[0] == batch, Errc::invalid_shape,
                 "the model has given {} rows of logits for {} sequences", result.shape()[0], batch);
     must(result.write(use));

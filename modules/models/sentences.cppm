@@ -62,13 +62,15 @@ class SentenceEncoder {
   SentenceEncoder(const SentenceEncoder&) = default;
   SentenceEncoder& operator=(const SentenceEncoder&) = default;
 
-  /// They are unit vectors if the model's measure is the cosine. Before each text goes the model's
+  /// They have length 1 if the model has a Normalize module. Before each text goes the model's
   /// prompt of this name, or else its default one.
   Result<Embeddings> encode(const std::vector<std::string>& texts,
                             const std::optional<std::string>& prompt_name = {},
                             Where where = Where::current()) const;
   /// Of each row of `a` to each of `b`, by the model's own measure.
   Tensor<f32, 2> similarity(const Tensor<f32, 2>& a, const Tensor<f32, 2>& b) const;
+  /// Whether that measure is the cosine, to which a vector's length means nothing.
+  bool uses_cosine() const;
   /// The most tokens of a text that it reads.
   Extent max_length() const;
 
@@ -101,7 +103,6 @@ struct SentenceHead {
   bool pools_prompt = true;
   std::vector<std::optional<Dense>> steps;  ///< An empty one normalizes.
   Extent most_dimensions = 0;               ///< 0 keeps all.
-  bool gives_unit_vectors = true;
 
   /// `mask` is false where a row is padded, which is at its end. The first `skipped` tokens are not
   /// pooled.

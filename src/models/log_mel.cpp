@@ -49,7 +49,7 @@ Tensor<f32, 3> inner::LogMel::operator()(std::span<const float> samples) const {
                    at = place < length ? place : 2 * length - 2 - place;
       part[i] = at >= 0 && at < given ? samples[at] : 0;
     }
-    parts.push_back(slice<1>(must((*of_window_)(Tensor<f32, 2>::view(part, {1, part.size()}))), 0,
+    parts.push_back(slice<1>(must((*of_window_)(Tensor<f32, 2>::from(part, {1, part.size()}))), 0,
                              count - first));
   }
   const Tensor<f32, 3> levels = concat<1>(std::exchange(parts, {}));

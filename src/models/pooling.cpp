@@ -56,7 +56,7 @@ Vectors SentenceHead::operator()(const Tensor<f32, 3>& states, const Tensor<bool
   Vectors x = parts.size() == 1 ? parts[0] : concat<1>(parts);
   for (const auto& dense : steps) x = dense ? through(*dense, x) : normalized(x);
   if (most_dimensions > 0) x = slice<1>(x, 0, most_dimensions);
-  return gives_unit_vectors ? normalized(x) : x;
+  return x;
 }
 
 void SentenceHead::read_pooling(const Config& config, Extent width) {

@@ -116,8 +116,6 @@ struct SentenceModel {
                                             {"euclidean", Similarity::euclidean},
                                             {"manhattan", Similarity::manhattan}},
                                            "cosine");
-    // To the other measures, a vector's length matters.
-    head.gives_unit_vectors = similarity == Similarity::cosine;
     if (config.has("truncate_dim")) head.most_dimensions = config.count("truncate_dim");
     config.expect(R"({"model_type": "SentenceTransformer"})");
     config.ignore("__version__ requirements prompts default_prompt_name");
@@ -219,6 +217,8 @@ Result<Embeddings> SentenceEncoder::encode(const std::vector<std::string>& texts
     return result;
   });
 }
+
+bool SentenceEncoder::uses_cosine() const { return parts_->model.similarity == Similarity::cosine; }
 
 Tensor<f32, 2> SentenceEncoder::similarity(const Tensor<f32, 2>& a, const Tensor<f32, 2>& b) const {
   const Similarity measure = parts_->model.similarity;

@@ -136,7 +136,8 @@ void Scheduler::check_length(const Ids& tokens, Extent room) const {
               "the prompt is empty, and the model has no start token");
   core::check(std::ssize(tokens) + room <= rows_.context(), Errc::out_of_range,
               "the text has {} tokens, and the model's context holds {}{}", tokens.size(),
-              rows_.context(), room > 0 ? " with the answer" : "");
+              rows_.context(),
+              std::ssize(tokens) == rows_.context() ? ", which leaves no room for an answer" : "");
 }
 
 Extent Scheduler::start(const Request& request, const GenerationOptions& defaults,

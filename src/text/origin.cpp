@@ -1,5 +1,6 @@
 // What a path holds: a model's folder, or a GGUF file.
 module;
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "text/standard.hpp"
@@ -23,6 +24,12 @@ Config config_of(const io::Checkpoint& file, const std::string& name) {
   return Config::of_text(name, root.dump());
 }
 
+bool starts_as_gguf(const std::filesystem::path& file) {
+  std::string magic = "GGUF";  // The reader names what is wrong with a shorter file.
+  std::ifstream{file, std::ios::binary}.read(magic.data(), 4);
+  return magic == "GGUF";
+}
+
 bool has_gguf_file(const std::filesystem::path& folder) {
   std::error_code error;
   return std::any_of(std::filesystem::directory_iterator{folder, error}, {},
@@ -34,16 +41,25 @@ Origin Origin::open(const std::filesystem::path& path) {
   if (std::filesystem::is_directory(path) &&
       (exists(symlink_status(path / "config.json")) || !has_gguf_file(path)))
     return {path, false, Config::if_present(path / "config.json")};
-  const auto file = std::make_shared<const io::Checkpoint>(io::read_checkpoint(path));
-  if (file->gguf.empty())
+  const auto refuse = [&] {
     throw ConfigError{
         path.string() +
         " is no GGUF file: for other weights, give the folder that has their config.json"};
+  };
+  if (is_regular_file(path) && path.extension() != ".gguf" && !starts_as_gguf(path)) refuse();
+  const auto file = std::make_shared<const io::Checkpoint>(io::read_checkpoint(path));
+  if (file->gguf.empty()) refuse();
   return {path, true, config_of(*file, path.string()), file};
 }
 
 std::string Origin::architecture() const {
   if (!config.has()) config.refuse("cannot open the file");
+  // One line says it, where `load` would list each tensor.
+  if (file)
+    for (const auto& [key, stored] : static_cast<const io::Checkpoint*>(file.get())->tensors)
+      if (!stored.value.ok())
+        core::fail(Errc::invalid_data_type, "{}: {} {}", path.string(), repaired_utf8(key),
+                   stored.value.error().message);
   return config.text(is_gguf ? "general/architecture" : "model_type");
 }
 

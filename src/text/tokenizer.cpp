@@ -126,6 +126,10 @@ std::string Speller::finish() {
 
 PipelinePtr read_tokenizer(const Origin& origin, bool lowercase) {
   if (origin.is_gguf) return read_gguf_tokenizer(origin);
+  if (!exists(origin.path / "tokenizer.json"))
+    throw ConfigError{(origin.path / "tokenizer.json").string() +
+                      ": cannot open the file. transformers makes it from older files, with "
+                      "AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)"};
   const Settings settings = Settings::read(origin.path);
   PipelinePtr pipeline =
       read_json_tokenizer(Config{origin.path / "tokenizer.json"}, settings, lowercase);

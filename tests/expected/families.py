@@ -41,7 +41,7 @@ def generate(folder):
 
 
 def embed(folder):
-    return rounded(SentenceTransformer(folder).encode(cases.TEXTS, normalize_embeddings=True))
+    return rounded(SentenceTransformer(folder).encode(cases.TEXTS))
 
 
 def convert(folder, target):
