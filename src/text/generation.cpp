@@ -43,6 +43,9 @@ void with_codes(core::FunctionRef<void()> work) {
   }
 }
 
+/// A cache that grows for a prompt gets room for so many more tokens.
+constexpr Extent headroom = 64;
+
 struct Scheduler::Sequence {
   GenerationOptions options;
   std::function<bool(std::string_view)> on_text;
@@ -188,7 +191,7 @@ void Scheduler::admit() {
     rows += sequence->options.beams;
     if (!sequence->rows.empty()) continue;
     joining.push_back(sequence.get());
-    length = std::max(length, std::min(sequence->limit, std::ssize(sequence->tokens) + 64));
+    length = std::max(length, std::min(sequence->limit, std::ssize(sequence->tokens) + headroom));
   }
   for (Sequence* sequence : joining)
     sequence->fail(fault_of([&] {
@@ -320,6 +323,7 @@ std::vector<Completion> Scheduler::take_ended(core::FunctionRef<bool(Extent)> wa
 std::vector<float> Scheduler::logits(const Ids& tokens) {
   check_idle();
   check_length(tokens, 0);
+  rows_.reserve(1, std::ssize(tokens) + (rows_.capacity() < std::ssize(tokens) ? headroom : 0));
   const Extent row = rows_.take(tokens);
   rows_.give_back(row);
   const Ids* text = &tokens;

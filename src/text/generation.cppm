@@ -125,6 +125,7 @@ class CacheRows {
       : stepper_(std::move(stepper)), context_(context) {}
 
   Extent context() const { return context_; }
+  Extent capacity() const { return capacity_; }
   Extent taken() const;
   const Stepper& stepper() const { return *stepper_; }
   /// Makes room for so many rows of so many tokens.

@@ -29,7 +29,17 @@ std::size_t padded(std::size_t bytes, std::size_t unit) { return (bytes + unit -
 // Large blocks are mapped, so that they go back to the system when freed, and start on a huge
 // page, which makes first touch several times cheaper.
 void* system_allocate(std::size_t bytes, std::size_t boundary) {
-  if (bytes < huge_page) return std::aligned_alloc(boundary, padded(bytes, boundary));
+  if (bytes < page) return std::aligned_alloc(boundary, padded(bytes, boundary));
+  if (bytes < huge_page) {
+    // glibc's aligned_alloc does not reuse a freed block for the same size, so its heap would grow.
+    auto* whole =
+        static_cast<std::byte*>(std::malloc(padded(bytes, boundary) + sizeof(void*) + boundary));
+    if (!whole) return nullptr;
+    const auto address = reinterpret_cast<std::uintptr_t>(whole);
+    std::byte* block = whole + (padded(address + sizeof(void*), boundary) - address);
+    std::memcpy(block - sizeof(void*), static_cast<const void*>(&whole), sizeof(void*));
+    return block;
+  }
   const std::size_t size = padded(bytes, page);
   void* mapped =
       mmap(nullptr, size + huge_page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -44,8 +54,10 @@ void* system_allocate(std::size_t bytes, std::size_t boundary) {
 }
 
 void system_free(void* block, std::size_t bytes, std::size_t /*boundary*/) {
-  if (bytes < huge_page)
+  if (bytes < page)
     std::free(block);
+  else if (bytes < huge_page)
+    std::free(static_cast<void**>(block)[-1]);
   else
     munmap(block, padded(bytes, page));
 }

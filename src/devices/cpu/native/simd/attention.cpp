@@ -235,7 +235,7 @@ HWY_INLINE void add_run(const AttentionProblem& p, Weights& all, const Weights& 
   all = {top, std::fma(all.sum, double{hn::GetLane(before)}, run.sum * hn::GetLane(own))};
   const Vec factor = splat(is_last ? all.factor(p) : 1);
   for (Index i = 0, left = p.value_depth; left > 0; i += lanes, left -= lanes)
-    store(hn::MulAdd(load(out + i, left), before, hn::LoadU(tag, sums + i) * own) * factor, out + i,
+    store(hn::MulAdd(load(out + i, left), before, load(sums + i, left) * own) * factor, out + i,
           left);
 }
 
@@ -247,10 +247,14 @@ float* result_of(const AttentionProblem& p, const Query& query) {
 bool packs(const AttentionProblem& p) { return p.queries > 3; }
 constexpr Index runs_in(Index keys) { return (keys + key_run - 1) / key_run; }
 constexpr Index weight_floats = sizeof(Weights) / 4;
+Index task_floats(const AttentionProblem& p) {
+  return HWY_MIN(query_rows, p.heads / HWY_MAX(p.key_heads, 1)) * wide_padded(p.value_depth);
+}
 
 /// The runs of a head of keys are tasks of their own, so that threads get even shares.
 void attend_few(const AttentionProblem& p, float* scratch) {
-  const Index sharing = p.heads / p.key_heads, gap = wide_padded(p.value_depth);
+  const Index sharing = p.heads / p.key_heads, gap = wide_padded(p.value_depth),
+              depth = p.value_depth;
   const Index queries = p.batches * p.queries * p.heads;
   Index runs = 0, keys = 0;
   for (Index batch = 0; batch < p.batches; ++batch) {
@@ -260,7 +264,9 @@ void attend_few(const AttentionProblem& p, float* scratch) {
       keys = HWY_MAX(keys, seen.end - seen.begin);
     }
   }
-  auto* weights = reinterpret_cast<Weights*>(scratch + queries * runs * gap);
+  // Each thread has room for the padded sums of a task. Those of all runs are kept without padding.
+  auto* weights = reinterpret_cast<Weights*>(scratch + core::available_threads() * task_floats(p));
+  auto* sums = reinterpret_cast<float*>(weights + queries * runs);
   // Queries are numbered with their heads innermost.
   const auto query_at = [&](Index i) {
     return Query{i / p.heads / p.queries, i % p.heads, i / p.heads % p.queries};
@@ -273,7 +279,8 @@ void attend_few(const AttentionProblem& p, float* scratch) {
     HeadRows{p, p.k, p.depth, query.batch, shared, seen.begin}.fetch(count);
     HeadRows{p, p.v, p.value_depth, query.batch, shared, seen.begin}.fetch(count);
   };
-  const auto run = [&](Index begin, Index end, int) HWY_ATTR {
+  const auto run = [&](Index begin, Index end, int thread) HWY_ATTR {
+    float* own = scratch + thread * task_floats(p);
     if (runs == 1) fetch(begin);
     for (Index task = begin; task < end; ++task) {
       if (runs == 1 && task + 1 < end) fetch(task + 1);
@@ -282,9 +289,11 @@ void attend_few(const AttentionProblem& p, float* scratch) {
         const Query query = query_at(i);
         const Keys seen = keys_seen(p, query.batch, query.index);
         const Index first = (seen.begin / key_run + task % runs) * key_run;
-        if (first < seen.end)
-          attend_run(p, query, HWY_MIN(query_rows, sharing - head), first, weights + place,
-                     scratch + place * gap);
+        if (first >= seen.end) continue;
+        const Index heads = HWY_MIN(query_rows, sharing - head);
+        attend_run(p, query, heads, first, weights + place, own);
+        for (Index r = 0; r < heads; ++r)
+          std::copy_n(own + r * gap, depth, sums + (place + r) * depth);
       }
     }
   };
@@ -298,7 +307,7 @@ void attend_few(const AttentionProblem& p, float* scratch) {
       if (count == 0) std::fill_n(result_of(p, query), p.value_depth, p.if_no_key);
       Weights all;
       for (Index r = 0; r < count; ++r)
-        add_run(p, all, weights[r * queries + i], scratch + (r * queries + i) * gap,
+        add_run(p, all, weights[r * queries + i], sums + (r * queries + i) * depth,
                 result_of(p, query), r == 0, r + 1 == count);
     }
   });
@@ -404,8 +413,8 @@ void attend_blocks(const AttentionProblem& p, Index begin, Index end, Index bloc
 
 Index attention_scratch(const AttentionProblem& p, Index threads) {
   if (packs(p)) return Packed::floats(p) * threads;
-  return p.batches * p.queries * p.heads * runs_in(p.keys) *
-         (wide_padded(p.value_depth) + weight_floats);
+  return threads * task_floats(p) +
+         p.batches * p.queries * p.heads * runs_in(p.keys) * (p.value_depth + weight_floats);
 }
 
 void attend(const AttentionProblem& p, float* scratch) {
