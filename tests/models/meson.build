@@ -11,6 +11,7 @@ test(
     dependencies: [test_dep, examples_dep, vision_dep],
     override_options: test_options,
   ),
+  suite: slow_if_sanitized,
   timeout: 600,
 )
 

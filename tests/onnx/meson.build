@@ -21,6 +21,7 @@ foreach name, program : scripts
     'onnx_' + name,
     python,
     args: [files(name + '.py'), program],
+    suite: name == 'node_suite' ? slow_if_sanitized : [],
     timeout: 300,
   )
 endforeach
