@@ -324,19 +324,23 @@ struct Packed {
   float *keys, *values;  ///< Of one run, as panels.
   float *scores, *sums;  ///< Of one block.
   Weights* weights;      ///< So far, of each query that shares a head of keys.
-  Index depth, gap;
+  Index depth, gap, run;
 
   Packed(const AttentionProblem& p, float* scratch)
-      : depth((p.depth + lanes - 1) / lanes * lanes), gap(wide_padded(p.value_depth)) {
+      : depth((p.depth + lanes - 1) / lanes * lanes),
+        gap(wide_padded(p.value_depth)),
+        run(longest_run(p)) {
     keys = scratch;
-    values = keys + key_run * depth;
-    scores = values + key_run * gap;
+    values = keys + run * depth;
+    scores = values + run * gap;
     sums = scores + query_rows * score_gap;
     weights = reinterpret_cast<Weights*>(sums + query_rows * gap);
   }
 
+  static Index longest_run(const AttentionProblem& p) { return HWY_MIN(key_run, padded(p.keys)); }
+
   static Index floats(const AttentionProblem& p) {
-    return wide_padded(key_run * (padded(p.depth) + wide_padded(p.value_depth)) +
+    return wide_padded(longest_run(p) * (padded(p.depth) + wide_padded(p.value_depth)) +
                        query_rows * (score_gap + wide_padded(p.value_depth)) +
                        p.heads / p.key_heads * p.queries * weight_floats);
   }
@@ -360,7 +364,7 @@ void attend_block(const AttentionProblem& p, const Query& query, Index first,
                        first, seen_by(r).in_run(first), read);
   for (Index i = 0; i < p.value_depth; i += panel)
     multiply_panel({packed.scores + read.begin, score_gap,
-                    packed.values + i * key_run + read.begin * panel, read.end - read.begin,
+                    packed.values + i * packed.run + read.begin * panel, read.end - read.begin,
                     packed.sums + i, packed.gap, p.value_depth - i <= lanes ? lanes : panel},
                    rows);
   Weights* all = packed.weights + query.head % (p.heads / p.key_heads) * p.queries + query.index;
@@ -405,7 +409,7 @@ void attend_blocks(const AttentionProblem& p, Index begin, Index end, Index bloc
     }
     for (Index i = 0; i < p.value_depth; i += panel)
       widen_values(values, run.begin, run.end, i, panel,
-                   packed.values + i * key_run + run.begin * panel);
+                   packed.values + i * packed.run + run.begin * panel);
     for (Index task = begin; task < end; ++task) attend_block(p, block_of(task), first, packed);
   }
 }
