@@ -136,8 +136,8 @@ def agreement() -> None:
     exact = results("resnet", folder, inputs, count).argmax(1)
     for name, kind, model in (
         ("static int8", "resnet", folder),
-        ("ONNX Runtime's u8 by 7-bit s8", "ort", export.ort_int8(onnx, samples)),
-        ("ONNX Runtime's u8 by u8", "ort", export.ort_int8(onnx, samples, seven_bits=False)),
+        ("ONNX Runtime's u8 by 7-bit s8", "ort", export.ort_int8(onnx, samples, True)),
+        ("ONNX Runtime's u8 by u8", "ort", export.ort_int8(onnx, samples, True, seven_bits=False)),
         ("OpenVINO's int8", "openvino", export.openvino_int8(onnx, samples)),
     ):
         same = (results(kind, model, inputs, count, "static-int8").argmax(1) == exact).sum()

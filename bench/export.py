@@ -1,5 +1,6 @@
 """Writes each model in the forms that the peers read, once."""
 
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -11,6 +12,11 @@ from contest import WORK
 from torch.utils.flop_counter import FlopCounterMode
 
 Build = Callable[[], torch.nn.Module]
+
+
+def is_chosen(name: str) -> bool:
+    """$ONEDNNL_ONLY may hold a part of the names of the rows to run."""
+    return os.environ.get("ONEDNNL_ONLY", "") in name
 
 
 def once(name: str, write: Callable[[Path], object]) -> Path:
@@ -79,7 +85,9 @@ def ort_fused(model: Path, kind: str) -> Path:
     )
 
 
-def ort_int8(model: Path, samples: Sequence[np.ndarray], seven_bits: bool = True) -> Path:
+def ort_int8(
+    model: Path, samples: Sequence[np.ndarray], is_static: bool, seven_bits: bool = True
+) -> Path:
     """As ONNX Runtime advises: static for convolutions, dynamic for transformers, per channel.
 
     Without VNNI its weights must have seven bits, or be unsigned.
@@ -97,12 +105,12 @@ def ort_int8(model: Path, samples: Sequence[np.ndarray], seven_bits: bool = True
         kinds = quantization.QuantType
         options = {"per_channel": True, "reduce_range": seven_bits}
         options |= {"weight_type": kinds.QInt8 if seven_bits else kinds.QUInt8}
-        if samples[0].ndim == 4:
+        if is_static:
             quantization.quantize_static(
                 model, path, Samples(), activation_type=kinds.QUInt8, **options
             )
         else:
-            quantization.quantize_dynamic(model, path, **options)
+            quantization.quantize_dynamic(model, path, ["MatMul", "Gather"], **options)
 
     return once(f"{model.stem}-{'u8s8' if seven_bits else 'u8u8'}.onnx", write)
 

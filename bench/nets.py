@@ -162,16 +162,19 @@ def spelled_out(net: nn.Module) -> nn.Module:
     return net
 
 
-def seeded(make: Callable[[], nn.Module]) -> nn.Module:
+def seeded(make: Callable[[], nn.Module], noise: Tensor | None = None) -> nn.Module:
     """With random weights. Batch norms are fitted to noise, or the output would be all but zero."""
     torch.manual_seed(0)
     net = make()
-    norms = [module for module in net.modules() if isinstance(module, nn.BatchNorm2d)]
+    norms = [
+        module for module in net.modules() if isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d)
+    ]
     if norms:
         momentum = norms[0].momentum
         for norm in norms:
             norm.momentum = 1
-        net(torch.randn(4, 3, 224, 224))
+        with torch.no_grad():
+            net(torch.randn(4, 3, 224, 224) if noise is None else noise)
         for norm in norms:
             norm.momentum = momentum
     return net

@@ -1,93 +1,120 @@
-"""Ten ordinary networks beside those of the table. They have random weights, and run from ONNX."""
+"""The second table: ordinary networks of many kinds, with random weights, run from ONNX files."""
 
 import functools
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
+import deployed
 import export
 import nets
-import rows
+import numpy as np
 import torch
-import torchvision
 import transformers
 from race import Race
 from torch import Tensor, nn
+from torchvision import models
 
 
 class Flat(nn.Module):
     """Takes four axes and gives two, as the worker's signature does."""
 
-    def __init__(self, model: nn.Module, is_sequence: bool) -> None:
+    def __init__(self, model: nn.Module, rank: int, keyword: str) -> None:
         super().__init__()
-        self.model, self.is_sequence = model, is_sequence
+        self.model, self.rank, self.keyword = model, rank, keyword
 
     def forward(self, x: Tensor) -> Any:  # noqa: ANN401
-        out = self.model(x.squeeze(1) if self.is_sequence else x)
-        return (out if isinstance(out, Tensor) else out[0]).flatten(1)
+        x = x.squeeze(1) if self.rank == 3 else x.unflatten(1, (3, -1)) if self.rank == 5 else x
+        x = x.flatten(1) if self.rank == 2 else x
+        out = self.model(**{self.keyword: x}) if self.keyword else self.model(x)
+        if not isinstance(out, Tensor):
+            out = next(iter(out.values())) if isinstance(out, dict) else out[0]
+        return out.flatten(1)
 
 
-class UNet(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
+@dataclass
+class Network:
+    name: str
+    make: Callable[[], nn.Module]
+    shape: tuple[int, ...] = (3, 224, 224)  # Of one input. That of a video is (3, frames, ...).
+    keyword: str = ""  # Of the argument, if it is not the first.
 
-        def block(inputs: int, outputs: int) -> nn.Module:
-            convolution = nn.Conv2d(inputs, outputs, 3, padding=1)
-            return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU())
+    def sample(self, seed: int = 0) -> np.ndarray:
+        four = (1, 1, *self.shape)[-3:] if len(self.shape) < 4 else (-1, *self.shape[2:])
+        noise = np.random.default_rng(seed).standard_normal(self.shape, np.float32)
+        return noise.reshape(1, *four)
 
-        self.down = nn.ModuleList([block(3, 16), block(16, 32), block(32, 64)])
-        self.grow = nn.ModuleList(
-            [nn.ConvTranspose2d(64, 32, 2, 2), nn.Upsample(scale_factor=2, mode="bilinear")]
-        )
-        self.up = nn.ModuleList([block(64, 32), block(48, 16)])
-        self.head = nn.Conv2d(16, 2, 1)
+    def build(self) -> nn.Module:
+        samples = torch.from_numpy(np.concatenate([self.sample(seed) for seed in range(1, 5)]))
+        return nets.seeded(lambda: Flat(self.make(), len(self.shape) + 1, self.keyword), samples)
 
-    def forward(self, x: Tensor) -> Any:  # noqa: ANN401
-        skips = [self.down[0](x)]
-        for down in self.down[1:]:
-            skips.append(down(nn.functional.max_pool2d(skips[-1], 2)))
-        x = skips.pop()
-        for grow, up in zip(self.grow, self.up, strict=True):
-            x = up(torch.cat([grow(x), skips.pop()], 1))
-        return self.head(x)
-
-
-def whisper() -> nn.Module:
-    config = transformers.WhisperConfig(attn_implementation="eager")  # The default is whisper-tiny.
-    encoder: nn.Module = transformers.WhisperModel(config).encoder
-    return encoder
+    def race(self, group: str) -> Race:
+        key, x = "".join(filter(str.isalnum, self.name)).lower(), self.sample()
+        onnx = export.onnx(key, self.build, x)
+        limit = "fma", export.operations(key, self.build, x)
+        peers = {"ort": onnx, "openvino": onnx}
+        return Race(self.name, ("imported-images", onnx), peers, [x], limit, group=group)
 
 
-def lstm() -> nn.Module:
-    return nn.LSTM(80, 256, 2, batch_first=True, bidirectional=True)
+def configured(kind: str, part: str = "", **settings: object) -> Callable[[], nn.Module]:
+    """A model of transformers, or a part of it, with the defaults of its kind but for these."""
+
+    def make() -> nn.Module:
+        net = getattr(transformers, kind)
+        model = net(net.config_class(attn_implementation="eager", **settings))
+        chosen: nn.Module = model.get_submodule(part)
+        return chosen
+
+    return make
 
 
-def googlenet() -> nn.Module:
-    net: nn.Module = torchvision.models.googlenet(aux_logits=False, init_weights=False)
-    return net
+DEBERTA = configured(
+    "DebertaV2Model",
+    **{"hidden_size": 384, "intermediate_size": 1536, "vocab_size": 8, "type_vocab_size": 0},
+    **{"num_hidden_layers": 6, "num_attention_heads": 6, "position_buckets": 256},
+    **{"relative_attention": True, "share_att_key": True, "position_biased_input": False},
+    pos_att_type=["p2c", "c2p"],
+    norm_rel_ebd="layer_norm",
+)
+VOCODER = configured(
+    "SpeechT5HifiGan", upsample_initial_channel=256, initializer_range=0.03, normalize_before=False
+)
+DEEPLAB = functools.partial(models.segmentation.deeplabv3_resnet50, weights_backbone=None)
+GOOGLENET = functools.partial(models.googlenet, aux_logits=False, init_weights=False)
+LSTM = functools.partial(nn.LSTM, 80, 256, 2, batch_first=True, bidirectional=True)
+
+# The kernels were tuned on these.
+NETWORKS = [
+    Network("DeepLabV3, ResNet-50", DEEPLAB),
+    Network("Dilated 1-D stack", deployed.temporal, (40, 1000)),
+    Network("Two-way LSTM", LSTM, (200, 80)),
+    Network("Line reader with GRUs", deployed.LineReader, (3, 32, 400)),
+    Network("DeBERTa-v3, 256 tokens", DEBERTA, (256, 384), "inputs_embeds"),
+    Network("Swin-T", models.swin_t),
+    Network("DenseNet-121", models.densenet121),
+    Network("ShuffleNetV2", models.shufflenet_v2_x1_0),
+    Network("GoogLeNet", GOOGLENET),
+    Network("ResNeXt-50", models.resnext50_32x4d),
+    Network("RegNetY-800MF", models.regnet_y_800mf),
+    Network("3-D ResNet-18", models.video.r3d_18, (3, 8, 112, 112)),
+    Network("wav2vec 2.0, 2 s", configured("Wav2Vec2Model", num_hidden_layers=4), (32000,)),
+    Network("HiFi-GAN vocoder", VOCODER, (64, 80)),
+    Network("DCGAN generator", deployed.generator, (100, 1, 1)),
+    Network("EfficientNet-B0", models.efficientnet_b0),
+    Network("ConvNeXt-T", models.convnext_tiny),
+    Network("Whisper-tiny's encoder", configured("WhisperModel", "encoder"), (80, 3000)),
+    Network("YOLO-like detector", deployed.Detector, (3, 640, 640)),
+    Network("U-Net", deployed.UNet, (3, 256, 256)),
+    Network("EDSR enlarger", deployed.enlarger, (3, 96, 96)),
+    Network("Diffusion U-Net", deployed.Denoiser, (4, 64, 64)),
+]
+# These were chosen afterwards.
+UNSEEN: list[Network] = []
 
 
-IMAGE = (3, 224, 224)
-NETWORKS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
-    "DenseNet-121": (torchvision.models.densenet121, IMAGE),
-    "GoogLeNet": (googlenet, IMAGE),
-    "ResNeXt-50": (torchvision.models.resnext50_32x4d, IMAGE),
-    "EfficientNet-B0": (torchvision.models.efficientnet_b0, IMAGE),
-    "ShuffleNetV2": (torchvision.models.shufflenet_v2_x1_0, IMAGE),
-    "ConvNeXt-T": (torchvision.models.convnext_tiny, IMAGE),
-    "Swin-T": (torchvision.models.swin_t, IMAGE),
-    "U-Net": (UNet, (3, 256, 256)),
-    "Whisper-tiny's encoder": (whisper, (1, 80, 3000)),
-    "Two-way LSTM": (lstm, (1, 200, 80)),
-}
+def networks() -> Iterator[Race]:
+    return (network.race("network") for network in NETWORKS if export.is_chosen(network.name))
 
 
-def flat(make: Callable[[], nn.Module], is_sequence: bool) -> nn.Module:
-    return Flat(nets.seeded(make), is_sequence)
-
-
-def races() -> Iterator[Race]:
-    for name, (make, shape) in NETWORKS.items():
-        x = rows.noise(1, *shape)
-        key = "".join(filter(str.isalnum, name)).lower()
-        onnx = export.onnx(key, functools.partial(flat, make, shape[0] == 1), x)
-        yield Race(name, ("imported-images", onnx), {"ort": onnx, "openvino": onnx}, [x], None)
+def unseen() -> Iterator[Race]:
+    return (network.race("unseen") for network in UNSEEN if export.is_chosen(network.name))

@@ -32,6 +32,8 @@ class Race:
     group: str = "model"
     first: int = 0  # The inputs from this one on are timed.
     threads: int = THREADS
+    # If all the contestants run one quantised file, our entry with the f32 file that it came from.
+    original: tuple[str, Path] | None = None
 
 
 @dataclass
@@ -56,10 +58,11 @@ def peer_of(kind: str) -> str:
 
 
 def run(race: Race, left_out: Sequence[str] = ()) -> Row:
-    row = Row(race.name, race.precision.removeprefix("static-"), race.group)
+    precision = "int8" if race.original else race.precision.removeprefix("static-")
+    row = Row(race.name, precision, race.group)
     inputs = write_inputs(race.inputs)
     entrants = {"onednnl": race.ours}
-    if row.precision.startswith("int"):
+    if "int" in race.precision:
         # Like the peers, we start from a file that was quantized beforehand.
         kind, model = race.ours
         with Worker(f"save-{kind}", model, inputs, race.precision):
@@ -78,7 +81,7 @@ def run(race: Race, left_out: Sequence[str] = ()) -> Row:
         outputs = {name: worker.results(checked) for name, worker in workers.items()}
         exact = outputs["onednnl"]
         if row.precision != "f32":
-            with Worker(*race.ours, inputs) as worker:
+            with Worker(*(race.original or race.ours), inputs) as worker:
                 exact = worker.results(checked)
         for name, output in outputs.items():
             row.error[name] = float(np.linalg.norm(output - exact) / np.linalg.norm(exact))
@@ -96,7 +99,7 @@ def run(race: Race, left_out: Sequence[str] = ()) -> Row:
         row.limit, row.share = race.limit[0], ratios(times.pop("limit"), ours)[0]
     row.speed = {name: ratios(theirs, ours) for name, theirs in times.items()}
 
-    if "ONNX Runtime" in entrants:
+    if "ONNX Runtime" in entrants and race.ours[0] != "imported-images" and precision == "f32":
         firsts: dict[str, list[float]] = {"onednnl": [], "ONNX Runtime": []}
         for name in [*firsts] * 5:
             with start(name) as worker:

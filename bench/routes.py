@@ -37,7 +37,7 @@ class Line:
 
 
 def races() -> Iterator[Race]:
-    """The table's networks at f32, ResNet-50 at int8, and the ten others."""
+    """The table's networks at f32, ResNet-50 at int8, and those of the second table."""
     yield from (race for race in rows.resnet50() if race.precision != "bf16")
     yield from itertools.islice(rows.minilm(), 2)
     yield from (next(case()) for case in (rows.resnet18, rows.mobilenet, rows.bert, rows.vit))
@@ -47,7 +47,7 @@ def races() -> Iterator[Race]:
     peers = {"ort": onnx, "openvino": onnx}
     yield Race("SmolLM2-135M, prefill of 256", ("llama", folder), peers, prompt, None)
     yield Race("SmolLM2-135M, decode", ("llama", folder), {}, steps, None, first=1)
-    yield from others.races()
+    yield from others.networks()
 
 
 def compare(race: Race, cap: dict[str, str], rounds: int) -> Line:

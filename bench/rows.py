@@ -20,6 +20,7 @@ from safetensors import safe_open
 
 Races = Iterator[Race]
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MINILM, BERT = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"
 HAS_BF16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
 
 
@@ -48,7 +49,8 @@ def narrower(race: Race, precision: str, samples: list[np.ndarray]) -> Races:
     if HAS_BF16:
         yield replace(race, precision="bf16", peers={"openvino": onnx})
     write_inputs(samples, ".calibration")
-    peers = {"ort": export.ort_int8(onnx, samples), "openvino": export.openvino_int8(onnx, samples)}
+    file = export.ort_int8(onnx, samples, is_static=samples[0].ndim == 4)
+    peers = {"ort": file, "openvino": export.openvino_int8(onnx, samples)}
     yield replace(race, precision=precision, peers=peers)
 
 
@@ -85,14 +87,14 @@ def mobilenet() -> Races:
 
 
 def minilm() -> Races:
-    folder = fetch("sentence-transformers/all-MiniLM-L6-v2")
+    folder = fetch(MINILM)
     yield encoder("MiniLM", folder, 16)
     yield (race := encoder("MiniLM", folder, 128))
     yield from narrower(race, "int8", tokens(folder, 128, 17)[1:])
 
 
 def bert() -> Races:
-    folder = fetch("google-bert/bert-base-uncased")
+    folder = fetch(BERT)
     yield (race := encoder("BERT-base", folder, 128))
     yield from narrower(race, "int8", tokens(folder, 128, 17)[1:])
 

@@ -5,6 +5,8 @@ import logging
 import warnings
 
 import accuracy
+import others
+import quantised
 import race
 import report
 import routes
@@ -15,12 +17,15 @@ import transformers
 
 
 def main() -> None:
-    races = {case.__name__: case for case in rows.CASES}
-    others = {
+    races = {
+        case.__name__: case
+        for case in (*rows.CASES, others.networks, others.unseen, quantised.quantised)
+    }
+    studied = {
         case.__name__: case
         for case in (*routes.CASES, *serving.CASES, *studies.CASES, *accuracy.CASES)
     }
-    names = [*races, *others]
+    names = [*races, *studied]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(names)}; default all")
     parser.add_argument(
@@ -41,8 +46,8 @@ def main() -> None:
     transformers.logging.disable_progress_bar()
     print(report.machine(), flush=True)
     for name in arguments.cases or names:
-        if name in others:
-            others[name]()
+        if name in studied:
+            studied[name]()
             continue
         for each in races[name]():
             row = race.run(each, arguments.without)
