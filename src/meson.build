@@ -137,11 +137,14 @@ layers = {
   # Highway's headers take longer than most kernels. Each of these units takes about 20 s.
   'simd-products': {
     'sources': files(
-      'devices/cpu/native/simd/depthwise.cpp',
       'devices/cpu/native/simd/filter_gradient.cpp',
       'devices/cpu/native/simd/matmul.cpp',
-      'devices/cpu/native/simd/winograd.cpp',
     ),
+    'deps': [hwy_dep, targets_dep],
+  },
+  'simd-convolutions': {
+    'sources': files('devices/cpu/native/simd/direct.cpp', 'devices/cpu/native/simd/winograd.cpp'),
+    'apart': files('devices/cpu/native/simd/depthwise.cpp'),
     'deps': [hwy_dep, targets_dep],
   },
   'simd-packed': {

@@ -114,8 +114,59 @@ Value with_scale_and_bias(Value sum, const Inputs& in) {
   return in.has(Layer::bias) ? sum + per_channel(in[Layer::bias], sum.rank()) : sum;
 }
 
+/// Whether each phase has as many taps as the others, and the windows reach every output.
+bool has_even_phases(const Node& node) {
+  const auto& op = node.op.as<Convolution>();
+  const auto is_even = [](const core::Window& w) {
+    return w.dilation == 1 && w.size % w.stride == 0 && w.before >= 0 && w.after >= 0;
+  };
+  return op.groups == 1 &&
+         std::all_of(op.windows.begin(), op.windows.begin() + node.shape.rank() - 2, is_even);
+}
+
+/// Such phases are the filters of one convolution, whose channels then unfold into pixels.
+Value unfolded(const Node& node, const Inputs& in) {
+  const auto& op = node.op.as<Convolution>();
+  const int axes = node.shape.rank() - 2;
+  Conv conv{{{}, {}, 1}};
+  Dims split = in[Layer::weight].shape().slice(0, 2), strides, taps, skipped;
+  Dims phase_axes, tap_axes, result_order{0};
+  for (int i = 0; i < axes; ++i) {
+    const auto [size, stride, dilation, before, after] = op.windows[i];
+    const Extent count = size / stride;
+    // Whole steps of the transpose's padding need not be computed.
+    const Extent early = std::min(before / stride, count - 1),
+                 late = std::min(after / stride, count - 1);
+    conv.windows[i] = {.size = count, .before = count - 1 - early, .after = count - 1 - late};
+    skipped.push_back(before - early * stride);
+    split = split + Dims{count, stride};
+    strides.push_back(stride), taps.push_back(count);
+    tap_axes.push_back(2 + 2 * i), phase_axes.push_back(3 + 2 * i);
+    result_order = result_order + Dims{1 + i, 1 + axes + i};
+  }
+  const Extent phases = strides.product(), filters = node.shape[1];
+  const Value by_phase = transpose(flip(reshape(in[Layer::weight], split), tap_axes),
+                                   phase_axes + Dims{1, 0} + tap_axes);
+  const auto each_phase = [&](Slot slot) {
+    return in.has(slot) ? tile(in[slot], {phases}) : Value{};
+  };
+  const Value folded =
+      apply(conv, {in[Layer::x], reshape(by_phase, Dims{phases * filters, split[0]} + taps),
+                   each_phase(Layer::bias), each_phase(Layer::scale)});
+
+  // The channels stay last, so that on one axis nothing moves.
+  const Dims last = Dims::iota(axes + 2).without(1) + Dims{1}, places = folded.shape().without(1);
+  Dims grown = places;
+  for (int i = 0; i < axes; ++i) grown[1 + i] *= strides[i];
+  Value y = reshape(transpose(folded, last), places + strides + Dims{filters});
+  y = reshape(transpose(y, result_order + Dims{1 + 2 * axes}), grown + Dims{filters});
+  for (int i = 0; i < axes; ++i) y = slice(y, 1 + i, skipped[i], skipped[i] + node.shape[2 + i]);
+  return transpose(y, Dims{0, axes + 1} + Dims::iota(axes + 1).without(0));
+}
+
 Outputs decompose_conv_transpose(const Node& node, const Inputs& in) {
   const auto& op = node.op.as<Convolution>();
+  if (has_even_phases(node)) return unfolded(node, in);
   const Dims& from = in[Layer::weight].shape();
   const Value grouped = reshape(in[Layer::weight], {op.groups, from[0] / op.groups, from[1], -1});
   const Value filters =

@@ -97,8 +97,40 @@ class Generator {
 
  private:
   Call wide_head() {
+    if (draw_.chance(0.5)) return other_wide_head();
     return wide_conv(draw_, {1, draw_.between(16, 20), draw_.between(8, 10), draw_.between(8, 10)},
                      draw_.between(16, 20), draw_.chance(0.2));
+  }
+
+  /// On one, two or three axes, with other windows and with dilations.
+  Call other_wide_head() {
+    const bool transposed = draw_.chance(0.2);
+    const Extent axes = draw_.between(1, 3), inputs = draw_.between(16, 19),
+                 outputs = draw_.between(16, 18);
+    Shape image{1, inputs}, filters = transposed ? Shape{inputs, outputs} : Shape{outputs, inputs};
+    Index strides, dilations, before, after;
+    for (Extent axis = 0; axis < axes; ++axis) {
+      const Extent size = draw_.between(axis + 1 < axes ? 1 : 2, axes == 1   ? 11
+                                                                 : axes == 2 ? 5
+                                                                             : 3);
+      const Extent dilation = draw_.between(1, 4 - axes), reach = (size - 1) * dilation;
+      filters.push_back(size);
+      image.push_back(reach + draw_.between(1, axes == 1 ? 20 : axes == 2 ? 4 : 2));
+      strides.push_back(draw_.chance(0.15) ? 2 : 1);
+      dilations.push_back(dilation);
+      for (Index* side : {&before, &after})
+        side->push_back(draw_.between(0, reach / 2 + !transposed));
+    }
+    Call call{transposed ? "conv_transpose" : "conv",
+              {draw_.array(Type::f32, image), draw_.array(Type::f32, filters, -0.1, 0.1),
+               draw_.maybe(draw_.array(Type::f32, {outputs}, -1, 1))}};
+    call.options.set("stride", strides);
+    call.options.set("dilation", dilations);
+    call.options.set("padding", before);
+    call.options.set("padding_end", after);
+    call.options.set("output_padding", Index(axes, 0));
+    call.options.set("groups", 1);
+    return call;
   }
 
   /// Branches that keep the size of an image, and concats of them along the channels, as in

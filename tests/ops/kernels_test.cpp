@@ -2,6 +2,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <cstddef>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "harness/program.hpp"
@@ -15,13 +16,14 @@ namespace {
 void check_kernel(const std::string& kernel, const std::string& text,
                   const std::vector<Shape>& shapes) {
   INFO(text);
+  const char* favourite = kernel.starts_with("Winograd") ? "native Winograd" : "native";
   Draw draw{1};
   Call call = parse_call(text).call;
   for (const Shape& shape : shapes)
     call.add(shape.empty() ? absent : draw.array(Type::f32, shape, -1, 1));
   const harness::Program head = harness::Program::of(call, evaluate(call));
   if (!harness::is_on_gpu_engine())
-    CHECK(harness::run(head, harness::ways[2], {.explain = true, .favourite = "native"})
+    CHECK(harness::run(head, harness::ways[2], {.explain = true, .favourite = favourite})
               .plan.find(kernel) != std::string::npos);
 
   const std::vector<std::string> chains[] = {
@@ -39,7 +41,7 @@ void check_kernel(const std::string& kernel, const std::string& text,
       CHECK(harness::fault(program, harness::ways[way],
                            {.layout_seed = draw.bits(),
                             .threads = threads++ % 3 + 1,
-                            .favourite = "native"}) == "");
+                            .favourite = favourite}) == "");
   }
 }
 
@@ -135,6 +137,61 @@ TEST_CASE("a convolution with few filters sums along its windows") {
                {{1, 45, 227}, {2, 45, 7}, {2}});
 }
 
+TEST_CASE("a convolution skips its padding, in volumes and in groups") {
+  const std::string kernel = "packed convolution";
+  check_kernel(kernel, "conv stride=1,1 dilation=5,7 padding=5,7 padding_end=11,7 groups=1",
+               {{1, 91, 7, 9}, {5, 91, 3, 3}, {5}});
+  check_kernel(kernel, "conv stride=2,1,2 dilation=1,2,1 padding=1,2,3 padding_end=1,0,1 groups=1",
+               {{2, 5, 4, 5, 6}, {33, 5, 3, 2, 3}, {33}});
+  check_kernel(kernel, "conv stride=1,2 dilation=1,1 padding=1,1 padding_end=1,1 groups=3",
+               {{1, 21, 4, 9}, {99, 7, 3, 3}, {99}});
+  check_kernel(kernel, "conv stride=1 dilation=2 padding=280 padding_end=3 groups=2",
+               {{1, 2, 340}, {10, 1, 300}, {}});
+  for (const Extent filters : {3, 4})
+    check_kernel(kernel, "conv stride=1,1 dilation=1,1 padding=1,1 padding_end=1,1 groups=2",
+                 {{1, 38, 3, 5}, {2 * filters, 19, 3, 3}, {2 * filters}});
+}
+
+TEST_CASE("a convolution of narrow groups gives each lane the channels of its own") {
+  for (const auto& [width, stride] : {std::pair{2, "1"}, {4, "2"}, {8, "1"}})
+    check_kernel(
+        width == 2 ? "grouped convolution" : " convolution, ",
+        "conv stride=1," + std::string{stride} +
+            " dilation=1,1 padding=1,1 padding_end=1,1 groups=" + std::to_string(24 / width),
+        {{1, 24, 3, 17}, {24, width, 3, 3}, {24}});
+}
+
+TEST_CASE("a transposed convolution unfolds its phases from the channels") {
+  const std::string kernel = "packed convolution", rest = " groups=1 output_padding=";
+  check_kernel(kernel,
+               "conv_transpose stride=2,3 dilation=1,1 padding=1,4 padding_end=3,0" + rest + "1,0",
+               {{2, 5, 4, 3}, {5, 3, 4, 6}, {3}});
+  check_kernel(kernel, "conv_transpose stride=4 dilation=1 padding=2 padding_end=9" + rest + "0",
+               {{1, 6, 7}, {6, 5, 8}, {}});
+  check_kernel(
+      kernel,
+      "conv_transpose stride=2,1,2 dilation=1,1,1 padding=0,1,0 padding_end=1,1,0" + rest + "0,0,0",
+      {{1, 3, 2, 3, 2}, {3, 2, 2, 3, 2}, {2}});
+}
+
+TEST_CASE("Winograd's convolution is right across its tiles, pieces, chunks and blocks") {
+  const std::string kernel = "Winograd convolution";
+  check_kernel(kernel, "conv stride=1,1 dilation=2,3 padding=2,3 padding_end=1,3 groups=1",
+               {{1, 16, 11, 13}, {17, 16, 3, 3}, {17}});
+  check_kernel(kernel, "conv stride=1,1 dilation=1,1 padding=2,1 padding_end=2,2 groups=1",
+               {{1, 19, 8, 11}, {16, 19, 5, 4}, {}});
+  check_kernel(kernel, "conv stride=2,1,1 dilation=1,1,1 padding=1,1,1 padding_end=2,1,1 groups=1",
+               {{1, 17, 3, 4, 7}, {16, 17, 3, 3, 3}, {16}});
+  check_kernel(kernel, "conv stride=1,1 dilation=1,1 padding=1,1 padding_end=1,1 groups=1",
+               {{1, 67, 4, 7}, {35, 67, 3, 3}, {35}});
+  check_kernel(kernel, "conv stride=1 dilation=5 padding=15 padding_end=0 groups=1",
+               {{1, 16, 420}, {16, 16, 7}, {16}});
+  check_kernel(kernel, "conv stride=1 dilation=1 padding=1 padding_end=1 groups=1",
+               {{1, 263, 30}, {16, 263, 3}, {}});
+  check_kernel(kernel, "conv stride=1,2 dilation=1,1 padding=1,0 padding_end=1,0 groups=1",
+               {{2, 21, 9, 3}, {33, 21, 3, 1}, {33}});
+}
+
 TEST_CASE("interpolation grows, shrinks and keeps each axis") {
   for (const std::string size : {"11,37", "2,3", "5,23", "13,7", "1,1"})
     for (const std::string corners : {"0", "1"})
@@ -149,6 +206,8 @@ TEST_CASE("a depthwise convolution is right at its borders and in its last chann
                {{2, 75, 4, 11}, {75, 1, 5, 5}, {75}});
   check_kernel(kernel, "conv stride=2,2 dilation=2,3 padding=5,1 padding_end=0,7 groups=19",
                {{1, 19, 6, 23}, {19, 1, 3, 3}, {}});
+  check_kernel(kernel, "conv stride=1 dilation=1 padding=1 padding_end=1 groups=131",
+               {{1, 131, 50}, {131, 1, 3}, {131}});
   for (const Extent size : {3, 5, 7})
     for (const std::string stride : {"1", "2"})
       check_kernel(

@@ -44,20 +44,18 @@ constexpr Paces paces[] = {
     {Family::product,   {1.15, 1.5, 0.5,  0.5, 0}, {1.42, 0.5, 1.45, 0.5, 5},  {1.25, 1.25, 1.4, 0.5, 5}},
     {Family::batched,   {1.2,  1.5, 1.5,  0.5, 0}, {1.42, 1.5, 1.5,  0.5, 20}, {1.42, 1.5,  1.5, 0.5, 20}},
     {Family::pointwise, {1.2,  0.2, 0.45, 2.5, 0}, {1.38, 1.1, 0.7,  2.4, 14}, {1.21, 0.7,  1.2, 1.5, 11}},
-    {Family::stem,      {1.25, 2.8, 0.9,  6.9, 0}, {1.7,  3,   0.75, 1.5, 15}, {1.19, 4.8,  8.3, 0.5, 11}},
-    {Family::window,    {1.2,  5,   0.75, 1,   5}, {1.3,  3,   2.5,  4.8, 20}, {1.76, 6.4,  4.2, 1,   11}},
+    {Family::stem,      {1.25, 1,   0.9,  2,   0}, {1.7,  3,   0.75, 1.5, 15}, {1.19, 4.8,  8.3, 0.5, 11}},
+    {Family::window,    {1.15, 1,   0.75, 1,   1}, {1.3,  3,   2.5,  4.8, 20}, {1.76, 6.4,  4.2, 1,   11}},
     {Family::depthwise, {1.55, 0.6, 1.7,  1.5, 1}, {3.1,  1.6, 8.6,  3.2, 8},  {1.6,  0.7,  2.8, 3.9, 8}},
-    {Family::grouped,   {},                        {2.5,  9.5, 0.4,  2.1, 10}, {1.46, 13.4, 3.8, 9.8, 10}},
+    {Family::grouped,   {1.4,  1,   0.75, 1.5, 1}, {2.5,  9.5, 0.4,  2.1, 10}, {1.46, 13.4, 3.8, 9.8, 10}},
     {Family::filters,   {1.45, 11,  0,    1,   5}, {2.6,  11,  0,    1,   20}, {2.6,  11,   0,   1,   20}},
     {Family::points,    {1.45, 11,  0,    1,   5}, {1.9,  1.5, 0,    1,   20}, {1.9,  1.5,  0,   1,   20}},
     {Family::attention, {0.85, 14,  9,    0,   4}, {0.9,  45,  17,   0,   80}, {0.9,  45,   17,  0,   80}},
 };
 // With AVX-512, only this family needs other numbers to choose well.
 constexpr Paces wide_windows =
-    {Family::window,    {1.26, 1,   1.1,  0.5, 0}, {1.35, 2,   1.85, 0,   1},  {}};
+    {Family::window,    {1.15, 1,   0.75, 0.5, 0}, {1.35, 2,   1.85, 0,   1},  {}};
 // clang-format on
-/// For the 36 multiplications of each tile of 4 by 4.
-constexpr Pace winograd{1.67, 11, 2.8, 7.4, 10}, wide_winograd{1.83, 4, 3.8, 2.2, 4};
 
 Family family_of(const Task& task) {
   const core::OpDef& op = task.first().op.def();
@@ -91,7 +89,6 @@ double padded_multiplications(const Task& task, Family family, Extent block) {
 Pace pace_of(const Task& task, Family family, std::string_view name,
              const native::Vectors& vectors) {
   const bool is_wide = vectors.lanes > 8, has_fma = vectors.rate >= vectors.lanes;
-  if (name == "native Winograd") return is_wide ? wide_winograd : winograd;
   const Paces& row = is_wide && family == Family::window
                          ? wide_windows
                          : *std::ranges::find(paces, family, &Paces::family);
@@ -128,16 +125,8 @@ double time_of(const Task& task, std::string_view name, const native::Vectors& v
       name.starts_with("native") && family != Family::depthwise ? 2 : 1;
   const Dims &shape = task.first().shape, &second = task[Layer::weight].shape;
   double multiplications = padded_multiplications(task, family, vectors_per_block * vectors.lanes);
-  if (name == "native" && (family == Family::stem || family == Family::window)) {
-    const Extent depth = second.without(0).product();
-    if (native::has_few_filters(second[0], depth))
-      multiplications = static_cast<double>(shape.product()) *
-                        static_cast<double>(2 * depth + 8 * Extent{vectors.lanes});
-  }
-  if (name == "native Winograd")
-    multiplications *=
-        static_cast<double>(4 * core::ceil_div(shape[2], 4) * core::ceil_div(shape[3], 4)) /
-        static_cast<double>(shape[2] * shape[3]);
+  if (name == "native" && task.first().op->layer && task.first().op->layer->channels == 1)
+    multiplications = native::window_multiplications(task).value_or(multiplications);
   const Dims weights = family == Family::attention ? shape.with(3, second[2]) : second;
   const auto each = [](const Dims& dims) {
     double count = 1e-4;
@@ -155,6 +144,11 @@ void refine_estimate(core::Candidate& candidate, const Task& task, const native:
   if (!head.op->multiplications || !head.extra_outputs.empty() || head.shape.contains(0) ||
       task[0].dtype != core::DType::f32 || (head.op->layer && !head.op->multiplies))
     return;
+  // That one has counted its own work, and runs at the pace of a direct sum.
+  if (std::string_view{candidate.name} == "native Winograd") {
+    candidate.estimate = 1.15 * candidate.estimate + core::memory_time(task.only(head)) / 2;
+    return;
+  }
   candidate.estimate = time_of(task, candidate.name, vectors);
   for (const core::Node& node : std::span{task.nodes}.subspan(1))
     if (node.op->multiplications)

@@ -1,10 +1,11 @@
-// Convolutions. Those with constant filters in one or two dimensions run here, channels last: as
-// products of windows and packed filters, or depthwise. No code is generated for them, so a plan is
-// made at once. The gradient of the filters is such a product too.
+// Convolutions, channels last: as sums over their windows, or as products if each window is a
+// pixel. No code is generated for them, so a plan is made at once. The gradient of the filters is
+// such a product too.
 module;
 #include "base/standard.hpp"
-#include "devices/cpu/native/simd/kernels.hpp"
+#include "devices/cpu/native/simd/convolution.hpp"
 module onednnl.cpu.native;
+#include "devices/cpu/native/conv.hpp"
 
 namespace onednnl::native {
 namespace {
@@ -17,77 +18,95 @@ simd::Windows windows_of(const ops::Windows& windows, const Operand& input, cons
           flat ? simd::Windows::Axis{1, 1, 1, 0} : axis(windows[0]), axis(windows[flat ? 0 : 1])};
 }
 
-bool is_depthwise(const Task& task) {
-  const Extent groups = task.first().op.as<ops::Conv>().groups;
-  return groups > 1 && groups == task.first().shape[1] && task[Layer::weight].shape[1] == 1;
+/// Whether each window is a pixel, and each pixel a window.
+bool is_product(const simd::Sweep& s) {
+  const auto is_pixel = [](const simd::Sweep::Axis& axis) {
+    return axis.size == 1 && axis.before == 0 && axis.inputs == axis.outputs &&
+           (axis.stride == 1 || axis.inputs == 1);
+  };
+  return s.groups == 1 && std::all_of(s.axes.begin(), s.axes.end(), is_pixel) &&
+         !simd::has_few_filters(s, simd::float_lanes());
 }
 
-simd::Packing packing_of(const Task& task) {
-  const Dims& filters = task[Layer::weight].shape;
-  return {32, filters.product() / filters[0], filters[0], 0};
+KernelPtr pointwise_kernel(const Request& request, const simd::Sweep& s) {
+  const simd::Packing packing{32, s.channels, s.filters, 0};
+  const simd::PackedKernels kernels = simd::float_kernels();
+  const auto filters =
+      packed_filters(request, "pointwise", kernels.bytes(packing) / 4,
+                     [&](const simd::FilterSource& source, float* to) {
+                       kernels.pack(packing, {source.weights, 1, s.channels, source.scale}, to);
+                     });
+  auto kernel =
+      make_kernel(core::text("packed convolution, {}", simd::target_name()),
+                  [=, operands = ConvolutionOperands{request}](const Launch& launch) {
+                    const simd::Convolution run = operands.bind(launch, filters->kernel_bytes());
+                    kernels.multiply({packing, run.filters, run.x, s.pixels(), s.in_stride,
+                                      run.bias, run.out, s.out_stride, run.epilogue},
+                                     reinterpret_cast<float*>(launch.scratch));
+                  });
+  kernel->scratch_size = kernels.scratch(packing, s.pixels(), request.target.threads) * 4;
+  return kernel;
 }
 
-/// With the scale of a folded batch norm.
-std::shared_ptr<core::DeviceBuffer> packed_filters(const Task& task, const Target& target) {
-  const bool scaled = task.has(Layer::scale), depthwise = is_depthwise(task);
-  core::Digest digest =
-      core::Digest{}.add("filters", depthwise, task[Layer::weight].digest, target.device.get());
-  if (scaled) digest.add(task[Layer::scale].digest);
-  return core::shared<core::DeviceBuffer>(digest, [&] {
-    const core::Value filters = core::in_row_major(task[Layer::weight].constant());
-    const core::Value factors =
-        scaled ? core::owned_copy(task[Layer::scale].constant()) : core::Value{};
-    const auto* scale = scaled ? reinterpret_cast<const float*>(factors.kernel_bytes()) : nullptr;
-    const simd::Packing packing = packing_of(task);
-    const Extent depth = packing.depth, outputs = packing.columns;
-    const simd::PackedKernels kernels = simd::float_kernels();
-    auto buffer = std::make_shared<core::DeviceBuffer>(
-        target.device, depthwise ? filters.size() * 4 : kernels.bytes(packing));
-    if (depthwise) {
-      auto* taps = reinterpret_cast<float*>(buffer->kernel_bytes());
-      copy(DType::f32, {outputs, depth}, filters.kernel_bytes(), {depth, 1}, taps, {1, outputs});
-      for (Extent i = 0; scale && i < filters.size(); ++i) taps[i] *= scale[i % outputs];
-    } else {
-      kernels.pack(packing,
-                   {filters.kernel_bytes(), 1, depth, depth / task[Layer::weight].shape[1], scale},
-                   buffer->kernel_bytes());
-    }
-    return buffer;
-  });
+KernelPtr lanes_kernel(const Request& request, const simd::Sweep& s) {
+  const Extent count = s.groups * s.filters, size = count * s.depth();
+  const auto filters =
+      packed_filters(request, "by lanes", size, [&](const simd::FilterSource& source, float* to) {
+        const Dims shape{count, s.channels, s.taps()};
+        copy(DType::f32, shape, source.weights, core::row_major(shape), to,
+             {1, count, count * s.channels});
+        for (Extent i = 0; source.scale && i < size; ++i) to[i] *= source.scale[i % count];
+      });
+  return make_kernel(core::text("{} convolution, {}", s.channels == 1 ? "depthwise" : "grouped",
+                                simd::target_name()),
+                     [=, operands = ConvolutionOperands{request}](const Launch& launch) {
+                       simd::convolve_by_lanes(s, operands.bind(launch, filters->kernel_bytes()));
+                     });
 }
 
 KernelPtr direct_kernel(const Request& request) {
-  const auto& [task, target, writes] = request;
-  const Node& node = task.first();
-  const simd::Windows windows =
-      windows_of(node.op.as<ops::Conv>().windows, task[Layer::x], {node.dtype, node.shape, writes});
-  const simd::Packing packing = packing_of(task);
-  const simd::PackedKernels kernels = simd::float_kernels();
-  const Extent rows = node.shape.product() / packing.columns;
-  const bool depthwise = is_depthwise(task);
-  const auto is_pixel = [](const simd::Windows::Axis& axis) {
-    return axis.size == 1 && axis.stride == 1 && axis.before == 0;
-  };
-  const bool pointwise = is_pixel(windows.down) && is_pixel(windows.across) &&
-                         rows * packing.depth == task[Layer::x].shape.product();
-
-  auto kernel = make_kernel(
-      core::text("{} convolution, {}", depthwise ? "depthwise" : "packed", simd::target_name()),
-      [=, filters = packed_filters(task, target), bias_at = task.position(Layer::bias),
-       epilogue = Epilogue{request, 1}](const Launch& launch) {
-        const auto *x = launch.input<float>(Layer::x), *bias = launch.input<float>(bias_at);
-        auto* out = launch.output<float>();
-        if (depthwise)
-          return simd::convolve_depthwise(windows, x,
-                                          {reinterpret_cast<float*>(filters->kernel_bytes()),
-                                           nullptr, bias, out, epilogue.bind(launch)});
-        kernels.multiply({packing, filters->kernel_bytes(), x, rows, windows.input.stride, bias,
-                          out, windows.output.stride, epilogue.bind(launch), simd::Rounding::none,
-                          pointwise ? nullptr : &windows},
-                         reinterpret_cast<float*>(launch.scratch));
+  const simd::Sweep s = sweep_of(request.task, request.task[Layer::x].strides, request.writes);
+  if (is_product(s)) return pointwise_kernel(request, s);
+  if (simd::runs_by_lanes(s)) return lanes_kernel(request, s);
+  const auto filters = packed_filters(
+      request, simd::has_few_filters(s, simd::float_lanes()) ? "few" : "direct",
+      simd::direct_filter_floats(s), [&](const simd::FilterSource& source, float* to) {
+        simd::pack_direct_filters(s, source, to);
       });
-  kernel->scratch_size = depthwise ? 0 : kernels.scratch(packing, rows, target.threads) * 4;
-  return kernel;
+  return make_kernel(core::text("packed convolution, {}", simd::target_name()),
+                     [=, operands = ConvolutionOperands{request}](const Launch& launch) {
+                       simd::convolve_directly(s, operands.bind(launch, filters->kernel_bytes()));
+                     });
+}
+
+/// The multiplications that would take as long at the full rate.
+double direct_work(const simd::Sweep& s) {
+  const auto lanes = static_cast<double>(simd::float_lanes());
+  // A window that is alone in the taps that it has takes four times as long.
+  auto taps = static_cast<double>(s.batch * s.groups), alone = 0.0, lines = taps;
+  for (const simd::Sweep::Axis& axis : s.axes) {
+    // Of a long axis, only the ends are counted one by one.
+    const Extent ends = std::min<Extent>(axis.outputs, 512);
+    Extent inside = (axis.outputs - ends) * axis.size, changes = 0;
+    for (Extent i = 0; i < ends; ++i) {
+      const Extent at = i < ends / 2 ? i : axis.outputs - ends + i;
+      const auto own = axis.taps_of(at);
+      inside += own.end - own.first;
+      changes += at > 0 && own != axis.taps_of(at - 1);
+    }
+    lines = taps * static_cast<double>(axis.outputs * (axis.dilation > 1 ? axis.size : 1));
+    taps *= static_cast<double>(inside);
+    alone = static_cast<double>(changes) / static_cast<double>(std::max<Extent>(axis.outputs, 1));
+  }
+  const double depth = taps * static_cast<double>(s.channels),
+               filters = static_cast<double>(s.filters);
+  if (simd::has_few_filters(s, simd::float_lanes()))
+    return filters * (depth + lanes * (lines + 6 * static_cast<double>(s.pixels() * s.groups)));
+  const double rows = std::clamp(96 / static_cast<double>(s.axes[2].outputs), 1.0,
+                                 static_cast<double>(s.pixels() / s.axes[2].outputs + 1));
+  const double vectors = std::ceil(filters / lanes);
+  return depth * lanes * (vectors + 0.25 * std::fmod(vectors, 2)) *
+         (1 + alone * std::max(3 / rows - 1, 0.0));
 }
 
 KernelPtr filter_gradient_kernel(const Request& request) {
@@ -124,15 +143,11 @@ void offer_plain_conv(const Offers& offers) {
 
 void offer_forward(const Offers& offers, const ops::Conv& op) {
   const Task& task = offers.task;
-  const Dims& shape = task.first().shape;
   offer_plain_conv<ops::Conv>(offers);
   if (task[Layer::x].dtype != DType::f32) return;
-  offer_winograd(offers, false);
+  offer_winograd(offers);
+  if (!task[Layer::weight].constant || !has_constant_scale(task)) return;
 
-  const bool scaled = task.has(Layer::scale);
-  if (shape.rank() > 4 || (op.groups > 1 && !is_depthwise(task)) || !task[Layer::weight].constant ||
-      (scaled && !task[Layer::scale].constant))
-    return;
   Candidate& candidate = offers.in_row_major(offers.add(direct_kernel));
   // Gaps cut the lines of a window into its taps, which costs more than a copy if those are short.
   const Operand& x = task[Layer::x];
@@ -140,7 +155,7 @@ void offer_forward(const Offers& offers, const ops::Conv& op) {
   candidate.reads[Layer::x] =
       has_short_taps ? core::channels_last(x.shape) : as_rows(x.shape, x.strides, 1);
   candidate.reads[Layer::weight].reset();
-  if (scaled) candidate.reads[task.position(Layer::scale)].reset();
+  if (task.has(Layer::scale)) candidate.reads[task.position(Layer::scale)].reset();
   candidate.writes[0] = offers.rows_to_write(1);
 }
 
@@ -157,8 +172,59 @@ void offer_weight_gradient(const Offers& offers, const ops::ConvWeightGradient& 
 }
 }  // namespace
 
-bool has_few_filters(Extent filters, Extent depth) {
-  return simd::has_few_columns(filters, depth, simd::float_lanes());
+simd::Sweep sweep_of(const Task& task, const Dims& reads, const Dims& writes) {
+  const Dims &x = task[Layer::x].shape, &y = task.first().shape;
+  const auto& op = task.first().op.as<ops::Convolution>();
+  simd::Sweep s{{},
+                x[0],
+                op.groups,
+                x[1] / op.groups,
+                y[1] / op.groups,
+                row_stride(x, reads, 1).value(),
+                row_stride(y, writes, 1).value()};
+  for (int axis = 2; axis < x.rank(); ++axis) {
+    const core::Window& w = op.windows[axis - 2];
+    s.axes[axis + 3 - x.rank()] = {x[axis],
+                                   y[axis],
+                                   w.size,
+                                   w.stride,
+                                   w.size > 1 ? w.dilation : 1,
+                                   is_transposed(task) ? w.reach() - 1 - w.before : w.before};
+  }
+  return s;
+}
+
+bool is_transposed(const Task& task) { return task.first().op.is<ops::ConvTranspose>(); }
+
+std::shared_ptr<core::DeviceBuffer> packed_filters(
+    const Request& request, std::string_view form, Extent floats,
+    core::FunctionRef<void(const simd::FilterSource&, float*)> pack) {
+  const auto& [task, target, writes] = request;
+  const bool scaled = task.has(Layer::scale);
+  core::Digest digest;
+  digest
+      .add("filters", is_transposed(task), task.first().op.as<ops::Convolution>().groups,
+           task[Layer::weight].digest, target.device.get())
+      .add_bytes(form.data(), form.size());
+  if (scaled) digest.add(task[Layer::scale].digest);
+  return core::shared<core::DeviceBuffer>(digest, [&] {
+    const core::Value filters = core::in_row_major(task[Layer::weight].constant());
+    const core::Value scale =
+        scaled ? core::owned_copy(task[Layer::scale].constant()) : core::Value{};
+    auto buffer = core::lasting_buffer(target.device, floats * 4);
+    pack({filters.kernel_bytes(), is_transposed(task),
+          scaled ? reinterpret_cast<const float*>(scale.kernel_bytes()) : nullptr},
+         reinterpret_cast<float*>(buffer->kernel_bytes()));
+    return buffer;
+  });
+}
+
+std::optional<double> window_multiplications(const Task& task) {
+  const simd::Sweep s = dense_sweep_of(task);
+  if (is_product(s)) return std::nullopt;
+  if (!simd::runs_by_lanes(s)) return direct_work(s);
+  return static_cast<double>(s.pixels()) *
+         static_cast<double>(s.depth() * core::round_up(s.groups * s.filters, simd::float_lanes()));
 }
 
 void offer_convolution(const Offers& offers) {
@@ -167,7 +233,6 @@ void offer_convolution(const Offers& offers) {
   if (const auto* conv = op.get_if<ops::Conv>()) offer_forward(offers, *conv);
   if (const auto* gradient = op.get_if<ops::ConvWeightGradient>())
     offer_weight_gradient(offers, *gradient);
-  if (op.is<ops::ConvTranspose>() && task[Layer::x].dtype == DType::f32)
-    offer_winograd(offers, true);
+  if (is_transposed(task) && task[Layer::x].dtype == DType::f32) offer_winograd(offers);
 }
 }  // namespace onednnl::native

@@ -30,7 +30,7 @@ KernelPtr tall_kernel(const Request& request, const simd::BatchedProduct& p) {
         kernels.multiply(
             {packing, launch.scratch, launch.input<float>(Layer::x), p.rows, p.a.row_stride,
              launch.input<float>(bias), launch.output<float>(), p.columns, epilogue.bind(launch),
-             simd::Rounding::none, nullptr, p.a.column_stride},
+             simd::Rounding::none, p.a.column_stride},
             reinterpret_cast<float*>(launch.scratch + bytes));
       });
   kernel->scratch_size = bytes + kernels.scratch(packing, p.rows, target.threads) * 4;

@@ -28,8 +28,9 @@ struct Vectors {
 };
 /// Ours.
 Vectors vectors();
-/// Whether our convolution runs its vectors along each window, of this depth, and not the filters.
-bool has_few_filters(Extent filters, Extent depth);
+/// The multiplications that take as long at the full rate as our direct convolution of a task. It
+/// skips padding, and may leave lanes empty. Nothing if that is a matrix product.
+std::optional<double> window_multiplications(const core::Task& task);
 
 /// The result of a small elementwise op on row-major f32 operands, for which making a kernel would
 /// take longer than the work. Nothing for any other op.
@@ -336,7 +337,6 @@ void offer_interpolation(const Offers& offers);
 void offer_map(const Offers& offers);
 /// For a node that gives f32, with any elementwise ops before it or after it.
 void offer_sum(const Offers& offers, const Node& node, const Dims& axes, bool is_mean);
-void offer_winograd(const Offers& offers, bool transposed);
 /// f32, or a row of the table of weight formats, as its kernels know it.
 struct PackedFormat {
   std::string_view name;

@@ -1,82 +1,93 @@
-// Convolutions of 3 by 3 and their transposes as Winograd's, with fewer multiplications.
+// Convolutions without a stride, and their transposes, as Winograd's: with fewer multiplications.
 module;
 #include "base/standard.hpp"
-#include "devices/cpu/native/simd/kernels.hpp"
+#include "devices/cpu/native/simd/convolution.hpp"
 module onednnl.cpu.native;
+#include "devices/cpu/native/conv.hpp"
 
 namespace onednnl::native {
 namespace {
-simd::Winograd winograd_problem(const Task& task, bool transposed, const Dims& reads,
-                                const Dims& writes) {
-  const Node& node = task.first();
-  const auto padding = [&](int axis) {
-    const Extent before = node.op.as<ops::Convolution>().windows[axis].before;
-    return transposed ? 2 - before : before;
-  };
-  return {image_of(task[Layer::x].shape, reads), image_of(node.shape, writes), padding(0),
-          padding(1)};
-}
-
-KernelPtr winograd_kernel(const Request& request, bool transposed) {
+KernelPtr winograd_kernel(const Request& request, simd::Winograd p) {
   const Task& task = request.task;
-  const Target& target = request.target;
-  const simd::Winograd unbound =
-      winograd_problem(task, transposed, task[Layer::x].strides, request.writes);
-  const simd::WinogradSizes sizes = simd::winograd_sizes(unbound, target.threads);
-  std::shared_ptr<core::DeviceBuffer> packed;
-  if (task[Layer::weight].constant) {
-    const core::Digest digest =
-        core::Digest{}.add("Winograd", transposed, task[Layer::weight].digest, target.device.get());
-    packed = core::shared<core::DeviceBuffer>(digest, [&] {
-      const core::Value weights = core::in_row_major(task[Layer::weight].constant());
-      auto buffer = std::make_shared<core::DeviceBuffer>(target.device, sizes.filters * 4);
-      simd::pack_filters(unbound, weights.kernel_bytes(), transposed,
-                         reinterpret_cast<float*>(buffer->kernel_bytes()));
-      return buffer;
-    });
-  }
+  p.sweep = sweep_of(task, task[Layer::x].strides, request.writes);
+  const Extent threads = request.target.threads;
+  const simd::WinogradSizes sizes = simd::winograd_sizes(p, threads);
+  const auto pack = [p](const simd::FilterSource& source, float* to) {
+    simd::pack_winograd_filters(p, source, to);
+  };
+  const auto packed = task[Layer::weight].constant
+                          ? packed_filters(request, "Winograd", sizes.filters, pack)
+                          : nullptr;
   auto kernel = make_kernel(
       core::text("Winograd convolution, {}", simd::target_name()),
-      [=, scale = task.position(Layer::scale), bias = task.position(Layer::bias),
-       epilogue = Epilogue{request, 1}](const Launch& launch) {
-        simd::Winograd problem = unbound;
-        problem.x = launch.input<float>(Layer::x);
+      [=, flips = is_transposed(task),
+       operands = ConvolutionOperands{request}](const Launch& launch) {
         auto* scratch = reinterpret_cast<float*>(launch.scratch);
-        float* filters =
-            packed ? reinterpret_cast<float*>(packed->kernel_bytes()) : scratch + sizes.scratch;
-        if (!packed) simd::pack_filters(problem, launch.inputs[Layer::weight], transposed, filters);
-        simd::convolve(problem,
-                       {filters, launch.input<float>(scale), launch.input<float>(bias),
-                        launch.output<float>(), epilogue.bind(launch)},
-                       scratch);
+        float* own = scratch + sizes.scratch;
+        if (!packed) pack({launch.inputs[Layer::weight], flips, nullptr}, own);
+        simd::convolve_transformed(
+            p, operands.bind(launch, packed ? static_cast<void*>(packed->kernel_bytes()) : own),
+            threads, scratch);
       });
   kernel->scratch_size = (sizes.scratch + (packed ? 0 : sizes.filters)) * 4;
   return kernel;
 }
+
+/// The multiplications that would take as long at the full rate. Each term counts vectors.
+double winograd_work(const simd::Winograd& p, Extent threads, bool packs) {
+  const simd::Sweep& s = p.sweep;
+  const Extent lanes = simd::float_lanes();
+  const auto number = [](Extent count) { return static_cast<double>(count); };
+  const double tiles = number(p.tiles()), planes = number(p.planes()), pieces = number(p.pieces());
+  const double inputs = pieces * number(core::ceil_div(s.channels, lanes)),
+               outputs = number(core::ceil_div(s.filters, lanes));
+  const double filters = pieces * number(s.channels) * outputs * planes;
+  const double spreads = number(simd::winograd_sizes(p, threads).spreads);
+  // Threads that share a block each transform its input.
+  const double readers = spreads < number(threads) ? 2 : 1;
+  // The taps of a volume's first and last slice that fall in the padding are skipped.
+  const double live =
+      s.axes[0].size > 1 && s.axes[0].before > 0 ? 1 - 0.6 / number(s.axes[0].outputs) : 1;
+  const double products = filters * (std::max(tiles, 4.0) * (outputs == 1 ? 1.25 : 1.05) +
+                                     spreads * (lanes > 8 ? tiles <= 4 ? 4.5 : 8 : 4));
+  const double transforms =
+      tiles *
+      (readers * (inputs * planes * 11 + pieces * (p.is_flat ? 160 : 400)) + outputs * planes * 9);
+  return number(lanes) * (products * live + transforms + (packs ? 6 * filters : 0));
+}
+
+/// The quickest way to transform a task, with its work.
+std::optional<std::pair<simd::Winograd, double>> best_transform(const Task& task, Extent threads) {
+  const simd::Sweep s = dense_sweep_of(task);
+  const auto suits = [&](int axis) { return s.axes[axis].size > 1 && s.axes[axis].stride == 1; };
+  const auto has_stride = [](const simd::Sweep::Axis& axis) { return axis.stride > 1; };
+  if (s.groups > 1 || std::min(s.channels, s.filters) < 16 || task[Layer::x].shape.contains(0) ||
+      (is_transposed(task) && std::any_of(s.axes.begin(), s.axes.end(), has_stride)))
+    return std::nullopt;
+  std::optional<std::pair<simd::Winograd, double>> best;
+  const auto consider = [&](const simd::Winograd& p) {
+    const double work = winograd_work(p, threads, !task[Layer::weight].constant);
+    if (!best || work < best->second) best = {p, work};
+  };
+  if (suits(1) && suits(2)) consider({s, 2, false});
+  for (const int axis : {2, 1, 0})
+    if (suits(axis)) consider({s, axis, true});
+  return best;
+}
 }  // namespace
 
-void offer_winograd(const Offers& offers, bool transposed) {
+void offer_winograd(const Offers& offers) {
   const Task& task = offers.task;
-  const auto& op = task.first().op.as<ops::Convolution>();
-  const Dims& shape = task.first().shape;
-  if (shape.rank() != 4 || op.groups != 1 || task[Layer::x].shape.contains(0)) return;
-  for (const core::Window& window : std::span{op.windows}.first(2))
-    if (window.size != 3 || window.stride != 1 || window.dilation != 1) return;
-
-  const Dims reads = as_rows(task[Layer::x].shape, task[Layer::x].strides, 1),
-             writes = offers.rows_to_write(1);
-  const simd::Winograd p = winograd_problem(task, transposed, reads, writes);
-  // A tile with an output that sees little but padding is summed directly.
-  const bool is_mostly_padding = std::max(p.top, p.left) > 1 ||
-                                 p.output.height - p.top >= p.input.height ||
-                                 p.output.width - p.left >= p.input.width;
-  if (is_mostly_padding || std::min(p.input.channels, p.output.channels) < 16) return;
-
+  const bool is_constant = bool(task[Layer::weight].constant);
+  const auto best = best_transform(task, offers.target.threads);
+  if (!best || (is_constant ? !has_constant_scale(task) : task.has(Layer::scale))) return;
   Candidate& candidate = offers.in_row_major(offers.add(
-      [transposed](const Request& request) { return winograd_kernel(request, transposed); }));
+      [p = best->first](const Request& request) { return winograd_kernel(request, p); }));
   candidate.name = "native Winograd";
-  candidate.reads[Layer::x] = reads;
-  if (task[Layer::weight].constant) candidate.reads[Layer::weight].reset();
-  candidate.writes[0] = writes;
+  candidate.estimate = core::arithmetic_time(best->second, vectors().rate);
+  candidate.reads[Layer::x] = as_rows(task[Layer::x].shape, task[Layer::x].strides, 1);
+  if (is_constant) candidate.reads[Layer::weight].reset();
+  if (task.has(Layer::scale)) candidate.reads[task.position(Layer::scale)].reset();
+  candidate.writes[0] = offers.rows_to_write(1);
 }
 }  // namespace onednnl::native

@@ -1,8 +1,10 @@
-// Convolutions in which each channel has one filter of its own, channels last.
+// Convolutions whose groups are narrower than a vector, so that each lane has inputs of its own.
 #include "devices/cpu/native/simd/targets.hpp"
 //
+#include <type_traits>
+
 #include "base/parallel.hpp"
-#include "devices/cpu/native/simd/kernels.hpp"
+#include "devices/cpu/native/simd/convolution.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "devices/cpu/native/simd/depthwise.cpp"
@@ -13,144 +15,203 @@
 HWY_BEFORE_NAMESPACE();
 namespace onednnl::native::simd::HWY_NAMESPACE {
 namespace {
-/// The taps of a window that fall inside the image, on one axis, and the place of the first.
-struct Taps {
-  Index first, end, place;
-
-  Taps(const Windows::Axis& axis, Index output, Index length) {
-    const Index start = output * axis.stride - axis.before, step = axis.dilation;
-    first = start >= 0 ? 0 : (step - 1 - start) / step;
-    end = start + (axis.size - 1) * step < length ? axis.size : (length - start + step - 1) / step;
-    place = start + first * step;
-  }
-};
-
-/// One line of the output and of the addend, which may be null.
-struct Line {
+/// Some pixels of one line of the output.
+struct Segment {
+  const float* x;        ///< The first line of the image under its windows.
+  const float* filters;  ///< The taps of that line.
+  Index lines, begin, end;
   float* out;
-  const float* addend;
-  Index stride, addend_stride;
+  const float* addend;  ///< May be null.
 };
 
-/// One line, for any window.
-void convolve_pixels(const Windows& w, const Convolution& run, const Taps& down, const float* x,
-                     const Line& to) {
-  const Index channels = w.input.channels, step = w.input.stride, line_step = w.input.width * step;
-  const Index down_step = w.down.dilation * line_step, across_step = w.across.dilation * step;
-  const Index filter_step = w.across.size * channels, lines = down.end - down.first;
-  for (Index pixel = 0; pixel < w.output.width; ++pixel) {
-    const Taps across{w.across, pixel, w.input.width};
-    const Index corner = down.place * line_step + across.place * step,
-                first_tap = down.first * filter_step + across.first * channels,
-                taps = across.end - across.first;
-    const float* addend = to.addend ? to.addend + pixel * to.addend_stride : nullptr;
-    float* out = to.out + pixel * to.stride;
-    for (Index c = 0; c < channels; c += lanes) {
-      const Index left = channels - c;
-      Vec sum = run.bias ? load(run.bias + c, left) : splat(0);
-      for (Index i = 0; i < lines; ++i) {
-        Index at = corner + i * down_step + c, tap = first_tap + i * filter_step + c;
-        for (Index j = 0; j < taps; ++j, at += across_step, tap += channels)
-          sum = hn::MulAdd(load(run.filters + tap, left), load(x + at, left), sum);
+/// For groups of one channel, and any window.
+void convolve_each_pixel(const Sweep& s, const Convolution& run, const Segment& to) {
+  const Sweep::Axis across = s.axes[2];
+  const Index channels = s.groups, step = s.in_stride, filter_step = across.size * channels;
+  const Index down_step = s.axes[1].dilation * across.inputs * step,
+              across_step = across.dilation * step;
+  for (Index pixel = to.begin; pixel < to.end; ++pixel) {
+    const auto [first, end] = across.taps_of(pixel);
+    const Index corner = (pixel * across.stride - across.before) * step + first * across_step;
+    const float* addend = to.addend ? to.addend + pixel * run.epilogue.addend_stride : nullptr;
+    float* out = to.out + pixel * s.out_stride;
+    const auto sum_vectors = [&]<int Count>(Index c, Index left,
+                                            std::integral_constant<int, Count>) HWY_ATTR {
+      Vec sums[Count];
+#pragma GCC unroll 4
+      for (Index v = 0; v < Count; ++v)
+        sums[v] = run.bias ? load(run.bias + c + v * lanes, left) : splat(0);
+      for (Index i = 0; i < to.lines; ++i) {
+        Index at = corner + i * down_step + c, tap = first * channels + i * filter_step + c;
+        for (Index j = first; j < end; ++j, at += across_step, tap += channels) {
+#pragma GCC unroll 4
+          for (Index v = 0; v < Count; ++v)
+            sums[v] = hn::MulAdd(load(to.filters + tap + v * lanes, left),
+                                 load(to.x + at + v * lanes, left), sums[v]);
+        }
       }
-      if (addend) sum = sum + load(addend + c, left);
-      store(run.epilogue.relu ? relu(sum) : sum, out + c, left);
-    }
+#pragma GCC unroll 4
+      for (Index v = 0; v < Count; ++v) {
+        if (addend) sums[v] = sums[v] + load(addend + c + v * lanes, left);
+        store(run.epilogue.relu ? relu(sums[v]) : sums[v], out + c + v * lanes, left);
+      }
+    };
+    Index c = 0;
+    for (; c + Index{4} * lanes <= channels; c += Index{4} * lanes)
+      sum_vectors(c, lanes, std::integral_constant<int, 4>{});
+    for (; c < channels; c += lanes) sum_vectors(c, channels - c, std::integral_constant<int, 1>{});
   }
 }
 
 /// So many sums leave room for the weights of a line of a window in sixteen registers.
 constexpr Index strip = 7;
 
-/// The same in strips of pixels, which load each input once. The last strip and the last vector of
-/// channels overlap those before them.
-template <Index Size, Index Stride>
-void convolve_strips(const Windows& w, const Convolution& given, const Taps& down, const float* x,
-                     const Line& line) {
+/// Gives each lane one channel of its group, which is at most half a vector wide.
+class GroupShuffle {
+ public:
+  HWY_INLINE GroupShuffle(Index width, Index channel)
+      : from_(hn::And(hn::Iota(words, 0), hn::Set(words, -static_cast<int>(width))) +
+              hn::Set(words, static_cast<int>(channel))) {
+    // Within 16 bytes, which is quicker, a shuffle numbers bytes.
+    if constexpr (lanes <= 8)
+      from_ = hn::MulAdd(hn::And(from_, hn::Set(words, 3)), hn::Set(words, 0x04040404),
+                         hn::Set(words, 0x03020100));
+  }
+  HWY_INLINE Vec operator()(Vec x) const {
+    if constexpr (lanes <= 8)
+      return hn::BitCast(tag, hn::TableLookupBytes(hn::BitCast(words, x), from_));
+    else
+      return hn::TableLookupLanes(x, hn::IndicesFromVec(tag, from_));
+  }
+
+ private:
+  static constexpr hn::RebindToSigned<Tag> words{};
+  hn::Vec<hn::RebindToSigned<Tag>> from_;
+};
+
+/// In strips of pixels, which load each input once. The last strip and the last vector of channels
+/// overlap those before them.
+template <Index Size, Index Stride, bool HasGroups = false>
+void convolve_strips(const Sweep& s, const Convolution& given, const Segment& segment) {
   const Convolution run = given;
-  const Line to = line;
-  const Index channels = w.input.channels, step = w.input.stride, width = w.input.width;
-  const Index lines = down.end - down.first, down_step = w.down.dilation * width * step;
-  for (Index next = 0; next < w.output.width; next += strip) {
-    const Index pixel = HWY_MIN(next, w.output.width - strip),
-                start = pixel * Stride - w.across.before;
+  const Segment to = segment;
+  const Index group = HasGroups ? s.channels : 1, channels = s.groups * group;
+  const Index step = s.in_stride, width = s.axes[2].inputs, before = s.axes[2].before;
+  const Index down_step = s.axes[1].dilation * width * step, out_stride = s.out_stride;
+  for (Index next = to.begin; next < to.end; next += strip) {
+    const Index pixel = HWY_MIN(next, to.end - strip), start = pixel * Stride - before;
     const Index first = -start, end = width - start;
     for (Index vector = 0; vector < channels; vector += lanes) {
       const Index c = HWY_MIN(vector, channels - lanes);
       Vec sums[strip], weights[Size];
 #pragma GCC unroll 7
       for (Vec& sum : sums) sum = run.bias ? hn::LoadU(tag, run.bias + c) : splat(0);
-      Index tap = down.first * Size * channels + c,
-            corner = (down.place * width + start) * step + c;
-      for (Index i = 0; i < lines; ++i, corner += down_step) {
+      for (Index channel = 0; channel < group; ++channel) {
+        const GroupShuffle shuffle{group, channel};
+        Index tap = channel * channels + c, corner = start * step + c;
+        for (Index i = 0; i < to.lines; ++i, corner += down_step) {
 #pragma GCC unroll 7
-        for (Index j = 0; j < Size; ++j, tap += channels)
-          weights[j] = hn::LoadU(tag, run.filters + tap);
-        Index at = corner;
+          for (Index j = 0; j < Size; ++j, tap += group * channels)
+            weights[j] = hn::LoadU(tag, to.filters + tap);
+          Index at = corner;
 #pragma GCC unroll 20
-        for (Index column = 0; column < (strip - 1) * Stride + Size; ++column, at += step) {
-          // The first `Size` and the last `Size` columns alone can lie in the padding.
-          if ((column < Size && column < first) ||
-              (column >= (strip - 1) * Stride && column >= end))
-            continue;
-          const Vec value = hn::LoadU(tag, x + at);
+          for (Index column = 0; column < (strip - 1) * Stride + Size; ++column, at += step) {
+            // The first `Size` and the last `Size` columns alone can lie in the padding.
+            if ((column < Size && column < first) ||
+                (column >= (strip - 1) * Stride && column >= end))
+              continue;
+            Vec value = hn::LoadU(tag, to.x + at);
+            if constexpr (HasGroups) value = shuffle(value);
 #pragma GCC unroll 7
-          for (Index p = 0; p < strip; ++p)
-            if (const Index j = column - p * Stride; j >= 0 && j < Size)
-              sums[p] = hn::MulAdd(value, weights[j], sums[p]);
+            for (Index p = 0; p < strip; ++p)
+              if (const Index j = column - p * Stride; j >= 0 && j < Size)
+                sums[p] = hn::MulAdd(value, weights[j], sums[p]);
+          }
         }
       }
       if (to.addend) {
-        const float* addend = to.addend + pixel * to.addend_stride + c;
+        const float* addend = to.addend + pixel * run.epilogue.addend_stride + c;
 #pragma GCC unroll 7
         for (Index p = 0; p < strip; ++p)
-          sums[p] = sums[p] + hn::LoadU(tag, addend + p * to.addend_stride);
+          sums[p] = sums[p] + hn::LoadU(tag, addend + p * run.epilogue.addend_stride);
       }
       if (run.epilogue.relu) {
 #pragma GCC unroll 7
         for (Vec& sum : sums) sum = relu(sum);
       }
-      float* out = to.out + pixel * to.stride + c;
+      float* out = to.out + pixel * out_stride + c;
 #pragma GCC unroll 7
-      for (Index p = 0; p < strip; ++p) hn::StoreU(sums[p], tag, out + p * to.stride);
+      for (Index p = 0; p < strip; ++p) hn::StoreU(sums[p], tag, out + p * out_stride);
     }
   }
 }
+
+using SegmentLoop = void (*)(const Sweep&, const Convolution&, const Segment&);
+
+/// Null if there is none.
+SegmentLoop strip_loop(const Sweep& s) {
+  const auto [inputs, outputs, size, stride, dilation, before] = s.axes[2];
+  if (dilation > 1 || outputs < strip || s.groups * s.channels < lanes || before >= size ||
+      (outputs - 1) * stride - before >= inputs || stride > 2)
+    return nullptr;
+  if (s.channels > 1)
+    return size != 3     ? nullptr
+           : stride == 1 ? convolve_strips<3, 1, true>
+                         : convolve_strips<3, 2, true>;
+  if (size == 3) return stride == 1 ? convolve_strips<3, 1> : convolve_strips<3, 2>;
+  if (size == 5) return stride == 1 ? convolve_strips<5, 1> : convolve_strips<5, 2>;
+  return size == 7 && stride == 1 ? convolve_strips<7, 1> : nullptr;
+}
 }  // namespace
 
-void convolve_line(const Windows& w, const float* x, const Convolution& run, Index line) {
-  const Index channels = w.input.channels, first = line * w.output.width;
+bool runs_by_lanes(const Sweep& s) {
+  if (s.groups == 1 || s.channels != s.filters || s.axes[0] != Sweep::Axis{}) return false;
+  return s.channels == 1 || (s.channels < lanes && lanes % s.channels == 0 && strip_loop(s));
+}
+
+void convolve_by_lanes(const Sweep& s, const Convolution& run) {
+  const Sweep::Axis down = s.axes[1], across = s.axes[2];
+  const SegmentLoop in_strips = strip_loop(s), loop = in_strips ? in_strips : convolve_each_pixel;
   const Epilogue& epilogue = run.epilogue;
-  const auto [size, stride, dilation, before] = w.across;
-  const bool in_strips = dilation == 1 && w.output.width >= strip && channels >= lanes &&
-                         before < size && (w.output.width - 1) * stride - before < w.input.width;
-  auto* each = convolve_pixels;
-  if (in_strips && size == 3 && stride <= 2)
-    each = stride == 1 ? convolve_strips<3, 1> : convolve_strips<3, 2>;
-  if (in_strips && size == 5 && stride <= 2)
-    each = stride == 1 ? convolve_strips<5, 1> : convolve_strips<5, 2>;
-  if (in_strips && size == 7 && stride == 1) each = convolve_strips<7, 1>;
-  each(w, run, {w.down, line % w.output.height, w.input.height},
-       x + line / w.output.height * w.input.height * w.input.width * w.input.stride,
-       {run.out + first * w.output.stride,
-        epilogue.addend ? epilogue.addend + first * epilogue.addend_stride : nullptr,
-        w.output.stride, epilogue.addend_stride});
-  if (!epilogue.is_plain()) epilogue.rows(first * channels, w.output.width, channels, channels);
+  // A long line is cut, so that its epilogue finds it in the cache, and threads can share it.
+  const Index channels = s.groups * s.channels, length = strip * HWY_MAX(512 / channels, 1);
+  const Index cuts = HWY_MAX(across.outputs / length, 1);
+  const Index cost = across.outputs / cuts * channels * (s.depth() + 8) / 4;
+  const auto segments = [&](Index begin, Index end, int) {
+    for (Index i = begin; i < end; ++i) {
+      const Index line = i / cuts, cut = i % cuts, y = line % down.outputs,
+                  first = line * across.outputs;
+      const auto taps = down.taps_of(y);
+      const Index top =
+          taps.end == 0 ? 0 : y * down.stride - down.before + taps.first * down.dilation;
+      const Segment segment{
+          run.x + (line / down.outputs * down.inputs + top) * across.inputs * s.in_stride,
+          run.filters + taps.first * across.size * s.channels * channels,
+          taps.end - taps.first,
+          cut * length,
+          cut + 1 < cuts ? (cut + 1) * length : across.outputs,
+          run.out + first * s.out_stride,
+          epilogue.addend ? epilogue.addend + first * epilogue.addend_stride : nullptr};
+      loop(s, run, segment);
+      if (!epilogue.is_plain())
+        epilogue.rows((first + segment.begin) * channels, segment.end - segment.begin, channels,
+                      channels);
+    }
+  };
+  core::parallel_for(s.batch * down.outputs * cuts, cost, segments, 16384 / (cost + 1) + 1);
 }
 }  // namespace onednnl::native::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace onednnl::native::simd {
-HWY_EXPORT(convolve_line);
+HWY_EXPORT(runs_by_lanes);
+HWY_EXPORT(convolve_by_lanes);
 
-void convolve_depthwise(const Windows& w, const float* x, const Convolution& run) {
-  const Index cost = w.output.width * w.output.channels * w.down.size * w.across.size / 4;
-  const auto lines = [&](Index begin, Index end, int) {
-    for (Index line = begin; line < end; ++line)
-      HWY_DYNAMIC_DISPATCH(convolve_line)(w, x, run, line);
-  };
-  core::parallel_for(w.output.batch * w.output.height, cost, lines, 8192 / (cost + 1) + 1);
+bool runs_by_lanes(const Sweep& sweep) { return HWY_DYNAMIC_DISPATCH(runs_by_lanes)(sweep); }
+
+void convolve_by_lanes(const Sweep& sweep, const Convolution& run) {
+  HWY_DYNAMIC_DISPATCH(convolve_by_lanes)(sweep, run);
 }
 }  // namespace onednnl::native::simd
 #endif

@@ -194,39 +194,13 @@ struct BatchedProduct {
 Index matmul_scratch(const BatchedProduct& problem);
 void matmul(const BatchedProduct& problem, float* scratch);
 
-// winograd.cpp
+// filter_gradient.cpp
 /// Its channels are innermost.
 struct Image {
   Index batch, channels, height, width;
   Index stride = channels;  ///< Between pixels: more, if it is a slice of a larger image.
 };
 
-/// A convolution of 3 by 3 with stride 1.
-struct Winograd {
-  Image input, output;
-  Index top, left;  ///< The padding.
-  const float* x = nullptr;
-};
-
-struct Convolution {
-  const float* filters;  ///< Packed.
-  const float* scale;    ///< For each output channel, before the bias. Either may be null.
-  const float* bias;
-  float* out;
-  Epilogue epilogue;
-};
-
-/// In floats: the packed filters, and the scratch memory of `convolve`.
-struct WinogradSizes {
-  Index filters, scratch;
-};
-
-WinogradSizes winograd_sizes(const Winograd& problem, Index threads);
-/// `weights` are row-major. Those of a transposed convolution are flipped.
-void pack_filters(const Winograd& problem, const void* weights, bool transposed, float* packed);
-void convolve(const Winograd& problem, const Convolution& run, float* scratch);
-
-// depthwise.cpp
 /// The windows of a convolution over an image.
 struct Windows {
   struct Axis {
@@ -236,15 +210,6 @@ struct Windows {
   Axis down, across;
 };
 
-/// So few filters would leave most lanes empty, so the vectors run along each window instead.
-constexpr bool has_few_columns(Index columns, Index depth, Index lanes) {
-  return 4 * columns <= lanes && 6 * columns <= depth;
-}
-
-/// Each channel has one filter of its own. `run.filters` are [taps, channels].
-void convolve_depthwise(const Windows& windows, const float* x, const Convolution& run);
-
-// filter_gradient.cpp
 /// The floats of scratch memory that each thread needs.
 Index filter_gradient_scratch(const Windows& windows);
 /// Writes [taps, input channels, output channels], from the gradient of the output.
@@ -267,8 +232,6 @@ struct WeightSource {
   const void* data;
   Index depth_stride;
   Index column_stride;
-  /// For a convolution's f32 filters, which are [channels, taps], and are packed tap by tap.
-  Index taps = 1;
   const float* scale = nullptr;  ///< Of each f32 column.
   /// [columns, blocks], for codes whose header is not in their rows. A block is one group or more.
   const float *steps = nullptr, *zeros = nullptr;
@@ -301,8 +264,6 @@ struct Product {
   Index out_stride;
   Epilogue epilogue;
   Rounding rounding = Rounding::none;
-  /// If not null, x is an image, and each of its windows is a row. The weights are f32.
-  const Windows* windows = nullptr;
   Index x_step = 1;  ///< Along the depth. If it is not 1, `x_stride` is, and the weights are f32.
 };
 

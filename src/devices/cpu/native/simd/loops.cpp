@@ -102,7 +102,7 @@ VECTOR_OP(relu, relu(x))
 VECTOR_OP(leaky_relu, hn::IfThenElse(x > zero, x, x * splat(alpha)))
 VECTOR_OP(elu, hn::IfThenElse(x < zero, hn::Expm1(tag, hn::Min(x, zero)) * splat(alpha), x))
 VECTOR_OP(sigmoid, sigmoid(x))
-VECTOR_OP(silu, x / (one + exp(hn::Neg(x))))
+VECTOR_OP(silu, x / sigmoid_divisor(x))
 VECTOR_OP(hardsigmoid, clamp(hn::MulAdd(x, splat(alpha), splat(beta)), 0, 1))
 VECTOR_OP(hardswish, x * clamp(x + splat(3), 0, 6) * splat(1.0F / 6))
 VECTOR_OP(clamp, clamp(x, alpha, beta))
@@ -126,7 +126,7 @@ VECTOR_OP(choice, hn::IfThenElse(x == zero, z, y))
 
 HWY_INLINE Vec gelu_op(const Operands& operands) {
   const Vec x = operands.x;
-  const Vec tail = splat(0.5F) * erf_tail(x * splat(1 / std::numbers::sqrt2_v<float>));
+  const Vec tail = normal_tail(x);
   return x * hn::IfThenElse(x < splat(0), tail, splat(1) - tail);
 }
 
@@ -141,7 +141,7 @@ HWY_INLINE Vec gelu_gradient_op(const Operands& operands) {
 HWY_INLINE Vec gelu_tanh_op(const Operands& operands) {
   constexpr float factor = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
   const Vec x = operands.x;
-  return x * sigmoid(x * hn::MulAdd(x * x, splat(factor * 0.044715F), splat(factor)));
+  return x / sigmoid_divisor(x * hn::MulAdd(x * x, splat(factor * 0.044715F), splat(factor)));
 }
 
 HWY_INLINE Vec softplus_op(const Operands& operands) {
@@ -155,7 +155,7 @@ HWY_INLINE Vec mish_op(const Operands& operands) {
   return operands.x * (n / (n + splat(2)));
 }
 
-template <Vec (*Apply)(const Operands&), int Arity, bool IsCheap = false>
+template <Vec (*Apply)(const Operands&), int Arity, bool IsLean = false>
 bool vector_loop(const Stream* operands, void* out, int count, double first, double second) {
   const auto alpha = static_cast<float>(first), beta = static_cast<float>(second);
   constexpr int last = Arity - 1;
@@ -164,7 +164,7 @@ bool vector_loop(const Stream* operands, void* out, int count, double first, dou
     return static_cast<const float*>(s.data) + i * s.step;
   };
   Index i = 0;
-  // The cheap ops wait on their own loop, so the common strides get lean ones.
+  // For the cheap ops and the commonest, the usual strides get lean loops.
   const auto sweep = [&](const auto& other) HWY_ATTR {
     for (; i + Index{4} * lanes <= count; i += Index{4} * lanes) {
 #pragma GCC unroll 4
@@ -174,7 +174,7 @@ bool vector_loop(const Stream* operands, void* out, int count, double first, dou
                    tag, static_cast<float*>(out) + j);
     }
   };
-  if constexpr (IsCheap) {
+  if constexpr (IsLean) {
     if (x.step == 1 && y.step == 1)
       sweep([&](Index j)
                 HWY_ATTR { return hn::LoadU(tag, static_cast<const float*>(y.data) + j); });
@@ -221,15 +221,16 @@ float floor_quotient(float a, float b) {
 Loop float_loop(std::string_view name) {
   // clang-format off
 #define VECTOR(name, arity) {#name, vector_loop<name##_op, arity>},
-#define CHEAP(name, arity) {#name, vector_loop<name##_op, arity, true>},
+#define LEAN(name, arity) {#name, vector_loop<name##_op, arity, true>},
 #define CMATH(name) {#name, unary_loop<::name##f>},
   static constexpr NamedLoop loops[] = {
-    CHEAP(add, 2) CHEAP(subtract, 2) CHEAP(multiply, 2) CHEAP(if_positive, 2)
-    CHEAP(relu, 1) CHEAP(clamp, 1) CHEAP(hardswish, 1) CHEAP(round, 1) CHEAP(copy, 1)
+    LEAN(add, 2) LEAN(subtract, 2) LEAN(multiply, 2) LEAN(if_positive, 2)
+    LEAN(relu, 1) LEAN(clamp, 1) LEAN(hardswish, 1) LEAN(round, 1) LEAN(copy, 1)
+    LEAN(leaky_relu, 1) LEAN(silu, 1) LEAN(gelu, 1)
     VECTOR(neg, 1) VECTOR(abs, 1) VECTOR(sign, 1) VECTOR(sqrt, 1) VECTOR(rsqrt, 1) VECTOR(exp, 1)
     VECTOR(reciprocal, 1) VECTOR(log, 1) VECTOR(floor, 1) VECTOR(ceil, 1) VECTOR(trunc, 1)
-    VECTOR(tanh, 1) VECTOR(erf, 1) VECTOR(leaky_relu, 1) VECTOR(elu, 1) VECTOR(gelu, 1)
-    VECTOR(gelu_tanh, 1) VECTOR(sigmoid, 1) VECTOR(silu, 1) VECTOR(softplus, 1) VECTOR(mish, 1)
+    VECTOR(tanh, 1) VECTOR(erf, 1) VECTOR(elu, 1)
+    VECTOR(gelu_tanh, 1) VECTOR(sigmoid, 1) VECTOR(softplus, 1) VECTOR(mish, 1)
     VECTOR(hardsigmoid, 1) VECTOR(sin, 1) VECTOR(cos, 1) VECTOR(bitwise_not, 1)
     VECTOR(divide, 2) VECTOR(maximum, 2) VECTOR(minimum, 2) VECTOR(gelu_gradient, 2)
     VECTOR(equal, 2) VECTOR(not_equal, 2) VECTOR(less, 2) VECTOR(less_equal, 2) VECTOR(greater, 2)
@@ -246,7 +247,7 @@ Loop float_loop(std::string_view name) {
     {"bitwise_xor", vector_loop<not_equal_op, 2>},
   };
 #undef VECTOR
-#undef CHEAP
+#undef LEAN
 #undef CMATH
   // clang-format on
   return find_loop(loops, name);

@@ -14,8 +14,50 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace onednnl::native::simd::HWY_NAMESPACE {
+/// The logarithm of 2 in two parts, of which the first has so few bits that its product is exact.
+inline constexpr float coarse_log_2 = 355.0F / 512, log_2_excess = coarse_log_2 - std::numbers::ln2;
+
 HWY_INLINE Vec exp(Vec x) { return nan_or(x, hn::Exp(tag, hn::Min(x, splat(89)))); }
-HWY_INLINE Vec sigmoid(Vec x) { return splat(1) / (splat(1) + exp(hn::Neg(x))); }
+
+/// With the coefficients from the highest power down.
+template <class... Numbers>
+HWY_INLINE Vec polynomial(Vec x, float first, Numbers... rest) {
+  Vec sum = splat(first);
+  ((sum = hn::MulAdd(sum, x, splat(rest))), ...);
+  return sum;
+}
+
+/// Adding this rounds a number from -127 to 128, and leaves a float's exponent in the low bits.
+inline constexpr float exponent_shift = 0x1.8p23F + 127;
+/// 2 to that number, but 0 for the least and infinity for the largest.
+HWY_INLINE Vec power_of_two(Vec shifted) {
+  return hn::BitCast(tag, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Tag>{}, shifted)));
+}
+
+/// 1 + exp(-x), to within three roundings. It is infinite below -88.4, and anything for NaN.
+HWY_INLINE Vec sigmoid_divisor(Vec x) {
+  x = hn::Min(hn::Max(x, splat(-89)), splat(64));
+  const Vec shifted = hn::MulAdd(x, splat(-std::numbers::log2e_v<float>), splat(exponent_shift));
+  const Vec power = shifted - splat(exponent_shift);
+  const Vec rest =
+      hn::MulAdd(power, splat(log_2_excess), hn::NegMulSub(power, splat(coarse_log_2), x));
+  return hn::MulAdd(
+      polynomial(rest, 0.008290318F, 0.041897986F, 0.16667637F, 0.49999148F, 0.9999997F, 1.0F),
+      power_of_two(shifted), splat(1));
+}
+HWY_INLINE Vec sigmoid(Vec x) { return nan_or(x, splat(1) / sigmoid_divisor(x)); }
+
+/// The chance that a standard normal number exceeds |x|. Times the larger of 1 and |x|, it is right
+/// to within 2.5e-7. The first polynomial is a minimax fit of its logarithm. Anything for NaN.
+HWY_INLINE Vec normal_tail(Vec x) {
+  const Vec logarithm = hn::Max(
+      splat(-127), polynomial(hn::Min(hn::Abs(x), splat(14)), 2.3876239e-5F, -6.894369e-4F,
+                              0.007823725F, -0.053027883F, -0.45904142F, -1.1511219F, -1.0F));
+  const Vec shifted = logarithm + splat(exponent_shift);
+  return polynomial(logarithm - (shifted - splat(exponent_shift)), 0.0013264742F, 0.009671518F,
+                    0.055507336F, 0.24022242F, 0.693147F, 1.0F) *
+         power_of_two(shifted);
+}
 
 /// exp of a number that is not positive, in half the steps. It is 0 below the normal range.
 HWY_INLINE Vec decay(Vec x) {
@@ -23,9 +65,8 @@ HWY_INLINE Vec decay(Vec x) {
   const Vec magic = splat(0x1.8p23F),
             shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), magic);
   const Vec power = shifted - magic;
-  // The logarithm of 2 in two parts, of which the first has so few bits that its product is exact.
-  constexpr float coarse = 355.0F / 512, excess = coarse - std::numbers::ln2;
-  const Vec rest = hn::MulAdd(power, splat(excess), hn::MulAdd(power, splat(-coarse), x));
+  const Vec rest =
+      hn::MulAdd(power, splat(log_2_excess), hn::MulAdd(power, splat(-coarse_log_2), x));
   Vec sum = hn::MulAdd(rest, splat(1.0F / 720), splat(1.0F / 120));
   sum = hn::MulAdd(rest, sum, splat(1.0F / 24));
   sum = hn::MulAdd(rest, sum, splat(1.0F / 6));

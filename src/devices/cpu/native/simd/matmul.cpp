@@ -30,45 +30,6 @@ HWY_NOINLINE void store_narrow(const PanelProduct& p, const float* sums, Index r
   }
 }
 
-/// Left to itself, g++ reorders the steps of an unrolled loop, and moves or spills the sums.
-HWY_INLINE void add_product(Vec& sum, Vec x, Vec y) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(x.raw), "v"(y.raw));
-#else
-  sum = hn::MulAdd(x, y, sum);
-#endif
-}
-
-template <int Rows, int Vectors>
-struct Sums {
-  Vec all[Rows * Vectors];
-
-  /// Calls `change` on each sum, with its offset in rows that lie `stride` apart.
-  template <class Change>
-  HWY_INLINE void each(Index stride, const Change& change) {
-#pragma GCC unroll 12
-    for (Index i = 0; i < Index{Rows} * Vectors; ++i)
-      change(all[i], i / Vectors * stride + i % Vectors * lanes);
-  }
-
-  HWY_INLINE void add_step(const float* const* rows, Index at, const float* b) {
-    const Vec left = hn::LoadU(tag, b), right = hn::LoadU(tag, b + lanes);
-#pragma GCC unroll 6
-    for (Index r = 0; r < Rows; ++r) {
-      const Vec x = splat(rows[r][at]);
-      add_product(all[r * Vectors], x, left);
-      if constexpr (Vectors > 1) add_product(all[r * Vectors + 1], x, right);
-    }
-  }
-
-  HWY_INLINE void add(const float* from, Index stride) {
-    each(stride, [=](Vec& sum, Index at) HWY_ATTR { sum = sum + hn::LoadU(tag, from + at); });
-  }
-  HWY_INLINE void store(float* to, Index stride) {
-    each(stride, [=](Vec& sum, Index at) HWY_ATTR { hn::StoreU(sum, tag, to + at); });
-  }
-};
-
 template <int Rows>
 HWY_INLINE void fetch_rows(const float* from, Index stride) {
 #pragma GCC unroll 6
@@ -80,11 +41,8 @@ HWY_INLINE void fetch_rows(const float* from, Index stride) {
 template <int Rows, Index Step, int Vectors = 2>
 HWY_NOINLINE void multiply_tiles(const PanelProduct& p, Index row, Index end, const char*& fetched,
                                  Index fetch_step) {
-  const Stretch whole{0, p.depth};
-  const std::span stretches = p.stretches.empty() ? std::span{&whole, 1} : p.stretches;
   for (; row < end; row += Rows) {
     Sums<Rows, Vectors> sums;
-    sums.each(0, [](Vec& sum, Index) HWY_ATTR { sum = splat(0); });
     const float* rows[Rows];
 #pragma GCC unroll 6
     for (int r = 0; r < Rows; ++r) {
@@ -94,19 +52,17 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& p, Index row, Index end, co
     if (p.addend) fetch_rows<Rows>(p.addend + row * p.addend_stride, p.addend_stride);
     const char* next = fetched;
     const float* b = p.b;
-    for (const Stretch& stretch : stretches) {
-      const float* last = b + stretch.length * panel;
-      Index at = stretch.offset;
-      for (; Step > 0 && b + 3 * panel < last;
-           at += 4 * Step, b += 4 * panel, next += 4 * fetch_step) {
-        __builtin_prefetch(next, 0, 2);
+    const float* last = b + p.depth * panel;
+    Index at = 0;
+    for (; Step > 0 && b + 3 * panel < last;
+         at += 4 * Step, b += 4 * panel, next += 4 * fetch_step) {
+      __builtin_prefetch(next, 0, 2);
 #pragma GCC unroll 4
-        for (Index k = 0; k < 4; ++k) sums.add_step(rows, at + k * Step, b + k * panel);
-      }
-      for (; b < last; at += p.a_step, b += panel, next += fetch_step) {
-        __builtin_prefetch(next, 0, 2);
-        sums.add_step(rows, at, b);
-      }
+      for (Index k = 0; k < 4; ++k) sums.add_step(rows, at + k * Step, b + k * panel);
+    }
+    for (; b < last; at += p.a_step, b += panel, next += fetch_step) {
+      __builtin_prefetch(next, 0, 2);
+      sums.add_step(rows, at, b);
     }
     fetched = next;
     asm volatile("" : "+r"(row));  // Else the addresses below are made early, and spilled.

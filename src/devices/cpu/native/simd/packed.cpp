@@ -19,16 +19,15 @@
 #include <hwy/foreach_target.h>
 //
 #include "devices/cpu/native/simd/product-inl.hpp"
-#include "devices/cpu/native/simd/windows-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace onednnl::native::simd::HWY_NAMESPACE {
 namespace {
 /// So much of a block of rows stays in the second-level cache while the panels pass.
 constexpr Index max_depth = 1024;
-/// What is copied first, the windows of an image or a panel of 16 bits, is cut finer.
+/// What is copied first, columns of x or a panel of 16 bits, is cut finer.
 constexpr Index copied_depth = 256;
-constexpr Index copied_size = std::max(block_rows * row_gap, copied_depth* column_gap);
+constexpr Index copied_size = copied_depth * column_gap;
 
 constexpr int per_word(Index bits) { return bits == 32 ? 1 : 2; }
 
@@ -102,45 +101,7 @@ void multiply_vector(const Product& product, Index first, Index gap) {
   for (Index v = 0; v < vectors; ++v) store_sum(product, hn::Load(tag, totals[v]), column_of(v));
 }
 
-template <int Rows>
-HWY_INLINE void dot_rows(const PanelProduct& p, std::span<const Stretch> stretches,
-                         const float* weights, Index row, Index column) {
-  Vec sums[Rows];
-#pragma GCC unroll 4
-  for (Vec& sum : sums) sum = splat(0);
-  for (const auto [offset, length] : stretches) {
-    for (Index k = 0; k < length; k += lanes) {
-      const Vec weight = load(weights + k, length - k);
-#pragma GCC unroll 4
-      for (Index r = 0; r < Rows; ++r)
-        sums[r] = hn::MulAdd(load(p.a + (row + r) * p.a_stride + offset + k, length - k), weight,
-                             sums[r]);
-    }
-    weights += length;
-  }
-#pragma GCC unroll 4
-  for (Index r = row; r < row + Rows; ++r) {
-    float sum = hn::ReduceSum(tag, sums[r - row]);
-    if (p.start) sum += p.start[r * p.start_stride + column];
-    if (p.addend) sum += p.addend[r * p.addend_stride + column];
-    p.c[r * p.c_stride + column] = p.relu && sum < 0 ? 0 : sum;
-  }
-}
-
-/// As `multiply_panel`, for windows and few filters.
-void dot_columns(const PanelProduct& p, Index rows) {
-  const Stretch whole{0, p.depth};
-  const std::span stretches = p.stretches.empty() ? std::span{&whole, 1} : p.stretches;
-  for (Index column = 0; column < p.columns; ++column) {
-    float weights[copied_depth];
-    for (Index k = 0; k < p.depth; ++k) weights[k] = p.b[k * panel + column];
-    Index row = 0;
-    for (; row + 4 <= rows; row += 4) dot_rows<4>(p, stretches, weights, row, column);
-    for (; row < rows; ++row) dot_rows<1>(p, stretches, weights, row, column);
-  }
-}
-
-bool is_copied(const Product& product) { return product.windows || product.x_step != 1; }
+bool is_copied(const Product& product) { return product.x_step != 1; }
 
 /// Some rows by the panels from column `first` to `last`.
 template <class T>
@@ -160,45 +121,26 @@ void multiply_block(const Product& product, Index row, Index rows, Index first, 
   for (Index left = first; left < last; left += width) {
     for (Index k = 0; k < p.depth; k += step) {
       const Index depth = HWY_MIN(step, p.depth - k);
-      const auto multiply_rows = [&](Index top, Index count) HWY_ATTR {
-        Matrix x{product.x, product.x_stride, product.x_step};
-        WindowsInPlace in_place;
-        if (const Windows* w = product.windows) {
-          x = in_place.find(*w, product.x, top, count, k, depth);
-          if (!x.data) x = pack_windows(*w, product.x, top, count, k, depth, scratch, row_gap);
-        } else {
-          x = x.from(top, k);
-          if (is_copied(product)) x = pack_transposed(x, count, depth, scratch);
+      Matrix x = Matrix{product.x, product.x_stride, product.x_step}.from(row, k);
+      if (is_copied(product)) x = pack_transposed(x, rows, depth, scratch);
+      for (Index column = left; column < HWY_MIN(left + width, last); column += panel) {
+        const auto* b = reinterpret_cast<const float*>(words_at(column, k));
+        if constexpr (sizeof(T) == 2) {
+          expand<T>(words_at(column, k), depth, expanded);
+          b = expanded;
         }
-        for (Index column = left; column < HWY_MIN(left + width, last); column += panel) {
-          const auto* b = reinterpret_cast<const float*>(words_at(column, k));
-          if constexpr (sizeof(T) == 2) {
-            expand<T>(words_at(column, k), depth, expanded);
-            b = expanded;
-          }
-          PanelProduct tile = share_of(product, top, column, k, depth);
-          tile.a = x.data;
-          tile.a_stride = x.row_stride;
-          tile.a_step = x.column_stride;
-          tile.stretches = in_place.stretches;
-          tile.b = b;
-          if (product.windows && has_few_columns(tile.columns, depth, lanes)) {
-            dot_columns(tile, count);
-            continue;
-          }
-          const bool same_depth = column + panel < HWY_MIN(left + width, last);
-          const Index next_k = same_depth ? k : k + depth < p.depth ? k + depth : 0;
-          const Index next_column = same_depth || next_k == 0 ? column + panel : left;
-          tile.next = words_at(next_column < p.columns ? next_column : 0, next_k);
-          tile.next_bytes = word_rows(p, HWY_MIN(step, p.depth - next_k)) * panel * 4;
-          multiply_panel(tile, count);
-        }
-      };
-      // The first and the last part of the depth start and finish every sum.
-      if (product.windows && k > 0 && k + depth < p.depth && has_wide_padding(*product.windows))
-        each_run_on_image(*product.windows, row, rows, k, depth, multiply_rows);
-      else
-        multiply_rows(row, rows);
+        PanelProduct tile = share_of(product, row, column, k, depth);
+        tile.a = x.data;
+        tile.a_stride = x.row_stride;
+        tile.a_step = x.column_stride;
+        tile.b = b;
+        const bool same_depth = column + panel < HWY_MIN(left + width, last);
+        const Index next_k = same_depth ? k : k + depth < p.depth ? k + depth : 0;
+        const Index next_column = same_depth || next_k == 0 ? column + panel : left;
+        tile.next = words_at(next_column < p.columns ? next_column : 0, next_k);
+        tile.next_bytes = word_rows(p, HWY_MIN(step, p.depth - next_k)) * panel * 4;
+        multiply_panel(tile, rows);
+      }
     }
   }
 }
@@ -222,10 +164,6 @@ void pack_panel(const Packing& p, const WeightSource& source, Index first, Word*
   const Index columns = HWY_MIN(panel, p.columns - first);
   const auto* from = static_cast<const char*>(source.data) + first * source.column_stride * size;
   if (columns < panel || p.depth % parts != 0) std::fill_n(out, word_rows(p, p.depth) * panel, 0);
-  for (Index c = 0, channels = p.depth / source.taps; source.taps > 1 && c < channels; ++c)
-    transpose(from + c * source.taps * size, source.column_stride, out + c * panel,
-              channels * panel, columns, source.taps);
-  if (source.taps > 1) return;
   if (source.depth_stride == 1 && (p.depth | source.column_stride) % parts == 0)
     return transpose(from, source.column_stride / parts, out, panel, columns, p.depth / parts);
   for (Index k = 0; k < p.depth; ++k)
@@ -261,14 +199,6 @@ void split_words(Word* row, Index rows) {
                right = hn::BitCast(halves, hn::Load(word_tag, row + lanes));
     hn::Store(hn::BitCast(word_tag, hn::ConcatEven(halves, right, left)), word_tag, row);
     hn::Store(hn::BitCast(word_tag, hn::ConcatOdd(halves, right, left)), word_tag, row + lanes);
-  }
-}
-
-void scale_panel(float* values, Index depth, const float* scale, Index columns) {
-  for (Index half = 0; half < HWY_MIN(columns, panel); half += lanes) {
-    const Vec factor = load(scale + half, columns - half);
-    for (Index i = half; i < depth * panel; i += panel)
-      hn::Store(hn::Load(tag, values + i) * factor, tag, values + i);
   }
 }
 }  // namespace

@@ -1,374 +1,548 @@
-// Convolutions of 3 by 3 as Winograd's F(4x4, 3x3), after Lavin and Gray: a tile of 4 by 4 outputs
-// takes 36 multiplications for each pair of channels, and not 144. Each of the 36 is a plane, in
-// which the tiles and the channels make a matrix product.
+// Winograd's convolution, on one axis or on two. A tile of 4 outputs takes 6 multiplications for
+// three taps, and one of 4 by 4 takes 36 for nine. Each of those is a plane, in which the tiles and
+// the channels make a matrix product. A larger window is cut into pieces, which add to its depth.
 //
-// Filters are transformed in the cache, just before they are used. So they take no more memory
-// than they do for a direct convolution, and may change between runs. Where the transforms would
-// spoil an output, as winograd_guard-inl.hpp decides, its tile is summed directly.
+// Filters are packed as for a direct convolution, and each run transforms them in the cache. So
+// they take no more memory, and may change between runs. Where the transforms would spoil an
+// output, as winograd_guard-inl.hpp decides, its tile is summed directly.
 #include "devices/cpu/native/simd/targets.hpp"
 //
 #include <algorithm>
-#include <cstring>
+#include <cmath>
 #include <span>
 
 #include "base/parallel.hpp"
-#include "devices/cpu/native/simd/kernels.hpp"
-#include "devices/cpu/native/simd/transpose.hpp"
+#include "devices/cpu/native/simd/winograd_tiles.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "devices/cpu/native/simd/winograd.cpp"
 #include <hwy/foreach_target.h>
 //
+#include "devices/cpu/native/simd/direct-inl.hpp"
 #include "devices/cpu/native/simd/winograd_guard-inl.hpp"
+#include "devices/cpu/native/simd/winograd_transforms-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace onednnl::native::simd::HWY_NAMESPACE {
 namespace {
-// The points are 0, infinity, and plus and minus these two, which round less than 1 and 2 do.
-constexpr float a = 0.625F, b = 1.5F, aa = a * a, bb = b * b;
-// Lagrange's denominators, which go to the transform of the output.
-constexpr float at_0 = 1 / (aa * bb), at_a = 1 / (2 * aa * (aa - bb)),
-                at_b = 1 / (2 * bb * (bb - aa));
-constexpr int planes = 36;
-
-HWY_INLINE Vec mix(float p, Vec x, Vec y) { return hn::MulAdd(splat(p), x, y); }
-HWY_INLINE Vec mix(float p, Vec x, float q, Vec y) { return mix(p, x, splat(q) * y); }
-
-HWY_INLINE void from_input(const Vec* d, Vec* t) {
-  const Vec even_a = mix(-bb, d[2], d[4]), odd_a = mix(-bb, d[1], d[3]);
-  const Vec even_b = mix(-aa, d[2], d[4]), odd_b = mix(-aa, d[1], d[3]);
-  t[0] = mix(-aa, mix(-bb, d[0], d[2]), even_a);
-  t[1] = mix(a, odd_a, even_a);
-  t[2] = mix(-a, odd_a, even_a);
-  t[3] = mix(b, odd_b, even_b);
-  t[4] = mix(-b, odd_b, even_b);
-  t[5] = mix(-aa, odd_a, mix(-bb, d[3], d[5]));
-}
-
-HWY_INLINE void from_filter(const Vec* g, Vec* u) {
-  const Vec even_a = mix(aa, g[2], g[0]), even_b = mix(bb, g[2], g[0]);
-  u[0] = g[0];
-  u[1] = mix(a, g[1], even_a);
-  u[2] = mix(-a, g[1], even_a);
-  u[3] = mix(b, g[1], even_b);
-  u[4] = mix(-b, g[1], even_b);
-  u[5] = g[2];
-}
-
-HWY_INLINE void to_output(const Vec* m, Vec* y) {
-  const Vec sum_a = m[1] + m[2], gap_a = m[1] - m[2], sum_b = m[3] + m[4], gap_b = m[3] - m[4];
-  y[0] = mix(at_0, m[0], mix(at_a, sum_a, at_b, sum_b));
-  y[1] = mix(a * at_a, gap_a, b * at_b, gap_b);
-  y[2] = mix(aa * at_a, sum_a, bb * at_b, sum_b);
-  y[3] = mix(a * aa * at_a, gap_a, mix(b * bb * at_b, gap_b, m[5]));
-}
-
-/// Applies a transform to the columns of a square and then to its rows.
-template <int In, int Out, void (*Line)(const Vec*, Vec*), class Get, class Put>
-HWY_INLINE void transform(const Get& get, const Put& put) {
-  Vec half[Out][In], from[In], to[Out];
-  for (int j = 0; j < In; ++j) {
-#pragma GCC unroll 6
-    for (int i = 0; i < In; ++i) from[i] = get(i * In + j);
-    Line(from, to);
-#pragma GCC unroll 6
-    for (int i = 0; i < Out; ++i) half[i][j] = to[i];
-  }
-  for (int i = 0; i < Out; ++i) {
-    Line(half[i], to);
-#pragma GCC unroll 6
-    for (int j = 0; j < Out; ++j) put(i * Out + j, to[j]);
-  }
-}
-
-/// The distance between planes of so many floats: an odd number of cache lines.
+/// The distance between rows or planes of so many floats: an odd number of cache lines.
 constexpr Index spaced(Index floats) { return ((floats + 15) / 16 | 1) * 16; }
 constexpr Index parts_in(Index count, Index size) { return (count + size - 1) / size; }
-Index tiles_in(const Image& y) { return y.batch * parts_in(y.height, 4) * parts_in(y.width, 4); }
+constexpr Index most_tiles = Index{16} * tile_rows, longest_chunk = 256;
+/// With 32 registers, the sums of six planes for so many tiles fit beside the filters' transform.
+/// Their inputs have a fixed layout.
+constexpr Index few_tiles = 4, few_depth = 64, few_row = few_depth,
+                few_plane = spaced(few_tiles * few_row);
 
-/// Packed filters are [panels, channels, 9, `panel`]. After so many floats come the importance of
-/// each channel, and then 1 if the filters suit the transforms, or else 0.
-Index packed_floats(const Winograd& p) {
-  return panels_in(p.output.channels) * panel * p.input.channels * 9;
+/// What follows the packed filters, by where it starts.
+struct Extras {
+  Index importance;  ///< Of each channel.
+  Index suits;       ///< 1 if the filters suit the transforms, and else 0.
+  Index zeros, end;
+
+  explicit Extras(const Sweep& s)
+      : importance(panels_in(s.filters) * panel * s.depth()),
+        suits(importance + s.channels),
+        zeros(importance + spaced(s.channels + 1)),
+        end(zeros + spaced(HWY_MAX(s.channels, panel))) {}
+};
+
+/// How the work is cut, and how a thread's scratch memory is laid out. A slab is some channels of
+/// a piece, and a chunk is the slabs that one product sums.
+struct Blocking {
+  Index planes, pieces, tiles, panels;
+  Index height, blocks;  ///< A block has so many tiles.
+  bool is_few;
+  Index slab, slabs;  ///< The channels of a slab, and how many slabs a piece has.
+  Index chunk_slabs, chunks;
+  Index row, input_plane, filter_plane, sum_plane;
+  Index sums_at, filters_at, live_at, size;
+
+  Blocking(const Winograd& p, Index threads)
+      : planes(p.planes()),
+        pieces(p.pieces()),
+        tiles(p.tiles()),
+        panels(panels_in(p.sweep.filters)) {
+    const Index channels = p.sweep.channels;
+    Index most = p.is_flat ? most_tiles : Index{12} * tile_rows;
+    // The first and the last slice of a volume skip the pieces in the padding, if they are apart.
+    if (const Index slice = p.tiles_on(1) * p.tiles_on(2); p.sweep.axes[0].size > 1 && slice >= 12)
+      most = HWY_MIN(most, slice);
+    blocks = parts_in(tiles, most);
+    if (blocks > 1 || (panels % threads != 0 && tiles >= 6 * threads))
+      blocks = parts_in(blocks, threads) * threads;
+    height = blocks > 4 * threads ? most : parts_in(tiles, blocks);
+    blocks = parts_in(tiles, height);
+    is_few = lanes > 8 && height <= few_tiles;
+    const Index longest = is_few ? few_depth : height <= tile_rows ? 32 : Index{16} * lanes;
+    slab = channels <= longest
+               ? channels
+               : parts_in(parts_in(channels, parts_in(channels, longest)), lanes) * lanes;
+    slabs = parts_in(channels, slab);
+    chunk_slabs = slabs > 1 || is_few ? 1 : parts_in(pieces, parts_in(pieces, longest / slab));
+    chunks = parts_in(pieces * slabs, chunk_slabs);
+    row = (chunk_slabs - 1) * slab + parts_in(slab, lanes) * lanes;
+    if (row % 256 == 0) row += 16;
+    if (is_few) row = few_row;
+    input_plane = is_few ? few_plane : spaced((height + 3) * row);
+    filter_plane = spaced(chunk_slabs * slab * panel);
+    sum_plane = spaced((height + 3) * panel);
+    sums_at = chunks * planes * input_plane;
+    filters_at = sums_at + planes * sum_plane;
+    live_at = filters_at + 6 * filter_plane;
+    size = live_at + spaced(chunks);
+  }
+};
+
+/// Writes the planes of so many channels of a tile, and up to a vector beyond them.
+template <bool IsFlat>
+HWY_NOINLINE void spread_inputs(const float* const* pixels, Index first, Index count, float* to,
+                                Index plane) {
+  constexpr int size = IsFlat ? 6 : 36;
+  alignas(64) float last[size][lanes];
+  const float* padded[size];
+  for (Index c = first, end = first + count; c < end; c += lanes, to += lanes) {
+    Index at = c;
+    if (end - c < lanes) {
+      for (int i = 0; i < size; ++i) {
+        hn::Store(load(pixels[i] + c, end - c), tag, last[i]);
+        padded[i] = last[i];
+      }
+      pixels = padded, at = 0;
+    }
+    float* next = to;
+    transforms::apply<IsFlat, 6, 6, transforms::from_input>(
+        [&](int i) HWY_ATTR { return hn::LoadU(tag, pixels[i] + at); },
+        [&](Vec v) HWY_ATTR {
+          hn::StoreU(v, tag, next);
+          next += plane;
+          asm("" : "+r"(next));  // Else each plane's address is kept in memory.
+        });
+  }
 }
 
-/// The offsets of the pixels of a square in an image, or -1 for those outside it.
-template <int Side>
-struct Square {
-  Index at[Side * Side];
+/// The taps of a piece for some channels of a panel. Those that it lacks are zeros, with no step.
+struct PieceTaps {
+  const float* at[3][3];
+  Index steps[3][3];
+};
 
-  /// For a tile of `tiled`, moved up and left.
-  Square(const Image& image, const Image& tiled, Index tile, Index up, Index back, Index stride) {
-    const Index across = parts_in(tiled.width, 4), down = parts_in(tiled.height, 4);
-    const Index top = tile / across % down * 4 - up, left = tile % across * 4 - back;
-    const Index first = (tile / across / down * image.height + top) * image.width + left;
-    for (Index i = 0; i < Side; ++i) {
-      for (Index j = 0; j < Side; ++j) {
-        const bool inside =
-            top + i >= 0 && top + i < image.height && left + j >= 0 && left + j < image.width;
-        at[i * Side + j] = inside ? (first + i * image.width + j) * stride : -1;
-      }
+/// Walks the channels of a piece, and gives a line of six planes for each. That comes of one line
+/// of taps, or with `Lines` of 3, of all three as a polynomial at the line's point.
+template <int Lines>
+class FilterLine {
+ public:
+  HWY_INLINE FilterLine(const PieceTaps& taps, Index line)
+      : point_(splat(transforms::points[line])) {
+#pragma GCC unroll 9
+    for (Index i = 0; i < Lines * 3L; ++i) {
+      const Index row = line == 5 ? 2 : i / 3;
+      at_[i] = taps.at[row][i % 3];
+      steps_[i] = taps.steps[row][i % 3];
     }
   }
+
+  HWY_INLINE void get(Index column, Vec* u) const {
+    Vec g[3];
+#pragma GCC unroll 3
+    for (Index j = 0; j < 3; ++j) {
+      g[j] = hn::LoadU(tag, at_[(Lines - 1) * 3L + j] + column);
+#pragma GCC unroll 2
+      for (Index i = Lines - 2; i >= 0; --i)
+        g[j] = hn::MulAdd(g[j], point_, hn::LoadU(tag, at_[i * 3 + j] + column));
+    }
+    transforms::from_filter(g, u);
+  }
+  HWY_INLINE void advance() {
+#pragma GCC unroll 9
+    for (Index i = 0; i < Lines * 3L; ++i) at_[i] += steps_[i];
+  }
+
+ private:
+  Vec point_;
+  const float* at_[Lines * 3];
+  Index steps_[Lines * 3];
 };
 
-HWY_INLINE Square<6> inputs_of(const Winograd& p, Index tile) {
-  return {p.input, p.output, tile, p.top, p.left, p.input.stride};
-}
-/// In pixels, for the output and the addend have strides of their own.
-HWY_INLINE Square<4> outputs_of(const Winograd& p, Index tile) {
-  return {p.output, p.output, tile, 0, 0, 1};
-}
-
-/// Writes planes [tiles, `row_gap`] for the channels from `first` on.
-HWY_NOINLINE void spread_inputs(const Winograd& p, std::span<const Index> tiles, Index first,
-                                Index channels, float* to, Index plane) {
-  const float* x = p.x + first;
-  for (const Index tile : tiles) {
-    const Square<6> square = inputs_of(p, tile);
-    for (Index c = 0; c < channels; c += lanes)
-      transform<6, 6, from_input>(
-          [&](int i) HWY_ATTR {
-            return square.at[i] < 0 ? splat(0) : load(x + square.at[i] + c, channels - c);
-          },
-          [&](int i, Vec v) HWY_ATTR { hn::StoreU(v, tag, to + c + i * plane); });
-    to += row_gap;
-  }
-}
-
-/// How a thread's scratch memory is laid out for a convolution.
-struct Forward {
-  static constexpr Index max_tiles = Index{9} * tile_rows, max_depth = 256, direct_tiles = 3;
-  Index tiles, blocks, height, chunk, input_plane, filter_plane, output_plane, window_gap;
-
-  explicit Forward(const Winograd& p)
-      : tiles(tiles_in(p.output)),
-        blocks(parts_in(tiles, max_tiles)),
-        height(parts_in(tiles, blocks)),
-        chunk(height * row_gap),
-        input_plane(spaced(chunk * parts_in(p.input.channels, max_depth))),
-        filter_plane(spaced(HWY_MIN(max_depth, p.input.channels) * panel)),
-        output_plane(spaced(height * panel)),
-        window_gap(spaced(p.input.channels * 9)) {}
-  Index size() const {
-    return HWY_MAX(planes * (input_plane + output_plane) + 6 * filter_plane,
-                   direct_tiles * 16 * window_gap);
-  }
-};
-
-/// Writes one row of six planes for `depth` channels of a panel of filters.
-void spread_filters(const float* filters, Index depth, int row, float* to, Index plane) {
-  constexpr float points[6][3] = {{1, 0, 0},  {1, a, aa},  {1, -a, aa},
-                                  {1, b, bb}, {1, -b, bb}, {0, 0, 1}};
-  const Vec first = splat(points[row][0]), second = splat(points[row][1]),
-            third = splat(points[row][2]);
-  for (Index k = 0; k < depth; ++k, filters += 9 * panel, to += panel) {
+/// Writes such a line. It fetches half as many floats as a tap has, from `next` on.
+template <int Lines>
+HWY_NOINLINE void spread_filters(const PieceTaps& taps, Index line, Index channels, float* to,
+                                 Index plane, const float* next) {
+  FilterLine<Lines> filters{taps, line};
+  for (Index c = 0; c < channels; ++c, to += panel, filters.advance()) {
+    __builtin_prefetch(next + c * (panel / 2), 0, 2);
 #pragma GCC unroll 2
     for (Index half = 0; half < panel; half += lanes) {
-      Vec g[3], u[6];
-#pragma GCC unroll 3
-      for (Index j = 0; j < 3; ++j) {
-        const float* tap = filters + j * panel + half;
-        g[j] = hn::MulAdd(
-            third, hn::LoadU(tag, tap + 6 * panel),
-            hn::MulAdd(second, hn::LoadU(tag, tap + 3 * panel), first * hn::LoadU(tag, tap)));
-      }
-      from_filter(g, u);
+      Vec u[6];
+      filters.get(half, u);
 #pragma GCC unroll 6
       for (Index j = 0; j < 6; ++j) hn::StoreU(u[j], tag, to + j * plane + half);
     }
   }
 }
 
-/// Finishes and stores the outputs of a tile for a panel. `sums(lane, put)` gives them.
-template <class Sums>
-HWY_INLINE void store_tile(const Winograd& p, const Convolution& run, Index tile, Index column,
-                           const Sums& sums) {
-  const float* const addend = run.epilogue.addend;
-  float* const out = run.out;
-  const Index stride = p.output.stride, addend_stride = run.epilogue.addend_stride;
-  const bool clips = run.epilogue.relu;
-  const Square<4> square = outputs_of(p, tile);
-  for (Index c = column; c < HWY_MIN(column + panel, p.output.channels); c += lanes) {
-    const Index left = p.output.channels - c;
-    const Vec scale = run.scale ? load(run.scale + c, left) : splat(1);
-    const Vec bias = run.bias ? load(run.bias + c, left) : splat(0);
-    sums(c - column, [&](int i, Vec y) HWY_ATTR {
-      if (square.at[i] < 0) return;
-      y = hn::MulAdd(y, scale, bias);
-      if (addend) y = y + load(addend + square.at[i] * addend_stride + c, left);
-      store(clips ? relu(y) : y, out + square.at[i] * stride + c, left);
-    });
+/// The products of six planes, for one panel and one chunk.
+struct PlaneProducts {
+  const float *inputs, *filters;
+  float* sums;
+  Index depth;
+  bool resumes;  ///< The sums go on from what they hold.
+  /// Memory to fetch meanwhile: so many bytes for every four steps.
+  const char* next;
+  Index fetch_step;
+};
+
+template <int Rows, int Vectors>
+HWY_NOINLINE void multiply_planes(const Blocking& b, PlaneProducts& p, Index plane, Index top,
+                                  Index end) {
+  const float *inputs = p.inputs + plane * b.input_plane,
+              *filters = p.filters + plane * b.filter_plane;
+  const float* const last = filters + p.depth * panel;
+  const Index fetch_step = p.fetch_step, gap = b.row;
+  const char* next = p.next;
+  for (; top < end; top += Rows) {
+    Sums<Rows, Vectors> sums, others;
+    const float* rows[Rows];
+#pragma GCC unroll 6
+    for (Index r = 0; r < Rows; ++r) rows[r] = inputs + (top + r) * gap;
+    const float* weights = filters;
+    Index at = 0;
+    for (; last - weights > 3 * panel; at += 4, weights += 4 * panel, next += fetch_step) {
+      __builtin_prefetch(next, 0, 2);
+      sums.add_steps(others, rows, at, weights);
+    }
+    for (; weights < last; ++at, weights += panel) sums.add_step(rows, at, weights);
+    sums.join(others);
+    float* to = p.sums + plane * b.sum_plane + top * panel;
+    if (p.resumes) sums.add(to, panel);
+    sums.store(to, panel);
+  }
+  p.next = next;
+}
+
+/// Fewer than four rows take as long as four, so it may multiply up to three more than `rows`.
+template <int Vectors>
+void multiply_line(const Blocking& b, PlaneProducts p, Index rows) {
+  static constexpr decltype(&multiply_planes<4, 1>) loops[] = {
+      multiply_planes<4, Vectors>, multiply_planes<5, Vectors>, multiply_planes<6, Vectors>};
+  const Index tiles = parts_in(rows, tile_rows), height = HWY_MAX(rows / tiles, 4);
+  const Index taller = HWY_MAX(rows - tiles * height, 0) * (height + 1);
+  for (Index plane = 0; plane < 6; ++plane) {
+    if (taller > 0) loops[height - 3](b, p, plane, 0, taller);
+    loops[height - 4](b, p, plane, taller, rows);
   }
 }
 
-void gather_outputs(const Winograd& p, const Convolution& run, std::span<const Index> tiles,
-                    Index column, const float* sums, Index plane) {
-  for (const Index tile : tiles) {
-    store_tile(p, run, tile, column, [&](Index lane, const auto& put) HWY_ATTR {
-      transform<6, 4, to_output>(
-          [&](int i) HWY_ATTR { return hn::LoadU(tag, sums + lane + i * plane); }, put);
-    });
+/// A line of a piece by `few_tiles` tiles, without storing the transformed filters: that would take
+/// longer than these few products. It fetches as `spread_filters` does, and a whole tap beside.
+template <int Lines>
+HWY_NOINLINE void multiply_few_tiles(const Blocking& b, const PlaneProducts& p,
+                                     const PieceTaps& taps, Index line, const float* next) {
+  for (Index half = 0; half < panel; half += lanes) {
+    FilterLine<Lines> filters{taps, line};
+    Sums<6, few_tiles> sums;
+    const float* inputs = p.inputs;
+    for (Index k = 0; k < p.depth; ++k, ++inputs, filters.advance()) {
+      __builtin_prefetch(p.next + (half * p.depth + k * lanes) * 4, 0, 2);
+      __builtin_prefetch(next + (half * p.depth + k * lanes) / 2, 0, 2);
+      Vec u[6];
+      filters.get(half, u);
+#pragma GCC unroll 24
+      for (Index i = 0; i < 6 * few_tiles; ++i)
+        sums.all[i] = hn::MulAdd(splat(inputs[i / few_tiles * few_plane + i % few_tiles * few_row]),
+                                 u[i / few_tiles], sums.all[i]);
+    }
+#pragma GCC unroll 24
+    for (Index i = 0; i < 6 * few_tiles; ++i) {
+      float* to = p.sums + i / few_tiles * b.sum_plane + i % few_tiles * panel + half;
+      hn::Store(p.resumes ? sums.all[i] + hn::Load(tag, to) : sums.all[i], tag, to);
+    }
+  }
+}
+
+/// Transforms the sums of some tiles for the panel at `column`, and finishes and stores them.
+template <bool IsFlat>
+HWY_NOINLINE void gather_outputs(const Sweep& s, const TileAxes& t, const Convolution& given,
+                                 std::span<const TileOutputs> tiles, Index column,
+                                 const float* sums, Index plane) {
+  const Convolution run = given;
+  const Index down = t.axes[1].dilation * t.axes[1].out_step,
+              across = t.axes[2].dilation * t.axes[2].out_step;
+  const Index stride = s.out_stride, addend_stride = run.epilogue.addend_stride;
+  const Index end = HWY_MIN(column + panel, s.filters);
+  for (const auto [pixel, rows, columns] : tiles) {
+    for (Index c = column; c < end; c += lanes) {
+      const Index left = end - c;
+      const Vec bias = run.bias ? load(run.bias + c, left) : splat(0);
+      Vec y[IsFlat ? 4 : 16];
+      Vec* next = y;
+      transforms::apply<IsFlat, 6, 4, transforms::to_output>(
+          [&](int i) HWY_ATTR { return hn::LoadU(tag, sums + c - column + i * plane); },
+          [&](Vec v) HWY_ATTR { *next++ = v + bias; });
+      const auto put = [&](Vec v, Index at, Index count) HWY_ATTR {
+        if (run.epilogue.addend) v = v + load(run.epilogue.addend + at * addend_stride + c, count);
+        store(run.epilogue.relu ? relu(v) : v, run.out + at * stride + c, count);
+      };
+      for (Index i = 0; i < rows; ++i) {
+        if (columns == 4 && left >= lanes) {
+#pragma GCC unroll 4
+          for (Index j = 0; j < 4; ++j) put(y[i * 4 + j], pixel + i * down + j * across, lanes);
+        } else {
+          for (Index j = 0; j < columns; ++j)
+            put(y[i * 4 + j], pixel + i * down + j * across, left);
+        }
+      }
+    }
     sums += panel;
   }
 }
 
-/// Some tiles of a block, by the panels from column `first` to `last`.
-void convolve_transformed(const Winograd& p, const Convolution& run, const Forward& f,
-                          std::span<const Index> tiles, Index first, Index last, float* inputs) {
-  float *sums = inputs + planes * f.input_plane, *filters = sums + planes * f.output_plane;
-  const Index channels = p.input.channels, panel_floats = channels * 9 * panel;
-  const auto inputs_at = [&](Index k) { return inputs + k / Forward::max_depth * f.chunk; };
-  for (Index k = 0; k < channels; k += Forward::max_depth)
-    spread_inputs(p, tiles, k, HWY_MIN(Forward::max_depth, channels - k), inputs_at(k),
-                  f.input_plane);
-  for (Index column = first; column < last; column += panel) {
-    for (Index k = 0; k < channels; k += Forward::max_depth) {
-      const Index depth = HWY_MIN(Forward::max_depth, channels - k);
-      const float* taps = run.filters + column / panel * panel_floats + k * 9 * panel;
-      const bool more = k + depth < channels || column + panel < last;
-      for (Index i = 0; i < planes; ++i) {
-        if (i % 6 == 0)
-          spread_filters(taps, depth, static_cast<int>(i / 6), filters, f.filter_plane);
-        float* c = sums + i * f.output_plane;
-        PanelProduct product{inputs_at(k) + i * f.input_plane,
-                             row_gap,
-                             filters + i % 6 * f.filter_plane,
-                             depth,
-                             c,
-                             panel,
-                             panel,
-                             k > 0 ? c : nullptr,
-                             panel};
-        if (more) {  // The next filters come from memory meanwhile.
-          product.next = taps + depth * 9 * panel + i * depth * panel / 4;
-          product.next_bytes = depth * panel;
+/// One thread's work on blocks of tiles.
+template <bool IsFlat>
+class Transformer {
+ public:
+  Transformer(const Winograd& p, const Convolution& run, const Blocking& b, float* scratch)
+      : p_(p),
+        s_(p.sweep),
+        t_(p),
+        run_(run),
+        b_(b),
+        extras_(s_),
+        ratio_(largest_ratio(p)),
+        scratch_(scratch),
+        is_live_(scratch + b.live_at) {}
+
+  /// For the panels from `first` to `end`.
+  void run_block(Index block, Index first, Index end) {
+    const Index count = HWY_MIN(b_.height, b_.tiles - block * b_.height);
+    TileOutputs all[most_tiles], even[most_tiles], uneven[most_tiles];
+    Index evens = 0;
+    std::fill_n(is_live_, b_.chunks, 0.0F);
+    TileCursor tile{p_, block * b_.height};
+    for (Index i = 0; i < count; ++i, tile.advance()) {
+      all[i] = tile.outputs(t_);
+      if (spread_tile(tile, all[i], evens))
+        even[evens++] = all[i];
+      else
+        uneven[i - evens] = all[i];
+    }
+    for (Index i = first; i < end && evens > 0; ++i) {
+      multiply(i, evens, i + 1 < end ? i + 1 : first);
+      gather_outputs<IsFlat>(s_, t_, run_, {even, even + evens}, i * panel, scratch_ + b_.sums_at,
+                             b_.sum_plane);
+    }
+    sum_directly({uneven, uneven + (count - evens)}, first, end);
+    if (!run_.epilogue.call || run_.epilogue.is_plain()) return;
+    const Index width = HWY_MIN(end * panel, s_.filters) - first * panel;
+    each_stretch({all, all + count}, [&](Stretch pixels) {
+      run_.epilogue.rows(pixels.offset * s_.filters + first * panel, pixels.length, width,
+                         s_.filters);
+    });
+  }
+
+ private:
+  static constexpr int lines = IsFlat ? 1 : 6;
+
+  /// Writes a tile's inputs as this row of the planes. False if they do not suit the transforms.
+  HWY_INLINE bool spread_tile(const TileCursor& tile, const TileOutputs& outputs, Index row) {
+    TileWeight<IsFlat> weight;
+    Piece piece;
+    for (Index i = 0, chunk = 0, place = 0; i < b_.pieces; ++i, piece.advance(t_)) {
+      const float* pixels[lines * 6];
+      const bool has_pixels =
+          tile.find_inputs<lines>(t_, piece, run_.x, run_.filters + extras_.zeros, pixels);
+      if (has_pixels)
+        weight.add(pixels, piece.taps_on(t_, 1), piece.taps_on(t_, 2),
+                   run_.filters + extras_.importance, s_.channels);
+      for (Index c = 0; c < s_.channels; c += b_.slab) {
+        spread_inputs<IsFlat>(pixels, c, HWY_MIN(b_.slab, s_.channels - c),
+                              inputs_of(chunk) + row * b_.row + place * b_.slab, b_.input_plane);
+        if (has_pixels) is_live_[chunk] = 1;
+        if (++place == b_.chunk_slabs) place = 0, ++chunk;
+      }
+    }
+    return weight.is_even(outputs.rows, outputs.columns, ratio_);
+  }
+
+  float* inputs_of(Index chunk) const { return scratch_ + chunk * b_.planes * b_.input_plane; }
+  Stretch slabs_of(Index chunk) const {
+    return {chunk * b_.chunk_slabs,
+            HWY_MIN(b_.chunk_slabs, b_.pieces * b_.slabs - chunk * b_.chunk_slabs)};
+  }
+  Index channels_of(Index slab) const {
+    return HWY_MIN(b_.slab, s_.channels - slab % b_.slabs * b_.slab);
+  }
+
+  PieceTaps taps_of(Index column, Index slab) const {
+    const Piece piece{t_, slab / b_.slabs};
+    Index first = 0;
+    for (int i = 0; i < 3; ++i) first += piece.first[i] * t_.axes[i].tap_step;
+    const float* filters = run_.filters + (column * s_.depth() + slab % b_.slabs * b_.slab) * panel;
+    PieceTaps taps;
+    for (Index i = 0; i < 3; ++i) {
+      for (Index j = 0; j < 3; ++j) {
+        const bool has = i < piece.taps_on(t_, 1) && j < piece.taps_on(t_, 2);
+        const Index tap = first + i * t_.axes[1].tap_step + j * t_.axes[2].tap_step;
+        taps.at[i][j] = has ? filters + tap * s_.channels * panel : run_.filters + extras_.zeros;
+        taps.steps[i][j] = has ? panel : 0;
+      }
+    }
+    return taps;
+  }
+
+  /// The sums of so many tiles for one panel. Meanwhile the filters that come next are fetched.
+  void multiply(Index column, Index tiles, Index next_column) const {
+    const Index columns = s_.filters - column * panel <= lanes ? lanes : panel;
+    const auto live_from = [&](Index chunk) {
+      return std::find(is_live_ + chunk, is_live_ + b_.chunks, 1.0F) - is_live_;
+    };
+    const Index first = live_from(0) % b_.chunks;
+    float* filters = scratch_ + b_.filters_at;
+    for (Index chunk = first, next = 0; chunk < b_.chunks; chunk = next) {
+      next = live_from(chunk + 1);
+      const bool is_last = next == b_.chunks;
+      const Stretch slabs = slabs_of(chunk);
+      const Index channels = channels_of(slabs.offset);
+      PieceTaps taps[longest_chunk / 16];
+      for (Index i = 0; i < slabs.length; ++i) taps[i] = taps_of(column, slabs.offset + i);
+      const PieceTaps coming =
+          taps_of(is_last ? next_column : column, slabs_of(is_last ? first : next).offset);
+      // A line's transform fetches half of one of the first three taps, and its products another.
+      const auto tap = [&](Index i) { return coming.at[i / 3][i % 3]; };
+      const Index fetch_step = HWY_MIN(4 * panel * 4 / 6 / parts_in(tiles, tile_rows) + 1, 64);
+      for (Index line = 0; line < lines; ++line) {
+        const float* fetched = tap(line / 2) + line % 2 * b_.slab * panel / 2;
+        const PlaneProducts products{inputs_of(chunk) + line * 6 * b_.input_plane,
+                                     filters,
+                                     scratch_ + b_.sums_at + line * 6 * b_.sum_plane,
+                                     slabs.length * channels,
+                                     chunk > first,
+                                     reinterpret_cast<const char*>(tap(IsFlat ? 1 : 3 + line)),
+                                     IsFlat ? 2 * fetch_step : fetch_step};
+        const bool is_end = line % 5 == 0;
+        if constexpr (lanes > 8) {
+          if (b_.is_few) {
+            (is_end ? multiply_few_tiles<1> : multiply_few_tiles<3>)(b_, products, taps[0], line,
+                                                                     fetched);
+            continue;
+          }
         }
-        multiply_panel(product, std::ssize(tiles));
-      }
-    }
-    gather_outputs(p, run, tiles, column, sums, f.output_plane);
-  }
-}
-
-/// The same for a few tiles as direct sums: each output's window is a row of a product.
-void convolve_directly(const Winograd& p, const Convolution& run, const Forward& f,
-                       std::span<const Index> tiles, Index first, Index last, float* windows) {
-  const Index channels = p.input.channels, depth = channels * 9;
-  float* row = windows;
-  for (const Index tile : tiles) {
-    const Square<6> square = inputs_of(p, tile);
-    for (Index i = 0; i < 16; ++i, row += f.window_gap) {
-      for (Index tap = 0; tap < 9; ++tap) {
-        const Index at = square.at[(i / 4 + tap / 3) * 6 + i % 4 + tap % 3];
-        for (Index c = 0; c < channels; ++c) row[c * 9 + tap] = at < 0 ? 0 : p.x[at + c];
+        for (Index i = 0; i < slabs.length; ++i)
+          (is_end ? spread_filters<1> : spread_filters<3>)(taps[i], line, channels,
+                                                           filters + i * channels * panel,
+                                                           b_.filter_plane, fetched);
+        (columns == lanes ? multiply_line<1> : multiply_line<2>)(b_, products, tiles);
       }
     }
   }
-  alignas(64) float sums[Forward::direct_tiles * 16 * panel];
-  for (Index column = first; column < last; column += panel) {
-    for (Index k = 0; k < depth; k += Forward::max_depth)
-      multiply_panel({windows + k, f.window_gap, run.filters + column * depth + k * panel,
-                      HWY_MIN(Forward::max_depth, depth - k), sums, panel, panel,
-                      k > 0 ? sums : nullptr, panel},
-                     std::ssize(tiles) * 16);
-    for (const float* from = sums; const Index tile : tiles) {
-      store_tile(p, run, tile, column, [&](Index lane, const auto& put) HWY_ATTR {
-        for (int i = 0; i < 16; ++i) put(i, hn::Load(tag, from + i * panel + lane));
-      });
-      from += 16 * panel;
-    }
-  }
-}
 
-void convolve_block(const Winograd& p, const Convolution& run, const Forward& f, Index block,
-                    Index first, Index last, float* scratch) {
-  const Index begin = block * f.height, end = HWY_MIN(begin + f.height, f.tiles);
-  const float* importance = run.filters + packed_floats(p);
-  const bool filters_suit = importance[p.input.channels] != 0;
-  // The tiles that may be transformed come first.
-  Index order[Forward::max_tiles], even = 0, count = end - begin;
-  for (Index tile = begin, back = count; tile < end; ++tile) {
-    const bool suits =
-        filters_suit && is_even_tile(p.x, inputs_of(p, tile).at, outputs_of(p, tile).at, importance,
-                                     p.input.channels);
-    order[suits ? even++ : --back] = tile;
+  /// Calls `visit` on the outputs of some tiles, joined where they follow one another.
+  template <class Visit>
+  void each_stretch(std::span<const TileOutputs> tiles, const Visit& visit) const {
+    const Index down = t_.axes[1].dilation * t_.axes[1].out_step,
+                across = t_.axes[2].dilation * t_.axes[2].out_step;
+    Stretch held{0, 0};
+    const auto add = [&](Index pixel, Index count) {
+      if (pixel != held.offset + held.length) {
+        if (held.length > 0) visit(held);
+        held = {pixel, 0};
+      }
+      held.length += count;
+    };
+    for (Index i = 0; i < (IsFlat ? 1 : 4); ++i)
+      for (Index j = 0; j < (across == 1 ? 1 : 4); ++j)
+        for (const auto [pixel, rows, columns] : tiles)
+          if (i < rows && j < columns)
+            add(pixel + i * down + j * across, across == 1 ? columns : 1);
+    if (held.length > 0) visit(held);
   }
-  const std::span<const Index> tiles(order, count);
-  if (even > 0) convolve_transformed(p, run, f, tiles.first(even), first, last, scratch);
-  for (Index i = even; i < count; i += Forward::direct_tiles)
-    convolve_directly(p, run, f, tiles.subspan(i, HWY_MIN(Forward::direct_tiles, count - i)), first,
-                      last, scratch);
-  for (Index tile = begin; run.epilogue.call && !run.epilogue.is_plain() && tile < end; ++tile) {
-    const Square<4> square = outputs_of(p, tile);
-    for (Index i = 0; i < 16 && square.at[i] >= 0; i += 4) {
-      const Index pixels = 4 - std::count(square.at + i, square.at + i + 4, -1);
-      run.epilogue.rows(square.at[i] * p.output.channels + first, pixels, last - first,
-                        p.output.channels);
+
+  void sum_directly(std::span<const TileOutputs> tiles, Index first, Index end) const {
+    constexpr std::size_t most = block_pixels / (IsFlat ? 4 : 16);
+    for (std::size_t i = 0; i < tiles.size(); i += most) {
+      Stretch pixels[block_pixels];
+      Stretch* last = pixels;
+      each_stretch(tiles.subspan(i, std::min(most, tiles.size() - i)),
+                   [&](Stretch stretch) { *last++ = stretch; });
+      convolve_pixels(s_, run_, {pixels, last}, first, end);
     }
+  }
+
+  const Winograd& p_;
+  const Sweep& s_;
+  TileAxes t_;
+  const Convolution& run_;
+  const Blocking& b_;
+  Extras extras_;
+  float ratio_;
+  float* scratch_;
+  float* is_live_;  ///< For each chunk: whether some tile of the block has pixels under it.
+};
+
+template <bool IsFlat>
+void run_tasks(const Winograd& p, const Convolution& run, const Blocking& b, float* scratch,
+               Index task, Index end) {
+  Transformer<IsFlat> transformer{p, run, b, scratch};
+  while (task < end) {
+    const Index first = task % b.panels, count = HWY_MIN(end - task, b.panels - first);
+    transformer.run_block(task / b.panels, first, first + count);
+    task += count;
   }
 }
 }  // namespace
 
 WinogradSizes winograd_sizes(const Winograd& p, Index threads) {
-  return {packed_floats(p) + spaced(p.input.channels + 1), Forward{p}.size() * threads};
+  const Blocking b{p, threads};
+  return {Extras{p.sweep}.end, b.size * threads, b.blocks};
 }
 
-void pack_filters(const Winograd& p, const void* weights, bool transposed, float* packed) {
-  const Index inputs = p.input.channels, outputs = p.output.channels;
-  const auto at = [&](Index filter) { return static_cast<const char*>(weights) + filter * 9 * 4; };
-  core::parallel_for(panels_in(outputs), inputs * 9 * panel, [&](Index begin, Index end, int) {
-    for (Index column = begin * panel; column < end * panel; column += panel) {
-      const Index columns = HWY_MIN(panel, outputs - column);
-      float* to = packed + column * inputs * 9;
-      if (columns < panel) std::fill_n(to, inputs * 9 * panel, 0.0F);
-      if (!transposed) transpose(at(column * inputs), inputs * 9, to, panel, columns, inputs * 9);
-      for (Index k = 0; transposed && k < inputs; ++k)
-        transpose(at(k * outputs + column), 9, to + (k * 9 + 8) * panel, -panel, columns, 9);
-    }
-  });
-  float* importance = packed + packed_floats(p);
-  rate_channels(packed, panels_in(outputs), inputs, importance);
-  importance[inputs] = are_dense_filters(packed, panels_in(outputs), inputs, importance) ? 1 : 0;
+void pack_winograd_filters(const Winograd& p, const FilterSource& source, float* packed) {
+  const Sweep& s = p.sweep;
+  const Extras extras{s};
+  HWY_NAMESPACE::pack_direct_filters(s, {source.weights, source.is_transposed, nullptr}, packed);
+  std::fill(packed + extras.importance, packed + extras.end, 0.0F);
+  rate_channels(s, packed, packed + extras.importance);
+  bool suits = are_dense_filters(s, packed, packed + extras.importance);
+  for (Index i = 0; source.scale && i < s.filters; ++i)
+    suits = suits && std::abs(source.scale[i]) < largest_weight;
+  packed[extras.suits] = suits ? 1 : 0;
+  if (source.scale) scale_filters(s, source.scale, packed);
 }
 
-void convolve(const Winograd& p, const Convolution& run, float* scratch) {
-  const Forward f{p};
-  const Index panels = panels_in(p.output.channels);
+void convolve_transformed(const Winograd& p, const Convolution& run, Index threads,
+                          float* scratch) {
+  if (run.filters[Extras{p.sweep}.suits] == 0)
+    return HWY_NAMESPACE::convolve_directly(p.sweep, run);
+  const Blocking b{p, threads};
   // A task is one block by one panel. Threads that share a block each transform its input.
   core::parallel_for(
-      parts_in(f.tiles, f.height) * panels, f.height * p.input.channels * panel * 4,
+      b.blocks * b.panels, b.height * b.pieces * p.sweep.channels * b.planes * panel / 8,
       [&](Index task, Index end, int thread) {
-        while (task < end) {
-          const Index first = task % panels, count = HWY_MIN(end - task, panels - first);
-          convolve_block(p, run, f, task / panels, first * panel,
-                         HWY_MIN((first + count) * panel, p.output.channels),
-                         scratch + thread * f.size());
-          task += count;
-        }
+        (p.is_flat ? run_tasks<true> : run_tasks<false>)(p, run, b, scratch + thread * b.size, task,
+                                                         end);
       },
-      parts_in(f.tiles, f.height) >= Index{4} * core::available_threads() ? panels : 0);
+      b.blocks >= 4 * threads ? b.panels : 0);
 }
-
 }  // namespace onednnl::native::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace onednnl::native::simd {
 HWY_EXPORT(winograd_sizes);
-HWY_EXPORT(pack_filters);
-HWY_EXPORT(convolve);
+HWY_EXPORT(pack_winograd_filters);
+HWY_EXPORT(convolve_transformed);
 
 WinogradSizes winograd_sizes(const Winograd& problem, Index threads) {
   return HWY_DYNAMIC_DISPATCH(winograd_sizes)(problem, threads);
 }
 
-void pack_filters(const Winograd& problem, const void* weights, bool transposed, float* packed) {
-  HWY_DYNAMIC_DISPATCH(pack_filters)(problem, weights, transposed, packed);
+void pack_winograd_filters(const Winograd& problem, const FilterSource& source, float* packed) {
+  HWY_DYNAMIC_DISPATCH(pack_winograd_filters)(problem, source, packed);
 }
 
-void convolve(const Winograd& problem, const Convolution& run, float* scratch) {
-  HWY_DYNAMIC_DISPATCH(convolve)(problem, run, scratch);
+void convolve_transformed(const Winograd& problem, const Convolution& run, Index threads,
+                          float* scratch) {
+  HWY_DYNAMIC_DISPATCH(convolve_transformed)(problem, run, threads, scratch);
 }
 }  // namespace onednnl::native::simd
 #endif

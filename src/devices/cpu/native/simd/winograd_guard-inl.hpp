@@ -1,4 +1,4 @@
-// When Winograd's transforms are safe. They mix a tile's 36 pixels and a filter's 9 taps, and what
+// When Winograd's transforms are safe. They mix a tile's pixels and a filter's taps, and what
 // does not belong to an output cancels only to within its rounding. That is as good as a direct sum
 // if all of them are of a size, and ruins a small or exact output if they are not. Included once
 // for each target.
@@ -17,25 +17,23 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace onednnl::native::simd::HWY_NAMESPACE {
-/// Below these, no transform and no sum overflows.
-inline constexpr float largest_weight = 0x1p20F, largest_tile = 0x1p80F;
+/// Below these, no transform and no sum overflows. A filter's scale has a weight's limit.
+inline constexpr float largest_weight = 0x1p20F, largest_tile = 0x1p60F;
 /// Trained networks have channels that every filter ignores. They are less important than this.
 inline constexpr float least_importance = 0x1p-12F;
 
 /// Writes each input channel's importance: the size of its weights, where the largest has 1.
-inline void rate_channels(const float* filters, Index panels, Index channels, float* importance) {
-  core::parallel_for(channels, panels * 9 * panel / 4, [&](Index begin, Index end, int) HWY_ATTR {
-    std::fill(importance + begin, importance + end, 0.0F);
-    for (Index p = 0; p < panels; ++p) {
-      for (Index c = begin; c < end; ++c) {
-        const float* taps = filters + (p * channels + c) * 9 * panel;
-        Vec low = splat(0), high = splat(0);
-        for (Index i = 0; i < 9 * panel; i += panel) {
-          low = low + hn::Abs(hn::LoadU(tag, taps + i));
-          high = high + hn::Abs(hn::LoadU(tag, taps + i + lanes));
-        }
-        importance[c] += hn::ReduceSum(tag, low + high);
+inline void rate_channels(const Sweep& s, const float* filters, float* importance) {
+  const Index channels = s.channels, rows = panels_in(s.filters) * s.taps();
+  core::parallel_for(channels, rows * panel / 4, [&](Index begin, Index end, int) HWY_ATTR {
+    for (Index c = begin; c < end; ++c) {
+      Vec low = splat(0), high = splat(0);
+      for (Index row = 0; row < rows; ++row) {
+        const float* weights = filters + (row * channels + c) * panel;
+        low = low + hn::Abs(hn::LoadU(tag, weights));
+        high = high + hn::Abs(hn::LoadU(tag, weights + lanes));
       }
+      importance[c] = hn::ReduceSum(tag, low + high);
     }
   });
   const float top = std::max(*std::max_element(importance, importance + channels), 0x1p-100F);
@@ -45,95 +43,141 @@ inline void rate_channels(const float* filters, Index panels, Index channels, fl
 
 /// Whether each of a vector of filters is all zeros, or else uses all its taps and channels, and
 /// has weights whose sums would be rounded anyway. A masked, pruned or integer filter does not.
-inline bool are_dense(const float* filters, Index channels, const float* importance) {
-  Vec taps[9], top = splat(0);
-  for (Vec& tap : taps) tap = splat(0);
-  for (Index c = 0; c < channels; ++c) {
-    Vec channel_top = splat(0);
-#pragma GCC unroll 9
-    for (Index i = 0; i < 9; ++i) {
-      const Vec size = hn::Abs(hn::LoadU(tag, filters + (c * 9 + i) * panel));
-      taps[i] = taps[i] + size;
-      channel_top = hn::Max(channel_top, size);
+inline bool are_dense(const float* filters, Index taps, Index channels, const float* importance) {
+  const auto size_at = [&](Index tap, Index c) HWY_ATTR {
+    return hn::Abs(hn::LoadU(tag, filters + (tap * channels + c) * panel));
+  };
+  Vec total = splat(0), least = splat(infinity), top = splat(0);
+  for (Index tap = 0; tap < taps; ++tap) {
+    Vec sum = splat(0);
+    for (Index c = 0; c < channels; ++c) {
+      sum = sum + size_at(tap, c);
+      top = hn::Max(top, size_at(tap, c));
     }
-    top = hn::Max(top, channel_top);
+    total = total + sum;
+    least = hn::Min(least, sum);
   }
-  Vec total = splat(0), least = taps[0];
-  for (const Vec& tap : taps) total = total + tap, least = hn::Min(least, tap);
   if (!hn::AllTrue(tag, total < splat(largest_weight))) return false;
 
   // Weights are small integers, up to a power of two, if twelve bits below the largest hold all.
   const Vec to_units = splat(0x1p12F) / hn::Max(hn::And(top, splat(infinity)), splat(0x1p-100F));
-  const auto count = static_cast<float>(channels * 9);
+  const auto count = static_cast<float>(channels * taps);
   Vec fraction = splat(0), negligible = splat(0);
   for (Index c = 0; c < channels; ++c) {
     const Vec tiny =
         total * splat(importance[c] < least_importance ? 0 : importance[c] * 0x1p-14F / count);
     Vec channel_fraction = splat(0), channel_negligible = splat(0);
-#pragma GCC unroll 9
-    for (Index i = 0; i < 9; ++i) {
-      const Vec size = hn::Abs(hn::LoadU(tag, filters + (c * 9 + i) * panel)),
-                units = size * to_units;
+    for (Index tap = 0; tap < taps; ++tap) {
+      const Vec size = size_at(tap, c), units = size * to_units;
       channel_fraction = hn::Max(channel_fraction, hn::Abs(units - hn::Round(units)));
       channel_negligible = channel_negligible + hn::IfThenElseZero(size < tiny, splat(1));
     }
     fraction = hn::Max(fraction, channel_fraction);
     negligible = negligible + channel_negligible;
   }
-  const auto dense = hn::And(hn::And(least * splat(9 * 16) >= total, fraction > splat(0)),
-                             negligible <= splat(count / 32));
+  const auto dense =
+      hn::And(hn::And(least * splat(static_cast<float>(taps * 16)) >= total, fraction > splat(0)),
+              negligible <= splat(count / 32));
   return hn::AllTrue(tag, hn::Or(dense, total == splat(0)));
 }
 
-inline bool are_dense_filters(const float* filters, Index panels, Index channels,
-                              const float* importance) {
+inline bool are_dense_filters(const Sweep& s, const float* filters, const float* importance) {
   std::atomic<bool> all = true;
-  core::parallel_for(2 * panels, channels * 9 * lanes, [&](Index begin, Index end, int) HWY_ATTR {
-    for (Index i = begin; i < end; ++i)
-      if (!are_dense(filters + i / 2 * channels * 9 * panel + i % 2 * lanes, channels, importance))
-        all = false;
-  });
+  core::parallel_for(2 * panels_in(s.filters), s.depth() * lanes,
+                     [&](Index begin, Index end, int) HWY_ATTR {
+                       for (Index i = begin; i < end; ++i)
+                         if (!are_dense(filters + i / 2 * s.depth() * panel + i % 2 * lanes,
+                                        s.taps(), s.channels, importance))
+                           all = false;
+                     });
   return all;
 }
 
-/// Whether a tile is finite, no output's window is far smaller than another, and no one element
-/// dominates a window. `pixels` and
-/// `outputs` are offsets, or -1 outside the image.
-HWY_INLINE bool is_even_tile(const float* x, const Index (&pixels)[36], const Index (&outputs)[16],
-                             const float* importance, Index channels) {
-  float threes[6][4], total = 0;
-  Vec tops[3] = {splat(0), splat(0), splat(0)};
-  for (Index i = 0; i < 6; ++i) {
-    const Index* line = pixels + i * 6;
-    Vec sums[6] = {splat(0), splat(0), splat(0), splat(0), splat(0), splat(0)};
-    for (Index c = 0; c < channels; c += lanes) {
-      const Vec factor = load(importance + c, channels - c);
+/// How many times its least window a tile may weigh. An even square weighs 4 windows, and 9 in a
+/// corner, and a line 2 or 3. A longer direct sum may round more, and so may a plain window of 3
+/// by 3.
+inline float largest_ratio(const Winograd& p) {
+  const auto& [deep, down, across] = p.sweep.axes;
+  const Index channels = p.sweep.channels;
+  const bool is_plain = deep == Sweep::Axis{} && down.size == 3 && across.size == 3 &&
+                        down.dilation * across.dilation == 1;
+  return static_cast<float>(p.is_flat  ? std::min<Index>(channels / 4, 8)
+                            : is_plain ? std::clamp<Index>(channels, 24, 96)
+                                       : std::min<Index>(channels / 2, 24));
+}
+
+/// The sizes of a tile's inputs, each times its channel's importance, lane by lane.
+template <bool IsFlat>
+class TileWeight {
+ public:
+  static constexpr Index lines = IsFlat ? 1 : 6, height = IsFlat ? 1 : 4;
+
+  HWY_INLINE TileWeight() : total_(splat(0)), top_(splat(0)) {
+#pragma GCC unroll 16
+    for (Vec& window : windows_) window = splat(0);
+  }
+
+  /// Adds the pixels under a piece of the filters that has so many taps down and across.
+  HWY_INLINE void add(const float* const* pixels, Index down, Index across, const float* importance,
+                      Index channels) {
 #pragma GCC unroll 6
-      for (Index j = 0; j < 6; ++j) {
-        if (line[j] < 0) continue;
-        const Vec size = hn::Abs(load(x + line[j] + c, channels - c)) * factor;
-        sums[j] = sums[j] + size;
-        tops[j % 3] = hn::Max(tops[j % 3], size);
+    for (Index i = 0; i < lines; ++i, pixels += 6) {
+      Vec sums[6], tops[3] = {top_, top_, top_};
+#pragma GCC unroll 6
+      for (Vec& sum : sums) sum = splat(0);
+      const auto add_vector = [&](Index c, Index left) HWY_ATTR {
+        const Vec factor = load(importance + c, left);
+#pragma GCC unroll 6
+        for (Index j = 0; j < 6; ++j) {
+          const Vec size = hn::Abs(load(pixels[j] + c, left)) * factor;
+          sums[j] = sums[j] + size;
+          tops[j % 3] = hn::Max(tops[j % 3], size);
+        }
+      };
+      Index c = 0;
+      for (; c + lanes <= channels; c += lanes) add_vector(c, lanes);
+      if (c < channels) add_vector(c, channels - c);
+      top_ = hn::Max(tops[0], hn::Max(tops[1], tops[2]));
+      total_ = total_ + (sums[0] + sums[1] + sums[2]) + (sums[3] + sums[4] + sums[5]);
+#pragma GCC unroll 4
+      for (Index j = 0; j < 4; ++j) {
+        if (across > 1) sums[j] = sums[j] + sums[j + 1];
+        if (across > 2) sums[j] = sums[j] + sums[j + 2];
+      }
+#pragma GCC unroll 3
+      for (Index row = HWY_MAX(i - 2, 0); row <= HWY_MIN(i, height - 1); ++row) {
+        if (i - row >= down) continue;
+#pragma GCC unroll 4
+        for (Index j = 0; j < 4; ++j) windows_[row * 4 + j] = windows_[row * 4 + j] + sums[j];
       }
     }
-#pragma GCC unroll 4
-    for (Index j = 0; j < 4; ++j)
-      threes[i][j] = hn::ReduceSum(tag, sums[j] + sums[j + 1] + sums[j + 2]);
-    total += threes[i][0] + threes[i][3];
   }
-  float least = infinity;
-  for (Index i = 0; i < 16; ++i)
-    if (outputs[i] >= 0)
-      least = HWY_MIN(least,
-                      threes[i / 4][i % 4] + threes[i / 4 + 1][i % 4] + threes[i / 4 + 2][i % 4]);
-  // An even tile is 4 times a window, and 9 times one in a corner. A longer direct sum may round
-  // more.
-  const auto largest_ratio = static_cast<float>(std::clamp<Index>(channels, 24, 96));
-  // An element that makes up a window may meet a small weight there, and large ones in the
-  // transform.
-  const float top = hn::ReduceMax(tag, hn::Max(tops[0], hn::Max(tops[1], tops[2])));
-  return total < largest_tile && total <= least * largest_ratio && 2.5F * top <= least;
-}
+
+  /// Whether the tile is finite, none of so many outputs has a window that is far smaller than
+  /// another, and no one element dominates a window.
+  HWY_INLINE bool is_even(Index rows, Index columns, float ratio) const {
+    const float total = hn::ReduceSum(tag, total_);
+    // An element that makes up a window may meet a small weight there, and large ones in the
+    // transform.
+    const auto suffices = [&](Vec window) HWY_ATTR {
+      const Vec sum = hn::SumOfLanes(tag, window);
+      return total <= hn::GetLane(sum) * ratio && hn::AllTrue(tag, top_ * splat(2.5F) <= sum);
+    };
+    if (!(total < largest_tile)) return false;
+    // No window is less than the least of each lane, and most often those suffice.
+    Vec least = windows_[0];
+#pragma GCC unroll 16
+    for (const Vec& window : windows_) least = hn::Min(least, window);
+    if (suffices(least)) return true;
+    for (Index i = 0; i < rows; ++i)
+      for (Index j = 0; j < columns; ++j)
+        if (!suffices(windows_[i * 4 + j])) return false;
+    return true;
+  }
+
+ private:
+  Vec windows_[height * 4], total_, top_;
+};
 }  // namespace onednnl::native::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 #endif
