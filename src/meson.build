@@ -191,6 +191,7 @@ layers = {
       'devices/cpu/native/packed.cpp',
       'devices/cpu/native/plain.cpp',
       'devices/cpu/native/pool.cpp',
+      'devices/cpu/native/prologue.cpp',
       'devices/cpu/native/provider.cpp',
       'devices/cpu/native/reductions.cpp',
       'devices/cpu/native/sampling.cpp',

@@ -70,6 +70,7 @@ class Grouper {
     if (!request_.options.check_finite) {
       form_gated_products();
       form_epilogues();
+      if (request_.options.target.guard_fusions) form_prologues();
       form_elementwise_groups();
     }
     std::size_t count = 0;
@@ -183,6 +184,34 @@ class Grouper {
       if (chain.size() == 1) continue;
       for (const NodeId member : chain) is_grouped_[member] = true;
       members_[chain.back()] = chain;
+    }
+  }
+
+  /// Gives each layer the chain of elementwise ops before it, if nothing else needs those.
+  void form_prologues() {
+    for (const NodeId last : live_nodes()) {
+      const std::vector<NodeId> after = members_[last].empty() ? std::vector{last} : members_[last];
+      const Node& head = graph_[after[0]];
+      if (!head.op->layer || (members_[last].empty() && !can_fuse(last))) continue;
+      const auto may_precede = [&](NodeId id) {
+        return uses_[id] == 1 && can_fuse(id) && graph_[id].op->is_elementwise &&
+               graph_[id].shape == graph_[head.inputs[ops::Layer::x]].shape;
+      };
+      std::vector<NodeId> before;
+      for (auto inputs = std::span{head.inputs}.first(1); before.size() < 8;) {
+        const auto input = std::find_if(inputs.begin(), inputs.end(), may_precede);
+        if (input == inputs.end()) break;
+        before.insert(before.begin(), *input);
+        inputs = graph_[*input].inputs;
+      }
+      if (before.empty()) continue;
+      std::vector<NodeId> nodes = before;
+      nodes.insert(nodes.end(), after.begin(), after.end());
+      const double joined = estimate({graph_, nodes});
+      if (joined == not_offered || joined >= estimate({graph_, before}) + estimate({graph_, after}))
+        continue;
+      for (const NodeId member : nodes) is_grouped_[member] = true;
+      members_[last] = std::move(nodes);
     }
   }
 

@@ -342,7 +342,9 @@ class Selector {
     // readers would gather them.
     const Extent axis = concat.op->joined_axis(concat.op);
     const core::Layout place{graph_[input].shape, strides};
-    if (groups_[group_of_[wish->node]].task.first().op->is_elementwise && !place.is_dense() &&
+    const auto is_elementwise = [](const Node& node) { return node.op->is_elementwise; };
+    if (std::ranges::all_of(groups_[group_of_[wish->node]].task.nodes, is_elementwise) &&
+        !place.is_dense() &&
         place.shape[axis] * strides[axis] * core::size_of(concat.dtype) < Extent{core::alignment})
       return false;
     const Checkpoint before = checkpoint();

@@ -156,7 +156,9 @@ class Generator {
         joined.inputs.push_back(program_.values[images.back()]);
         if (!join(joined, 100)) continue;
       } else if (draw_.chance(0.7)) {
-        if (!join(same_size_conv(recent()), 100)) continue;
+        current_ = recent().id;
+        if (draw_.chance(0.3)) follow(ACTIVATION);
+        if (!join(same_size_conv(program_.values[current_]), 100)) continue;
         follow(epilogue);
       } else if (draw_.chance(0.5)) {
         Call pool{draw_.pick({"max_pool", "avg_pool"}), {recent()}};

@@ -153,12 +153,14 @@ TEST_CASE("a convolution skips its padding, in volumes and in groups") {
 }
 
 TEST_CASE("a convolution of narrow groups gives each lane the channels of its own") {
-  for (const auto& [width, stride] : {std::pair{2, "1"}, {4, "2"}, {8, "1"}})
+  for (const auto& [width, stride] : {std::pair{2, "1"}, {4, "2"}, {8, "1"}, {16, "2"}}) {
+    const Extent count = width == 16 ? 32 : 24;
     check_kernel(
         width == 2 ? "grouped convolution" : " convolution, ",
         "conv stride=1," + std::string{stride} +
-            " dilation=1,1 padding=1,1 padding_end=1,1 groups=" + std::to_string(24 / width),
-        {{1, 24, 3, 17}, {24, width, 3, 3}, {24}});
+            " dilation=1,1 padding=1,1 padding_end=1,1 groups=" + std::to_string(count / width),
+        {{1, count, 3, 17}, {count, width, 3, 3}, {count}});
+  }
 }
 
 TEST_CASE("a transposed convolution unfolds its phases from the channels") {
@@ -244,6 +246,24 @@ TEST_CASE("convolutions and their epilogues write into a concat, and read from i
     INFO(inner);
     if (!harness::is_on_gpu_engine()) CHECK(names(plan, kernel));
     CHECK_FALSE(copies_between(inner, "convolution"));
+  }
+}
+
+TEST_CASE("a convolution of 1 by 1 computes the elementwise ops before it") {
+  for (const Shape& shape : {Shape{2, 19, 7, 11}, Shape{1, 261, 2, 3}}) {
+    Network net;
+    const Extent channels = shape[1];
+    const Array stem = net.conv(net.random({shape[0], 2, shape[2], shape[3]}), channels, 1);
+    const Array joined = net.call("concat axis=1", {stem, net.conv(stem, 5, 1)});
+    const Array gate = net.call("adaptive_avg_pool size=1,1", {stem});
+    const Array gated = net.conv(net.call("multiply", {stem, gate}), channels, 1);
+    const Array shifted = net.call("add", {joined, net.random({channels + 5, 1, 1})});
+    const std::string plan =
+        net.check({net.call("relu", {net.call("add", {gated, stem})}),
+                   net.call("abs", {net.conv(net.call("relu", {shifted}), 37, 1)})});
+    INFO(plan);
+    if (harness::is_on_gpu_engine()) continue;
+    CHECK(plan.find("elementwise and packed") < plan.rfind("elementwise and packed"));
   }
 }
 

@@ -204,7 +204,7 @@ TEST_CASE("oneDNN's convolutions with constant filters pack them once, and fuse 
   const auto weight = make<f32, 3>({1, 2, 3, 4, 5, 6, 7, 8}, {4, 2, 1});
   const auto x = make<f32, 3>({1, 0, 0, 1, 1, 1, 2, 0}, {1, 4, 2});
   const auto check = [&](const auto& function, const std::vector<double>& expected) {
-    const auto fast = compile(function);
+    const auto fast = compile(function, {.route = Route::graph});
     check_near(values(fast(x)), expected);
     CHECK(fast.explain().find("[oneDNN primitive") != std::string::npos);
   };

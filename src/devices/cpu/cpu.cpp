@@ -59,8 +59,11 @@ class CpuProvider final : public core::Provider, public core::Partitioner {
   template <class Vectors>
   static void refine(std::span<Candidate> candidates, const core::Task& task,
                      const Vectors& vectors) {
-    if (!task.first().op->multiplications) return;
-    for (Candidate& candidate : candidates) refine_estimate(candidate, task, vectors());
+    if (candidates.empty()) return;
+    const std::optional<core::Task> layer = native::without_prologue(task);
+    if (!layer && !task.first().op->multiplications) return;
+    for (Candidate& candidate : candidates)
+      refine_estimate(candidate, layer ? *layer : task, vectors());
   }
 
   bool takes_head(const core::Task& task, const core::Target& target) const {

@@ -28,35 +28,10 @@ bool is_product(const simd::Sweep& s) {
          !simd::has_few_filters(s, simd::float_lanes());
 }
 
-KernelPtr pointwise_kernel(const Request& request, const simd::Sweep& s) {
-  const simd::Packing packing{32, s.channels, s.filters, 0};
-  const simd::PackedKernels kernels = simd::float_kernels();
-  const auto filters =
-      packed_filters(request, "pointwise", kernels.bytes(packing) / 4,
-                     [&](const simd::FilterSource& source, float* to) {
-                       kernels.pack(packing, {source.weights, 1, s.channels, source.scale}, to);
-                     });
-  auto kernel =
-      make_kernel(core::text("packed convolution, {}", simd::target_name()),
-                  [=, operands = ConvolutionOperands{request}](const Launch& launch) {
-                    const simd::Convolution run = operands.bind(launch, filters->kernel_bytes());
-                    kernels.multiply({packing, run.filters, run.x, s.pixels(), s.in_stride,
-                                      run.bias, run.out, s.out_stride, run.epilogue},
-                                     reinterpret_cast<float*>(launch.scratch));
-                  });
-  kernel->scratch_size = kernels.scratch(packing, s.pixels(), request.target.threads) * 4;
-  return kernel;
-}
-
 KernelPtr lanes_kernel(const Request& request, const simd::Sweep& s) {
-  const Extent count = s.groups * s.filters, size = count * s.depth();
-  const auto filters =
-      packed_filters(request, "by lanes", size, [&](const simd::FilterSource& source, float* to) {
-        const Dims shape{count, s.channels, s.taps()};
-        copy(DType::f32, shape, source.weights, core::row_major(shape), to,
-             {1, count, count * s.channels});
-        for (Extent i = 0; source.scale && i < size; ++i) to[i] *= source.scale[i % count];
-      });
+  const auto filters = packed_filters(
+      request, "by lanes", core::round_up(s.groups * s.filters, simd::float_lanes()) * s.depth(),
+      std::bind_front(simd::pack_by_lanes, s));
   return make_kernel(core::text("{} convolution, {}", s.channels == 1 ? "depthwise" : "grouped",
                                 simd::target_name()),
                      [=, operands = ConvolutionOperands{request}](const Launch& launch) {
@@ -66,7 +41,7 @@ KernelPtr lanes_kernel(const Request& request, const simd::Sweep& s) {
 
 KernelPtr direct_kernel(const Request& request) {
   const simd::Sweep s = sweep_of(request.task, request.task[Layer::x].strides, request.writes);
-  if (is_product(s)) return pointwise_kernel(request, s);
+  if (is_product(s)) return pointwise_kernel(request);
   if (simd::runs_by_lanes(s)) return lanes_kernel(request, s);
   const auto filters = packed_filters(
       request, simd::has_few_filters(s, simd::float_lanes()) ? "few" : "direct",
@@ -217,6 +192,41 @@ std::shared_ptr<core::DeviceBuffer> packed_filters(
          reinterpret_cast<float*>(buffer->kernel_bytes()));
     return buffer;
   });
+}
+
+bool is_pointwise(const Task& task) {
+  return task.first().op.is<ops::Conv>() && task[Layer::x].dtype == DType::f32 &&
+         task[Layer::weight].constant && has_constant_scale(task) &&
+         is_product(dense_sweep_of(task));
+}
+
+KernelPtr pointwise_kernel(const Request& request, std::optional<Map> prologue) {
+  const simd::Sweep s = sweep_of(request.task, request.task[Layer::x].strides, request.writes);
+  const simd::Packing packing{32, s.channels, s.filters, 0};
+  const simd::PackedKernels kernels = simd::float_kernels();
+  const auto filters =
+      packed_filters(request, "pointwise", kernels.bytes(packing) / 4,
+                     [&](const simd::FilterSource& source, float* to) {
+                       kernels.pack(packing, {source.weights, 1, s.channels, source.scale}, to);
+                     });
+  const Extent scratch =
+      prologue ? simd::prologue_scratch(packing, s.pixels()) * request.target.threads : 0;
+  auto kernel = make_kernel(
+      core::text("packed convolution, {}", simd::target_name()),
+      [=, map = std::move(prologue),
+       operands = ConvolutionOperands{request}](const Launch& launch) {
+        const simd::Convolution run = operands.bind(launch, filters->kernel_bytes());
+        simd::Product product{packing,  run.filters, run.x,        s.pixels(),  s.in_stride,
+                              run.bias, run.out,     s.out_stride, run.epilogue};
+        const auto compute = [](const simd::Prologue& self, Extent begin, Extent end, float* to) {
+          static_cast<const Map*>(self.code)->run(*static_cast<const Launch*>(self.launch), begin,
+                                                  end, to);
+        };
+        if (map) product.prologue = {compute, &*map, &launch};
+        kernels.multiply(product, reinterpret_cast<float*>(launch.scratch));
+      });
+  kernel->scratch_size = scratch * 4;
+  return kernel;
 }
 
 std::optional<double> window_multiplications(const Task& task) {

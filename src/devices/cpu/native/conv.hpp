@@ -33,5 +33,10 @@ class ConvolutionOperands {
   Epilogue epilogue_;
 };
 
+/// Whether a task starts with an f32 convolution that is a product with constant weights.
+bool is_pointwise(const Task& task);
+/// With a prologue, that computes the input.
+KernelPtr pointwise_kernel(const Request& request, std::optional<Map> prologue = {});
+
 void offer_winograd(const Offers& offers);
 }  // namespace onednnl::native

@@ -236,7 +236,12 @@ simd::Stream Map::load(const Source& source, const Launch& launch, Extent at, in
   offset += at * strides[0];
 
   const bool one_row = index[last] + count <= shape_[last];
-  if (one_row && strides[last] == 1 && in_place) return {base + offset * size, 1};
+  if (one_row && strides[last] == 1 && in_place) {
+    // The processor does not foresee rows that have gaps between them.
+    for (Extent i = 0; last > 0 && strides[last - 1] > shape_[last] && i < count * size; i += 64)
+      __builtin_prefetch(base + (offset + 3 * strides[last - 1]) * size + i, 0, 2);
+    return {base + offset * size, 1};
+  }
 
   return core::with_type(source.dtype, [&]<class T>(T) -> simd::Stream {
     auto* lanes = static_cast<Lane<T>*>(tile);
@@ -270,9 +275,11 @@ bool Map::run(const Launch& launch, Extent begin, Extent end, void* buffer) cons
   const std::size_t bytes = static_cast<std::size_t>(registers_ + has_gaps) * tile_bytes;
   auto* kept = static_cast<std::byte*>(__builtin_alloca_with_align(bytes + kept_bytes_, 512));
   std::byte* tiles = kept + kept_bytes_;
-  auto* streams =
-      static_cast<simd::Stream*>(alloca((registers_ + sources_.size()) * sizeof(simd::Stream)));
-  simd::Stream* repeated = streams + registers_;
+  auto* repeated = static_cast<simd::Stream*>(alloca(sources_.size() * sizeof(simd::Stream)));
+  // The parts of the registers' streams lie apart. A copy of both would wait for all earlier
+  // stores.
+  auto* data = static_cast<const void**>(alloca(registers_ * sizeof(void*)));
+  auto* steps = static_cast<int*>(alloca(registers_ * sizeof(int)));
   const Extent row = shape_[-1], first = begin;
   for (std::size_t i = 0; i < sources_.size(); ++i) {
     const Source& source = sources_[i];
@@ -299,9 +306,11 @@ bool Map::run(const Launch& launch, Extent begin, Extent end, void* buffer) cons
     for (const Instruction& step : code_) {
       void* tile = tiles + Extent{step.out} * tile_bytes;
       if (!step.loop) {
-        streams[step.out] = step.in[1] == as_stored
-                                ? simd::Stream{launch.input<u8>(step.in[0]) + begin * step.in[2]}
-                                : fetch(step.in[0], count, tile);
+        const simd::Stream loaded =
+            step.in[1] == as_stored
+                ? simd::Stream{launch.input<u8>(step.in[0]) + begin * step.in[2]}
+                : fetch(step.in[0], count, tile);
+        data[step.out] = loaded.data, steps[step.out] = loaded.step;
         continue;
       }
       // Memory would idle while the later loops run, so each asks for a part of the next tile.
@@ -312,10 +321,12 @@ bool Map::run(const Launch& launch, Extent begin, Extent end, void* buffer) cons
           __builtin_prefetch(launch.input<std::byte>(operand) + begin * 4 + tile_bytes + fetched);
       }
       const bool last = &step == &code_.back(), direct = last && writes_directly_;
-      const simd::Stream in[] = {streams[step.in[0]], streams[step.in[1]], streams[step.in[2]]};
+      const simd::Stream in[] = {{data[step.in[0]], steps[step.in[0]]},
+                                 {data[step.in[1]], steps[step.in[1]]},
+                                 {data[step.in[2]], steps[step.in[2]]}};
       if (!step.loop(in, direct ? to : tile, count)) return false;
       if (last && !direct) write_tile(dtype_, tile, count, to);
-      streams[step.out] = {tile, 1};
+      data[step.out] = tile, steps[step.out] = 1;
     }
     if (has_gaps)
       runs_.each(begin, begin + count, [&](Extent element, Extent offset, int length) {

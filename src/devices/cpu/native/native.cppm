@@ -31,6 +31,8 @@ Vectors vectors();
 /// The multiplications that take as long at the full rate as our direct convolution of a task. It
 /// skips padding, and may leave lanes empty. Nothing if that is a matrix product.
 std::optional<double> window_multiplications(const core::Task& task);
+/// Of a task that has elementwise ops before a layer: the layer with what follows it.
+std::optional<core::Task> without_prologue(const core::Task& task);
 
 /// The result of a small elementwise op on row-major f32 operands, for which making a kernel would
 /// take longer than the work. Nothing for any other op.
@@ -328,6 +330,7 @@ void offer_generator(const Offers& offers);
 void offer_indexing(const Offers& offers);
 void offer_pool(const Offers& offers);
 void offer_product(const Offers& offers);
+void offer_prologue(const Offers& offers);
 void offer_reduction(const Offers& offers);
 void offer_rows(const Offers& offers);
 void offer_sampling(const Offers& offers);

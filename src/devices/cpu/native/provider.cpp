@@ -29,6 +29,7 @@ class NativeProvider final : public core::Provider {
              std::vector<Candidate>& candidates) const override {
     const Offers offers{task, target, candidates};
     const auto is_elementwise = [](const Node& node) { return node.op->is_elementwise; };
+    if (is_elementwise(task.first())) offer_prologue(offers);
     if (std::all_of(task.nodes.begin(), task.nodes.end() - 1, is_elementwise)) {
       if (is_elementwise(task.result())) return offer_map(offers);
       if (task.nodes.size() > 1) return offer_reduction(offers);

@@ -97,9 +97,10 @@ void convolve_transformed(const Winograd& problem, const Convolution& run, Index
                           float* scratch);
 
 // depthwise.cpp
-/// Whether each channel has a filter of its own, or the groups are narrower than a vector and have
+/// Whether each channel has a filter of its own, or the groups are at most a vector wide and have
 /// a kernel for that.
 bool runs_by_lanes(const Sweep& sweep);
-/// The filters are [taps, channels of a group, all filters].
+/// Writes [vectors of filters, taps, channels of a group, lanes].
+void pack_by_lanes(const Sweep& sweep, const FilterSource& source, float* packed);
 void convolve_by_lanes(const Sweep& sweep, const Convolution& run);
 }  // namespace onednnl::native::simd

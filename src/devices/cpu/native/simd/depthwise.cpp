@@ -1,6 +1,7 @@
-// Convolutions whose groups are narrower than a vector, so that each lane has inputs of its own.
+// Convolutions whose groups are at most a vector wide, so that each vector has inputs of its own.
 #include "devices/cpu/native/simd/targets.hpp"
 //
+#include <cstring>
 #include <type_traits>
 
 #include "base/parallel.hpp"
@@ -15,10 +16,15 @@
 HWY_BEFORE_NAMESPACE();
 namespace onednnl::native::simd::HWY_NAMESPACE {
 namespace {
+/// The first channel of a vector. The last overlaps the one before it, if there is one.
+constexpr Index start_of(Index vector, Index channels) {
+  return HWY_MAX(HWY_MIN(vector, channels - lanes), 0);
+}
+
 /// Some pixels of one line of the output.
 struct Segment {
-  const float* x;        ///< The first line of the image under its windows.
-  const float* filters;  ///< The taps of that line.
+  const float* x;   ///< The first line of the image under its windows.
+  Index first_tap;  ///< Of that line.
   Index lines, begin, end;
   float* out;
   const float* addend;  ///< May be null.
@@ -27,7 +33,7 @@ struct Segment {
 /// For groups of one channel, and any window.
 void convolve_each_pixel(const Sweep& s, const Convolution& run, const Segment& to) {
   const Sweep::Axis across = s.axes[2];
-  const Index channels = s.groups, step = s.in_stride, filter_step = across.size * channels;
+  const Index channels = s.groups, step = s.in_stride, depth = s.depth();
   const Index down_step = s.axes[1].dilation * across.inputs * step,
               across_step = across.dilation * step;
   for (Index pixel = to.begin; pixel < to.end; ++pixel) {
@@ -35,18 +41,20 @@ void convolve_each_pixel(const Sweep& s, const Convolution& run, const Segment& 
     const Index corner = (pixel * across.stride - across.before) * step + first * across_step;
     const float* addend = to.addend ? to.addend + pixel * run.epilogue.addend_stride : nullptr;
     float* out = to.out + pixel * s.out_stride;
-    const auto sum_vectors = [&]<int Count>(Index c, Index left,
+    const auto sum_vectors = [&]<int Count>(Index vector, Index left,
                                             std::integral_constant<int, Count>) HWY_ATTR {
+      const Index c = start_of(vector, channels);
       Vec sums[Count];
 #pragma GCC unroll 4
       for (Index v = 0; v < Count; ++v)
         sums[v] = run.bias ? load(run.bias + c + v * lanes, left) : splat(0);
       for (Index i = 0; i < to.lines; ++i) {
-        Index at = corner + i * down_step + c, tap = first * channels + i * filter_step + c;
-        for (Index j = first; j < end; ++j, at += across_step, tap += channels) {
+        Index at = corner + i * down_step + c,
+              tap = vector * depth + (to.first_tap + i * across.size + first) * lanes;
+        for (Index j = first; j < end; ++j, at += across_step, tap += lanes) {
 #pragma GCC unroll 4
           for (Index v = 0; v < Count; ++v)
-            sums[v] = hn::MulAdd(load(to.filters + tap + v * lanes, left),
+            sums[v] = hn::MulAdd(hn::Load(tag, run.filters + tap + v * lanes * depth),
                                  load(to.x + at + v * lanes, left), sums[v]);
         }
       }
@@ -59,7 +67,7 @@ void convolve_each_pixel(const Sweep& s, const Convolution& run, const Segment& 
     Index c = 0;
     for (; c + Index{4} * lanes <= channels; c += Index{4} * lanes)
       sum_vectors(c, lanes, std::integral_constant<int, 4>{});
-    for (; c < channels; c += lanes) sum_vectors(c, channels - c, std::integral_constant<int, 1>{});
+    for (; c < channels; c += lanes) sum_vectors(c, channels, std::integral_constant<int, 1>{});
   }
 }
 
@@ -89,30 +97,41 @@ class GroupShuffle {
   hn::Vec<hn::RebindToSigned<Tag>> from_;
 };
 
-/// In strips of pixels, which load each input once. The last strip and the last vector of channels
-/// overlap those before them.
-template <Index Size, Index Stride, bool HasGroups = false>
+/// How many channels a group has.
+enum class Group { channel, part_of_vector, vector };
+
+/// In strips of pixels, which load each input once. The last strip overlaps the one before it.
+template <Index Size, Index Stride, Group Width = Group::channel>
 void convolve_strips(const Sweep& s, const Convolution& given, const Segment& segment) {
   const Convolution run = given;
   const Segment to = segment;
-  const Index group = HasGroups ? s.channels : 1, channels = s.groups * group;
+  const Index group = Width == Group::channel ? 1 : s.channels, channels = s.groups * group;
   const Index step = s.in_stride, width = s.axes[2].inputs, before = s.axes[2].before;
-  const Index down_step = s.axes[1].dilation * width * step, out_stride = s.out_stride;
+  const Index down_step = s.axes[1].dilation * width * step, out_stride = s.out_stride,
+              depth = s.depth();
   for (Index next = to.begin; next < to.end; next += strip) {
     const Index pixel = HWY_MIN(next, to.end - strip), start = pixel * Stride - before;
     const Index first = -start, end = width - start;
     for (Index vector = 0; vector < channels; vector += lanes) {
-      const Index c = HWY_MIN(vector, channels - lanes);
+      const Index c = start_of(vector, channels);
       Vec sums[strip], weights[Size];
+      float* out = to.out + pixel * out_stride + c;
+#pragma GCC unroll 7
+      for (Index p = 0; p < strip; ++p) claim(out + p * out_stride + 2 * 16);
 #pragma GCC unroll 7
       for (Vec& sum : sums) sum = run.bias ? hn::LoadU(tag, run.bias + c) : splat(0);
-      for (Index channel = 0; channel < group; ++channel) {
-        const GroupShuffle shuffle{group, channel};
-        Index tap = channel * channels + c, corner = start * step + c;
-        for (Index i = 0; i < to.lines; ++i, corner += down_step) {
+      const float* taps = run.filters + vector * depth + to.first_tap * group * lanes;
+      for (Index i = 0, corner = start * step + c; i < to.lines;
+           ++i, corner += down_step, taps += Size * group * lanes) {
+        // A group works on each input for long, and so has few loads in flight.
+        for (Index j = 0; Width != Group::channel && j < (strip - 1) * Stride + Size; ++j)
+          __builtin_prefetch(to.x + corner + j * step +
+                             (c + 16 < channels ? 16 : strip * Stride * step - c));
+        for (Index channel = 0; channel < group; ++channel) {
+          const GroupShuffle shuffle{group, channel};
 #pragma GCC unroll 7
-          for (Index j = 0; j < Size; ++j, tap += group * channels)
-            weights[j] = hn::LoadU(tag, to.filters + tap);
+          for (Index j = 0; j < Size; ++j)
+            weights[j] = hn::Load(tag, taps + (j * group + channel) * lanes);
           Index at = corner;
 #pragma GCC unroll 20
           for (Index column = 0; column < (strip - 1) * Stride + Size; ++column, at += step) {
@@ -120,8 +139,9 @@ void convolve_strips(const Sweep& s, const Convolution& given, const Segment& se
             if ((column < Size && column < first) ||
                 (column >= (strip - 1) * Stride && column >= end))
               continue;
-            Vec value = hn::LoadU(tag, to.x + at);
-            if constexpr (HasGroups) value = shuffle(value);
+            Vec value =
+                Width == Group::vector ? splat(to.x[at + channel]) : hn::LoadU(tag, to.x + at);
+            if constexpr (Width == Group::part_of_vector) value = shuffle(value);
 #pragma GCC unroll 7
             for (Index p = 0; p < strip; ++p)
               if (const Index j = column - p * Stride; j >= 0 && j < Size)
@@ -139,7 +159,6 @@ void convolve_strips(const Sweep& s, const Convolution& given, const Segment& se
 #pragma GCC unroll 7
         for (Vec& sum : sums) sum = relu(sum);
       }
-      float* out = to.out + pixel * out_stride + c;
 #pragma GCC unroll 7
       for (Index p = 0; p < strip; ++p) hn::StoreU(sums[p], tag, out + p * out_stride);
     }
@@ -154,10 +173,13 @@ SegmentLoop strip_loop(const Sweep& s) {
   if (dilation > 1 || outputs < strip || s.groups * s.channels < lanes || before >= size ||
       (outputs - 1) * stride - before >= inputs || stride > 2)
     return nullptr;
+  using enum Group;
+  if (s.channels > 1 && size != 3) return nullptr;
+  if (s.channels == lanes)
+    return stride == 1 ? convolve_strips<3, 1, vector> : convolve_strips<3, 2, vector>;
   if (s.channels > 1)
-    return size != 3     ? nullptr
-           : stride == 1 ? convolve_strips<3, 1, true>
-                         : convolve_strips<3, 2, true>;
+    return stride == 1 ? convolve_strips<3, 1, part_of_vector>
+                       : convolve_strips<3, 2, part_of_vector>;
   if (size == 3) return stride == 1 ? convolve_strips<3, 1> : convolve_strips<3, 2>;
   if (size == 5) return stride == 1 ? convolve_strips<5, 1> : convolve_strips<5, 2>;
   return size == 7 && stride == 1 ? convolve_strips<7, 1> : nullptr;
@@ -166,7 +188,24 @@ SegmentLoop strip_loop(const Sweep& s) {
 
 bool runs_by_lanes(const Sweep& s) {
   if (s.groups == 1 || s.channels != s.filters || s.axes[0] != Sweep::Axis{}) return false;
-  return s.channels == 1 || (s.channels < lanes && lanes % s.channels == 0 && strip_loop(s));
+  return s.channels == 1 || (lanes % s.channels == 0 && strip_loop(s));
+}
+
+void pack_by_lanes(const Sweep& s, const FilterSource& source, float* packed) {
+  const Index filters = s.groups * s.filters, taps = s.taps(), depth = s.depth();
+  for (Index vector = 0; vector < filters; vector += lanes) {
+    for (Index k = 0; k < depth; ++k) {
+      for (Index lane = 0, f = start_of(vector, filters); lane < lanes; ++lane, ++f, ++packed) {
+        *packed = 0;
+        if (f >= filters) continue;
+        std::memcpy(packed,
+                    static_cast<const char*>(source.weights) +
+                        (f * depth + k % s.channels * taps + k / s.channels) * 4,
+                    4);
+        if (source.scale) *packed *= source.scale[f];
+      }
+    }
+  }
 }
 
 void convolve_by_lanes(const Sweep& s, const Convolution& run) {
@@ -186,7 +225,7 @@ void convolve_by_lanes(const Sweep& s, const Convolution& run) {
           taps.end == 0 ? 0 : y * down.stride - down.before + taps.first * down.dilation;
       const Segment segment{
           run.x + (line / down.outputs * down.inputs + top) * across.inputs * s.in_stride,
-          run.filters + taps.first * across.size * s.channels * channels,
+          taps.first * across.size,
           taps.end - taps.first,
           cut * length,
           cut + 1 < cuts ? (cut + 1) * length : across.outputs,
@@ -206,9 +245,14 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace onednnl::native::simd {
 HWY_EXPORT(runs_by_lanes);
+HWY_EXPORT(pack_by_lanes);
 HWY_EXPORT(convolve_by_lanes);
 
 bool runs_by_lanes(const Sweep& sweep) { return HWY_DYNAMIC_DISPATCH(runs_by_lanes)(sweep); }
+
+void pack_by_lanes(const Sweep& sweep, const FilterSource& source, float* packed) {
+  HWY_DYNAMIC_DISPATCH(pack_by_lanes)(sweep, source, packed);
+}
 
 void convolve_by_lanes(const Sweep& sweep, const Convolution& run) {
   HWY_DYNAMIC_DISPATCH(convolve_by_lanes)(sweep, run);

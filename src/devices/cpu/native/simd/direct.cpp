@@ -158,7 +158,11 @@ HWY_NOINLINE void multiply_windows(const WindowProduct& given, Index row, Index 
 #pragma GCC unroll 6
     for (Index r = 0; r < Rows; ++r) {
       rows[r] = p.x + p.sorted.corners[row + r];
-      __builtin_prefetch(p.out + p.sorted.pixels[row + r] * p.out_stride);
+      const Index pixel = p.sorted.pixels[row + r];
+      Sums<1, Vectors>::each_line(0, [&](Index at) HWY_ATTR {
+        claim(p.out + pixel * p.out_stride + at);
+        if (p.addend) __builtin_prefetch(p.addend + pixel * p.addend_stride + at);
+      });
     }
     const char* next = fetched;
     for (const Strand& strand : p.strands) {
@@ -175,8 +179,16 @@ HWY_NOINLINE void multiply_windows(const WindowProduct& given, Index row, Index 
     sums.join(others);
     asm volatile("" : "+r"(row));  // Else the addresses below are made early, and spilled.
     const Index* pixels = p.sorted.pixels + row;
-    if (p.columns >= Index{Vectors} * lanes && !p.resumes && !p.addend) {
+    if (p.columns >= Index{Vectors} * lanes) {
+      const auto add_rows = [&](const float* from, Index stride) HWY_ATTR {
+#pragma GCC unroll 12
+        for (Index i = 0; i < Index{Rows} * Vectors; ++i)
+          sums.all[i] = sums.all[i] +
+                        hn::LoadU(tag, from + pixels[i / Vectors] * stride + i % Vectors * lanes);
+      };
+      if (p.resumes) add_rows(p.out, p.out_stride);
       if (p.bias) sums.add(p.bias, 0);
+      if (p.addend) add_rows(p.addend, p.addend_stride);
       if (p.relu) sums.each(0, [](Vec& sum, Index) HWY_ATTR { sum = relu(sum); });
 #pragma GCC unroll 12
       for (Index i = 0; i < Index{Rows} * Vectors; ++i)

@@ -253,6 +253,18 @@ enum class Rounding {
   bytes,   ///< 8-bit integers, which are faster still if `multiplies_bytes()`.
 };
 
+/// Computes the elements of a product's x from `begin` to `end`, row-major.
+struct Prologue {
+  void (*call)(const Prologue& self, Index begin, Index end, float* to) = nullptr;
+  const void* code = nullptr;
+  const void* launch = nullptr;
+};
+
+/// The floats of scratch memory that each thread needs for one.
+inline Index prologue_scratch(const Packing& packing, Index rows) {
+  return ((rows < 72 ? rows : 72) * packing.depth / 16 + 1) * 16;
+}
+
 struct Product {
   Packing packing;
   const void* weights;
@@ -265,6 +277,7 @@ struct Product {
   Epilogue epilogue;
   Rounding rounding = Rounding::none;
   Index x_step = 1;  ///< Along the depth. If it is not 1, `x_stride` is, and the weights are f32.
+  Prologue prologue = {};  ///< In the place of x, for f32 weights and several rows.
 };
 
 struct PackedKernels {

@@ -30,12 +30,6 @@ HWY_NOINLINE void store_narrow(const PanelProduct& p, const float* sums, Index r
   }
 }
 
-template <int Rows>
-HWY_INLINE void fetch_rows(const float* from, Index stride) {
-#pragma GCC unroll 6
-  for (int r = 0; r < Rows; ++r, from += stride) __builtin_prefetch(from);
-}
-
 /// The tiles from `row` to `end`. A core that is shared runs short of instruction slots before it
 /// does of multipliers. So where `a` has this constant `Step`, the loop takes four at a time.
 template <int Rows, Index Step, int Vectors = 2>
@@ -48,8 +42,10 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& p, Index row, Index end, co
     for (int r = 0; r < Rows; ++r) {
       rows[r] = Step == column_gap ? p.a + row + r : p.a + (row + r) * p.a_stride;
     }
-    fetch_rows<Rows>(p.c + row * p.c_stride, p.c_stride);
-    if (p.addend) fetch_rows<Rows>(p.addend + row * p.addend_stride, p.addend_stride);
+    sums.each_line(p.c_stride, [&](Index at) HWY_ATTR { claim(p.c + row * p.c_stride + at); });
+    if (p.addend)
+      sums.each_line(p.addend_stride,
+                     [&](Index at) { __builtin_prefetch(p.addend + row * p.addend_stride + at); });
     const char* next = fetched;
     const float* b = p.b;
     const float* last = b + p.depth * panel;

@@ -103,10 +103,10 @@ void multiply_vector(const Product& product, Index first, Index gap) {
 
 bool is_copied(const Product& product) { return product.x_step != 1; }
 
-/// Some rows by the panels from column `first` to `last`.
+/// The rows of x from `row` on, which `block` holds, by the panels from column `first` to `last`.
 template <class T>
-void multiply_block(const Product& product, Index row, Index rows, Index first, Index last,
-                    float* scratch) {
+void multiply_block(const Product& product, const Matrix& block, Index row, Index rows, Index first,
+                    Index last, float* scratch) {
   const Packing& p = product.packing;
   alignas(64) float expanded[sizeof(T) == 4 ? 1 : copied_depth * panel];
   const Index panel_rows = word_rows(p, p.depth);
@@ -121,7 +121,7 @@ void multiply_block(const Product& product, Index row, Index rows, Index first, 
   for (Index left = first; left < last; left += width) {
     for (Index k = 0; k < p.depth; k += step) {
       const Index depth = HWY_MIN(step, p.depth - k);
-      Matrix x = Matrix{product.x, product.x_stride, product.x_step}.from(row, k);
+      Matrix x = block.from(0, k);
       if (is_copied(product)) x = pack_transposed(x, rows, depth, scratch);
       for (Index column = left; column < HWY_MIN(left + width, last); column += panel) {
         const auto* b = reinterpret_cast<const float*>(words_at(column, k));
@@ -152,9 +152,20 @@ void multiply_as(const Product& product, float* scratch) {
       multiply_vector<T, streams>(product, first, gap);
     });
 
+  static_assert(block_rows == 72);
+  if (product.prologue.call)
+    return each_block(
+        product, true, [&](Index row, Index rows, Index first, Index last, int thread) HWY_ATTR {
+          const Index depth = product.packing.depth;
+          float* x = scratch + thread * prologue_scratch(product.packing, product.rows);
+          product.prologue.call(product.prologue, row * depth, (row + rows) * depth, x);
+          multiply_block<T>(product, {x, depth, 1}, row, rows, first, last, nullptr);
+        });
   each_block(product, is_copied(product),
              [&](Index row, Index rows, Index first, Index last, int thread) HWY_ATTR {
-               multiply_block<T>(product, row, rows, first, last, scratch + thread * copied_size);
+               multiply_block<T>(product,
+                                 Matrix{product.x, product.x_stride, product.x_step}.from(row, 0),
+                                 row, rows, first, last, scratch + thread * copied_size);
              });
 }
 

@@ -44,7 +44,7 @@ HWY_INLINE void store_sum(const Product& product, Vec sum, Index column, Index r
 /// Of the depth from `k` on, for the panel at `column`. The caller sets `b`.
 HWY_INLINE PanelProduct share_of(const Product& product, Index row, Index column, Index k,
                                  Index depth) {
-  PanelProduct tiles{product.x + row * product.x_stride + k,
+  PanelProduct tiles{product.x ? product.x + row * product.x_stride + k : nullptr,
                      product.x_stride,
                      nullptr,
                      depth,
@@ -89,7 +89,9 @@ void each_block(const Product& product, bool wide, const Run& run) {
   const Packing& p = product.packing;
   const Index panels = panels_in(p.columns), threads = core::available_threads();
   Index blocks = (product.rows + block_rows - 1) / block_rows;
-  if (wide && blocks > threads) blocks = (blocks + threads - 1) / threads * threads;
+  // Unless that has them read many more weights, threads keep their own rows from step to step.
+  const bool by_rows = product.rows >= threads * (p.depth * p.columns < 200'000 ? 20 : 48);
+  if (by_rows || (wide && blocks > threads)) blocks = (blocks + threads - 1) / threads * threads;
   const Index height = (product.rows + blocks - 1) / blocks, cost = height * p.depth * panel / 8;
   blocks = (product.rows + height - 1) / height;
   const Index least = HWY_MIN(panels, (wide || product.epilogue.is_costly ? 512 : 64) / panel);

@@ -72,6 +72,14 @@ struct Sums {
       change(all[i], i / Vectors * stride + i % Vectors * lanes);
   }
 
+  /// Calls `visit` on the offset of each cache line that the sums would fill.
+  template <class Visit>
+  static HWY_INLINE void each_line(Index stride, const Visit& visit) {
+    constexpr Index lines = (Vectors * lanes + 15) / 16;
+#pragma GCC unroll 12
+    for (Index i = 0; i < Rows * lines; ++i) visit(i / lines * stride + i % lines * 16);
+  }
+
   HWY_INLINE void add_step(const float* const* rows, Index at, const float* b) {
     const Vec left = hn::LoadU(tag, b), right = hn::LoadU(tag, b + lanes);
 #pragma GCC unroll 6

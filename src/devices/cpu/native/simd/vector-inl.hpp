@@ -43,6 +43,15 @@ HWY_INLINE void store(Vec x, float* to, Index left) {
     hn::StoreN(x, tag, to, left);
 }
 
+/// Fetches a cache line to write to. Another core may hold it, and then has to give it up.
+HWY_INLINE void claim(const float* line) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm volatile("prefetchw %a0" : : "p"(line));
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
 HWY_INLINE Vec nan_or(Vec x, Vec y) { return hn::IfThenElse(hn::IsNaN(x), x, y); }
 HWY_INLINE Vec maximum(Vec a, Vec b) { return nan_or(a, nan_or(b, hn::Max(a, b))); }
 HWY_INLINE Vec minimum(Vec a, Vec b) { return nan_or(a, nan_or(b, hn::Min(a, b))); }
