@@ -1,4 +1,4 @@
-// With $ONEDNNL_KERNELS set to "baseline", holds our native kernels to the oldest instruction set.
+// $ONEDNNL_KERNELS may hold our native kernels to "avx2", or to the "baseline" instruction set.
 #include <hwy/targets.h>
 
 #include <cstdlib>
@@ -6,9 +6,10 @@
 
 namespace {
 [[maybe_unused]] const bool is_held = []() noexcept {
-  const char* wanted = std::getenv("ONEDNNL_KERNELS");
-  if (!wanted || std::string_view{wanted} != "baseline") return false;
-  hwy::SetSupportedTargetsForTest(HWY_STATIC_TARGET);
+  const char* given = std::getenv("ONEDNNL_KERNELS");
+  const std::string_view wanted = given ? given : "";
+  if (wanted != "avx2" && wanted != "baseline") return false;
+  hwy::SetSupportedTargetsForTest(wanted == "avx2" ? HWY_AVX2 : HWY_STATIC_TARGET);
   return true;
 }();
 }  // namespace
