@@ -64,7 +64,7 @@ struct Blocking {
         tiles(p.tiles()),
         panels(panels_in(p.sweep.filters)) {
     const Index channels = p.sweep.channels;
-    Index most = p.is_flat ? most_tiles : Index{12} * tile_rows;
+    Index most = p.is_flat ? most_tiles : Index{lanes > 8 ? 12 : 9} * tile_rows;
     // The first and the last slice of a volume skip the pieces in the padding, if they are apart.
     if (const Index slice = p.tiles_on(1) * p.tiles_on(2); p.sweep.axes[0].size > 1 && slice >= 12)
       most = HWY_MIN(most, slice);
@@ -407,9 +407,10 @@ class Transformer {
       for (Index i = 0; i < slabs.length; ++i) taps[i] = taps_of(column, slabs.offset + i);
       const PieceTaps coming =
           taps_of(is_last ? next_column : column, slabs_of(is_last ? first : next).offset);
-      // A line's transform fetches half of one of the first three taps, and its products another.
+      // A line's transform fetches half of one of the first three taps, and its products another. On one
+      // axis those fetch all the taps, which follow one another.
       const auto tap = [&](Index i) { return coming.at[i / 3][i % 3]; };
-      const Index fetch_step = HWY_MIN(4 * panel * 4 / 6 / parts_in(tiles, tile_rows) + 1, 64);
+      const Index fetch_step = HWY_MIN((IsFlat ? 3 : 1) * 4 * panel * 4 / 6 / parts_in(tiles, tile_rows) + 1, 64);
       for (Index line = 0; line < lines; ++line) {
         const float* fetched = tap(line / 2) + line % 2 * b_.slab * panel / 2;
         const PlaneProducts products{inputs_of(chunk) + line * 6 * b_.input_plane,
@@ -417,8 +418,8 @@ class Transformer {
                                      scratch_ + b_.sums_at + line * 6 * b_.sum_plane,
                                      slabs.length * channels,
                                      chunk > first,
-                                     reinterpret_cast<const char*>(tap(IsFlat ? 1 : 3 + line)),
-                                     IsFlat ? 2 * fetch_step : fetch_step};
+                                     reinterpret_cast<const char*>(tap(IsFlat ? 0 : 3 + line)),
+                                     fetch_step};
         const bool is_end = line % 5 == 0;
         if constexpr (lanes > 8) {
           if (b_.is_few) {
