@@ -2,7 +2,6 @@
 #include "devices/cpu/native/simd/targets.hpp"
 //
 #include <cstring>
-#include <type_traits>
 
 #include "base/parallel.hpp"
 #include "devices/cpu/native/simd/convolution.hpp"
@@ -30,49 +29,71 @@ struct Segment {
   const float* addend;  ///< May be null.
 };
 
-/// For groups of one channel, and any window.
-void convolve_each_pixel(const Sweep& s, const Convolution& run, const Segment& to) {
+/// So many sums leave room for the weights of a line of a window in sixteen registers.
+constexpr Index strip = 7;
+
+/// For groups of one channel, and any window. A strip of pixels shares the weights of the taps that
+/// all of them have in the image. The last pixel stands in for any that it lacks.
+void convolve_any_window(const Sweep& s, const Convolution& given, const Segment& segment) {
+  const Convolution run = given;
+  const Segment to = segment;
   const Sweep::Axis across = s.axes[2];
   const Index channels = s.groups, step = s.in_stride, depth = s.depth();
   const Index down_step = s.axes[1].dilation * across.inputs * step,
-              across_step = across.dilation * step;
-  for (Index pixel = to.begin; pixel < to.end; ++pixel) {
-    const auto [first, end] = across.taps_of(pixel);
-    const Index corner = (pixel * across.stride - across.before) * step + first * across_step;
-    const float* addend = to.addend ? to.addend + pixel * run.epilogue.addend_stride : nullptr;
-    float* out = to.out + pixel * s.out_stride;
-    const auto sum_vectors = [&]<int Count>(Index vector, Index left,
-                                            std::integral_constant<int, Count>) HWY_ATTR {
+              tap_step = across.dilation * step;
+  for (Index pixel = to.begin; pixel < to.end; pixel += strip) {
+    const Index count = HWY_MIN(strip, to.end - pixel);
+    Sweep::Axis::Taps own[strip], shared{0, across.size};
+    Index corners[strip];
+    bool are_alike = true;
+    for (Index p = 0; p < strip; ++p) {
+      const Index at = pixel + HWY_MIN(p, count - 1);
+      corners[p] = (at * across.stride - across.before) * step;
+      own[p] = across.taps_of(at);
+      shared = {HWY_MAX(shared.first, own[p].first), HWY_MIN(shared.end, own[p].end)};
+      are_alike &= own[p] == own[0];
+    }
+    if (shared.first >= shared.end) shared = {0, 0};
+    const auto sum_vector = [&](Index vector, Index left) HWY_ATTR {
       const Index c = start_of(vector, channels);
-      Vec sums[Count];
-#pragma GCC unroll 4
-      for (Index v = 0; v < Count; ++v)
-        sums[v] = run.bias ? load(run.bias + c + v * lanes, left) : splat(0);
+      const float *x = to.x + c, *taps = run.filters + vector * depth + to.first_tap * lanes;
+      Vec sums[strip];
+#pragma GCC unroll 7
+      for (Vec& sum : sums) sum = run.bias ? load(run.bias + c, left) : splat(0);
       for (Index i = 0; i < to.lines; ++i) {
-        Index at = corner + i * down_step + c,
-              tap = vector * depth + (to.first_tap + i * across.size + first) * lanes;
-        for (Index j = first; j < end; ++j, at += across_step, tap += lanes) {
-#pragma GCC unroll 4
-          for (Index v = 0; v < Count; ++v)
-            sums[v] = hn::MulAdd(hn::Load(tag, run.filters + tap + v * lanes * depth),
-                                 load(to.x + at + v * lanes, left), sums[v]);
+        for (Index j = shared.first, at = i * down_step + j * tap_step; j < shared.end;
+             ++j, at += tap_step) {
+          const Vec weight = hn::Load(tag, taps + (i * across.size + j) * lanes);
+#pragma GCC unroll 7
+          for (Index p = 0; p < strip; ++p)
+            sums[p] = hn::MulAdd(load(x + (at + corners[p]), left), weight, sums[p]);
         }
       }
-#pragma GCC unroll 4
-      for (Index v = 0; v < Count; ++v) {
-        if (addend) sums[v] = sums[v] + load(addend + c + v * lanes, left);
-        store(run.epilogue.relu ? relu(sums[v]) : sums[v], out + c + v * lanes, left);
+      alignas(64) float held[strip][lanes];
+#pragma GCC unroll 7
+      for (Index p = 0; p < strip; ++p) hn::Store(sums[p], tag, held[p]);
+      for (Index p = 0; p < count; ++p) {
+        Vec sum = hn::Load(tag, held[p]);
+        const auto add_taps = [&](Index first, Index end) HWY_ATTR {
+          for (Index j = first; j < end; ++j)
+            for (Index i = 0; i < to.lines; ++i)
+              sum = hn::MulAdd(load(x + (corners[p] + i * down_step + j * tap_step), left),
+                               hn::Load(tag, taps + (i * across.size + j) * lanes), sum);
+        };
+        if (!are_alike) {
+          add_taps(own[p].first, shared.first);
+          add_taps(HWY_MAX(own[p].first, shared.end), own[p].end);
+        }
+        if (to.addend)
+          sum = sum + load(to.addend + (pixel + p) * run.epilogue.addend_stride + c, left);
+        store(run.epilogue.relu ? relu(sum) : sum, to.out + (pixel + p) * s.out_stride + c, left);
       }
     };
-    Index c = 0;
-    for (; c + Index{4} * lanes <= channels; c += Index{4} * lanes)
-      sum_vectors(c, lanes, std::integral_constant<int, 4>{});
-    for (; c < channels; c += lanes) sum_vectors(c, channels, std::integral_constant<int, 1>{});
+    if (channels < lanes) sum_vector(0, channels);
+    for (Index vector = 0; channels >= lanes && vector < channels; vector += lanes)
+      sum_vector(vector, lanes);
   }
 }
-
-/// So many sums leave room for the weights of a line of a window in sixteen registers.
-constexpr Index strip = 7;
 
 /// Gives each lane one channel of its group, which is at most half a vector wide.
 class GroupShuffle {
@@ -210,7 +231,7 @@ void pack_by_lanes(const Sweep& s, const FilterSource& source, float* packed) {
 
 void convolve_by_lanes(const Sweep& s, const Convolution& run) {
   const Sweep::Axis down = s.axes[1], across = s.axes[2];
-  const SegmentLoop in_strips = strip_loop(s), loop = in_strips ? in_strips : convolve_each_pixel;
+  const SegmentLoop in_strips = strip_loop(s), loop = in_strips ? in_strips : convolve_any_window;
   const Epilogue& epilogue = run.epilogue;
   // A long line is cut, so that its epilogue finds it in the cache, and threads can share it.
   const Index channels = s.groups * s.channels, length = strip * HWY_MAX(512 / channels, 1);

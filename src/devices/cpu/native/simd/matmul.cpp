@@ -62,7 +62,7 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& p, Index row, Index end, co
     }
     fetched = next;
     asm volatile("" : "+r"(row));  // Else the addresses below are made early, and spilled.
-    if (Vectors > 1 && p.columns < panel) {
+    if (p.columns < Index{Vectors} * lanes) {
       float narrow[Rows * panel];
       sums.store(narrow, panel);
       store_narrow(p, narrow, row, Rows);
@@ -193,7 +193,7 @@ void multiply_panel(const PanelProduct& p, Index rows) {
   const Index step = p.next ? (p.next_bytes - 1) / HWY_MAX(tiles * p.depth, 1) + 1 : 0;
   const auto* next = static_cast<const char*>(p.next ? p.next : p.b);
   const Tiles* lean = step > 16       ? nullptr
-                      : p.a_step == 1 ? (p.columns == lanes ? halves : by_rows)
+                      : p.a_step == 1 ? (p.columns <= lanes ? halves : by_rows)
                       : p.a_stride == 1 && p.a_step == column_gap ? by_columns
                                                                   : nullptr;
   const auto run = [&](Index height, Index row, Index end) {

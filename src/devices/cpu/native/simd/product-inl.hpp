@@ -90,7 +90,8 @@ void each_block(const Product& product, bool wide, const Run& run) {
   const Index panels = panels_in(p.columns), threads = core::available_threads();
   Index blocks = (product.rows + block_rows - 1) / block_rows;
   // Unless that has them read many more weights, threads keep their own rows from step to step.
-  const bool by_rows = product.rows >= threads * (p.depth * p.columns < 200'000 ? 20 : 48);
+  const Index weights = p.depth * p.columns;
+  const bool by_rows = weights < 500'000 && product.rows >= threads * (weights < 200'000 ? 20 : 48);
   if (by_rows || (wide && blocks > threads)) blocks = (blocks + threads - 1) / threads * threads;
   const Index height = (product.rows + blocks - 1) / blocks, cost = height * p.depth * panel / 8;
   blocks = (product.rows + height - 1) / height;
