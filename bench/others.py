@@ -38,6 +38,7 @@ class Network:
     make: Callable[[], nn.Module]
     shape: tuple[int, ...] = (3, 224, 224)  # Of one input. That of a video is (3, frames, ...).
     keyword: str = ""  # Of the argument, if it is not the first.
+    is_counted: bool = True  # PyTorch does not count the arithmetic of recurrent layers.
 
     def sample(self, seed: int = 0) -> np.ndarray:
         four = (1, 1, *self.shape)[-3:] if len(self.shape) < 4 else (-1, *self.shape[2:])
@@ -51,7 +52,7 @@ class Network:
     def race(self, group: str) -> Race:
         key, x = "".join(filter(str.isalnum, self.name)).lower(), self.sample()
         onnx = export.onnx(key, self.build, x)
-        limit = "fma", export.operations(key, self.build, x)
+        limit = ("fma", export.operations(key, self.build, x)) if self.is_counted else None
         peers = {"ort": onnx, "openvino": onnx}
         return Race(self.name, ("imported-images", onnx), peers, [x], limit, group=group)
 
@@ -87,8 +88,8 @@ LSTM = functools.partial(nn.LSTM, 80, 256, 2, batch_first=True, bidirectional=Tr
 NETWORKS = [
     Network("DeepLabV3, ResNet-50", DEEPLAB),
     Network("Dilated 1-D stack", deployed.temporal, (40, 1000)),
-    Network("Two-way LSTM", LSTM, (200, 80)),
-    Network("Line reader with GRUs", deployed.LineReader, (3, 32, 400)),
+    Network("Two-way LSTM", LSTM, (200, 80), is_counted=False),
+    Network("Line reader with GRUs", deployed.LineReader, (3, 32, 400), is_counted=False),
     Network("DeBERTa-v3, 256 tokens", DEBERTA, (256, 384), "inputs_embeds"),
     Network("Swin-T", models.swin_t),
     Network("DenseNet-121", models.densenet121),

@@ -99,7 +99,7 @@ def run(race: Race, left_out: Sequence[str] = ()) -> Row:
         row.limit, row.share = race.limit[0], ratios(times.pop("limit"), ours)[0]
     row.speed = {name: ratios(theirs, ours) for name, theirs in times.items()}
 
-    if "ONNX Runtime" in entrants and race.ours[0] != "imported-images" and precision == "f32":
+    if "ONNX Runtime" in entrants and precision == "f32" and race.group in ("model", "small"):
         firsts: dict[str, list[float]] = {"onednnl": [], "ONNX Runtime": []}
         for name in [*firsts] * 5:
             with start(name) as worker:

@@ -12,6 +12,7 @@ from race import PEERS, Row
 
 RESULTS = WORK / "results.json"
 ORT = PEERS["ort"]
+NETWORK_GROUPS = ("network", "unseen")
 
 
 def machine() -> str:
@@ -71,13 +72,18 @@ def speeds(rows: list[Row], with_errors: bool) -> str:
     return table(head, *map(cells, rows))
 
 
-def mean_of(rows: list[Row], *precisions: str) -> float:
-    chosen = [row for row in rows if row.group == "model" and row.precision in precisions]
-    return geometric_mean(row.speed[row.fastest()][0] for row in chosen)
+def summary(rows: list[Row]) -> str:
+    ratios = [row.speed[row.fastest()][0] for row in rows]
+    if not ratios:
+        return "not measured"
+    return f"{geometric_mean(ratios):.2f}, and the least is {min(ratios):.2f}"
 
 
 def tables(rows: list[Row]) -> str:
-    exact = [row for row in rows if row.precision == "f32"]
+    tuned, unseen = ([row for row in rows if row.group == name] for name in NETWORK_GROUPS)
+    narrow = [row for row in rows if row.precision != "f32"]
+    exact = [row for row in rows if row not in tuned + unseen + narrow]
+    integers = [row for row in narrow if row.precision == "int8" and "llama.cpp" not in row.speed]
     loading = [
         [
             row.name,
@@ -90,13 +96,17 @@ def tables(rows: list[Row]) -> str:
     ]
     head = ["Row", "File to first result", f"Speed over {ORT}", "Peak memory", f"{ORT}'s"]
     return (
-        f"{machine()}\n\n{speeds(exact, False)}\n"
-        f"At f32, the geometric mean of the rows above the MLP, against their fastest peers, is"
-        f" {mean_of(rows, 'f32'):.2f}.\n\n"
-        f"{speeds([row for row in rows if row not in exact], True)}\n"
-        "At bf16 and int8, the geometric mean of our speed over the fastest peer's is"
-        f" {mean_of(rows, 'bf16', 'int8'):.2f}.\n\n"
-        f"{table(head, *loading)}"
+        f"{machine()} Each mean is the geometric one of the ratios to the fastest peers.\n\n"
+        f"### Typed models at f32\n\n{speeds(exact, False)}\n"
+        "The mean of the rows above the MLP is"
+        f" {summary([row for row in exact if row.group == 'model'])}.\n\n"
+        f"### Other networks at f32\n\n{speeds(tuned, False)}\n"
+        f"Their mean is {summary(tuned)}."
+        " The next six were chosen when the kernels were finished.\n\n"
+        f"{speeds(unseen, False)}\nTheir mean is {summary(unseen)}.\n\n"
+        f"### Fewer bits\n\n{speeds(narrow, True)}\n"
+        f"At int8, without the language model, the mean is {summary(integers)}.\n\n"
+        f"### Loading and memory\n\n{table(head, *loading)}"
     )
 
 
@@ -105,19 +115,21 @@ def chart(rows: list[Row], path: Path) -> None:
     from matplotlib.figure import Figure
 
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "speed", "font.size": 9})
-    shown = [row for row in rows if row.group != "small"]
-    middle, low, high = zip(*(row.speed[row.fastest()] for row in shown), strict=True)
-    figure = Figure((8, 0.25 * len(shown) + 1), layout="constrained")
-    axes = figure.subplots()
-    labels = [f"{row.name}, {row.precision}" for row in shown]
-    axes.barh(labels, middle, color=["#2a78b5" if ratio >= 1 else "#c8553d" for ratio in middle])
-    axes.hlines(labels, low, high, color="black", linewidth=1)
-    for place, row in enumerate(shown):
-        axes.text(high[place], place, f"  {middle[place]:.2f} {row.fastest()}", va="center")
-    axes.axvline(1, color="grey", linewidth=1)
-    axes.set(xlim=(0, 1.3 * max(high)), ylim=(len(shown) - 0.4, -0.6))
-    axes.set_xlabel("Our speed over that of the fastest peer")
-    axes.spines[["top", "right"]].set_visible(False)
+    shown = [row for row in rows if row.group != "small" and row.precision != "bf16"]
+    panels = [[row for row in shown if (row.group in NETWORK_GROUPS) == i] for i in (False, True)]
+    height = max(map(len, panels))
+    figure = Figure((12, 0.22 * height + 1), layout="constrained")
+    for axes, panel in zip(figure.subplots(1, 2), panels, strict=True):
+        for place, row in enumerate(panel):
+            middle, low, high = row.speed[row.fastest()]
+            axes.barh(place, middle, color="#2a78b5" if middle >= 1 else "#c8553d")
+            axes.hlines(place, low, high, color="black", linewidth=1)
+            axes.text(high, place, f"  {middle:.2f} {row.fastest()}", va="center")
+        axes.set_yticks(range(len(panel)), [f"{row.name}, {row.precision}" for row in panel])
+        axes.axvline(1, color="grey", linewidth=1)
+        axes.set(xlim=(0, 1.4 * axes.get_xlim()[1]), ylim=(height - 0.4, -0.6))
+        axes.set_xlabel("Our speed over that of the fastest peer")
+        axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, metadata={"Date": None})
 
 

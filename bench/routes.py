@@ -24,7 +24,7 @@ from race import TOLERANCE, Race
 WAYS = ("default", "measured", "graph")
 NARROW = {"ONEDNNL_KERNELS": "baseline", "ONEDNN_MAX_CPU_ISA": "SSE41"}
 # Where a process's memory happens to lie can change its speed by a tenth, so ours start afresh.
-STARTS = 8
+STARTS = 3
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Line:
 
 
 def races() -> Iterator[Race]:
-    """The table's networks at f32, ResNet-50 at int8, and those of the second table."""
+    """The table's networks at f32, ResNet-50 at int8, and every other one of the second table."""
     yield from (race for race in rows.resnet50() if race.precision != "bf16")
     yield from itertools.islice(rows.minilm(), 2)
     yield from (next(case()) for case in (rows.resnet18, rows.mobilenet, rows.bert, rows.vit))
@@ -47,7 +47,7 @@ def races() -> Iterator[Race]:
     peers = {"ort": onnx, "openvino": onnx}
     yield Race("SmolLM2-135M, prefill of 256", ("llama", folder), peers, prompt, None)
     yield Race("SmolLM2-135M, decode", ("llama", folder), {}, steps, None, first=1)
-    yield from others.networks()
+    yield from itertools.islice(others.networks(), 0, None, 2)
 
 
 def compare(race: Race, cap: dict[str, str], rounds: int) -> Line:

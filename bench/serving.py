@@ -1,7 +1,6 @@
 """Language and speech models as onednnl.models serves them, beside the programs made for that."""
 
 import json
-import os
 import statistics
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -53,7 +52,7 @@ def gguf_files() -> Iterator[tuple[str, Path]]:
         "Random 1.1B": ggml_files.random_billion,
     }.items():
         for form in ("Q8_0", "Q4_0", "Q4_K_M"):
-            if os.environ.get("ONEDNNL_ONLY", "") in (name := f"{model}, {form}"):
+            if export.is_chosen(name := f"{model}, {form}"):
                 yield name, make(fetch(rows.SMOLLM), form)
 
 
@@ -137,7 +136,7 @@ def batches() -> None:
 
     def lines() -> Iterator[list[str]]:
         for name, precision in {"as stored in bf16": "f32", "int8": "int8", "int4": "int4"}.items():
-            if os.environ.get("ONEDNNL_ONLY", "") in (name := f"SmolLM2-135M, {name}"):
+            if export.is_chosen(name := f"SmolLM2-135M, {name}"):
                 yield line(name, fetch(rows.SMOLLM), precision)
         yield from (line(*file) for file in gguf_files())
 

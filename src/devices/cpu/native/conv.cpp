@@ -134,7 +134,7 @@ void offer_forward(const Offers& offers, const ops::Conv& op) {
   candidate.writes[0] = offers.rows_to_write(1);
 }
 
-// Winograd's would give each tap the rounding errors, and the NaN, of the other eight.
+// Winograd's would give each tap the rounding errors, and the NaN, of the others.
 void offer_weight_gradient(const Offers& offers, const ops::ConvWeightGradient& op) {
   const Task& task = offers.task;
   const Dims &shape = task.first().shape, &upstream = task[ops::ConvWeightGradient::upstream].shape;

@@ -165,7 +165,8 @@ void multiply_as(const Product& product, float* scratch) {
              [&](Index row, Index rows, Index first, Index last, int thread) HWY_ATTR {
                multiply_block<T>(product,
                                  Matrix{product.x, product.x_stride, product.x_step}.from(row, 0),
-                                 row, rows, first, last, scratch + thread * copied_size);
+                                 row, rows, first, last,
+                                 is_copied(product) ? scratch + thread * copied_size : nullptr);
              });
 }
 
