@@ -137,7 +137,6 @@ layers = {
   # Highway's headers take longer than most kernels. Each of these units takes about 20 s.
   'simd-products': {
     'sources': files(
-      'devices/cpu/native/simd/filter_gradient.cpp',
       'devices/cpu/native/simd/matmul.cpp',
     ),
     'deps': [hwy_dep, targets_dep],
@@ -167,6 +166,15 @@ layers = {
     'sources': files('devices/cpu/native/simd/byte_packing.cpp', 'devices/cpu/native/simd/integer.cpp'),
     'deps': [hwy_dep, targets_dep],
   },
+  'simd-light': {
+    'sources': files(
+      'devices/cpu/native/simd/cells.cpp',
+      'devices/cpu/native/simd/copies.cpp',
+      'devices/cpu/native/simd/filter_gradient.cpp',
+      'devices/cpu/native/simd/pixels.cpp',
+    ),
+    'deps': [hwy_dep, targets_dep],
+  },
   'simd-rows': {
     'sources': files(
       'devices/cpu/native/simd/blend.cpp',
@@ -182,6 +190,7 @@ layers = {
       'devices/cpu/native/conv.cpp',
       'devices/cpu/native/epilogue.cpp',
       'devices/cpu/native/generate.cpp',
+      'devices/cpu/native/group_norm.cpp',
       'devices/cpu/native/indexing.cpp',
       'devices/cpu/native/integer.cpp',
       'devices/cpu/native/interpolation.cpp',
@@ -193,6 +202,7 @@ layers = {
       'devices/cpu/native/pool.cpp',
       'devices/cpu/native/prologue.cpp',
       'devices/cpu/native/provider.cpp',
+      'devices/cpu/native/recurrent.cpp',
       'devices/cpu/native/reductions.cpp',
       'devices/cpu/native/sampling.cpp',
       'devices/cpu/native/strided.cpp',

@@ -7,6 +7,7 @@ sources = files(
   'each_op_test.cpp',
   'kernels_test.cpp',
   'layers_test.cpp',
+  'light_kernels_test.cpp',
   'resampling_test.cpp',
   'special_values_test.cpp',
   'typed_test.cpp',

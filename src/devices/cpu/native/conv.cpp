@@ -89,18 +89,14 @@ KernelPtr filter_gradient_kernel(const Request& request) {
   const Task& task = request.task;
   const simd::Windows windows = windows_of(task.first().op.as<Gradient>().windows,
                                            task[Gradient::x], task[Gradient::upstream]);
-  const Dims shape = task.first().shape, spatial = Dims::iota(shape.rank()).slice(2, shape.rank());
-  const Extent sums = core::round_up(shape.product(), core::alignment);
+  const int threads = request.target.threads;
   auto kernel = make_kernel(
-      core::text("filter gradient, {}", simd::target_name()),
-      [=, strides = core::strides_in_order(shape, spatial + Dims{1, 0})](const Launch& launch) {
-        auto* scratch = reinterpret_cast<float*>(launch.scratch);
-        simd::filter_gradient(windows, launch.input<float>(Gradient::x),
-                              launch.input<float>(Gradient::upstream), scratch, scratch + sums);
-        copy(DType::f32, shape, scratch, strides, launch.outputs[0], core::row_major(shape));
+      core::text("filter gradient, {}", simd::target_name()), [=](const Launch& launch) {
+        simd::filter_gradient(windows, threads, launch.input<float>(Gradient::x),
+                              launch.input<float>(Gradient::upstream), launch.output<float>(),
+                              reinterpret_cast<float*>(launch.scratch));
       });
-  kernel->scratch_size =
-      (sums + simd::filter_gradient_scratch(windows) * request.target.threads) * 4;
+  kernel->scratch_size = simd::filter_gradient_scratch(windows, threads) * 4;
   return kernel;
 }
 

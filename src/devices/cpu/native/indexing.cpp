@@ -98,29 +98,107 @@ KernelPtr take_kernel(const Request& request) {
   });
 }
 
+/// The first of some indices that is not one into an axis of this length, or null.
+const s64* first_outside(const s64* indices, Extent count, Extent length) {
+  const s64* found = std::find_if(indices, indices + count, [=](s64 index) {
+    return static_cast<u64>(index) >= static_cast<u64>(length);
+  });
+  return found == indices + count ? nullptr : found;
+}
+
+/// Constant indices, which are checked once, and kept without the outer axes along which they
+/// repeat.
+struct IndexTable {
+  std::vector<std::uint32_t> indices;
+  std::optional<s64> outside;
+
+  IndexTable(const Operand& operand, const Lines& lines, Extent axis) {
+    const core::Value all =
+        core::copy(operand.constant(), core::strides_in_order(operand.shape, lines.order));
+    const auto* first = reinterpret_cast<const s64*>(all.kernel_bytes());
+    Extent count = operand.shape.product();
+    for (const Extent outer : lines.order) {
+      const Extent each = count / operand.shape[outer];
+      if (outer == axis || !std::equal(first + each, first + count, first)) break;
+      count = each;
+    }
+    if (const s64* found = first_outside(first, count, lines.length)) outside = *found;
+    indices.assign(first, first + count);
+  }
+};
+
+bool has_index_table(const Task& task) {
+  return task[ops::Gather::indices].constant && task[0].shape.product() < Extent{1} << 32;
+}
+
+/// The rows from `begin` to `end` of [outer * count, inner]. The indices have `period` lines.
+template <class T, class Index>
+void gather_rows(const Lines& lines, Extent count, const Index* indices, Extent period,
+                 const Launch& launch, Extent begin, Extent end) {
+  const Extent inner = lines.inner;
+  while (begin < end) {
+    const Extent line = begin / count, at = begin % count, rows = std::min(count - at, end - begin);
+    const T* x = launch.input<T>(0) + line * lines.length * inner;
+    const Index* picks = indices + (line % period * count + at) * inner;
+    T* out = launch.output<T>() + begin * inner;
+    if (inner == 1) {
+      // The order of the picks hides from the processor that the next line will be read.
+      for (Extent i = 0; i < std::min(lines.length, 4 * rows); i += 64 / sizeof(T))
+        __builtin_prefetch(x + 2 * lines.length + i);
+#pragma GCC unroll 8
+      for (Extent i = 0; i < rows; ++i) std::memcpy(out + i, x + picks[i], sizeof(T));
+    }
+    for (Extent row = 0; inner > 1 && row < rows * inner; row += inner)
+      for (Extent i = 0; i < inner; ++i)
+        std::memcpy(out + row + i, x + picks[row + i] * inner + i, sizeof(T));
+    begin += rows;
+  }
+}
+
 KernelPtr gather_kernel(const Request& request) {
   const Task& task = request.task;
+  const Operand& indices = task[ops::Gather::indices];
   const Extent axis = task.first().op.as<ops::Gather>().axis;
   const Lines lines = lines_of(task[0], axis);
-  const Extent count = task[ops::Gather::indices].shape[axis], size = core::size_of(task[0].dtype);
+  const Extent count = indices.shape[axis], size = core::size_of(task[0].dtype);
+  std::shared_ptr<const IndexTable> table;
+  if (has_index_table(task))
+    table = core::shared<IndexTable>(
+        core::Digest{}.add("index table", indices.digest, lines.order, axis, lines.length),
+        [&] { return std::make_shared<IndexTable>(indices, lines, axis); });
   return make_kernel("gather", [=, epilogue = Epilogue{request}](const Launch& launch) {
-    check_indices(launch.inputs[ops::Gather::indices], lines.outer * count * lines.inner,
-                  lines.length);
-    epilogue.after_blocks(launch, lines.outer * count, lines.inner, lines.inner * 4,
-                          [&](Extent begin, Extent end, int) {
-                            for (Extent row = begin; row < end; ++row) {
-                              for (Extent i = 0; i < lines.inner; ++i) {
-                                const Extent to = row * lines.inner + i;
-                                const Extent from = (row / count * lines.length +
-                                                     launch.input<s64>(ops::Gather::indices)[to]) *
-                                                        lines.inner +
-                                                    i;
-                                copy_bytes(launch.output<std::byte>() + to * size,
-                                           launch.input<std::byte>(0) + from * size, size);
-                              }
-                            }
-                          });
+    const auto run = [&]<class Index>(const Index* picks, Extent period) {
+      const auto gather = size == 1   ? gather_rows<u8, Index>
+                          : size == 2 ? gather_rows<std::uint16_t, Index>
+                          : size == 4 ? gather_rows<std::uint32_t, Index>
+                                      : gather_rows<u64, Index>;
+      epilogue.after_blocks(launch, lines.outer * count, lines.inner, lines.inner,
+                            [&](Extent begin, Extent end, int) {
+                              gather(lines, count, picks, period, launch, begin, end);
+                            });
+    };
+    if (table) {
+      if (table->outside) check_indices(&*table->outside, 1, lines.length);
+      return run(table->indices.data(), std::ssize(table->indices) / (count * lines.inner));
+    }
+    const s64* picks = launch.input<s64>(ops::Gather::indices);
+    if (const s64* found = first_outside(picks, lines.outer * count * lines.inner, lines.length))
+      check_indices(found, 1, lines.length);
+    run(picks, lines.outer);
   });
+}
+
+/// An elementwise loop would read a transposed operand one element at a time, and a copy does not.
+void offer_gather(const Offers& offers, Extent axis) {
+  const Task& task = offers.task;
+  const Dims& shape = task.first().shape;
+  if (!Epilogue::pays(task, shape[axis])) return;
+  Candidate& candidate = offers.in_order(lines_of(task[0], axis).order, offers.add(gather_kernel));
+  if (has_index_table(task)) candidate.reads[ops::Gather::indices].reset();
+  for (std::size_t i = task.first().inputs.size(); i < task.operands.size(); ++i)
+    if (task[i].shape == shape && !task[i].strides.contains(0) &&
+        core::memory_order(shape, task[i].strides)[-1] != lines_of(task[0], axis).order[-1])
+      candidate.reads[i] = candidate.writes[0];
 }
 
 KernelPtr scatter_kernel(const Request& request) {
@@ -225,12 +303,10 @@ void check_indices(const void* indices, Extent count, Extent length) {
 void offer_indexing(const Offers& offers) {
   const Task& task = offers.task;
   const Node& node = task.first();
-  const auto offer_lookup = [&](auto build, Extent axis) {
-    if (Epilogue::pays(task, node.shape[axis]))
-      offers.in_order(lines_of(task[0], axis).order, offers.add(build));
-  };
-  if (const auto* take = node.op.get_if<ops::Take>()) offer_lookup(take_kernel, take->axis);
-  if (const auto* gather = node.op.get_if<ops::Gather>()) offer_lookup(gather_kernel, gather->axis);
+  if (const auto* take = node.op.get_if<ops::Take>();
+      take && Epilogue::pays(task, node.shape[take->axis]))
+    offers.in_order(lines_of(task[0], take->axis).order, offers.add(take_kernel));
+  if (const auto* gather = node.op.get_if<ops::Gather>()) offer_gather(offers, gather->axis);
   // An epilogue would hide a concatenation from the planner, and make the others rewrite all of x.
   if (task.nodes.size() > 1) return;
   if (node.op.is<ops::Concat>()) {

@@ -3,14 +3,12 @@ module;
 #include "base/parallel.hpp"
 #include "base/standard.hpp"
 #include "devices/cpu/native/simd/blend.hpp"
+#include "devices/cpu/native/simd/pixels.hpp"
 module onednnl.cpu.native;
 
 namespace onednnl::native {
 namespace {
-struct Neighbours {
-  s32 pixels[2];
-  float weights[2];
-};
+using simd::Neighbours;
 
 struct ResizedAxis {
   Extent from, to;
@@ -43,21 +41,17 @@ struct Resizing {
 
   void stretch_row(const float* x, const Neighbours* columns, float* out) const {
     if (across.from == across.to) {
-      std::copy_n(x, across.to * channels, out);
-    } else if (channels == 1) {
+      std::copy_n(x, across.to, out);
+    } else {
       for (const auto& [pixels, weights] : std::span{columns, columns + across.to})
         *out++ = x[pixels[0]] * weights[0] + x[pixels[1]] * weights[1];
-    } else {
-      for (Extent i = 0; i < across.to; ++i)
-        simd::sum_pixels({x, channels, columns[i].pixels, columns[i].weights, 2},
-                         out + i * channels);
     }
   }
 
   /// `kept` holds the last even row and the last odd row that were stretched.
-  void write_rows(const float* x, const Neighbours* columns, float* kept, float* out, Extent begin,
-                  Extent end) const {
-    const Extent in_length = across.from * channels, length = across.to * channels;
+  void write_planes(const float* x, const Neighbours* columns, float* kept, float* out,
+                    Extent begin, Extent end) const {
+    const Extent in_length = across.from, length = across.to;
     Extent held[2] = {-1, -1};
     for (Extent row = begin; row < end; ++row) {
       if (down.from == down.to) {
@@ -75,23 +69,42 @@ struct Resizing {
     }
   }
 
+  /// The pixels lie `from` apart in x, and `to` apart in the result.
+  void write_pixels(const float* x, Extent from, const Neighbours* columns, float* out, Extent to,
+                    Extent begin, Extent end) const {
+    for (Extent row = begin; row < end; ++row) {
+      const Neighbours rows = down[row % down.to];
+      simd::blend_row({x + row / down.to * down.from * across.from * from, channels, from,
+                       across.from * from, rows, columns, down.from != down.to,
+                       across.from != across.to, across.to, out + row * across.to * to, to});
+    }
+  }
+
   ResizedAxis down{}, across{};
   Extent images, channels;
 };
 
-KernelPtr interpolation_kernel(const Request& request, const Resizing& job) {
+KernelPtr interpolation_kernel(const Request& request, const Resizing& job, bool is_planar) {
+  const Operand& x = request.task[0];
+  const Extent from = is_planar ? 1 : row_stride(x.shape, x.strides, 1).value(),
+               to = is_planar ? 1
+                              : row_stride(request.task.first().shape, request.writes, 1).value();
   const Extent length = job.across.to * job.channels,
                table = core::round_up(job.across.to * Extent{sizeof(Neighbours)}, core::alignment),
-               share = job.down.from == job.down.to ? 0 : core::round_up(2 * length, 16);
+               share =
+                   !is_planar || job.down.from == job.down.to ? 0 : core::round_up(2 * length, 16);
   auto kernel = make_kernel("interpolation", [=](const Launch& launch) {
     auto* columns = reinterpret_cast<Neighbours*>(launch.scratch);
     core::parallel_for(job.across.to, 16, [&](Extent begin, Extent end, int) {
       for (Extent i = begin; i < end; ++i) columns[i] = job.across[i];
     });
     core::parallel_for(job.images * job.down.to, length, [&](Extent begin, Extent end, int thread) {
-      job.write_rows(launch.input<float>(0), columns,
-                     reinterpret_cast<float*>(launch.scratch + table) + thread * share,
-                     launch.output<float>(), begin, end);
+      if (!is_planar)
+        return job.write_pixels(launch.input<float>(0), from, columns, launch.output<float>(), to,
+                                begin, end);
+      job.write_planes(launch.input<float>(0), columns,
+                       reinterpret_cast<float*>(launch.scratch + table) + thread * share,
+                       launch.output<float>(), begin, end);
     });
   });
   kernel->scratch_size = table + share * 4 * request.target.threads;
@@ -107,12 +120,15 @@ void offer_interpolation(const Offers& offers) {
     if (extent == 0 || extent > std::numeric_limits<s32>::max()) return;
   for (const bool is_planar : {true, false}) {
     const Resizing job{task, is_planar};
-    const Dims axes = Dims::iota(node.shape.rank());
-    Candidate& candidate = offers.in_order(
-        is_planar ? axes : axes.without(1) + Dims{1},
-        offers.add([=](const Request& request) { return interpolation_kernel(request, job); }));
-    const Extent rows = job.images * std::min(job.down.from, 2 * job.down.to);
-    const double microseconds_per_pixel = job.channels == 1 ? 0.0005 : 0.002;
+    Candidate& candidate = offers.in_row_major(offers.add(
+        [=](const Request& request) { return interpolation_kernel(request, job, is_planar); }));
+    if (!is_planar) {
+      candidate.reads[0] = as_rows(task[0].shape, task[0].strides, 1);
+      candidate.writes[0] = offers.rows_to_write(1);
+    }
+    const Extent rows =
+        job.images * (is_planar ? std::min(job.down.from, 2 * job.down.to) : job.down.to);
+    const double microseconds_per_pixel = is_planar ? 0.0005 : 0.001;
     candidate.estimate +=
         static_cast<double>(rows) * static_cast<double>(job.across.to) * microseconds_per_pixel;
   }

@@ -39,6 +39,8 @@ void read_run(const std::byte* from, Extent stride, Extent count, Lane<T>* to) {
   };
   if (stride == 0)
     std::fill_n(to, count, element(0));
+  else if (stride == 1 && std::is_same_v<T, Lane<T>>)
+    std::memcpy(to, from, count * sizeof(T));
   else if (stride == 1)
     for (Extent i = 0; i < count; ++i) to[i] = element(i);
   else

@@ -3,7 +3,7 @@
 module;
 #include "base/parallel.hpp"
 #include "base/standard.hpp"
-#include "devices/cpu/native/simd/kernels.hpp"
+#include "devices/cpu/native/simd/pixels.hpp"
 module onednnl.cpu.native;
 
 namespace onednnl::native {
@@ -81,6 +81,38 @@ void each_band(const Pooling& p, Extent begin, Extent end, const Run& run) {
   }
 }
 
+/// In f32. Neighbours whose windows lie within the width of the image go together.
+void pool_floats(const Pooling& p, Extent begin, Extent end, const float* x, float* out) {
+  const int last = p.input.rank() - 3;
+  const core::Window& window = p.pool.windows[last];
+  const Extent width = p.output[-1];
+  while (begin < end) {
+    const Taps taps = p.taps(begin);
+    const Extent place = begin % width, start = place * window.stride - window.before;
+    const Extent room = p.input[-1] - start - window.reach();
+    const Extent count = p.pool.adaptive || start < 0 || room < 0
+                             ? 1
+                             : std::min({room / window.stride + 1, width - place, end - begin});
+    simd::PoolRun run{.count = count,
+                      .channels = p.channels,
+                      .step = window.stride * taps.stride[last],
+                      .out = out + begin * p.out_stride,
+                      .out_step = p.out_stride,
+                      .averages = p.pool.averages,
+                      .divisor = taps.divisor()};
+    Extent first = taps.image;
+    for (int axis = 0; axis <= last; ++axis) {
+      const Cover& on = taps.on[axis];
+      run.taps[axis + 2 - last] = {core::ceil_div(std::max<Extent>(on.end - on.first, 0), on.step),
+                                   on.step * taps.stride[axis]};
+      first += on.end > on.first ? on.first * taps.stride[axis] : 0;
+    }
+    run.x = x + first;
+    simd::pool_pixels(run);
+    begin += count;
+  }
+}
+
 template <class T>
 void max_pool(const Pooling& p, Extent begin, Extent end, const T* x, T* out) {
   if constexpr (sizeof(T) == 1 && !std::is_same_v<T, bool>)
@@ -110,19 +142,13 @@ void max_pool(const Pooling& p, Extent begin, Extent end, const T* x, T* out) {
   });
 }
 
-template <class T>
-void avg_pool(const Pooling& p, Extent begin, Extent end, const T* x, T* out) {
+void avg_pool(const Pooling& p, Extent begin, Extent end, const double* x, double* out) {
   each_band(p, begin, end, [&](const Taps& taps, Extent channel, Extent width, Extent to) {
-    double totals[band];
-    std::fill_n(totals, width, 0.0);
+    std::fill_n(out + to, width, 0.0);
     taps.each([&](Extent at) {
-      if constexpr (std::is_same_v<T, float>)
-        simd::add_rows(x + at + channel, 1, 0, width, totals);
-      else
-        for (Extent c = 0; c < width; ++c) totals[c] += x[at + channel + c];
+      for (Extent c = 0; c < width; ++c) out[to + c] += x[at + channel + c];
     });
-    const double divisor = taps.divisor();
-    for (Extent c = 0; c < width; ++c) out[to + c] = static_cast<T>(totals[c] / divisor);
+    for (Extent c = 0; c < width; ++c) out[to + c] /= taps.divisor();
   });
 }
 
@@ -186,9 +212,11 @@ KernelPtr pool_kernel(const Request& request) {
                      [p, dtype = node.dtype, epilogue = Epilogue{request}](const Launch& launch) {
                        const auto run = [&](Extent begin, Extent end, int) {
                          core::with_type(dtype, [&]<class T>(T) {
-                           if (!p.pool.averages)
+                           if constexpr (std::is_same_v<T, f32>)
+                             pool_floats(p, begin, end, launch.input<T>(0), launch.output<T>());
+                           else if (!p.pool.averages)
                              max_pool(p, begin, end, launch.input<T>(0), launch.output<T>());
-                           else if constexpr (std::is_floating_point_v<T>)
+                           else if constexpr (std::is_same_v<T, f64>)
                              avg_pool(p, begin, end, launch.input<T>(0), launch.output<T>());
                          });
                        };
@@ -214,11 +242,13 @@ KernelPtr pick_kernel(const Request& request) {
                      std::bind_front(node.dtype == DType::f32 ? pick<f32> : pick<f64>, p));
 }
 
-/// Each tap of each pixel is a call of a loop over the channels.
-double pooling_time(const ops::Pool& pool, const Dims& input, const Dims& output) {
+/// Except in f32, each tap of each pixel is a call of a loop over the channels.
+double pooling_time(const ops::Pool& pool, DType dtype, const Dims& input, const Dims& output) {
   auto taps = static_cast<double>((pool.adaptive ? input : output).without(1).product());
   for (int axis = 2; axis < input.rank() && !pool.adaptive; ++axis)
     taps *= static_cast<double>(std::min(pool.windows[axis - 2].size, input[axis]));
+  const Extent steps = core::ceil_div(input[1], Extent{vectors().lanes});
+  if (dtype == DType::f32) return taps * (0.0003 + 0.00015 * static_cast<double>(steps));
   return taps * (0.007 + 0.00012 * static_cast<double>(input[1]));
 }
 }  // namespace
@@ -234,7 +264,7 @@ void offer_pool(const Offers& offers) {
     if ((pool->averages && !is_wide) || !Epilogue::pays(task, node.shape.without(1).product()))
       return;
     Candidate& candidate = offers.add(pool_kernel);
-    candidate.estimate += pooling_time(*pool, task[0].shape, node.shape);
+    candidate.estimate += pooling_time(*pool, node.dtype, task[0].shape, node.shape);
     candidate.reads[0] = as_rows(task[0].shape, task[0].strides, 1);
     candidate.writes[0] = offers.rows_to_write(1);
   }

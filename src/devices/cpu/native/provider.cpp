@@ -35,11 +35,13 @@ class NativeProvider final : public core::Provider {
       if (task.nodes.size() > 1) return offer_reduction(offers);
     }
     if (!Epilogue::takes(task)) return;
-    for (const auto family : {offer_product, offer_codes, offer_convolution, offer_rows,
-                              offer_reduction, offer_attention, offer_pool, offer_indexing})
+    for (const auto family :
+         {offer_product, offer_codes, offer_convolution, offer_rows, offer_reduction,
+          offer_attention, offer_pool, offer_indexing, offer_group_norm})
       family(offers);
     if (task.nodes.size() > 1) return;
-    for (const auto family : {offer_generator, offer_sampling, offer_interpolation, offer_custom})
+    for (const auto family :
+         {offer_generator, offer_sampling, offer_interpolation, offer_recurrent, offer_custom})
       family(offers);
   }
 

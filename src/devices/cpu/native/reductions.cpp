@@ -184,16 +184,14 @@ KernelPtr row_kernel(const Request& request) {
   auto kernel = make_kernel(name, [=, epilogue = Epilogue{request}](const Launch& launch) {
     epilogue.after_blocks(launch, lines.outer, lines.length, lines.length * (is_norm ? 2 : 6),
                           [&](Extent begin, Extent end, int) {
-                            for (Extent i = begin; i < end; ++i) {
-                              const float* x = launch.input<float>(0) + i * lines.length;
-                              float* out = launch.output<float>() + i * lines.length;
-                              if (is_norm)
-                                simd::normalise_row(x, launch.input<float>(ops::RowNorm::weight),
-                                                    launch.input<float>(bias), out, lines.length,
-                                                    eps);
-                              else
-                                simd::softmax_row(x, out, lines.length, logarithm);
-                            }
+                            const float* x = launch.input<float>(0) + begin * lines.length;
+                            float* out = launch.output<float>() + begin * lines.length;
+                            if (is_norm)
+                              simd::normalise_rows(x, launch.input<float>(ops::RowNorm::weight),
+                                                   launch.input<float>(bias), out, end - begin,
+                                                   lines.length, eps);
+                            else
+                              simd::softmax_rows(x, out, end - begin, lines.length, logarithm);
                           });
   });
   kernel->overwrites = {0};
@@ -265,7 +263,7 @@ void offer_rows(const Offers& offers) {
     const auto* norm = op.get_if<ops::RowNorm>();
     if (norm && norm->centres != task.has(ops::RowNorm::bias)) return;
     const Extent rows = task[0].shape.with(axis_of(op), 1).product();
-    constexpr double microseconds_per_norm = 0.02;
+    constexpr double microseconds_per_norm = 0.004;
     if (task[0].dtype == DType::f32 && Epilogue::pays(task, rows))
       offer(row_kernel).estimate += norm ? static_cast<double>(rows) * microseconds_per_norm : 0;
   }

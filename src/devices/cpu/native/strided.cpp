@@ -2,12 +2,16 @@
 module;
 #include "base/parallel.hpp"
 #include "base/standard.hpp"
-#include "devices/cpu/native/simd/kernels.hpp"
-#include "devices/cpu/native/simd/transpose.hpp"
+#include "devices/cpu/native/simd/copies.hpp"
 module onednnl.cpu.native;
 
 namespace onednnl::native {
 namespace {
+/// The length of even parts that are about `most` long at most, in whole cache lines.
+Extent part_of(Extent length, Extent most) {
+  return std::min(length, core::round_up(core::ceil_div(length, core::ceil_div(length, most)), 16));
+}
+
 // Copies in tiles of two axes: the one along which the target is nearest to contiguous, and the
 // one along which the source is, so that a transposition uses whole cache lines on both sides.
 template <Extent Size>
@@ -22,30 +26,36 @@ void copy_tiles(Dims shape, const std::byte* from, Dims source, std::byte* to, D
   int across = last - 1;
   for (int axis = 0; !runs && axis < last; ++axis)
     if (source[axis] != 0 && source[axis] < source[across]) across = axis;
-  const Extent width = std::min<Extent>(shape[last], runs ? 16384 : 32);
-  const Extent height = std::max<Extent>(1024 / width, 1);
+  const Extent width = runs ? std::min<Extent>(shape[last], 16384)
+                            : part_of(shape[last], std::max<Extent>(2048 / shape[across], 64));
+  const Extent height =
+      runs ? std::max<Extent>(1024 / width, 1) : part_of(shape[across], 4096 / width);
   const Dims tiles = shape.with(last, core::ceil_div(shape[last], width))
                          .with(across, core::ceil_div(shape[across], height));
   const auto tile_strides = [&](const Dims& strides) {
     return strides.with(last, strides[last] * width).with(across, strides[across] * height);
   };
   const Dims source_tiles = tile_strides(source), target_tiles = tile_strides(target);
-  const Extent tiles_after = tiles.slice(across + 1, last + 1).product();
   const Extent in_step = source[last] * Size, out_step = target[last] * Size;
 
   core::parallel_for(
       tiles.product(), width * std::min(height, shape[across]), [&](Extent begin, Extent end, int) {
+        Extent place[max_rank];
+        for (Extent axis = last, rest = begin; axis >= 0; rest /= tiles[axis--])
+          place[axis] = rest % tiles[axis];
         for (Extent tile = begin; tile < end; ++tile) {
-          const Extent columns = std::min(width, shape[last] - tile % tiles[last] * width);
-          const Extent rows =
-              std::min(height, shape[across] - tile / tiles_after % tiles[across] * height);
-          const Extent in_at = offset_of(tile, tiles, source_tiles),
-                       out_at = offset_of(tile, tiles, target_tiles);
-          if (Size == 4 && !runs && source[across] == 1 && target[last] == 1) {
-            simd::transpose(from + in_at * Size, source[last], to + out_at * Size, target[across],
-                            columns, rows);
-            continue;
+          const Extent columns = std::min(width, shape[last] - place[last] * width);
+          const Extent rows = std::min(height, shape[across] - place[across] * height);
+          Extent in_at = 0, out_at = 0;
+          for (int axis = 0; axis <= last; ++axis) {
+            in_at += place[axis] * source_tiles[axis];
+            out_at += place[axis] * target_tiles[axis];
           }
+          for (int axis = last; axis >= 0 && ++place[axis] == tiles[axis]; --axis) place[axis] = 0;
+          if (Size == 4 && source[last] > 0 && target[last] == 1 &&
+              simd::copy_words({from + in_at * Size, source[across], source[last],
+                                to + out_at * Size, target[across], rows, columns}))
+            continue;
           for (Extent row = 0; row < rows; ++row) {
             const std::byte* in = from + (in_at + row * source[across]) * Size;
             std::byte* out = to + (out_at + row * target[across]) * Size;

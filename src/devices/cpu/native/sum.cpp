@@ -50,11 +50,24 @@ struct Sum {
     }
   }
 
-  void operator()(const Launch& launch) const {
+  /// Several rows fit in a piece.
+  void sum_short_rows(const Launch& launch, std::atomic<bool>& sound) const {
+    const Extent length = lines.length, height = piece / length;
+    core::parallel_for(
+        lines.outer, length * (map ? map->cost() : 2) / 4 + 8, [&](Extent row, Extent end, int) {
+          alignas(64) float buffer[piece];
+          for (; row < end; row += height) {
+            const Extent count = std::min(height, end - row);
+            simd::sum_rows(elements(launch, row * length, count * length, buffer, sound), count,
+                           length, divisor, launch.output<float>() + row);
+          }
+        });
+  }
+
+  void sum_lines(const Launch& launch, std::atomic<bool>& sound) const {
     auto* out = launch.output<float>();
     auto* parts = reinterpret_cast<double*>(launch.scratch);
     const Extent size = lines.outer * lines.inner;
-    std::atomic<bool> sound = true;
     const Extent cost =
         lines.length / cuts * std::min(sum_band, lines.inner) * (map ? map->cost() : 2) / 4;
     core::parallel_for(
@@ -80,7 +93,15 @@ struct Sum {
       for (Extent cut = 0; cut < cuts; ++cut) total += parts[cut * size + i];
       out[i] = static_cast<float>(total / divisor);
     }
-    if (epilogue) epilogue->run(launch, 0, size);
+  }
+
+  void operator()(const Launch& launch) const {
+    std::atomic<bool> sound = true;
+    if (lines.inner == 1 && lines.length > 0 && lines.length <= piece / 2)
+      sum_short_rows(launch, sound);
+    else
+      sum_lines(launch, sound);
+    if (epilogue) epilogue->run(launch, 0, lines.outer * lines.inner);
     core::check(sound, Errc::invalid_arguments, "an integer is divided by zero");
   }
 };

@@ -19,6 +19,8 @@
 #include <hwy/foreach_target.h>
 //
 #include "devices/cpu/native/simd/scores-inl.hpp"
+#include "devices/cpu/native/simd/square-inl.hpp"
+#include "devices/cpu/native/simd/strip-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace onednnl::native::simd::HWY_NAMESPACE {
@@ -33,11 +35,10 @@ struct HeadRows {
   HeadRows(const AttentionProblem& p, const Heads<const void>& array, Index columns, Index batch,
            Index shared, Index first)
       : type(p.key_type), width(columns) {
-    const Index size = type == KeyType::f32 ? 4 : type == KeyType::s8 ? 1 : 2;
     const Index row = p.rows ? p.rows[batch] : batch;
-    stride = array.row_stride * size;
+    stride = array.row_stride * size();
     data = static_cast<const char*>(array.data) + first * stride +
-           (row * array.batch_stride + shared * array.head_stride) * size;
+           (row * array.batch_stride + shared * array.head_stride) * size();
   }
 
   void fetch(Index rows) const {
@@ -45,11 +46,17 @@ struct HeadRows {
       __builtin_prefetch(data + i, 0, 2);
   }
 
+  void list(Index row, Index end, Lookahead& ahead) const {
+    ahead.add(data + row * stride, end - row, stride, width * size());
+  }
+  Index size() const { return type == KeyType::f32 ? 4 : type == KeyType::s8 ? 1 : 2; }
+
   /// Calls `visit` with a function that loads a vector of a row, with zeros past its end.
   template <class Visit>
   HWY_INLINE void with_loader(const Visit& visit) const {
     const auto as = [&]<class T>(T /*element*/) HWY_ATTR {
-      visit([this](Index row, Index column) HWY_ATTR { return loaded<T>(row, column); });
+      visit([rows = *this](Index row, Index column)
+                HWY_ATTR { return rows.template loaded<T>(row, column); });
     };
     if (type == KeyType::f32) as(0.0F);
     if (type == KeyType::bf16) as(hwy::bfloat16_t{});
@@ -86,25 +93,13 @@ struct HeadRows {
 /// `stride` apart. It takes whole vectors both ways, and repeats the last key.
 void transpose_keys(const HeadRows& keys, Index key, Index end, Index column, Index depth,
                     float* to, Index stride) {
-  keys.with_loader([&](const auto& loaded) HWY_ATTR {
+  keys.with_loader([=](const auto loaded) HWY_ATTR {
     for (Index j = key; j < end; j += lanes) {
       for (Index k = 0; k < depth; k += lanes) {
-        Vec rows[2][lanes];
+        Vec rows[lanes];
 #pragma GCC unroll 16
-        for (Index i = 0; i < lanes; ++i) rows[0][i] = loaded(HWY_MIN(j + i, end - 1), column + k);
-        constexpr int turns = __builtin_ctz(lanes);
-#pragma GCC unroll 4
-        for (int turn = 0; turn < turns; ++turn) {
-#pragma GCC unroll 8
-          for (Index i = 0; i < lanes / 2; ++i) {
-            const Vec a = rows[turn % 2][i], b = rows[turn % 2][i + lanes / 2];
-            rows[1 - turn % 2][2 * i] = hn::InterleaveWholeLower(tag, a, b);
-            rows[1 - turn % 2][2 * i + 1] = hn::InterleaveWholeUpper(tag, a, b);
-          }
-        }
-#pragma GCC unroll 16
-        for (Index i = 0; i < lanes; ++i)
-          hn::StoreU(rows[turns % 2][i], tag, to + (k + i) * stride + j - key);
+        for (Index i = 0; i < lanes; ++i) rows[i] = loaded(HWY_MIN(j + i, end - 1), column + k);
+        store_transposed(rows, to + k * stride + j - key, stride);
       }
     }
   });
@@ -113,10 +108,10 @@ void transpose_keys(const HeadRows& keys, Index key, Index end, Index column, In
 /// Writes `width` columns, from `column` on, of the values from `key` to `end`.
 void widen_values(const HeadRows& values, Index key, Index end, Index column, Index width,
                   float* to) {
-  values.with_loader([&](const auto& loaded) HWY_ATTR {
+  values.with_loader([=](const auto loaded) HWY_ATTR {
     for (Index j = key; j < end; ++j)
-      for (Index i = 0; i < width; i += lanes, to += lanes)
-        hn::StoreU(loaded(j, column + i), tag, to);
+      for (Index i = 0; i < width; i += lanes)
+        hn::StoreU(loaded(j, column + i), tag, to + (j - key) * width + i);
   });
 }
 
@@ -319,17 +314,25 @@ HWY_INLINE bool has_nan(const float* row, Index length) {
   return false;
 }
 
+/// Blocks are about even, and made of whole tiles.
+Index block_rows(const AttentionProblem& p) {
+  const Index blocks = (p.queries + query_rows - 1) / query_rows;
+  return (p.queries + blocks * tile_rows - 1) / (blocks * tile_rows) * tile_rows;
+}
+
 /// A thread's memory for blocks of queries.
 struct Packed {
-  float *keys, *values;  ///< Of one run, as panels.
+  float *keys, *values;  ///< Of one run, as strips.
   float *scores, *sums;  ///< Of one block.
   Weights* weights;      ///< So far, of each query that shares a head of keys.
   Index depth, gap, run;
+  Index rows;  ///< Of a block.
 
   Packed(const AttentionProblem& p, float* scratch)
-      : depth((p.depth + lanes - 1) / lanes * lanes),
+      : depth(in_vectors(p.depth)),
         gap(wide_padded(p.value_depth)),
-        run(longest_run(p)) {
+        run(longest_run(p)),
+        rows(block_rows(p)) {
     keys = scratch;
     values = keys + run * depth;
     scores = values + run * gap;
@@ -337,7 +340,9 @@ struct Packed {
     weights = reinterpret_cast<Weights*>(sums + query_rows * gap);
   }
 
-  static Index longest_run(const AttentionProblem& p) { return HWY_MIN(key_run, padded(p.keys)); }
+  static Index longest_run(const AttentionProblem& p) {
+    return HWY_MIN(key_run, wide_padded(p.keys));
+  }
 
   static Index floats(const AttentionProblem& p) {
     return wide_padded(longest_run(p) * (padded(p.depth) + wide_padded(p.value_depth)) +
@@ -346,71 +351,166 @@ struct Packed {
   }
 };
 
+/// What `Weights` has, for a block of queries and one run of keys.
+struct BlockWeights {
+  static constexpr Index most = in_vectors(query_rows);
+  alignas(64) float tops[most], sums[most];
+};
+
+/// As `weigh` for each row. No row waits for its own maximum or sum: those are folded together.
+HWY_NOINLINE void weigh_block(const AttentionProblem& p, const ScoreRows rows, Keys read,
+                              BlockWeights& weights) {
+  alignas(64) float vectors[BlockWeights::most * lanes];
+  for (Index r = rows.count; r < in_vectors(rows.count); ++r)
+    hn::Store(splat(0), tag, vectors + r * lanes);
+  score_rows(p, rows, vectors);
+  for (Index r = 0; r < rows.count; r += lanes)
+    hn::Store(fold_vectors<false>(vectors + r * lanes), tag, weights.tops + r);
+  for (Index r = 0; r < rows.count; ++r) {
+    float* row = rows.data + r * score_gap;
+    const Keys seen = rows.seen[r];
+    hn::Store(weigh_scores(row, weights.tops[r], seen.begin & -Index{lanes}, seen.end), tag,
+              vectors + r * lanes);
+    if (seen != read) clear_unseen(row, seen, read);
+  }
+  for (Index r = 0; r < rows.count; r += lanes)
+    hn::Store(fold_vectors<true>(vectors + r * lanes), tag, weights.sums + r);
+}
+
 /// The block that starts at `query`, and the run from key `first` on.
-void attend_block(const AttentionProblem& p, const Query& query, Index first,
-                  const Packed& packed) {
-  const Index rows = HWY_MIN(query_rows, p.queries - query.index);
+HWY_NOINLINE void attend_block(const AttentionProblem& p, const Query& query, Index first,
+                               const Packed& packed, Lookahead& ahead) {
+  const Index rows = HWY_MIN(packed.rows, p.queries - query.index);
   const auto seen_by = [&](Index r) { return keys_seen(p, query.batch, query.index + r); };
-  const Keys read = Keys{seen_by(0).begin, seen_by(rows - 1).end}.in_run(first);
+  const Keys all{seen_by(0).begin, seen_by(rows - 1).end}, read = all.in_run(first);
   if (read.is_empty()) return;
+  const bool are_alike = seen_by(0) == seen_by(rows - 1);
+  Keys seen[query_rows];
+  for (Index r = 0; r < rows; ++r) seen[r] = are_alike ? read : seen_by(r).in_run(first);
   const float* q = p.q.at(query.batch, query.head) + query.index * p.q.row_stride;
-  for (Index j = read.begin / panel * panel; j < read.end; j += panel)
-    multiply_panel({q, p.q.row_stride, packed.keys + j * packed.depth, p.depth, packed.scores + j,
-                    score_gap, panel},
-                   rows);
-  Weights weights[query_rows];
-  for (Index r = 0; r < rows; ++r)
-    weights[r] = weigh(p, {query.batch, query.head, query.index + r}, packed.scores + r * score_gap,
-                       first, seen_by(r).in_run(first), read);
-  for (Index i = 0; i < p.value_depth; i += panel)
-    multiply_panel({packed.scores + read.begin, score_gap,
-                    packed.values + i * packed.run + read.begin * panel, read.end - read.begin,
-                    packed.sums + i, packed.gap, p.value_depth - i <= lanes ? lanes : panel},
-                   rows);
-  Weights* all = packed.weights + query.head % (p.heads / p.key_heads) * p.queries + query.index;
-  for (Index r = 0; r < rows; ++r) {
-    const Query own{query.batch, query.head, query.index + r};
-    const Keys seen = seen_by(r);
-    if (seen.in_run(first).is_empty()) continue;
+  for (Index j = read.begin / strip * strip; j < read.end; j += strip)
+    multiply_strip({q, p.q.row_stride, packed.keys + j * packed.depth, strip, p.depth,
+                    packed.scores + j, score_gap},
+                   rows, read.end - j, ahead);
+  BlockWeights weights;
+  weigh_block(p, {query, rows, first, packed.scores, score_gap, seen}, read, weights);
+
+  // With one run, the product can give the result.
+  const bool ends =
+      are_alike && all.end - all.begin == read.end - read.begin && p.value_depth % lanes == 0;
+  for (Index r = 0; ends && r < rows; r += lanes) {
+    const Vec sum = hn::Load(tag, weights.sums + r);
+    hn::Store(hn::IfThenElse(sum == splat(0), splat(p.if_no_key), splat(1) / sum), tag,
+              weights.sums + r);
+  }
+  float* out = result_of(p, query);
+  for (Index i = 0; i < p.value_depth; i += strip) {
+    const Index width = HWY_MIN(strip, in_vectors(p.value_depth - i));
+    multiply_strip(
+        {packed.scores + read.begin, score_gap, packed.values + i * packed.run + read.begin * width,
+         width, read.end - read.begin, (ends ? out : packed.sums) + i,
+         ends ? p.out.row_stride : packed.gap, ends ? weights.sums : nullptr},
+        rows, width, ahead);
+  }
+  if (ends) return;
+  Weights* before = packed.weights + query.head % (p.heads / p.key_heads) * p.queries + query.index;
+  for (Index r = 0; r < rows; ++r, out += p.out.row_stride) {
+    if (seen[r].is_empty()) continue;
     float* sums = packed.sums + r * packed.gap;
+    Weights own{weights.tops[r], weights.sums[r]};
     // The block gave another query's values the weight 0, which is NaN if they are not finite.
-    if (seen.in_run(first) != read && has_nan(sums, p.value_depth))
-      attend_run(p, own, 1, first, weights + r, sums);
-    add_run(p, all[r], weights[r], sums, result_of(p, own), seen.begin >= first,
-            seen.end <= first + key_run);
+    if (seen[r] != read && has_nan(sums, p.value_depth))
+      attend_run(p, {query.batch, query.head, query.index + r}, 1, first, &own, sums);
+    const Keys whole = are_alike ? all : seen_by(r);
+    add_run(p, before[r], own, sums, out, whole.begin >= first, whole.end <= first + key_run);
   }
 }
 
-/// A task is a block of one head. These share their keys.
+/// A task is a block of one head.
+Query block_of(const AttentionProblem& p, Index task, Index blocks, Index rows) {
+  // Under a causal mask early and late blocks alternate, so that threads get even shares.
+  const Index turn = task % blocks;
+  const Index block = !p.causal ? turn : turn % 2 == 0 ? turn / 2 : blocks - 1 - turn / 2;
+  return {task / blocks / p.heads, task / blocks % p.heads, block * rows};
+}
+
+/// The keys and the values of a query's head, in the run from key `first` on.
+struct KeyRun {
+  Index first;
+  Keys seen;  ///< By any query.
+  HeadRows keys, values;
+
+  KeyRun(const AttentionProblem& p, const Query& query, Index key)
+      : first(key),
+        seen(seen_by_all(p, query.batch).in_run(first)),
+        keys(p, p.k, p.depth, query.batch, query.head / (p.heads / p.key_heads), first),
+        values(p, p.v, p.value_depth, query.batch, query.head / (p.heads / p.key_heads), first) {}
+
+  static Keys seen_by_all(const AttentionProblem& p, Index batch) {
+    return {keys_seen(p, batch, 0).begin, keys_seen(p, batch, p.queries - 1).end};
+  }
+
+  void pack(const Packed& packed) const {
+    for (Index j = seen.begin / strip * strip; j < seen.end; j += strip)
+      transpose_keys(keys, j, HWY_MIN(j + strip, seen.end), 0, keys.width,
+                     packed.keys + j * packed.depth, strip);
+    for (Index i = 0; i < values.width; i += strip) {
+      const Index width = HWY_MIN(strip, in_vectors(values.width - i));
+      widen_values(values, seen.begin, seen.end, i, width,
+                   packed.values + i * packed.run + seen.begin * width);
+    }
+  }
+
+  /// One of so many parts.
+  void list(Index part, Index parts, Lookahead& ahead) const {
+    const Index count = seen.end - seen.begin;
+    for (const HeadRows* rows : {&keys, &values})
+      rows->list(seen.begin + count * part / parts, seen.begin + count * (part + 1) / parts, ahead);
+  }
+};
+
+/// These tasks share their keys.
 void attend_blocks(const AttentionProblem& p, Index begin, Index end, Index blocks,
                    const Packed& packed) {
-  const auto block_of = [&](Index task) {
-    // Early and late blocks alternate, so that under a causal mask threads get even shares.
-    const Index turn = task % blocks, block = turn % 2 == 0 ? turn / 2 : blocks - 1 - turn / 2;
-    return Query{task / blocks / p.heads, task / blocks % p.heads, block * query_rows};
-  };
-  const Index batch = block_of(begin).batch,
-              shared = block_of(begin).head / (p.heads / p.key_heads);
-  const Keys all{keys_seen(p, batch, 0).begin, keys_seen(p, batch, p.queries - 1).end};
-  for (Index task = begin; task < end; ++task)
-    for (Query query = block_of(task);
-         query.index < HWY_MIN(block_of(task).index + query_rows, p.queries) &&
-         keys_seen(p, batch, query.index).is_empty();
-         ++query.index)
+  const Query start = block_of(p, begin, blocks, packed.rows);
+  const Keys all = KeyRun::seen_by_all(p, start.batch);
+  for (Index task = begin; keys_seen(p, start.batch, 0).is_empty() && task < end; ++task) {
+    Query query = block_of(p, task, blocks, packed.rows);
+    for (const Index last = HWY_MIN(query.index + packed.rows, p.queries);
+         query.index < last && keys_seen(p, query.batch, query.index).is_empty(); ++query.index)
       std::fill_n(result_of(p, query), p.value_depth, p.if_no_key);
+  }
+  Lookahead ahead;
   for (Index first = all.begin / key_run * key_run; first < all.end; first += key_run) {
-    const Keys run = all.in_run(first);
-    const HeadRows keys{p, p.k, p.depth, batch, shared, first},
-        values{p, p.v, p.value_depth, batch, shared, first};
-    for (Index j = run.begin / panel * panel; j < run.end; j += panel) {
-      float* to = packed.keys + j * packed.depth;
-      if (j + lanes >= run.end) std::fill_n(to, panel * packed.depth, 0.0F);
-      transpose_keys(keys, j, HWY_MIN(j + panel, run.end), 0, p.depth, to, panel);
+    KeyRun{p, start, first}.pack(packed);
+    // The last blocks fetch the next run, or else the first of the next head.
+    const bool goes_on = first + key_run < all.end;
+    const bool ends = !goes_on && end == p.batches * p.heads * blocks;
+    const Query later = goes_on || ends ? start : block_of(p, end, blocks, packed.rows);
+    const KeyRun coming{
+        p, later,
+        goes_on ? first + key_run : keys_seen(p, later.batch, 0).begin / key_run * key_run};
+    const Index parts = std::clamp<Index>(end - begin - 1, 1, 8);
+    Query query = start;
+    for (Index task = begin; task < end; ++task) {
+      const Query next = task + 1 < end ? block_of(p, task + 1, blocks, packed.rows) : later;
+      const Index rows = HWY_MIN(packed.rows, p.queries - next.index);
+      ahead.add(p.q.at(next.batch, next.head) + next.index * p.q.row_stride, rows,
+                p.q.row_stride * 4, p.depth * 4);
+      ahead.add(result_of(p, next), rows, p.out.row_stride * 4, p.value_depth * 4);
+      if (p.mask.data && p.mask.row_stride > 0) {
+        const Index key = task + 1 < end ? first : coming.first;
+        ahead.add(
+            p.mask.at<const float>(next.batch, next.head) + next.index * p.mask.row_stride + key,
+            rows, p.mask.row_stride * 4, HWY_MIN(p.keys - key, key_run) * 4);
+      }
+      if (const Index part = task - HWY_MAX(end - 1 - parts, begin);
+          !ends && part >= 0 && part < parts)
+        coming.list(part, parts, ahead);
+      attend_block(p, query, first, packed, ahead);
+      ahead.finish();
+      query = next;
     }
-    for (Index i = 0; i < p.value_depth; i += panel)
-      widen_values(values, run.begin, run.end, i, panel,
-                   packed.values + i * packed.run + run.begin * panel);
-    for (Index task = begin; task < end; ++task) attend_block(p, block_of(task), first, packed);
   }
 }
 }  // namespace

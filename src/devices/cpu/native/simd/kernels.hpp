@@ -72,6 +72,8 @@ void encode_group(const float* x, Index count, int bits, std::uint8_t* header, s
 // rows.cpp
 /// Sums are kept in f64, so that they do not drift and the mean of equal numbers is that number.
 double sum_row(const float* x, Index length);
+/// Writes the sum of each row, over the divisor.
+void sum_rows(const float* x, Index rows, Index length, double divisor, float* out);
 /// Adds the sum of some rows to `totals`.
 void add_rows(const float* x, Index rows, Index stride, Index width, double* totals);
 void add_row(const float* x, Index length, float* to);
@@ -81,10 +83,10 @@ float largest_magnitude(const void* x, Index length, Index bytes);
 void claim_row(const float* x, const float* top, float* pending, float* out, Index length);
 /// NaN if there is one.
 float extreme_row(const float* x, Index length, bool largest);
-void softmax_row(const float* x, float* out, Index length, bool logarithm);
+void softmax_rows(const float* x, float* out, Index rows, Index length, bool logarithm);
 /// A layer norm, or without a bias an RMS norm.
-void normalise_row(const float* x, const float* weight, const float* bias, float* out, Index length,
-                   float eps);
+void normalise_rows(const float* x, const float* weight, const float* bias, float* out, Index rows,
+                    Index length, float eps);
 /// Turns each of `pairs` pairs of a row by its angle. A pair is two neighbours if `interleaved`,
 /// and else lies `pairs` apart. The tables have a number for each element, and the first sine of a
 /// pair is negated.
@@ -210,11 +212,11 @@ struct Windows {
   Axis down, across;
 };
 
-/// The floats of scratch memory that each thread needs.
-Index filter_gradient_scratch(const Windows& windows);
-/// Writes [taps, input channels, output channels], from the gradient of the output.
-void filter_gradient(const Windows& windows, const float* x, const float* gradient, float* out,
-                     float* scratch);
+/// The floats of scratch memory that so many threads need.
+Index filter_gradient_scratch(const Windows& windows, Index threads);
+/// Writes [output channels, input channels, taps], from the gradient of the output.
+void filter_gradient(const Windows& windows, Index threads, const float* x, const float* gradient,
+                     float* out, float* scratch);
 
 // packed.cpp, and coded.cpp with code_packing.cpp
 /// Weights [depth, columns], in panels of a few columns that are each read from start to end.

@@ -1,4 +1,4 @@
-// Kernels over one contiguous row.
+// Kernels over contiguous rows.
 #include "devices/cpu/native/simd/targets.hpp"
 //
 #include <cmath>
@@ -11,20 +11,12 @@
 #define HWY_TARGET_INCLUDE "devices/cpu/native/simd/rows.cpp"
 #include <hwy/foreach_target.h>
 //
+#include "devices/cpu/native/simd/doubles-inl.hpp"
 #include "devices/cpu/native/simd/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace onednnl::native::simd::HWY_NAMESPACE {
 namespace {
-using WideTag = hn::ScalableTag<double>;
-constexpr WideTag wide;
-constexpr Index wide_lanes = hn::MaxLanes(wide);
-
-HWY_INLINE hn::Vec<WideTag> load_wide(const float* x, Index left) {
-  const hn::Rebind<float, WideTag> half;
-  return hn::PromoteTo(wide, left >= wide_lanes ? hn::LoadU(half, x) : hn::LoadN(half, x, left));
-}
-
 /// The sum of the squares of x - centre. Short runs are summed in f32, and the runs in f64.
 HWY_INLINE double squares_around(const float* x, Index length, float centre) {
   constexpr Index run = Index{32} * lanes;
@@ -54,9 +46,8 @@ Word largest_bits(const Word* x, Index length) {
   return hn::ReduceMax(words,
                        hn::Max(top, hn::And(hn::LoadN(words, x + i, length - i), unsigned_part)));
 }
-}  // namespace
 
-double sum_row(const float* x, Index length) {
+HWY_INLINE double sum_of(const float* x, Index length) {
   auto a = hn::Zero(wide), b = a, c = a, d = a;
   Index i = 0;
   for (; i + 4 * wide_lanes <= length; i += 4 * wide_lanes) {
@@ -69,10 +60,24 @@ double sum_row(const float* x, Index length) {
   return hn::ReduceSum(wide, (a + b) + (c + d));
 }
 
+/// Each pass over a row waits for the one before it, so short rows take a pass together.
+constexpr Index most_together = 16;
+constexpr Index rows_together(Index length) {
+  return HWY_MIN(2048 / (length + 1) + 1, most_together);
+}
+}  // namespace
+
+double sum_row(const float* x, Index length) { return sum_of(x, length); }
+
+void sum_rows(const float* x, Index rows, Index length, double divisor, float* out) {
+  for (Index r = 0; r < rows; ++r)
+    out[r] = static_cast<float>(sum_of(x + r * length, length) / divisor);
+}
+
 void add_rows(const float* x, Index rows, Index stride, Index width, double* totals) {
   Index i = 0;
   for (; i + 4 * wide_lanes <= width; i += 4 * wide_lanes) {
-    hn::Vec<WideTag> sums[4];
+    WideVec sums[4];
 #pragma GCC unroll 4
     for (Index v = 0; v < 4; ++v) sums[v] = hn::LoadU(wide, totals + i + v * wide_lanes);
     for (Index row = 0; row < rows; ++row) {
@@ -120,27 +125,46 @@ float extreme_row(const float* x, Index length, bool largest) {
   return hn::ReduceMax(tag, top) * hn::GetLane(sign);
 }
 
-void softmax_row(const float* x, float* out, Index length, bool logarithm) {
-  const float top = largest_number(x, length);
-  const float sum = exponentiate(x, top, logarithm ? nullptr : out, length);
-  const Vec factor = splat(logarithm ? std::log(sum) : 1 / sum);
-  for (Index i = 0; i < length; i += lanes) {
-    const Index left = length - i;
-    store(logarithm ? load(x + i, left) - splat(top) - factor : load(out + i, left) * factor,
-          out + i, left);
+void softmax_rows(const float* x, float* out, Index rows, Index length, bool logarithm) {
+  for (Index count = rows_together(length); rows > 0;
+       rows -= count, x += count * length, out += count * length) {
+    count = HWY_MIN(count, rows);
+    float tops[most_together], sums[most_together];
+    for (Index r = 0; r < count; ++r) tops[r] = largest_number(x + r * length, length);
+    for (Index r = 0; r < count; ++r)
+      sums[r] =
+          exponentiate(x + r * length, tops[r], logarithm ? nullptr : out + r * length, length);
+    for (Index r = 0; r < count; ++r) {
+      const Vec factor = splat(logarithm ? std::log(sums[r]) : 1 / sums[r]);
+      for (Index i = r * length, left = length; left > 0; i += lanes, left -= lanes)
+        store(
+            logarithm ? load(x + i, left) - splat(tops[r]) - factor : load(out + i, left) * factor,
+            out + i, left);
+    }
   }
 }
 
-void normalise_row(const float* x, const float* weight, const float* bias, float* out, Index length,
-                   float eps) {
-  const auto count = static_cast<double>(length);
-  const float mean = bias ? static_cast<float>(sum_row(x, length) / count) : 0;
-  const double variance = squares_around(x, length, mean) / count;
-  const Vec factor = splat(static_cast<float>(1 / std::sqrt(variance + eps)));
-  for (Index i = 0; i < length; i += lanes) {
-    const Index left = length - i;
-    const Vec y = (load(x + i, left) - splat(mean)) * factor * load(weight + i, left);
-    store(bias ? y + load(bias + i, left) : y, out + i, left);
+void normalise_rows(const float* x, const float* weight, const float* bias, float* out, Index rows,
+                    Index length, float eps) {
+  const auto size = static_cast<double>(length);
+  for (Index count = rows_together(length); rows > 0; rows -= count) {
+    count = HWY_MIN(count, rows);
+    float means[most_together] = {}, factors[most_together];
+    double squares[most_together];
+    if (bias) HWY_NAMESPACE::sum_rows(x, count, length, size, means);
+    for (Index r = 0; r < count; ++r) squares[r] = squares_around(x + r * length, length, means[r]);
+    for (Index r = 0; r < count; ++r)
+      factors[r] = static_cast<float>(1 / std::sqrt(squares[r] / size + eps));
+    const Index ahead = rows > count ? count * length : 0;
+    for (Index r = 0; r < count; ++r, x += length, out += length) {
+      const Vec mean = splat(means[r]), factor = splat(factors[r]);
+      for (Index i = 0; i < length; i += lanes) {
+        const Index left = length - i;
+        __builtin_prefetch(x + ahead + i);
+        const Vec y = (load(x + i, left) - mean) * factor * load(weight + i, left);
+        store(bias ? y + load(bias + i, left) : y, out + i, left);
+      }
+    }
   }
 }
 
@@ -171,8 +195,9 @@ HWY_EXPORT(add_row);
 HWY_EXPORT(largest_magnitude);
 HWY_EXPORT(claim_row);
 HWY_EXPORT(extreme_row);
-HWY_EXPORT(softmax_row);
-HWY_EXPORT(normalise_row);
+HWY_EXPORT(sum_rows);
+HWY_EXPORT(softmax_rows);
+HWY_EXPORT(normalise_rows);
 HWY_EXPORT(rotate_row);
 
 double sum_row(const float* x, Index length) { return HWY_DYNAMIC_DISPATCH(sum_row)(x, length); }
@@ -197,13 +222,17 @@ float extreme_row(const float* x, Index length, bool largest) {
   return HWY_DYNAMIC_DISPATCH(extreme_row)(x, length, largest);
 }
 
-void softmax_row(const float* x, float* out, Index length, bool logarithm) {
-  HWY_DYNAMIC_DISPATCH(softmax_row)(x, out, length, logarithm);
+void sum_rows(const float* x, Index rows, Index length, double divisor, float* out) {
+  HWY_DYNAMIC_DISPATCH(sum_rows)(x, rows, length, divisor, out);
 }
 
-void normalise_row(const float* x, const float* weight, const float* bias, float* out, Index length,
-                   float eps) {
-  HWY_DYNAMIC_DISPATCH(normalise_row)(x, weight, bias, out, length, eps);
+void softmax_rows(const float* x, float* out, Index rows, Index length, bool logarithm) {
+  HWY_DYNAMIC_DISPATCH(softmax_rows)(x, out, rows, length, logarithm);
+}
+
+void normalise_rows(const float* x, const float* weight, const float* bias, float* out, Index rows,
+                    Index length, float eps) {
+  HWY_DYNAMIC_DISPATCH(normalise_rows)(x, weight, bias, out, rows, length, eps);
 }
 
 void rotate_row(const float* x, const float* cosines, const float* sines, float* out, Index pairs,
