@@ -113,6 +113,7 @@ layers = {
       'compile/patterns/int8.cpp',
       'compile/patterns/integer_layers.cpp',
       'compile/patterns/rewriter.cpp',
+      'compile/patterns/views.cpp',
       'compile/precision.cpp',
       'compile/rewrites.cpp',
     ),

@@ -5,6 +5,7 @@ module;
 
 #include "base/process.hpp"
 module onednnl.passes;
+#include "compile/patterns/views.hpp"
 
 namespace onednnl::passes {
 namespace {
@@ -27,7 +28,7 @@ Program run_passes(Program program, const PlanOptions& options, bool is_ending, 
   if (fuses) program = merge_products(program, target);
   if (fuses) program = nest_concats(program);
   program = expand(program, target);
-  return program;
+  return fuses ? move_views(program) : program;
 }
 }  // namespace
 

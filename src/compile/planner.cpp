@@ -101,8 +101,14 @@ class Planner {
     if (is_view && core::view_layout(node, layout_of(node.inputs[0]))) {
       storage_of_[id] = storage_of_[node.inputs[0]];
     } else if (is_view && node.variable) {
+      // It is a reshape, and the one back gives the strides in which to copy its input.
+      const NodeId input = node.inputs[0];
+      const Node back{.op = node.op, .shape = graph_[input].shape};
+      const Dims strides = core::view_layout(back, layout_of(id)).value().strides;
+      const bool is_part = !layout_of(id).is_dense();
       storage_of_[id] =
-          shared_copy(node.inputs[0], core::row_major(graph_[node.inputs[0]].shape), node.site);
+          is_part ? add_copy(input, strides, node.site) : shared_copy(input, strides, node.site);
+      if (is_part) copied_parts_.push_back(id);
     } else if (!node.variable || bytes_of(id) == 0) {
       storage_of_[id] = store(id, Kind::constant, id);
       if (plan_.check_finite && bytes_of(id) > 0 && !is_view && !node.is_constant())
@@ -271,8 +277,9 @@ class Planner {
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       const NodeId input = node.inputs[i];
       const auto asked = destinations_.find(storage_of_[input]);
-      const bool is_there = asked != destinations_.end() && asked->second == ConcatPart{id, i} &&
-                            has_strides(input, strides);
+      const bool is_there = std::ranges::count(copied_parts_, input) > 0 ||
+                            (asked != destinations_.end() && asked->second == ConcatPart{id, i} &&
+                             has_strides(input, strides));
       parts.push_back(is_there ? storage_of_[input] : add_copy(input, strides, node.site));
     }
     storage_of_[id] = store(id);
@@ -336,6 +343,7 @@ class Planner {
   std::vector<Storage> storages_;
   std::map<NodeId, std::vector<std::pair<Dims, int>>> copies_;
   std::map<int, ConcatPart> destinations_;  ///< By storage.
+  std::vector<NodeId> copied_parts_;        ///< The reshapes that copy straight into their concats.
   std::vector<Wiring> wiring_;
   Plan plan_;
 };

@@ -1,9 +1,9 @@
 // Chooses a candidate for each group and a layout for each value, so that the sum of the estimates
 // and of the copies is small. A first sweep takes the cheapest candidate for the operands as they
 // come. Then each concat asks its parts to be written in place, and each copy asks the kernels
-// before it for the layout that it makes. Such a change is followed through all that it affects,
-// and is kept only if the whole graph gets cheaper. It has a bounded reach, so the time stays
-// linear.
+// or the copying reshape before it for the layout that it makes. Such a change is followed through
+// all that it affects, and is kept only if the whole graph gets cheaper. It has a bounded reach, so
+// the time stays linear.
 module;
 #include <set>
 
@@ -57,6 +57,21 @@ std::optional<Dims> strides_before(const Node& view, const Dims& input, const Di
   return found;
 }
 
+/// In which a reshape that has to copy writes, unless it is asked for others. If it keeps the axis
+/// that is innermost in its input, that stays innermost.
+Dims strides_of_copy(const Node& view, const core::Layout& input) {
+  const Dims from = core::row_major(input.shape), to = core::row_major(view.shape);
+  for (int inner = 0; inner < from.rank(); ++inner) {
+    if (input.strides[inner] != 1 || input.shape[inner] == 1) continue;
+    for (int axis = 0; axis < to.rank(); ++axis) {
+      if (to[axis] != from[inner] || view.shape[axis] != input.shape[inner]) continue;
+      const Dims strides = core::strides_with_last(view.shape, axis);
+      if (strides_before(view, input.shape, strides)) return strides;
+    }
+  }
+  return to;
+}
+
 class Selector {
  public:
   Selector(const PlanRequest& request, std::span<Group> groups)
@@ -66,6 +81,7 @@ class Selector {
         end_(graph_.size() + static_cast<NodeId>(request.program.outputs.size())),
         choices_(groups.size()),
         layouts_(graph_.size()),
+        copied_as_(graph_.size()),
         group_of_(end_, -1),
         costs_(end_) {
     if (request.options.timings) measurer_.emplace(request.options);
@@ -142,7 +158,12 @@ class Selector {
     } else if (!node.is_input()) {
       std::optional<core::Layout> layout;
       if (node.is_view()) layout = core::view_layout(node, layouts_[node.inputs[0]]);
-      if (node.is_view() && !layout && node.variable) costs_[id] = copy_time(node);
+      if (node.is_view() && !layout && node.variable) {
+        layout = {node.shape,
+                  copied_as_[id].value_or(strides_of_copy(node, layouts_[node.inputs[0]]))};
+        // A concat in place counts a copy for every part.
+        costs_[id] = layout->is_dense() ? copy_time(node) : step_time;
+      }
       if (const NodeId from = node.is_extra_output() ? node.inputs[0] : id;
           group_of_[from] >= 0 && choice_of(from).candidate)
         layout = {node.shape, choice_of(from).candidate->writes[id - from]};
@@ -216,14 +237,18 @@ class Selector {
 
   void save(NodeId id) {
     undo_log_.push_back({id, costs_[id], is_output(id) ? core::Layout{} : layouts_[id],
-                         group_of_[id] >= 0 ? choice_of(id) : Choice{}});
+                         group_of_[id] >= 0 ? choice_of(id) : Choice{},
+                         is_output(id) ? std::nullopt : copied_as_[id]});
   }
 
   void roll_back(const Checkpoint& before) {
     for (; undo_log_.size() > before.changes; undo_log_.pop_back()) {
       Saved& saved = undo_log_.back();
       costs_[saved.node] = saved.cost;
-      if (!is_output(saved.node)) layouts_[saved.node] = saved.layout;
+      if (!is_output(saved.node)) {
+        layouts_[saved.node] = saved.layout;
+        copied_as_[saved.node] = saved.copied_as;
+      }
       if (group_of_[saved.node] >= 0) choice_of(saved.node) = std::move(saved.choice);
     }
     total_ = before.total;
@@ -256,18 +281,21 @@ class Selector {
   }
 
   /// Carries a wish back through views, to a kernel whose layout is still free. Unless it has to be
-  /// `exact`, it passes a slice or a broadcast as an order of the axes.
-  std::optional<Wish> at_producer(Wish wish, bool exact) {
+  /// `exact`, it passes a slice or a broadcast as an order of the axes. If it `stops_at_copy`, it
+  /// goes to a reshape that copies instead.
+  std::optional<Wish> at_producer(Wish wish, bool exact, bool stops_at_copy = false) {
     for (int depth = 0; graph_[wish.node].is_view() && depth < max_reach; ++depth) {
       const Node& view = graph_[wish.node];
       const Dims& input = graph_[view.inputs[0]].shape;
       std::optional<Dims> strides = strides_before(view, input, wish.strides);
+      if (stops_at_copy && costs_[wish.node] > 0)
+        return strides && layouts_[wish.node].is_dense() ? std::optional{wish} : std::nullopt;
       if (!strides && !exact && input.rank() == view.shape.rank())
         strides = core::strides_in_order(input, core::memory_order(view.shape, wish.strides));
       if (!strides) return std::nullopt;
       wish = {view.inputs[0], *strides};
     }
-    if (group_of_[wish.node] < 0) return std::nullopt;
+    if (group_of_[wish.node] < 0 || stops_at_copy) return std::nullopt;
     const Choice& choice = choice_of(wish.node);
     if (choice.is_in_place || choice.destination.concat >= 0) return std::nullopt;
     return wish;
@@ -276,10 +304,26 @@ class Selector {
   /// Returns whether anything has changed.
   bool remove_copies() {
     const Checkpoint start = checkpoint();
-    for (NodeId id = end_ - 1; id >= 0; --id)
-      if (costs_[id] != 0)
-        for (const Wish& copy : copies_for(id)) try_wish(copy);
+    for (NodeId id = end_ - 1; id >= 0; --id) {
+      if (costs_[id] == 0) continue;
+      for (const Wish& copy : copies_for(id)) try_wish(copy);
+      undo_log_.clear();
+      for (const Wish& copy : copies_for(id))
+        try_copying_as(at_producer(
+            {copy.node, core::dense_like(graph_[copy.node].shape, copy.strides)}, false, true));
+    }
     return is_cheaper_than(start);
+  }
+
+  /// Asks a reshape that copies anyway for a layout. Returns whether it will write that.
+  bool try_copying_as(const std::optional<Wish>& wish) {
+    if (!wish) return false;
+    const Checkpoint before = checkpoint();
+    save(wish->node);
+    copied_as_[wish->node] = wish->strides;
+    if (propagate({wish->node}) && is_cheaper_than(before)) return true;
+    roll_back(before);
+    return false;
   }
 
   /// Asks the producer for a layout, then also the producers of its operands, and so on.
@@ -333,6 +377,10 @@ class Selector {
     const Node& concat = graph_[part.concat];
     const NodeId input = concat.inputs[part.position];
     const Dims& strides = layouts_[part.concat].strides;
+    if (graph_[input].is_view() && costs_[input] > 0 && request_.uses[input] == 1 &&
+        !core::Layout{graph_[input].shape, strides}.is_dense() &&
+        try_copying_as(at_producer({input, strides}, true, true)))
+      return true;
     const std::optional<Wish> wish = at_producer({input, strides}, true);
     // The caller needs an output in memory of its own.
     const std::vector<NodeId>& outputs = request_.program.outputs;
@@ -362,6 +410,7 @@ class Selector {
     double cost;
     core::Layout layout;
     Choice choice;
+    std::optional<Dims> copied_as;
   };
 
   const PlanRequest& request_;
@@ -370,6 +419,8 @@ class Selector {
   NodeId end_;
   std::vector<Choice> choices_;
   std::vector<core::Layout> layouts_;
+  /// For a reshape that has to copy: the strides that it writes, if some were asked for.
+  std::vector<std::optional<Dims>> copied_as_;
   std::vector<int> group_of_;
   std::vector<double> costs_;  ///< For each node, of its kernel and of the copies before it.
   double total_ = 0;

@@ -65,6 +65,7 @@ class Resizer {
           n_[0], spatial_of(sizes),
           {.mode = InterpolateMode::linear, .align_corners = mapping_ == "align_corners"});
     }
+    if (const Value copies = repeated(); copies.ok()) return copies;
     const DType dtype = n_[0].dtype();
     Value x = mode_ == "nearest"          ? n_[0]
               : core::size_of(dtype) == 1 ? ops::cast(n_[0], DType::f32)
@@ -198,8 +199,7 @@ class Resizer {
     return std::clamp<Extent>(index, 0, axis.from - 1);
   }
 
-  Value nearest(const Value& x, int i) const {
-    const Axis& axis = axes_[i];
+  Extents nearest_indices(const Axis& axis) const {
     const std::string_view rounding =
         n_.version() >= 11 ? n_.choice("nearest_mode",
                                        {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})
@@ -215,7 +215,28 @@ class Resizer {
                                    : rounding == "round_prefer_ceil" ? std::floor(at + 0.5)
                                                                      : std::ceil(at - 0.5))));
     }
-    return ops::take(x, i, tensor_of(indices, {axis.to}));
+    return indices;
+  }
+
+  Value nearest(const Value& x, int i) const {
+    return ops::take(x, i, tensor_of(nearest_indices(axes_[i]), {axes_[i].to}));
+  }
+
+  /// The result as one copy, if it only repeats each element. Else an empty value.
+  Value repeated() const {
+    if (mode_ != "nearest" || mapping_ == "tf_crop_and_resize" || 2 * n_[0].rank() > max_rank)
+      return {};
+    Dims once, often;
+    for (const Axis& axis : axes_) {
+      if (axis.to % axis.from != 0) return {};
+      const Extent times = axis.to / axis.from;
+      if (changes(axis))
+        for (Extent index = 0; const Extent source : nearest_indices(axis))
+          if (source != index++ / times) return {};
+      once = once + Dims{axis.from, 1};
+      often = often + Dims{axis.from, times};
+    }
+    return ops::reshape(ops::broadcast_to(ops::reshape(n_[0], once), often), result_shape());
   }
 
   double filter(double distance, double a) const {

@@ -90,6 +90,27 @@ Outputs decompose_group_norm(const Node& node, const Inputs& in) {
   return centred * (scale * per_channel(in[GroupNorm::weight], x.rank())) +
          per_channel(in[GroupNorm::bias], x.rank());
 }
+
+/// PyTorch exports a group norm as the instance norm of a reshape, which has a channel for each
+/// group. That would copy an image whose channels are innermost.
+Value group_norm_before_reshape(const Node& node, const Inputs& in, bool is_final) {
+  const Value& x = in[GroupNorm::x];
+  const auto [eps, groups] = node.op.as<GroupNorm>();
+  const Node& view = (*x.graph())[x.node()];
+  if (!is_final || !view.is_view() || groups != x.shape()[1] || x.size() == 0) return {};
+  const Value image{x.graph(), view.inputs[0]};
+  const Dims shape = image.shape();
+  const std::optional<core::Layout> layout =
+      core::view_layout(view, {shape, core::row_major(shape)});
+  if (image.size() != x.size() || !layout || !layout->is_row_major() || shape.rank() < 3 ||
+      shape[0] != x.shape()[0] || shape[1] % groups != 0)
+    return {};
+  const auto repeated = [&](int input) {
+    return reshape(broadcast_to(unsqueeze(in[input], 1), {groups, shape[1] / groups}), {shape[1]});
+  };
+  const Value weight = repeated(GroupNorm::weight), bias = repeated(GroupNorm::bias);
+  return reshape(group_norm(image, groups, &weight, &bias, eps), x.shape());
+}
 }  // namespace
 
 constinit const OpDef Softmax::def{
@@ -130,8 +151,10 @@ constinit const OpDef BatchNorm::def{
     .channel_affine = batch_norm_affine,
     .has_wide_gradient = true};
 
-constinit const OpDef GroupNorm::def{
-    .name = "group_norm", .decompose = decompose_group_norm, .has_gradient_by_parts = true};
+constinit const OpDef GroupNorm::def{.name = "group_norm",
+                                     .decompose = decompose_group_norm,
+                                     .simplify = group_norm_before_reshape,
+                                     .has_gradient_by_parts = true};
 
 Value softmax(const Value& x, int axis) { return softmax_along(x, axis, false); }
 Value log_softmax(const Value& x, int axis) { return softmax_along(x, axis, true); }

@@ -38,6 +38,29 @@ Value padded(const Value& x, int axis, Extent before, Extent after, const PadOpt
   if (options.mode == PadMode::circular) return take(x, axis, remainder(at, length));
   return take(x, axis, widest - abs(widest - abs(at)));
 }
+
+/// Parts that are neighbouring slices of one value become one, which may then be written in place.
+Value with_slices_joined(const Node& node, const Inputs& in, bool is_final) {
+  if (!is_final) return {};
+  const auto axis = static_cast<int>(node.op.as<Concat>().axis);
+  std::vector<Value> parts;
+  core::NodeId source = -1;
+  Extent start = 0, end = 0;
+  for (const Value& part : in.all()) {
+    const Node& view = (*part.graph())[part.node()];
+    const auto* cut = view.op.get_if<Slice>();
+    const bool is_run = cut && cut->axis == axis && cut->step == 1;
+    if (is_run && view.inputs[0] == source && cut->start == end) {
+      end += cut->count;
+      parts.back() = slice({part.graph(), source}, axis, start, end);
+      continue;
+    }
+    source = is_run ? view.inputs[0] : -1;
+    if (is_run) start = cut->start, end = start + cut->count;
+    parts.push_back(part);
+  }
+  return parts.size() < in.all().size() ? concat(parts, axis) : Value{};
+}
 }  // namespace
 
 void check_extents(const Dims& shape, const Dims& extents) {
@@ -132,6 +155,7 @@ constinit const OpDef Concat::def{
           }
           return parts;
         },
+    .simplify = with_slices_joined,
     .joined_axis = [](const Op& op) { return op.as<Concat>().axis; }};
 
 Value concat(std::span<const Value> parts, int axis) {

@@ -208,3 +208,95 @@ TEST_CASE("readers that want the same layout share one copy") {
   check_plan([&](const Image& x) { return to_pixels(a(x) * b(x)); }, {.copies = 1},
              Image::normal(rng, {2, 4, 8, 8}));
 }
+
+TEST_CASE("a reshape that has to copy writes the layout that its reader wants") {
+  Rng rng{11};
+  const Layer a{rng, 4, 72, 1}, b{rng, 72, 4, 1}, c{rng, 18, 4, 1}, d{rng, 76, 4, 1};
+  const auto x = Image::normal(rng, {2, 6, 10, 4});
+  const auto shuffled = [&](const Image& pixels) {
+    const auto groups = reshape(a(from_pixels(pixels)), {2, 2, 36, 6, 10});
+    return to_pixels(b(flatten<1, 2>(swap_axes<1, 2>(groups))));
+  };
+  check_plan(shuffled, {.copies = 1}, x);
+  const auto enlarged = [&](const Image& pixels) {
+    const auto blocks = reshape(a(from_pixels(pixels)), {2, 18, 2, 2, 6, 10});
+    return to_pixels(c(reshape(transpose<0, 1, 4, 2, 5, 3>(blocks), {2, 18, 12, 20})));
+  };
+  check_plan(enlarged, {.copies = 1}, x);
+
+  // The one copy repeats each pixel, straight into the concat.
+  const Layer skip{rng, 4, 4, 1};
+  const auto joined = [&](const Image& small, const Image& large) {
+    const auto once = reshape(a(from_pixels(small)), {2, 72, 6, 1, 10, 1});
+    const Image grown = reshape(broadcast_to(once, {2, 72, 6, 2, 10, 2}), {2, 72, 12, 20});
+    return to_pixels(d(concat<1>(grown, skip(from_pixels(large)))));
+  };
+  check_plan(joined, {.copies = 1}, x, Image::normal(rng, {2, 12, 20, 4}));
+}
+
+TEST_CASE("a run of reshapes and transposes copies once") {
+  Rng rng{12};
+  // Patches of 2 by 2, as MobileViT unfolds them.
+  const auto unfolded = [](const Image& pixels) {
+    const Image patches = swap_axes<1, 2>(reshape(from_pixels(exp(pixels)), {30, 2, 4, 2}));
+    return sin(reshape(swap_axes<1, 3>(reshape(patches, {2, 5, 12, 4})), {8, 12, 5}));
+  };
+  check_plan(unfolded, {.copies = 1}, Image::normal(rng, {2, 6, 8, 5}));
+  // Here the extents do not divide, so the run stays as it is.
+  const auto twice = [](const Matrix& x) {
+    return flatten<0>(swap_axes<0, 1>(reshape(swap_axes<0, 1>(x), {4, 15})));
+  };
+  check_plan(twice, {.copies = 2}, Matrix::normal(rng, {10, 6}));
+}
+
+TEST_CASE("neighbouring slices go into a concat as one part") {
+  Rng rng{13};
+  const Layer a{rng, 4, 32, 1}, b{rng, 16, 16, 1}, next{rng, 48, 4, 1};
+  const auto stage = [&](Extent first, Extent second) {
+    return [&, first, second](const Image& pixels) {
+      const Image x = a(from_pixels(pixels)), half = slice<1>(x, second, second + 16);
+      return to_pixels(next(concat<1>({Image{slice<1>(x, first, first + 16)}, half, b(half)})));
+    };
+  };
+  const auto x = Image::normal(rng, {1, 8, 8, 4});
+  check_plan(stage(0, 16), {}, x);
+  check_plan(stage(16, 0), {.copies = 2}, x);
+}
+
+TEST_CASE("the elementwise ops after a view of a layer run in its kernel") {
+  Rng rng{14};
+  const auto weight = Matrix::normal(rng, {6, 6});
+  const auto factors = Tensor<f32, 3>::normal(rng, {6, 1, 1});
+  const auto steps_of = [](const auto& model, const auto& x) {
+    check_plan(model, {}, x);
+    const auto fast = compile(model);
+    (void)values(fast(x));
+    return count_steps(fast.explain(), "");
+  };
+  const auto block = [&](const Image& pixels) {
+    return to_pixels(from_pixels(pixels) + factors * from_pixels(linear(pixels, weight)));
+  };
+  CHECK(steps_of(block, Image::normal(rng, {2, 6, 6, 6})) == 1);
+  const Layer a{rng, 4, 6, 1};
+  const auto tokens = [&](const Image& pixels) {
+    return tanh(swap_axes<1, 2>(flatten<2>(a(from_pixels(pixels)))) * select<0>(weight, 1));
+  };
+  CHECK(steps_of(tokens, Image::normal(rng, {2, 3, 5, 4})) == 1);
+  // A row of the view is no row of the product.
+  const auto regrouped = [&](const Matrix& x) {
+    return reshape(linear(x, weight), {3, 4}) + flatten<0>(slice<0>(factors, 0, 4));
+  };
+  CHECK(steps_of(regrouped, Matrix::normal(rng, {2, 6})) == 2);
+}
+
+TEST_CASE("a group norm that is spelled as an instance norm reads its image in place") {
+  Rng rng{15};
+  const Layer a{rng, 4, 24, 1}, b{rng, 24, 4, 1};
+  const auto weight = Tensor<f32, 1>::normal(rng, {4}), bias = Tensor<f32, 1>::normal(rng, {4});
+  const auto model = [&](const Image& pixels) {
+    const Image x = a(from_pixels(pixels));
+    const auto normal = group_norm(reshape(x, {2, 4, -1}), 4, weight, bias);
+    return to_pixels(b(silu(reshape(normal, x.shape()))));
+  };
+  check_plan(model, {}, Image::normal(rng, {2, 5, 7, 4}));
+}

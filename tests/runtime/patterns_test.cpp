@@ -257,6 +257,55 @@ TEST_CASE("fused attention keeps NaN, infinity and the order of heads") {
   CHECK(plan.find("[native attention") != std::string::npos);
 }
 
+TEST_CASE("attention is found across reshapes of its batch and its heads") {
+  using Three = Tensor<f32, 3>;
+  using T = const Three&;
+  const Three q = drawn<3>({6, 5, 16}), k = drawn<3>({6, 7, 16}), v = drawn<3>({6, 7, 8});
+  const Three bias = drawn<3>({6, 5, 7});
+  const Heads mask = drawn<4>({2, 1, 5, 7});
+  const auto everywhere = Heads::ones({1, 1, 5, 7}) > 0;
+  const auto scores = [](T x, T y) { return matmul(x, swap_axes<1, 2>(y)); };
+  const auto split = [](T x) { return reshape(x, {2, 3, 5, 7}); };
+  const std::vector<std::function<Three(T, T, T)>> spellings{
+      [&](T x, T y, T z) {
+        return matmul(softmax<-1>(flatten<0, 1>(split(scores(x, y)) + mask)), z);
+      },
+      [&](T x, T y, T z) {
+        const Heads masked = where(mask > 0, split(scores(x, y) + bias) / 4, -1e9);
+        return matmul(flatten<0, 1>(softmax<-1>(masked)), z);
+      },
+      [&](T x, T y, T z) {
+        const Heads masked = where(!everywhere, -1e9, split(scores(x, y) + select<0>(bias, 1)));
+        return matmul(flatten<0, 1>(softmax<-1>(masked)), z);
+      }};
+  std::string plan;
+  for (const auto& spelled : spellings) {
+    CHECK(kernels_of(spelled, plan, q, k, v).front() == "[native attention]");
+    CHECK(plan.find("softmax") == std::string::npos);
+  }
+  // This one mixes the queries of several heads.
+  check_unfused<std::function<Three(T, T, T)>>(
+      "attention", {[&](T x, T y, T z) {
+        return matmul(reshape(softmax<-1>(reshape(scores(x, y), {6, 7, 5})), {6, 5, 7}), z);
+      }},
+      q, k, v);
+}
+
+TEST_CASE("a convolution takes in the constant factors and terms of its channels") {
+  const Heads x = drawn<4>({2, 3, 5, 5}), weight = drawn<4>({5, 3, 1, 1});
+  const auto bias = drawn<1>({5});
+  const auto factors = drawn<3>({5, 1, 1}), terms = drawn<3>({5, 1, 1});
+  const auto is_folded = [&](const auto& factor) {
+    std::string plan;
+    kernels_of([&](const Heads& y) { return relu(conv(y, weight, bias) * factor + terms); }, plan,
+               x);
+    return plan.find("multiply") == std::string::npos && plan.find("+ add") == std::string::npos;
+  };
+  CHECK(is_folded(factors));
+  CHECK_FALSE(is_folded(swap_axes<0, 2>(factors)));
+  CHECK_FALSE(is_folded(factors * endless));
+}
+
 TEST_CASE("near misses of attention stay as they are") {
   using H = const Heads&;
   const Heads in = drawn<4>({2, 2, 6, 6});

@@ -31,13 +31,32 @@ bool has_constant_parameters(NodeCursor y) {
   return true;
 }
 
+/// Whether it is a convolution that can take constants after it into its own.
+bool takes_constants(NodeCursor conv) {
+  return conv.def().layer && conv.def().layer->channels == 1 && conv.uses() == 1 &&
+         has_constant_parameters(conv);
+}
+
+bool is_finite(const Value& data) {
+  const core::Recording eager{nullptr};
+  return number_in(ops::all(ops::is_finite(data), {}, false)) != 0;
+}
+
+/// The sums of such a filter can be exact, which a factor in it would spoil.
+bool has_filter_of_short_fractions(NodeCursor conv) {
+  const core::Recording eager{nullptr};
+  const Value filters = ops::flatten(conv[Layer::weight].data(), 1, -1) * 64;
+  const Value is_whole = ops::all(ops::equal(ops::round(filters), filters), {1}, false);
+  const Value is_used = ops::any(ops::not_equal(filters, 0), {1}, false);
+  return number_in(ops::any(ops::bitwise_and(is_whole, is_used), {}, false)) != 0;
+}
+
 /// An infinite factor does not distribute over a convolution's sum.
 bool has_finite_factors(NodeCursor norm) {
   const core::Recording eager{nullptr};
   std::vector<Value> inputs{Value{}};
   for (int i = 1; i < norm.input_count(); ++i) inputs.push_back(norm[i].data());
-  const Value scale = norm.def().channel_affine(norm.node().op, {norm.node().given, inputs}).scale;
-  return number_in(ops::all(ops::is_finite(scale), {}, false)) != 0;
+  return is_finite(norm.def().channel_affine(norm.node().op, {norm.node().given, inputs}).scale);
 }
 }  // namespace
 
@@ -63,9 +82,8 @@ Replacement with_weight_or_bias(NodeCursor y) {
 Replacement with_batch_norm_folded(NodeCursor y) {
   if (!y.def().channel_affine) return nullptr;
   const NodeCursor conv = y[0];
-  if (!conv.def().layer || conv.def().layer->channels != 1 || conv.uses() > 1 ||
-      conv.node().has(Layer::scale) || !has_constant_parameters(y) ||
-      !has_constant_parameters(conv) || !has_finite_factors(y))
+  if (!takes_constants(conv) || conv.node().has(Layer::scale) || !has_constant_parameters(y) ||
+      !has_finite_factors(y))
     return nullptr;
   return [y, conv] {
     // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): recording moves the nodes.
@@ -75,6 +93,30 @@ Replacement with_batch_norm_folded(NodeCursor y) {
     Value& bias = slots[Layer::bias.index];
     bias = bias.ok() ? bias * scale + shift : shift;
     slots[Layer::scale.index] = scale;
+    const core::SiteScope site{conv.node().site};
+    return ops::apply(core::Op{conv.node().op}, slots);
+  };
+}
+
+Replacement with_channel_constant_folded(NodeCursor y) {
+  const bool multiplies = y.algebra() == ops::plain_product;
+  if (!multiplies && y.algebra() != ops::plain_sum) return nullptr;
+  const int side = y[0].is_variable() ? 0 : 1, rank = y.shape().rank();
+  const NodeCursor conv = y[side], constant = y[1 - side];
+  if (constant.is_variable() || !takes_constants(conv) || conv.shape() != y.shape() ||
+      conv[Layer::x].node().dtype != DType::f32 || conv.def().layer->outputs != 0 ||
+      Dims::filled(rank - constant.shape().rank(), 1) + constant.shape() !=
+          Dims::filled(rank, 1).with(1, y.shape()[1]) ||
+      !is_finite(constant.data()) ||
+      (multiplies && (conv.node().has(Layer::scale) || has_filter_of_short_fractions(conv))))
+    return nullptr;
+  return [=] {
+    const Value vector = ops::reshape(constant.value(), {-1});
+    std::vector<Value> slots = conv.slots(Layer::scale);
+    Value& bias = slots[Layer::bias.index];
+    if (multiplies) slots[Layer::scale.index] = vector;
+    if (!bias.ok()) bias = vector * 0;
+    bias = multiplies ? bias * vector : bias + vector;
     const core::SiteScope site{conv.node().site};
     return ops::apply(core::Op{conv.node().op}, slots);
   };

@@ -6,6 +6,7 @@ module;
 #include "base/standard.hpp"
 module onednnl.passes;
 #include "compile/patterns/rules.hpp"
+#include "compile/patterns/views.hpp"
 
 namespace onednnl::passes {
 namespace {
@@ -60,6 +61,14 @@ Program fuse_patterns(const Program& program, const core::Target& target) {
 }
 
 Program fold_batch_norms(const Program& program) {
-  return replace_matches(program, [](NodeCursor y) { return with_batch_norm_folded(y); });
+  return replace_matches(program, [](NodeCursor y) {
+    return y.def().is_elementwise ? with_channel_constant_folded(y) : with_batch_norm_folded(y);
+  });
+}
+
+Program move_views(const Program& program) {
+  return replace_matches(program, [](NodeCursor y) {
+    return y.node().is_view() ? with_views_joined(y) : with_views_after(y);
+  });
 }
 }  // namespace onednnl::passes

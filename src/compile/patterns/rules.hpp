@@ -107,6 +107,13 @@ Replacement as_activation_or_norm(NodeCursor y);
 /// Moves a weight or a bias into the norm or the matrix product before it.
 Replacement with_weight_or_bias(NodeCursor y);
 Replacement with_batch_norm_folded(NodeCursor y);
+/// The same for a constant factor or term for each channel, as a frozen batch norm has them.
+Replacement with_channel_constant_folded(NodeCursor y);
+// views.cpp
+/// Makes one transpose between two reshapes of a run of views that would copy more than once.
+Replacement with_views_joined(NodeCursor y);
+/// Moves an elementwise op before the views that part it from a layer, whose kernel then runs it.
+Replacement with_views_after(NodeCursor y);
 // attention.cpp
 Replacement as_attention(NodeCursor y);
 // int8.cpp
