@@ -269,6 +269,25 @@ class Ops(unittest.TestCase):
             body = f"y = {op} <hidden_size = 4> (x, w, r, b)"
             self.assertLess(len(steps(body, {"x": x}, b=normal(1, gates * 8), **weights)), 5)
 
+    def test_wide_cells_are_shared_among_threads(self):
+        x = {"x": normal(5, 2, 3)}
+        for op, gates, hidden in (("RNN", 1, 270), ("GRU", 3, 170)):
+            rows = gates * hidden
+            weights = {"w": normal(1, rows, 3), "r": normal(1, rows, hidden) / 32}
+            body = f"y = {op} <hidden_size = {hidden}> (x, w, r)"
+            expected = ReferenceEvaluator(graph(body, x, **weights)).run(None, x)[0]
+            self.assertIn("native recurrent", str(steps(body, x, expected, **weights)))
+
+    def test_nearest_neighbours_that_only_repeat_are_one_copy(self):
+        x = normal(2, 3, 4, 5)
+        x[0, 1, 2, 3] = np.nan
+        body = 'y = Resize <coordinate_transformation_mode = "asymmetric", nearest_mode = "{}">'
+        body += ' (x, "", s)'
+        repeated, scales = x.repeat(2, 2).repeat(3, 3), f32([1, 1, 2, 3])
+        self.assertEqual(steps(body.format("floor"), {"x": x}, repeated, s=scales), [])
+        later = np.pad(repeated[:, :, 1:, 2:], [(0, 0), (0, 0), (0, 1), (0, 2)], "edge")
+        steps(body.format("ceil"), {"x": x}, later, s=scales)
+
     def test_an_exporter_aligns_corners_to_the_rounded_length(self):
         x = {"x": f32([[[0, 1, 2, 3, 4, 5, 6]]])}
         mapping = 'coordinate_transformation_mode = "align_corners"'

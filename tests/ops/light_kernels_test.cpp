@@ -207,6 +207,18 @@ TEST_CASE("a gather keeps constant indices without their repeats", "[vectors]") 
   }
 }
 
+TEST_CASE("a gather refuses a constant index that is out of range") {
+  const auto gather = [](Real last) {
+    const Array indices = copied(
+        Type::s64, {2, 3}, [&](const Index& i) { return Number{i == Index{1, 2} ? last : 0}; });
+    const Call call = call_of("gather axis=1", {drawn({2, 4}), indices});
+    return harness::run(harness::Program::of(call, drawn({2, 3})), harness::ways[2], {}).error;
+  };
+  CHECK(gather(3).empty());
+  CHECK(gather(4).find("index 4 is out of range") != std::string::npos);
+  CHECK(gather(0x1p32).find("index 4294967296 is out of range") != std::string::npos);
+}
+
 TEST_CASE("copies transpose, interleave and pick out elements", "[vectors]") {
   for (const Shape& shape :
        {Shape{2, 2, 37}, {1, 3, 16}, {2, 4, 33}, {1, 5, 17}, {2, 17, 19}, {1, 131, 70}}) {

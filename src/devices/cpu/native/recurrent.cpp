@@ -23,8 +23,12 @@ struct alignas(64) Progress {
   std::atomic<Extent> products = 0;
 
   void wait_for(Extent count) const {
-    for (int spins = 0; products.load(std::memory_order_acquire) < count; ++spins)
-      if (spins > 20'000) std::this_thread::yield();  // Its thread may have no core.
+    for (int spins = 0; products.load(std::memory_order_acquire) < count; ++spins) {
+#ifdef __x86_64__
+      __builtin_ia32_pause();
+#endif
+      if (spins > 1000) std::this_thread::yield();  // Its thread may have no core.
+    }
   }
 };
 

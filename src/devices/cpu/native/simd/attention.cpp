@@ -120,13 +120,7 @@ void widen_values(const HeadRows& values, Index key, Index end, Index column, In
 constexpr Index wide = Index{4} * lanes, piece = 64, most_rows = lanes > 8 ? 4 : 3;
 constexpr Index wide_padded(Index count) { return (count + wide - 1) / wide * wide; }
 
-struct WideProduct {
-  const float* a;
-  Index a_stride;
-  const float* b;
-  Index b_stride, depth;
-  float* c;
-  Index c_stride;
+struct WideProduct : StripProduct {
   bool resumes;      ///< The sums go on from what `c` holds.
   const char* next;  ///< Memory to fetch meanwhile: so many bytes for each step of the depth.
   Index fetched;
@@ -183,8 +177,10 @@ void attend_run(const AttentionProblem& p, const Query& query, Index heads, Inde
     for (Index k = 0; k < p.depth; k += piece) {
       const Index depth = HWY_MIN(piece, p.depth - k);
       transpose_keys(keys, j, end, k, depth, tile, wide);
-      multiply_wide({q + k, p.q.head_stride, tile, wide, depth, scores + j, score_gap, k > 0,
-                     next + k * fetched, fetched},
+      multiply_wide({{q + k, p.q.head_stride, tile, wide, depth, scores + j, score_gap},
+                     k > 0,
+                     next + k * fetched,
+                     fetched},
                     heads);
     }
   }
@@ -196,16 +192,11 @@ void attend_run(const AttentionProblem& p, const Query& query, Index heads, Inde
     const char* next =
         end < seen.end ? values.data + end * values.stride : keys.data + end * keys.stride;
     for (Index i = 0; i < p.value_depth; i += wide) {
-      WideProduct product{scores + j,
-                          score_gap,
-                          tile,
-                          wide,
-                          end - j,
-                          sums + i,
-                          wide_padded(p.value_depth),
-                          j > seen.begin,
-                          next,
-                          i == 0 ? fetched : 0};
+      WideProduct product{
+          {scores + j, score_gap, tile, wide, end - j, sums + i, wide_padded(p.value_depth)},
+          j > seen.begin,
+          next,
+          i == 0 ? fetched : 0};
       if (p.key_type == KeyType::f32 && i + wide <= p.value_depth) {
         product.b = reinterpret_cast<const float*>(values.data + j * values.stride) + i;
         product.b_stride = p.v.row_stride;

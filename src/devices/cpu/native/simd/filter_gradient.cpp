@@ -164,7 +164,7 @@ class FilterGradient {
 
  private:
   /// So many floats stay in the second-level cache.
-  static constexpr Index planes_room = 32768;
+  static constexpr Index planes_room = 40960;
   static constexpr void (*tiles[])(const GradientTile&) = {
       add_gradient_tile<1>, add_gradient_tile<2>, add_gradient_tile<HWY_MIN(3, strip_vectors)>,
       add_gradient_tile<strip_vectors>};
@@ -244,12 +244,14 @@ class FilterGradient {
   Windows w_;
   Index taps_ = w_.down.size * w_.across.size, rows_ = w_.input.channels * taps_,
         filters_ = w_.output.channels;
+  /// With one tap, a task needs many more channels to repay its copies.
+  Index block_ = taps_ == 1 ? block_pixels / 2 : block_pixels;
   /// A block is a part of a line, some lines, or some images.
-  PlaneAxis across_{w_.across, even_part(w_.output.width, block_pixels)};
-  PlaneAxis down_{w_.down, w_.output.width > block_pixels
+  PlaneAxis across_{w_.across, even_part(w_.output.width, block_)};
+  PlaneAxis down_{w_.down, w_.output.width > block_
                                ? 1
-                               : even_part(w_.output.height, block_pixels / w_.output.width)};
-  Index images_ = even_part(w_.output.batch, block_pixels / (w_.output.height * w_.output.width));
+                               : even_part(w_.output.height, block_ / w_.output.width)};
+  Index images_ = even_part(w_.output.batch, block_ / (w_.output.height * w_.output.width));
   /// An odd number of cache lines, which spreads the planes over the sets of the cache.
   Index plane_ = (parts_in(images_ * down_.length * across_.length, 16) | 1) * 16;
   Index task_rows_, task_filters_;
