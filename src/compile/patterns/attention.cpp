@@ -170,7 +170,7 @@ Replacement as_attention(NodeCursor y) {
   const auto on_stack = [=](const Dims& own) {
     return is_restacked ? stack + Dims{own[-2], own[-1]} : own;
   };
-  for (const NodeCursor operand : {q, columns, v}) {
+  for (const NodeCursor operand : {q, columns, v, y}) {
     const Dims own = operand.shape();
     if (own.rank() < 2 || on_stack(own).rank() != stack.rank() + 2 ||
         on_stack(own).product() != own.product())
