@@ -46,7 +46,7 @@ HWY_INLINE void store(Vec x, float* to, Index left) {
 /// Fetches a cache line to write to. Another core may hold it, and then has to give it up.
 HWY_INLINE void claim(const float* line) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  asm volatile("prefetchw %a0" : : "p"(line));
+  asm volatile("prefetchw (%0)" : : "r"(line));
 #else
   __builtin_prefetch(line, 1);
 #endif
