@@ -1,5 +1,7 @@
 // Rules for runs of views that keep every element: reshapes and transposes.
 module;
+#include <range/v3/view/reverse.hpp>
+
 #include "base/standard.hpp"
 module onednnl.passes;
 #include "compile/patterns/rules.hpp"
@@ -53,11 +55,11 @@ NodeCursor layer_behind(NodeCursor x, int limit = 5) {
 
 /// The layout before a run of views that has this one after it.
 std::optional<Layout> layout_before(std::span<const NodeCursor> run, Layout layout) {
-  for (auto view = run.rbegin(); view != run.rend(); ++view) {
-    const Dims input = (*view)[0].shape();
+  for (const NodeCursor view : ranges::views::reverse(run)) {
+    const Dims input = view[0].shape();
     const std::optional<Layout> next =
-        view->is_reshape() ? core::view_layout({.op = view->node().op, .shape = input}, layout)
-                           : Layout{input, layout.strides.permuted(inverse_of(order_of(*view)))};
+        view.is_reshape() ? core::view_layout({.op = view.node().op, .shape = input}, layout)
+                          : Layout{input, layout.strides.permuted(inverse_of(order_of(view)))};
     if (!next) return std::nullopt;
     layout = *next;
   }
@@ -156,9 +158,9 @@ Replacement with_views_after(NodeCursor y) {
         if (i == side) return source.value();
         if (y[i].shape().rank() == 0) return y[i].value();
         Value x = ops::broadcast_to(y[i].value(), shape);
-        for (auto view = run.rbegin(); view != run.rend(); ++view)
-          x = view->is_reshape() ? ops::reshape(x, (*view)[0].shape())
-                                 : ops::transpose(x, inverse_of(order_of(*view)));
+        for (const NodeCursor view : ranges::views::reverse(run))
+          x = view.is_reshape() ? ops::reshape(x, view[0].shape())
+                                : ops::transpose(x, inverse_of(order_of(view)));
         for (int axis = 0; axis < x.rank(); ++axis)
           if (strides[i][axis] == 0) x = ops::slice(x, axis, 0, 1);
         return x;

@@ -157,17 +157,16 @@ HWY_INLINE float fold_vector(Vec x) {
 template <int Count>
 HWY_INLINE void weigh_vectors(float* row, Vec top, Vec& sums) {
   // The polynomial is within 1e-7 of the power of two of a rest between -1/2 and 1/2.
+  // NOLINTNEXTLINE(modernize-use-std-numbers): its terms are fitted.
   constexpr float terms[] = {0.009671513F, 0.055507336F, 0.24022242F, 0.693147F, 1};
-  // Adding this rounds, and leaves the biased exponent in the low bits.
-  const Vec magic = splat(0x1.8p23F + 127), log2e = splat(std::numbers::log2e_v<float>);
-  const hn::RebindToUnsigned<Tag> words;
+  const Vec magic = splat(exponent_shift), log2e = splat(std::numbers::log2e_v<float>);
   Vec x[Count], rest[Count], power[Count], sum[Count];
 #pragma GCC unroll 4
   for (Index i = 0; i < Count; ++i) {
     x[i] = hn::LoadU(tag, row + i * lanes) - top;
     const Vec shifted = hn::MulAdd(x[i], log2e, magic);
     rest[i] = hn::MulSub(x[i], log2e, shifted - magic);
-    power[i] = hn::BitCast(tag, hn::ShiftLeft<23>(hn::BitCast(words, shifted)));
+    power[i] = power_of_two(shifted);
     sum[i] = splat(0.0013264727F);
   }
 #pragma GCC unroll 5
