@@ -2,6 +2,7 @@
 module;
 #include "base/standard.hpp"
 module onednnl.passes;
+#include "compile/patterns/views.hpp"
 
 namespace onednnl::passes {
 namespace {
@@ -101,10 +102,11 @@ class Planner {
     if (is_view && core::view_layout(node, layout_of(node.inputs[0]))) {
       storage_of_[id] = storage_of_[node.inputs[0]];
     } else if (is_view && node.variable) {
-      // It is a reshape, and the one back gives the strides in which to copy its input.
       const NodeId input = node.inputs[0];
-      const Node back{.op = node.op, .shape = graph_[input].shape};
-      const Dims strides = core::view_layout(back, layout_of(id)).value().strides;
+      const Dims& shape = graph_[input].shape;
+      const Dims strides = layout_of(id).is_row_major()
+                               ? core::row_major(shape)
+                               : strides_before(node, shape, layout_of(id).strides).value();
       const bool is_part = !layout_of(id).is_dense();
       storage_of_[id] =
           is_part ? add_copy(input, strides, node.site) : shared_copy(input, strides, node.site);

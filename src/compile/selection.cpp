@@ -9,6 +9,7 @@ module;
 
 #include "base/standard.hpp"
 module onednnl.passes;
+#include "compile/patterns/views.hpp"
 
 namespace onednnl::passes {
 namespace {
@@ -39,22 +40,6 @@ std::vector<double> scaled_to_estimates(std::vector<double> times,
   const double fastest = *std::min_element(times.begin(), times.end());
   for (double& time : times) time = std::isinf(time) ? time : time / fastest * estimate;
   return times;
-}
-
-/// The strides of an input from which a view that keeps every element has the given ones.
-std::optional<Dims> strides_before(const Node& view, const Dims& input, const Dims& strides) {
-  if (input.product() != view.shape.product()) return std::nullopt;
-  // The view of a row-major input tells in which of the view's axes each of the input's starts.
-  const Dims units = core::row_major(input);
-  const Dims moved = core::view_layout(view, {input, units})->strides;
-  Dims found = units;
-  for (int from = 0; from < input.rank(); ++from)
-    for (int to = 0; to < view.shape.rank(); ++to)
-      if (moved[to] <= units[from] && units[from] < moved[to] * view.shape[to])
-        found[from] = strides[to] * (units[from] / moved[to]);
-  const std::optional<core::Layout> check = core::view_layout(view, {input, found});
-  if (!check || !same_layout(view.shape, check->strides, strides)) return std::nullopt;
-  return found;
 }
 
 /// In which a reshape that has to copy writes, unless it is asked for others. If it keeps the axis

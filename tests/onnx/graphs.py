@@ -278,6 +278,40 @@ class Ops(unittest.TestCase):
             expected = ReferenceEvaluator(graph(body, x, **weights)).run(None, x)[0]
             self.assertIn("native recurrent", str(steps(body, x, expected, **weights)))
 
+    def test_random_views_between_layers(self):
+        """Which of them copy, and what moves across them, changes no result."""
+        for seed in range(300):
+            draw = np.random.default_rng(seed)
+            x = y = normal(*draw.choice([1, 2, 4, 6], 4))
+            body, weights = "v0 = Identity(x)", {}
+            for i, kind in enumerate(draw.choice(list("lrrttej"), 8)):
+                if kind == "l" and y.ndim == 4:
+                    op, w = "Conv", normal(6, y.shape[1], 1, 1) / y.shape[1]
+                    y = np.einsum("nchw,oc->nohw", y, w[:, :, 0, 0])
+                elif kind == "l":
+                    op, w = "MatMul", normal(y.shape[-1], 6) / y.shape[-1]
+                    y = y @ w
+                elif kind == "r":
+                    shape = []
+                    for _ in range(draw.integers(1, 5)):
+                        left = y.size // int(np.prod(shape))
+                        shape.append(draw.choice([n for n in range(1, 13) if left % n == 0]))
+                    y = y.reshape(*shape, -1)
+                    op, w = "Reshape", np.int64(y.shape)
+                elif kind == "t":
+                    order = draw.permutation(y.ndim).tolist()
+                    op, w, y = f"Transpose <perm = {order}>", None, y.transpose(order)
+                elif kind == "e":
+                    op, w = "Add", normal(*(draw.choice([1, n]) for n in y.shape))
+                    y = y + w
+                else:
+                    op, w = "Concat <axis = 1>", normal(y.shape[0], 2, *y.shape[2:])
+                    y = np.concatenate([y, w], 1)
+                weights |= {} if w is None else {f"w{i}": w}
+                body += f"  v{i + 1} = {op} (v{i}{'' if w is None else f', w{i}'})"
+            with self.subTest(body):
+                steps(body + "  y = Neg(v8)", {"x": x}, -y, **weights)
+
     def test_nearest_neighbours_that_only_repeat_are_one_copy(self):
         x = normal(2, 3, 4, 5)
         x[0, 1, 2, 3] = np.nan

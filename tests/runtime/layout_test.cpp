@@ -282,6 +282,11 @@ TEST_CASE("the elementwise ops after a view of a layer run in its kernel") {
     return tanh(swap_axes<1, 2>(flatten<2>(a(from_pixels(pixels)))) * select<0>(weight, 1));
   };
   CHECK(steps_of(tokens, Image::normal(rng, {2, 3, 5, 4})) == 1);
+  // This transpose moves no element, and is no reshape for all that.
+  const auto shifted = [&](const Image& pixels) {
+    return transpose<1, 2, 0, 3>(linear(pixels, weight)) * factors;
+  };
+  CHECK(steps_of(shifted, Image::normal(rng, {1, 6, 6, 6})) == 1);
   // A row of the view is no row of the product.
   const auto regrouped = [&](const Matrix& x) {
     return reshape(linear(x, weight), {3, 4}) + flatten<0>(slice<0>(factors, 0, 4));

@@ -5,6 +5,7 @@ module;
 #include "base/standard.hpp"
 module onednnl.passes;
 #include "compile/patterns/rules.hpp"
+#include "compile/patterns/views.hpp"
 
 namespace onednnl::passes {
 namespace {
@@ -53,17 +54,12 @@ NodeCursor layer_behind(NodeCursor x, int limit = 5) {
   return {};
 }
 
-/// The layout before a run of views that has this one after it.
-std::optional<Layout> layout_before(std::span<const NodeCursor> run, Layout layout) {
-  for (const NodeCursor view : ranges::views::reverse(run)) {
-    const Dims input = view[0].shape();
-    const std::optional<Layout> next =
-        view.is_reshape() ? core::view_layout({.op = view.node().op, .shape = input}, layout)
-                          : Layout{input, layout.strides.permuted(inverse_of(order_of(view)))};
-    if (!next) return std::nullopt;
-    layout = *next;
-  }
-  return layout;
+/// The strides before a run of views that has these after it.
+std::optional<Dims> strides_before_run(std::span<const NodeCursor> run,
+                                       std::optional<Dims> strides) {
+  for (const NodeCursor view : ranges::views::reverse(run))
+    if (strides) strides = strides_before(view.node(), view[0].shape(), *strides);
+  return strides;
 }
 
 /// A part of an axis of the source of some views.
@@ -110,6 +106,21 @@ std::optional<std::vector<Digit>> digits_after(std::span<const NodeCursor> run) 
 }
 }  // namespace
 
+std::optional<Dims> strides_before(const core::Node& view, const Dims& input, const Dims& strides) {
+  if (input.product() != view.shape.product()) return std::nullopt;
+  // The view of a row-major input tells in which of the view's axes each of the input's starts.
+  const Dims units = core::row_major(input);
+  const Dims moved = core::view_layout(view, {input, units})->strides;
+  Dims found = units;
+  for (int from = 0; from < input.rank(); ++from)
+    for (int to = 0; to < view.shape.rank(); ++to)
+      if (moved[to] <= units[from] && units[from] < moved[to] * view.shape[to])
+        found[from] = strides[to] * (units[from] / moved[to]);
+  const std::optional<core::Layout> check = core::view_layout(view, {input, found});
+  if (!check || !core::same_layout(view.shape, check->strides, strides)) return std::nullopt;
+  return found;
+}
+
 Replacement with_views_joined(NodeCursor y) {
   const std::vector<NodeCursor> run = run_of_views(y);
   if (run.size() < 3) return nullptr;
@@ -147,9 +158,9 @@ Replacement with_views_after(NodeCursor y) {
     for (int i = 0; i < y.input_count(); ++i) {
       const Dims own = y[i].shape();
       if (own.product() == shape.product()) continue;
-      const std::optional<Layout> before =
-          layout_before(run, {shape, core::broadcast_strides(own, core::row_major(own), shape)});
-      if (before) strides[i] = before->strides;
+      const std::optional<Dims> before =
+          strides_before_run(run, core::broadcast_strides(own, core::row_major(own), shape));
+      if (before) strides[i] = *before;
       fits &= before.has_value();
     }
     if (!fits) continue;
