@@ -84,6 +84,25 @@ DEEPLAB = functools.partial(models.segmentation.deeplabv3_resnet50, weights_back
 GOOGLENET = functools.partial(models.googlenet, aux_logits=False, init_weights=False)
 LSTM = functools.partial(nn.LSTM, 80, 256, 2, batch_first=True, bidirectional=True)
 
+
+class SsdLite(nn.Module):
+    """Its scores for each anchor, before any box is chosen."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        whole = models.detection.ssdlite320_mobilenet_v3_large(weights_backbone=None)
+        self.backbone, self.head = whole.backbone, whole.head
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat(list(self.head(list(self.backbone(x).values())).values()), 2)
+
+
+SWIN2SR = configured(
+    "Swin2SRForImageSuperResolution",
+    **{"embed_dim": 60, "depths": [6] * 4, "num_heads": [6] * 4},
+    upsampler="pixelshuffledirect",
+)
+
 # The kernels were tuned on these.
 NETWORKS = [
     Network("DeepLabV3, ResNet-50", DEEPLAB),
@@ -110,7 +129,14 @@ NETWORKS = [
     Network("Diffusion U-Net", deployed.Denoiser, (4, 64, 64)),
 ]
 # These were chosen afterwards.
-UNSEEN: list[Network] = []
+UNSEEN = [
+    Network("SSDLite detector", SsdLite, (3, 320, 320)),
+    Network("EfficientNetV2-S", models.efficientnet_v2_s),
+    Network("MaxViT-T", models.maxvit_t),
+    Network("S3D video classifier", models.video.s3d, (3, 16, 224, 224)),
+    Network("Swin2SR enlarger", SWIN2SR, (3, 64, 64)),
+    Network("EnCodec decoder, 2 s", configured("EncodecModel", "decoder"), (128, 150)),
+]
 
 
 def networks() -> Iterator[Race]:

@@ -71,9 +71,9 @@ struct Operand {
   std::function<Value(Extent begin, Extent end)> constant_rows = {};
 };
 
-/// The work of one kernel: an op with the elementwise ops after it, elementwise ops with any one op
-/// after them, or a gated MLP. In the nodes' `inputs`, the operands are numbered first and the
-/// nodes after them. Only the outputs of the last node are stored.
+/// The work of one kernel: an op with elementwise ops before it, after it or both, or a gated MLP.
+/// In the nodes' `inputs`, the operands are numbered first and the nodes after them. Only the
+/// outputs of the last node are stored.
 struct Task {
   std::vector<Operand> operands = {};
   std::vector<Node> nodes = {};

@@ -77,11 +77,12 @@ double direct_work(const simd::Sweep& s) {
                filters = static_cast<double>(s.filters);
   if (simd::has_few_filters(s, simd::float_lanes()))
     return filters * (depth + lanes * (lines + 6 * static_cast<double>(s.pixels() * s.groups)));
-  const double rows = std::clamp(96 / static_cast<double>(s.axes[2].outputs), 1.0,
-                                 static_cast<double>(s.pixels() / s.axes[2].outputs + 1));
+  // So many lines of a block have windows that are alike.
+  const Extent width = s.axes[2].outputs,
+               rows = std::clamp<Extent>(96 / width, 1, s.pixels() / width + 1);
   const double vectors = std::ceil(filters / lanes);
   return depth * lanes * (vectors + 0.25 * std::fmod(vectors, 2)) *
-         (1 + alone * std::max(3 / rows - 1, 0.0));
+         (1 + alone * std::max(3 / static_cast<double>(rows) - 1, 0.0));
 }
 
 KernelPtr filter_gradient_kernel(const Request& request) {

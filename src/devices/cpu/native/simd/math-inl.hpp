@@ -55,7 +55,7 @@ HWY_INLINE Vec normal_tail(Vec x) {
                               0.007823725F, -0.053027883F, -0.45904142F, -1.1511219F, -1.0F));
   const Vec shifted = logarithm + splat(exponent_shift);
   return polynomial(logarithm - (shifted - splat(exponent_shift)), 0.0013264742F, 0.009671518F,
-                    0.055507336F, 0.24022242F, 0.693147F, 1.0F) *
+                    0.055507336F, 0.24022242F, std::numbers::ln2_v<float> - 1.8e-7F, 1.0F) *
          power_of_two(shifted);
 }
 

@@ -16,9 +16,9 @@ inline constexpr Index panel = Index{2} * lanes;
 /// Twelve sums keep two FMA units busy, and leave the operands room in sixteen registers.
 inline constexpr int tile_rows = 6;
 
-/// How far apart rows or columns that are copied for a product lie. Each is an odd number of cache
-/// lines, which spreads them over the sets of the cache.
-inline constexpr Index row_gap = 272, column_gap = 80;
+/// How far apart columns that are copied for a product lie. It is an odd number of cache lines,
+/// which spreads them over the sets of the cache.
+inline constexpr Index column_gap = 80;
 
 constexpr Index panels_in(Index columns) { return (columns + panel - 1) / panel; }
 
