@@ -113,6 +113,7 @@ layers = {
       'compile/patterns/int8.cpp',
       'compile/patterns/integer_layers.cpp',
       'compile/patterns/rewriter.cpp',
+      'compile/patterns/tables.cpp',
       'compile/patterns/views.cpp',
       'compile/precision.cpp',
       'compile/rewrites.cpp',
@@ -164,7 +165,13 @@ layers = {
     'deps': [hwy_dep, targets_dep],
   },
   'simd-integer': {
-    'sources': files('devices/cpu/native/simd/byte_packing.cpp', 'devices/cpu/native/simd/integer.cpp'),
+    'sources': files(
+      'devices/cpu/native/simd/byte_depthwise.cpp',
+      'devices/cpu/native/simd/byte_packing.cpp',
+      'devices/cpu/native/simd/byte_results.cpp',
+      'devices/cpu/native/simd/byte_rows.cpp',
+      'devices/cpu/native/simd/integer.cpp',
+    ),
     'deps': [hwy_dep, targets_dep],
   },
   'simd-light': {
@@ -187,6 +194,7 @@ layers = {
   'native': {
     'sources': files(
       'devices/cpu/native/attention.cpp',
+      'devices/cpu/native/bytes.cpp',
       'devices/cpu/native/codes.cpp',
       'devices/cpu/native/conv.cpp',
       'devices/cpu/native/epilogue.cpp',

@@ -27,25 +27,43 @@ Value with_unit_axes(const Value& vector, int count) {
   return ops::reshape(vector, vector.shape() + Dims::filled(count, 1));
 }
 
+/// A layer of integers that quantises its own input, if a kernel runs that.
+Value as_integer_layer(const Node& layer, std::vector<Value> slots, const Encoded& weight,
+                       const core::Target& target) {
+  using ops::IntegerLayer;
+  constexpr Extent max_terms = 1 << 16;  // Any more could overflow a sum of s32.
+  std::optional<core::Op> op = ops::in_integers(layer.op);
+  if (!op || leaves_layers_to_onednn(target) || slots[Layer::x].size() == 0 ||
+      weight.shape.without(0).product() > max_terms)
+    return {};
+  op->as<IntegerLayer>().gives = DType::f32;
+  slots.resize(IntegerLayer::x_factor.index + 1);
+  slots[IntegerLayer::x_zero.index] = ops::scalar(DType::u8, weight.zero_point);
+  slots[IntegerLayer::x_factor.index] = ops::reciprocal(weight.step);
+  return apply_if_supported(*op, std::move(slots), target);
+}
+
 Value layer_in_int8(const Node& layer, const Inputs& in, const Encoded& weight,
                     const core::Target& target) {
-  core::Op op = with_f32_result(layer.op, weight.zero_point);
-  // What the layer does not read needs no codes.
-  const Value x = op->without_skipped ? op->without_skipped(op, in[Layer::x]) : in[Layer::x];
-  const int channels = ops::checked_axis(layer.op->layer->channels, x.rank());
-  if (x.shape()[channels] != weight.step.size()) return {};
-  const Value step = with_unit_axes(weight.step, x.rank() - 1 - channels);
-  Value levels = ops::round(ops::multiply(x, ops::reciprocal(step)));
-  if (weight.zero_point != 0) levels = ops::add(levels, weight.zero_point);
+  const int channels = ops::checked_axis(layer.op->layer->channels, in[Layer::x].rank());
+  if (in[Layer::x].shape()[channels] != weight.step.size()) return {};
   const auto scaled = [&](const Value& vector) {
     return in.has(Layer::scale) ? ops::multiply(vector, in[Layer::scale]) : vector;
   };
   const Value offset = scaled(weight.offset);
-  return apply_if_supported(
-      op,
-      {ops::cast(levels, DType::u8), oriented_for(layer, weight.codes),
-       in.has(Layer::bias) ? ops::add(in[Layer::bias], offset) : offset, scaled(weight.scale)},
-      target);
+  std::vector<Value> slots{in[Layer::x], oriented_for(layer, weight.codes),
+                           in.has(Layer::bias) ? ops::add(in[Layer::bias], offset) : offset,
+                           scaled(weight.scale)};
+  if (Value result = as_integer_layer(layer, slots, weight, target); result.ok()) return result;
+
+  core::Op op = with_f32_result(layer.op, weight.zero_point);
+  // What the layer does not read needs no codes.
+  const Value x = op->without_skipped ? op->without_skipped(op, in[Layer::x]) : in[Layer::x];
+  const Value step = with_unit_axes(weight.step, x.rank() - 1 - channels);
+  Value levels = ops::round(ops::multiply(x, ops::reciprocal(step)));
+  if (weight.zero_point != 0) levels = ops::add(levels, weight.zero_point);
+  slots[Layer::x] = ops::cast(levels, DType::u8);
+  return apply_if_supported(op, std::move(slots), target);
 }
 
 /// Only where the CPU computes in bf16, and there are rows enough for that to pay. The sums stay

@@ -15,6 +15,8 @@ bool is_shared(const Node& input) { return input.shape.rank() == 0; }
 
 bool can_merge(const core::Graph& graph, const Node& node) {
   if (!is_matrix_product(node) || !node.variable) return false;
+  // These are not vectors over the outputs.
+  if (node.has(ops::IntegerLayer::table) || node.has(ops::IntegerLayer::x_factor)) return false;
   for (const NodeId parameter : std::span{node.inputs}.subspan(Layer::weight))
     if (graph[parameter].variable && !is_shared(graph[parameter])) return false;
   return (graph[node.inputs[Layer::x]].dtype == core::DType::f32 ||

@@ -29,6 +29,8 @@ Program fold_batch_norms(const Program& program);
 /// for each output.
 Program lower_precision(const Program& program, const ops::PrecisionOptions& options,
                         const core::Target& target, PrecisionUse& use);
+/// Lets a layer of static int8 write the codes of the next, if nothing else reads its result.
+Program join_static_layers(const Program& program);
 /// Makes one product of those that share their input and have constant weights.
 Program merge_products(const Program& program, const core::Target& target);
 /// Decomposes the nodes that no kernel runs whole.
@@ -79,6 +81,10 @@ Program rewrite(const Program& program, Rewrite rule);
 Outputs same(const core::Node& node, std::span<const Value> inputs);
 
 // encoded_layers.cpp
+/// That has static int8, and no other layer on codes.
+inline bool leaves_layers_to_onednn(const core::Target& target) {
+  return target.route == Route::graph || target.wants_partitions;
+}
 /// Whether it is a layer with its channels last: a matrix product, and no convolution.
 bool is_matrix_product(const core::Node& node);
 /// A layer's weight from [outputs, inputs, ...] to how the op takes it, or back.

@@ -10,7 +10,7 @@ module onednnl.passes;
 namespace onednnl::passes {
 namespace {
 /// `is_ending` says that `exit` has begun, and so that only the native kernels are left. They
-/// neither compute in static int8 nor fold a batch norm into every kind of convolution.
+/// neither run every layer in static int8 nor fold a batch norm into every kind of convolution.
 Program run_passes(Program program, const PlanOptions& options, bool is_ending, PrecisionUse& use) {
   const core::Target& target = options.target;
   const Precision precision = options.precision.precision;
@@ -25,6 +25,7 @@ Program run_passes(Program program, const PlanOptions& options, bool is_ending, 
       lower_precision(program, lowers ? options.precision : ops::PrecisionOptions{}, target, use);
   // Products that share an input each added a cast of it. Merge those casts.
   if (program.graph != unlowered.graph) program = simplify(program, true);
+  if (fuses && program.graph != unlowered.graph) program = join_static_layers(program);
   if (fuses) program = merge_products(program, target);
   if (fuses) program = nest_concats(program);
   program = expand(program, target);

@@ -61,9 +61,11 @@ class Resizer {
     if (is_interpolation()) {
       Extents sizes;
       for (const Axis& axis : std::span{axes_}.subspan(2)) sizes.push_back(axis.to);
-      return ops::interpolate(
-          n_[0], spatial_of(sizes),
+      const bool rounds = !core::is_floating(n_[0].dtype());
+      const Value y = ops::interpolate(
+          rounds ? ops::cast(n_[0], DType::f32) : n_[0], spatial_of(sizes),
           {.mode = InterpolateMode::linear, .align_corners = mapping_ == "align_corners"});
+      return rounds ? ops::cast(ops::round(y), n_[0].dtype()) : y;
     }
     if (const Value copies = repeated(); copies.ok()) return copies;
     const DType dtype = n_[0].dtype();
@@ -165,7 +167,8 @@ class Resizer {
              (axis.is_exact() &&
               (mapping_ == "half_pixel" || (mapping_ == "pytorch_half_pixel" && axis.to > 1)));
     };
-    return mode_ == "linear" && !n_.flag("antialias") && core::is_floating(n_[0].dtype()) &&
+    return mode_ == "linear" && !n_.flag("antialias") &&
+           (core::is_floating(n_[0].dtype()) || core::size_of(n_[0].dtype()) == 1) &&
            axes_.size() >= 3 && axes_.size() <= 5 && !changes(axes_[0]) && !changes(axes_[1]) &&
            std::all_of(axes_.begin() + 2, axes_.end(), fits);
   }

@@ -64,7 +64,8 @@ constinit const OpDef Take::def{
       const auto along = static_cast<int>(b.node.op.as<Take>().axis);
       return {untake(b.upstream, along, b.inputs[indices], b.inputs[x])};
     },
-    .selects_rows = [](const Node& node) { return node.op.as<Take>().axis == 0; }};
+    .selects_rows = [](const Node& node) { return node.op.as<Take>().axis == 0; },
+    .picks = [](const Op&) { return true; }};
 
 constinit const OpDef Gather::def{
     .name = "gather",

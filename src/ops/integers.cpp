@@ -69,37 +69,49 @@ Value on_axis(const Value& vector, int axis, int rank) {
   return vector.ok() ? reshape(vector, Dims::filled(rank, 1).with(axis, vector.size())) : vector;
 }
 
-Value requantized(const IntegerLayer& op, const Value& y, const Value& addend) {
+/// The entries of a table at whole numbers of f32.
+Value entries_of(const Value& table, const Value& places) {
+  return reshape(take(table, 0, reshape(cast(places, DType::s64), {-1})), places.shape());
+}
+
+Value requantized(const IntegerLayer& op, const Value& y, const Inputs& in) {
   const Requantization& to = op.codes;
-  Value levels = clamp(round(y), to.low, to.high);
-  if (addend.ok()) {
-    const Value other = (cast(addend, DType::f32) - to.addend_zero) * to.addend_factor;
-    levels = clamp(round(levels * to.own_factor + other), to.total_low, to.total_high);
-  }
-  return cast(levels + to.zero_point, op.gives);
+  Value codes = clamp(round(y), to.low, to.high) + to.zero_point;
+  if (in.has(IntegerLayer::table)) codes = entries_of(in[IntegerLayer::table], codes);
+  if (!in.has(IntegerLayer::addend)) return cast(codes, op.gives);
+  const auto term = [](const Value& x, float zero, float factor) {
+    return (cast(x, DType::f32) - zero) * factor;
+  };
+  const Value total = term(codes, to.own_zero, to.own_factor) +
+                      term(in[IntegerLayer::addend], to.addend_zero, to.addend_factor);
+  return cast(clamp(round(total), to.total_low, to.total_high) + to.total_zero, op.gives);
 }
 
 Outputs decompose_integer_layer(const Node& node, const Inputs& in) {
   using Op = IntegerLayer;
   const auto& op = node.op.as<Op>();
   const core::LayerAxes axes = node.op->layer.value_or(core::LayerAxes{});
-  const auto per_output = [&](Slot slot) {
+  const auto per_channel = [&](Slot slot) {
     return on_axis(in[slot], axes.channels, node.shape.rank());
   };
-  const Value x = centred(in[Op::x], in[Op::x_zero]);
+  Value x = in[Op::x];
+  if (in.has(Op::x_factor))
+    x = cast(round(x * per_channel(Op::x_factor)) + cast(in[Op::x_zero], DType::f32), DType::u8);
+  x = centred(x, in[Op::x_zero]);
   const Value weight =
       centred(in[Op::weight], on_axis(in[Op::weight_zero], axes.outputs, in[Op::weight].rank()));
   Value y = node.op.is<IntegerConv>() ? conv_in_runs(options_of(op, x.rank()), x, weight)
                                       : product_in_runs(x, weight);
-  if (in.has(Op::offset)) y = y + per_output(Op::offset);
+  if (in.has(Op::offset)) y = y + per_channel(Op::offset);
   if (node.dtype == DType::s32) return y;
 
   y = cast(y, DType::f32);
-  Value factor = per_output(Op::scale);
+  Value factor = per_channel(Op::scale);
   if (in.has(Op::x_step)) factor = factor.ok() ? in[Op::x_step] * factor : in[Op::x_step];
   if (factor.ok()) y = y * factor;
-  if (in.has(Op::bias)) y = y + per_output(Op::bias);
-  return node.dtype == DType::f32 ? y : requantized(op, y, in[Op::addend]);
+  if (in.has(Op::bias)) y = y + per_channel(Op::bias);
+  if (in.has(Op::ceiling)) y = minimum(y, per_channel(Op::ceiling));
+  return node.dtype == DType::f32 ? y : requantized(op, y, in);
 }
 
 /// Whether a weight's zero point is absent, or varies along this axis at most.
@@ -146,6 +158,15 @@ constinit const OpDef DynamicQuantize::def{
       const Value zero_point = cast(round((0 - low) / step), DType::u8);
       return {quantize(in[0], DType::u8, step, cast(zero_point, DType::f32)), {step, zero_point}};
     }};
+
+constinit const OpDef Recode::def{
+    .name = "recode",
+    .infer = [](Node& node, const Inputs& in) { node.dtype = in[table].dtype(); },
+    .decompose = [](const Node&, const Inputs& in) -> Outputs {
+      return entries_of(in[table],
+                        cast(in[codes], DType::f32) + (in[codes].dtype() == DType::s8 ? 128 : 0));
+    },
+    .widened_inputs = 0};
 
 constinit const OpDef IntegerMatmul::def{.name = "integer_matmul",
                                          .infer =

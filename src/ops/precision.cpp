@@ -19,8 +19,9 @@ void Observer::observe(const Value& weight, const Value& input, int axis) {
       core::Recording::graph_for(std::array{weight, input}))
     return;
   const Value x = cast(input, DType::f32);
-  // A layer on so few channels, such as the first on an image, loses most and gains least.
-  if (x.shape()[axis] < 8) return;
+  // A layer on so few channels, such as the first on an image, loses most. Unless its windows are
+  // large, it also gains least.
+  if (x.shape()[axis] < 8 && weight.shape().without(0).product() < 128) return;
   const Value rows = unsqueeze(x, 0);
   const Dims others = Dims::iota(rows.rank()).without(checked_axis(axis, x.rank()) + 1);
   const Value magnitude = reduce(Reducer::max, abs(rows), others, false);

@@ -412,19 +412,28 @@ struct BlockMatmul : Layer {
 struct DynamicQuantize {
   static const OpDef def;
 };
-/// How the f32 result y of a layer becomes codes: `clamp(round(y), low, high) + zero_point`. With
-/// an addend, the clamped number times `own_factor` and `(addend - addend_zero) * addend_factor`
-/// are first added, and rounded and clamped in their turn.
+/// Replaces each u8 or s8 by its entry in a table of 256 bytes, whose first is for the lowest code.
+struct Recode {
+  enum { codes, table };
+  static const OpDef def;
+};
+/// How the f32 result y of a layer becomes codes: `clamp(round(y), low, high) + zero_point`, or
+/// with a table its entry of that number. With an addend, `(code - own_zero) * own_factor` and
+/// `(addend - addend_zero) * addend_factor` are then added, and become codes in their turn.
 struct Requantization {
   float low = 0, high = 0, zero_point = 0;
-  float own_factor = 0, addend_factor = 0, addend_zero = 0, total_low = 0, total_high = 0;
+  float own_zero = 0, own_factor = 0, addend_zero = 0, addend_factor = 0;
+  float total_low = 0, total_high = 0, total_zero = 0;
 };
 /// The s32 sums of `(x - x_zero) (weight - weight_zero)` and `offset`, where x and the weight are
 /// u8 or s8, as their zero points are. If it `gives` f32, they are multiplied by `x_step * scale`,
-/// and the bias is added. If it gives u8 or s8, that is then requantised. The inputs that belong to
-/// x have rank 0, the addend has the result's shape, and the others are vectors over the outputs.
+/// and the bias is added. If it gives u8 or s8, that is then held under the ceiling and
+/// requantised. With an `x_factor` for each channel, x is f32, and first becomes the u8
+/// `round(x * x_factor) + x_zero`. The other inputs that belong to x have rank 0, the addend has
+/// the result's shape, the table has 256 bytes, and the rest are vectors over the outputs.
 struct IntegerLayer : Convolution {
-  static constexpr Slot x_zero{4}, x_step{5}, weight_zero{6}, offset{7}, addend{8};
+  static constexpr Slot x_zero{4}, x_step{5}, weight_zero{6}, offset{7}, addend{8}, table{9},
+      ceiling{10}, x_factor{11};
   Word<DType> gives = DType::s32;
   Requantization codes = {};
 };

@@ -76,6 +76,7 @@ constinit const Elementwise Cast::def = [] {
   auto cast = elementwise<Elementwise>("cast", Takes::any, nullptr, [](Point p) { return p.g; });
   cast.infer = [](Node& node, const Inputs&) { node.dtype = node.op.as<Cast>().to; };
   cast.algebra.kind = Algebra::conversion;
+  cast.is_cheap = true;
   return cast;
 }();
 

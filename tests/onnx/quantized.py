@@ -178,11 +178,51 @@ class Integers(Case):
             expected = convolved(s32(x) - x_zero, s32(w) - w_zero[:, None, None, None], **options)
             proto, inputs = node("ConvInteger", x, w, x_zero, w_zero, **options)
             check_close(run(proto, inputs), expected)
-            if options.get("group") != 2:
-                self.assert_kernels(proto, inputs, "int8 convolution")
+            self.assert_kernels(proto, inputs, "int8 convolution")
         x, w = codes(u8, 2, 5, 30), codes(s8, 7, 5, 3)
         expected = convolved(s32(x[:, :, None]), s32(w[:, :, None]), (1, 2), (0, 1, 0, 1))[:, :, 0]
         check_close(run(*node("ConvInteger", x, w, strides=[2], pads=[1, 1])), expected)
+
+    def test_random_convolutions(self):
+        """Each way to hold the weights, with padding that is skipped and padding that is not."""
+        images = [(7, 7), (14, 13), (1, 1), (2, 401), (45, 12), (3, 30)]
+        channels = [(3, 20, 1), (16, 65, 1), (18, 33, 1), (64, 16, 1), (512, 5, 1), (1, 9, 1)]
+        channels += [(1, 1, 32), (1, 1, 83), (4, 4, 6), (16, 16, 3), (5, 70, 2), (1, 2, 9)]
+        for (inputs, outputs, group), bits in itertools.product(channels * 3, (8, 7, 6)):
+            size, strides, dilations = (
+                RANDOM.choice(n, 2) for n in ([1, 3, 3, 5], [1, 1, 2, 3], [1, 1, 2, 6])
+            )
+            image, reach = images[RANDOM.integers(len(images))], (size - 1) * dilations + 1
+            before = RANDOM.integers(reach // 2, reach // 2 + 2)
+            after = np.maximum(reach - before - image, reach // 2)
+            options = {"strides": strides, "dilations": dilations, "pads": np.r_[before, after]}
+            options = {name: value.tolist() for name, value in options.items()} | {"group": group}
+            dtype, top = (u8, s8)[RANDOM.integers(2)], 1 << bits - 1
+            x = codes(dtype, RANDOM.integers(1, 3), inputs * group, *image)
+            x_zero = dtype(np.iinfo(dtype).min) if RANDOM.integers(3) else codes(dtype)
+            w = s8(np.clip(normal(outputs * group, inputs, *size) * top / 3, -top, top - 1))
+            with self.subTest(x=x.shape, w=w.shape, bits=bits, **options):
+                expected = convolved(s32(x) - x_zero, s32(w), **options)
+                check_close(run(*node("ConvInteger", x, w, x_zero, **options)), expected)
+
+    def test_small_weights_that_saturate_in_twos(self):
+        """Without VNNI, four products share 16 bits if their weights sum to 128 at most."""
+        for rows, sign, total in itertools.product((1, 7), (1, -1), (128, 129)):
+            b = s8(RANDOM.integers(-9, 10, (203, 40)))
+            for k, column in ((0, 0), (34, 17), (194, 39)):
+                b[[k, k + 1, k + 4, k + 5], column] = sign * np.array([32, 32, 32, total - 96])
+            a = np.full((rows, 203), 255, u8)
+            check_close(run(*node("MatMulInteger", a, b)), s32(a) @ s32(b))
+
+    def test_max_pools(self):
+        for dtype, channels, pad in itertools.product((u8, s8), (3, 32, 64, 75), (0, 1)):
+            x = codes(dtype, 2, channels, 8, 9)
+            padded = np.pad(s32(x), [(0, 0), (0, 0), (pad, pad), (pad, pad)], constant_values=-999)
+            windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+            options = {"kernel_shape": [3, 2], "strides": [2, 1], "dilations": [1, 2]}
+            case = node("MaxPool", x, pads=[pad] * 4, **options)
+            check_close(run(*case), dtype(windows[:, :, ::2, :, :, ::2].max((4, 5))))
+            self.assert_kernels(*case, "pool of bytes")
 
     def test_quantising_by_range(self):
         for x in (normal(3, 333), np.abs(normal(40)), -np.abs(normal(5)), np.zeros(50, f32)):
@@ -272,8 +312,100 @@ class Integers(Case):
             levels = (s32(np.maximum(x[:, :, 1:], x[:, :, :-1])) - zero) * (0.25 / last)
             proto = graph(body, {"x": x}, step=f32(0.25), zero=zero, last=f32(last))
             check_close(run(proto, {"x": x}), saturated(levels.transpose(0, 2, 3, 1), zero))
-            if last == 0.25:
-                self.assert_kernels(proto, {"x": x}, "pool")
+            self.assert_kernels(proto, {"x": x}, "pool", *["table"] * (last != 0.25))
+
+
+class Tables(Case):
+    """The steps are powers of two, so that every way to compute these is exact."""
+
+    NUMBERS = (("quarter", 0.25), ("half", 0.5), ("one", 1), ("fine", 2**-7))
+    GATE = """d = DequantizeLinear(q, quarter, a)  h = HardSigmoid <alpha = 0.0625> (d)
+        p = QuantizeLinear(h, fine, b)  g = DequantizeLinear(p, fine, b)  m = Mul(d, g) """
+
+    def zeros(self, *dtypes):
+        """The weights of a model, with the zero points a, b and c."""
+        shifts = zip("abc", dtypes, (120, 9, 40), strict=True)
+        zeros = {name: dtype(np.iinfo(dtype).min + shift) for name, dtype, shift in shifts}
+        return zeros | {name: f32(number) for name, number in self.NUMBERS}
+
+    def gated(self, q, weights):
+        d = (s32(q) - weights["a"]) / 4
+        gate = saturated(np.clip(d / 16 + 0.5, 0, 1) * 128, weights["b"])
+        return d * (s32(gate) - weights["b"]) / 128
+
+    def test_elementwise_ops_are_one_table(self):
+        for (first, last), size in itertools.product(BYTE_PAIRS, (1, 63, 256, 2100)):
+            q, weights = first(np.arange(size) * 37 % 256), self.zeros(first, u8, last)
+            proto = graph(self.GATE + "y = QuantizeLinear(m, quarter, c)", {"q": q}, **weights)
+            check_close(run(proto, {"q": q}), saturated(self.gated(q, weights) * 4, weights["c"]))
+            self.assert_kernels(proto, {"q": q}, "table")
+
+    def test_a_layer_applies_its_table_and_then_adds(self):
+        start = f"""q = QLinearConv <pads = [1, 1, 1, 1]>
+            (x, fine, c, w, fine, w_zero, quarter, a)  {self.GATE}"""
+        end = """r = QuantizeLinear(m, quarter, b)  e = DequantizeLinear(r, quarter, b)
+            o = DequantizeLinear(x, fine, c)  s = Add(o, e)  y = QuantizeLinear(s, half, a)"""
+        for (own, other), channels in itertools.product(BYTE_PAIRS, (7, 16, 27, 70)):
+            weights = self.zeros(own, other, own) | {"w_zero": s8(0)}
+            x, w = codes(own, 1, channels, 5, 7), codes(s8, channels, channels, 3, 3)
+            sums = convolved(s32(x) - weights["c"], s32(w), pads=(1, 1, 1, 1))
+            r = saturated(
+                self.gated(saturated(sums / 4096, weights["a"]), weights) * 4, weights["b"]
+            )
+            total = (s32(r) - weights["b"]) / 4 + (s32(x) - weights["c"]) / 128
+            ends = {"y = QuantizeLinear(m, quarter, b)": r, end: saturated(total * 2, weights["a"])}
+            for rest, expected in ends.items():
+                proto = graph(start + rest, {"x": x}, w=w, **weights)
+                check_close(run(proto, {"x": x}), expected)
+                self.assert_kernels(proto, {"x": x}, "int8 convolution")
+
+    def test_products_keep_their_own_tables(self):
+        body = """q = QLinearMatMul(x, fine, c, v, fine, w_zero, quarter, a)
+            r = QLinearMatMul(x, fine, c, w, fine, w_zero, quarter, a)
+            d = DequantizeLinear(q, quarter, a)  e = DequantizeLinear(r, quarter, a)
+            f = Abs(d)  g = Neg(e)  h = QuantizeLinear(f, half, b)  i = QuantizeLinear(g, half, b)
+            y = Concat <axis = 1> (h, i)"""
+        x, (v, w), weights = codes(u8, 5, 40), codes(s8, 2, 40, 20), self.zeros(u8, u8, u8)
+        d, e = (s32(saturated((s32(x) - 40) @ s32(m) / 4096, u8(120))) - 120 for m in (v, w))
+        proto = graph(body, {"x": x}, v=v, w=w, w_zero=s8(0), **weights)
+        check_close(run(proto, {"x": x}), saturated(np.c_[abs(d), -e] / 2, weights["b"]))
+
+    def test_moved_and_joined_codes_stay_bytes(self):
+        body = """d = DequantizeLinear(x, quarter, a)  e = DequantizeLinear(z, half, b)
+            left, right = Split <axis = 1, num_outputs = 2> (d)
+            grown = Resize(e, "", factors)  all = Concat <axis = 1> (right, grown, left)
+            flat = Flatten(all)  y = QuantizeLinear(flat, half, c)"""
+        for (first, last), factor in itertools.product(BYTE_PAIRS, (2, 1.5)):
+            inputs = {
+                "x": codes(first, 2, 38, 6, 6),
+                "z": codes(last, 2, 5, *[int(6 / factor)] * 2),
+            }
+            weights = self.zeros(first, last, last)
+            d, e = (s32(inputs["x"]) - weights["a"]) / 4, (s32(inputs["z"]) - weights["b"]) / 2
+            nearest = s32(np.ceil((np.arange(6) + 0.5) / factor - 1))
+            parts = np.concatenate([d[:, 19:], e[:, :, nearest][..., nearest], d[:, :19]], 1)
+            proto = graph(body, inputs, factors=f32([1, 1, factor, factor]), **weights)
+            check_close(run(proto, inputs), saturated(parts.reshape(2, -1) * 2, weights["c"]))
+            if ON_CPU:
+                self.assertNotIn("f32[", runner.explain(proto, inputs))
+
+    def test_a_negative_step_turns_a_max_pool_around(self):
+        body = """d = DequantizeLinear(x, step, a)  p = MaxPool <kernel_shape = [2]> (d)
+            y = QuantizeLinear(p, one, c)"""
+        x, weights = codes(u8, 1, 4, 9), self.zeros(u8, u8, u8)
+        expected = saturated(120 - s32(np.minimum(x[..., 1:], x[..., :-1])), weights["c"])
+        check_close(run(graph(body, {"x": x}, step=f32(-1), **weights), {"x": x}), expected)
+
+    def test_linear_resizing_of_bytes(self):
+        x = codes(u8, 1, 3, 4, 5)
+        doubled = x.astype(float)
+        for axis in (2, 3):
+            places = (np.arange(2 * x.shape[axis]) + 0.5) / 2 - 0.5
+            doubled = np.apply_along_axis(
+                lambda v, at=places: np.interp(at, range(len(v)), v), axis, doubled
+            )
+        case = node("Resize", x, None, f32([1, 1, 2, 2]), mode="linear")
+        check_close(run(*case), u8(np.rint(doubled)))
 
 
 class Halves(Case):

@@ -170,7 +170,8 @@ std::optional<Array> evaluate(Call call, Precision precision, bool after_conv) {
     return evaluate(call);
   const Layer layer{call};
   if (precision == Precision::static_int8) {
-    if (layer.channels < 8) return evaluate(call);
+    if (layer.channels < 8 && std::ssize(layer.weight.values) < 128 * layer.outputs)
+      return evaluate(call);
     // Calibration refuses what is not finite, and joins the ranges of all uses of one weight.
     if (!is_finite(layer.x) || !is_finite(layer.weight) || layer.weight.id >= 0) return {};
     return in_static_int8(call);

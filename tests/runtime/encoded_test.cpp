@@ -135,7 +135,7 @@ void check_encoded_weight(const std::string& scheme) {
   const Rows identity = cast<D>(unsqueeze<1>(arange<s64>(coded_depth)) == arange<s64>(coded_depth));
   const auto product = compile([=](const Rows& x) { return linear(x, weight); });
   CHECK(values(product(identity)) == values(transpose<1, 0>(plain)));
-  CHECK(product.explain().find(scheme == "static_int8" ? "int8]" : scheme) != std::string::npos);
+  CHECK(product.explain().find(scheme == "static_int8" ? "int8" : scheme) != std::string::npos);
   const auto ids = make<s64, 1>({6, 0, 6, 3}, {4});
   const auto rows = compile([=](const Tensor<s64, 1>& at) { return take<0>(weight, at); });
   CHECK(values(rows(ids)) == values(take<0>(plain, ids)));

@@ -121,6 +121,27 @@ TEST_CASE("each precision errs as much as its bits allow, and no more") {
   }
 }
 
+TEST_CASE("sums of 16 bits cost the input two bits at most, and never saturate") {
+  Rng rng{12};
+  const CompileOptions options{.precision = Precision::int8, .attributes = {AccumulationMode::f16}};
+  for (const auto& [rows, depth] : {std::pair{1, 301}, {4, 128}, {11, 643}}) {
+    // All but a few codes are the largest, and the inputs are alike and of one sign.
+    const auto place = broadcast_to(arange<s64>(depth), {37, depth});
+    const nn::Linear<f32> layer{cast<f32>(place % 128 > 0) * 255};
+    const auto fast = compile(layer, options);
+    for (const Matrix& x :
+         {Matrix::ones({rows, depth}), Matrix::uniform(rng, {rows, depth}, -2, -1)}) {
+      // No unit is more than 4 / 126 of the largest input.
+      const Matrix y = ok(fast(x));
+      CHECK(error_of(y, layer(x)) < 2.0 / 126);
+      CHECK(values(fast(slice<0>(x, 0, 1))) == values(slice<0>(y, 0, 1)));
+    }
+    const auto usual = nn::Linear<f32>::init(rng, depth, 96, nn::Bias::no);
+    const auto x = Matrix::normal(rng, {rows, depth});
+    CHECK(error_of(ok(compile(usual, options)(x)), usual(x)) < 2 * 3.0 / 127 / 3.46);
+  }
+}
+
 TEST_CASE("a quantized model keeps ties and transposes through its file") {
   const Folder folder;
   const Language model = Language::init();
@@ -209,6 +230,22 @@ TEST_CASE("a NaN stays in its row of a bf16 product or convolution of odd depth"
   CHECK(values(strided) == std::vector<double>(1024, 3));
 }
 
+namespace {
+/// Ours and oneDNN's, which runs them on some CPUs.
+int int8_steps(const std::string& plan) {
+  int count = 0;
+  for (const char* name : {"[native int8 ", ", int8]"})
+    for (auto at = plan.find(name); at != std::string::npos; at = plan.find(name, at + 1)) ++count;
+  return count;
+}
+
+/// Whole numbers from 0 to `end - 1`, in no simple order.
+Images scattered(const Shape<4>& shape, Extent end) {
+  const auto place = arange<s64>(shape[0] * shape[1] * shape[2] * shape[3]);
+  return reshape(cast<f32>(place * place % 1009 % end), shape);
+}
+}  // namespace
+
 TEST_CASE("static int8 follows f32, as an option and as a saved model") {
   const Vision model = Vision::init();
   Rng rng{9};
@@ -219,12 +256,13 @@ TEST_CASE("static int8 follows f32, as an option and as a saved model") {
   const auto x = Images::normal(rng, {5, 8, 6, 6});
   const Matrix y = ok(fast(x));
   CHECK(error_of(y, model(x)) < 0.04);
-  const std::string plan = fast.explain();
-  INFO(plan);
-  int partitions = 0;
-  for (auto at = plan.find(", int8]"); at != std::string::npos; at = plan.find(", int8]", at + 1))
-    ++partitions;
-  CHECK(partitions == 3);
+  INFO(fast.explain());
+  CHECK(int8_steps(fast.explain()) == 3);
+  const auto on_onednn = compile(
+      model,
+      {.precision = Precision::static_int8, .calibration = calibration, .route = Route::graph});
+  CHECK(error_of(ok(on_onednn(x)), model(x)) < 0.04);
+  CHECK(on_onednn.explain().find(", int8]") != std::string::npos);
 
   const Folder folder;
   ok(save(ok(quantize(model, {Precision::static_int8, calibration})),
@@ -246,8 +284,50 @@ TEST_CASE("at static int8, a layer writes the codes that the next one reads") {
                                     .calibration = ok(calibrate(chain, std::vector{top}))});
   check_near(values(fast(x)), {0, 216, 432, 648, 864, 1080, 1296, 1512}, 1e-3);
   INFO(fast.explain());
-  CHECK(fast.explain().find("1: u8[1,8] = linear") != std::string::npos);
-  CHECK(fast.explain().starts_with("3 steps"));
+  CHECK(fast.explain().find(": u8[1,8] = linear") != std::string::npos);
+  // oneDNN needs a step for the first layer's codes.
+  const bool is_native = fast.explain().find("[native int8 ") != std::string::npos;
+  CHECK(fast.explain().starts_with(is_native ? "2 steps" : "3 steps"));
+}
+
+TEST_CASE("at static int8, the codes between two layers keep to a clamp in each channel") {
+  const Matrix identity = cast<f32>(unsqueeze<1>(arange<s64>(70)) == arange<s64>(70));
+  // The second layer's weights differ, and so do the steps of its channels.
+  const Matrix first = identity * 2, second = identity + slice<0>(identity, 0, 1) * 7;
+  const Matrix x = reshape(scattered({1, 1, 9, 70}, 21), {9, 70}) - 10;
+  for (const double low : {0.0, -3.0, -std::numeric_limits<double>::infinity()}) {
+    const auto chain = [=](const Matrix& in) {
+      return linear(clamp(linear(in, first), low, 6), second);
+    };
+    const auto fast = compile(chain, {.precision = Precision::static_int8,
+                                      .calibration = ok(calibrate(chain, std::vector{x}))});
+    CHECK(error_of(ok(fast(x)), chain(x)) < 0.04);
+    CHECK(int8_steps(fast.explain()) == 2);
+  }
+}
+
+TEST_CASE("static int8 convolutions quantise their own input, and clip what has no code") {
+  struct Sizes {
+    Extent channels, outputs, groups, size;
+  };
+  constexpr float infinity = std::numeric_limits<float>::infinity();
+  for (const auto [channels, outputs, groups, size] :
+       {Sizes{70, 19, 1, 3}, {70, 70, 70, 3}, {24, 12, 6, 3}, {3, 20, 1, 7}, {9, 65, 1, 1}}) {
+    CAPTURE(channels, groups);
+    // With equal weights and steps of 1, nothing is rounded.
+    const Images weight = Images::ones({outputs, channels / groups, size, size});
+    const Images x = scattered({2, channels, 5, 67}, 256);
+    const auto layer = [=, options = ConvOptions{.padding = size / 2, .groups = groups}](
+                           const Images& in) { return conv(in, weight, options); };
+    const auto fast =
+        compile(layer, {.precision = Precision::static_int8,
+                        .calibration = ok(calibrate(layer, std::vector{x * 0 + 255}))});
+    const Images wild =
+        where(x > 250, infinity,
+              where(x < 3, std::numeric_limits<float>::quiet_NaN(), where(x < 6, -infinity, x)));
+    CHECK(error_of(ok(fast(wild)), layer(where(x > 250, 255, where(x < 6, 0, x)))) < 1e-5);
+    CHECK(int8_steps(fast.explain()) == 1);
+  }
 }
 
 TEST_CASE("at static int8, a convolution of 1 by 1 reads the pixels that its stride meets") {
@@ -261,7 +341,7 @@ TEST_CASE("at static int8, a convolution of 1 by 1 reads the pixels that its str
     const auto fast =
         compile(layer, {.precision = Precision::static_int8, .calibration = calibration});
     const std::vector<double> result = values(fast(x));
-    CHECK(fast.explain().find(", int8]") != std::string::npos);
+    CHECK(int8_steps(fast.explain()) == 1);
     return result;
   };
   check_near(strided(0), {0, 2, 8, 10, 16, 18}, 1e-3);
@@ -340,7 +420,7 @@ void check_fields_are_quantized() {
   const auto calibrated = compile(layer, {.precision = Precision::static_int8,
                                           .calibration = ok(calibrate(layer, std::vector{x}))});
   check_near(values(calibrated(x)), values(layer(x)), 0.05);
-  CHECK(calibrated.explain().find(", int8]") != std::string::npos);
+  CHECK(int8_steps(calibrated.explain()) == 1);
 }
 }  // namespace
 

@@ -21,7 +21,7 @@ Replacement changed(NodeCursor layer, Change change) {
   return [=] {
     const core::SiteScope site{layer.node().site};
     core::Op op = layer.node().op;
-    std::vector<Value> slots = layer.slots(IntegerLayer::addend);
+    std::vector<Value> slots = layer.slots(IntegerLayer::x_factor);
     change(op.as<IntegerLayer>(), slots);
     return ops::apply(op, slots);
   };
@@ -76,6 +76,11 @@ std::optional<float> step_in(NodeCursor constant) {
   return step > 1e-14 && step < 1e14 ? std::optional{static_cast<float>(step)} : std::nullopt;
 }
 
+std::optional<float> zero_in(NodeCursor constant) {
+  const auto zero = static_cast<float>(constant.number().value_or(0.5));
+  return zero == std::floor(zero) && std::abs(zero) <= 255 ? std::optional{zero} : std::nullopt;
+}
+
 std::optional<Quantization> as_quantization(NodeCursor y) {
   if (y.algebra().kind != Algebra::conversion || y[0].algebra() != ops::plain_sum ||
       y[0].node().dtype != DType::f32 || y[0].uses() > 1 || y[0][0].uses() > 1 ||
@@ -107,42 +112,26 @@ Replacement with_addend(NodeCursor y, const Quantization& to, int side) {
                                    other = as_dequantized(to.x[1 - side]);
   if (!own || !other || !is_open_layer(own->codes, y) || other->codes.shape() != y.shape() ||
       own->codes.node().has(IntegerLayer::addend) || term.uses() > 1 || term[0].uses() > 1 ||
-      term[0][0].uses() > 1 ||
-      own->zero_point.number() != own->codes.node().op.as<IntegerLayer>().codes.zero_point)
+      term[0][0].uses() > 1)
     return nullptr;
   const std::optional<float> own_step = step_in(own->scale), step = step_in(other->scale);
-  const double zero = other->zero_point.number().value_or(0.5);
-  if (!own_step || !step || zero != std::floor(zero) || std::abs(zero) > 255) return nullptr;
+  const std::optional<float> own_zero = zero_in(own->zero_point), zero = zero_in(other->zero_point);
+  if (!own_step || !step || !own_zero || !zero) return nullptr;
   return changed(own->codes,
-                 [=, addend = other->codes, own_factor = *own_step / to.step,
-                  factor = *step / to.step](IntegerLayer& op, std::vector<Value>& slots) {
+                 [=, addend = other->codes](IntegerLayer& op, std::vector<Value>& slots) {
                    op.gives = y.node().dtype;
-                   op.codes = {op.codes.low, op.codes.high, to.zero_point,
-                               own_factor,   factor,        static_cast<float>(zero),
-                               to.low,       to.high};
+                   op.codes = {op.codes.low,
+                               op.codes.high,
+                               op.codes.zero_point,
+                               *own_zero,
+                               *own_step / to.step,
+                               *zero,
+                               *step / to.step,
+                               to.low,
+                               to.high,
+                               to.zero_point};
                    slots[IntegerLayer::addend.index] = addend.value();
                  });
-}
-
-/// Ops that only move or choose elements, between two of the same quantisation, take its codes.
-Replacement on_codes(NodeCursor y, const Quantization& to) {
-  std::vector<NodeCursor> chain;
-  NodeCursor source = to.x;
-  for (; source.node().is_view() || (source.def().picks && source.def().picks(source.node().op));
-       source = source[0])
-    chain.insert(chain.begin(), source);
-  const std::optional<Dequantized> parts = as_dequantized(source);
-  if (!parts || parts->codes.node().dtype != y.node().dtype || to.high - to.low != 255 ||
-      parts->scale.number() != to.step || parts->zero_point.number() != to.zero_point)
-    return nullptr;
-  return [chain, codes = parts->codes] {
-    Value moved = codes.value();
-    for (const NodeCursor step : chain) {
-      const core::SiteScope site{step.node().site};
-      moved = ops::apply(core::Op{step.node().op}, {moved});
-    }
-    return moved;
-  };
 }
 
 /// A NaN would have no code.
@@ -184,7 +173,6 @@ Replacement with_codes_written(NodeCursor y) {
   const std::optional<Quantization> found = as_quantization(y);
   if (!found) return nullptr;
   const Quantization& to = *found;
-  if (Replacement moved = on_codes(y, to)) return moved;
   if (to.x.algebra() == ops::plain_sum && to.x.uses() == 1) {
     const Replacement first = with_addend(y, to, 0);
     return first ? first : with_addend(y, to, 1);
@@ -196,5 +184,46 @@ Replacement with_codes_written(NodeCursor y) {
     for (const core::Slot slot : {IntegerLayer::scale, IntegerLayer::bias})
       if (slots[slot.index].ok() && to.step != 1) slots[slot.index] = slots[slot.index] / to.step;
   });
+}
+
+Replacement with_table_applied(NodeCursor y) {
+  const auto parts = as_look_up(y);
+  if (!parts) return nullptr;
+  const auto [layer, table] = *parts;
+  if (!is_open_layer(layer, y) || layer.node().has(IntegerLayer::addend)) return nullptr;
+  return changed(layer, [y, table](IntegerLayer& op, std::vector<Value>& slots) {
+    Value& own = slots[IntegerLayer::table.index];
+    if (!own.ok() && op.gives == DType::s8) op.codes.zero_point += 128;
+    own = own.ok() ? looked_up(own, table.value()) : table.value();
+    op.gives = y.node().dtype;
+  });
+}
+
+Replacement with_input_written(NodeCursor y) {
+  if (!ops::is_integer_layer(y.node().op) || !y.node().has(IntegerLayer::x_factor)) return nullptr;
+  const NodeCursor x = y[IntegerLayer::x];
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  const auto bounds = x.uses() == 1 ? bounds_of(x) : std::nullopt;
+  const auto [least, most] = bounds.value_or(std::array{-infinity, infinity});
+  const NodeCursor layer = bounds ? x[0] : x;
+  // Any other lower bound would be a different code in each channel.
+  if (!is_open_layer(layer, x) || !layer.node().op.is(y.def()) ||
+      (least != 0 && least != -infinity) || !layer.node().has(IntegerLayer::scale) ||
+      !layer.node().has(IntegerLayer::bias))
+    return nullptr;
+  const auto zero =
+      static_cast<float>(number_in(y[y.node().position(IntegerLayer::x_zero)].data()));
+  return [=] {
+    std::vector<Value> slots = y.slots(IntegerLayer::x_factor);
+    const Value factor = std::exchange(slots[IntegerLayer::x_factor.index], {});
+    slots[IntegerLayer::x] = changed(layer, [&](IntegerLayer& op, std::vector<Value>& own) {
+      op.gives = DType::u8;
+      op.codes = {least == 0 ? 0 : -zero, 255 - zero, zero};
+      for (const core::Slot slot : {IntegerLayer::scale, IntegerLayer::bias})
+        own[slot.index] = own[slot.index] * factor;
+      if (most != infinity) own[IntegerLayer::ceiling.index] = factor * most;
+    })();
+    return ops::apply(core::Op{y.node().op}, slots);
+  };
 }
 }  // namespace onednnl::passes

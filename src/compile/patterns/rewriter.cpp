@@ -13,7 +13,7 @@ namespace {
 /// A rule sees what the rules have made of the nodes before its own. Where none matches, the result
 /// is the program itself. The first rule is for nodes of f32.
 Program replace_matches(const Program& program, core::FunctionRef<Replacement(NodeCursor)> rule,
-                        Replacement (*rule_for_bytes)(NodeCursor) = nullptr) {
+                        const std::function<Replacement(NodeCursor)>& rule_for_bytes = {}) {
   const auto replacement_for = [&](NodeCursor y) -> Replacement {
     const core::Node& node = y.node();
     if (!node.variable || node.shape.product() == 0 || y.uses() == 0) return nullptr;
@@ -53,11 +53,26 @@ Program fuse_patterns(const Program& program, const core::Target& target) {
     if (Replacement replacement = as_int8(y, target)) return replacement;
     return leaves_layers_to_onednn(target) ? nullptr : as_block_product(y);
   };
-  const Program fused = replace_matches(program, first_match, with_codes_written);
+  Program fused = replace_matches(program, first_match, [&](NodeCursor y) {
+    const Replacement written = with_codes_written(y);
+    return written ? written : as_table(y, target);
+  });
+  // Only now is it known which codes have no other reader than one table.
+  fused = replace_matches(
+      fused, [](NodeCursor) { return Replacement{}; },
+      [](NodeCursor y) {
+        for (const auto rule : {with_tables_joined, with_table_applied})
+          if (Replacement replacement = rule(y)) return replacement;
+        return with_codes_written(y);
+      });
   // This comes last, for it removes the codes by which int8 layers are found.
   const Program rounded = replace_matches(fused, [](NodeCursor y) { return as_rounding(y); });
   // Layers that share a mask have each prepared it. Merge those ops.
   return rounded.graph == program.graph ? program : simplify(rounded, true);
+}
+
+Program join_static_layers(const Program& program) {
+  return replace_matches(program, [](NodeCursor y) { return with_input_written(y); });
 }
 
 Program fold_batch_norms(const Program& program) {

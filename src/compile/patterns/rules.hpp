@@ -47,6 +47,8 @@ class NodeCursor {
   std::vector<Value> slots(core::Slot last) const;
   /// The elements of a constant.
   Value data() const { return in_->constants.evaluate({&id_, 1})[0]; }
+  /// A value that was recorded in the same graph.
+  NodeCursor at(const Value& value) const { return {*in_, value.node()}; }
   /// The one number that an f32 constant holds everywhere.
   std::optional<double> number() const;
 
@@ -125,10 +127,6 @@ struct Dequantized {
 };
 std::optional<Dequantized> as_dequantized(NodeCursor x);
 bool is_rounding(NodeCursor y);
-/// That has static int8, and no other layer on codes.
-inline bool leaves_layers_to_onednn(const core::Target& target) {
-  return target.route == Route::graph || target.wants_partitions;
-}
 Replacement as_int8(NodeCursor y, const core::Target& target);
 /// Quantises and dequantises without integers between the two.
 Replacement as_rounding(NodeCursor y);
@@ -140,4 +138,18 @@ Replacement as_block_product(NodeCursor y);
 Replacement with_sums_scaled(NodeCursor y);
 /// The same for a quantisation, with any clamp and sum of codes before it. Its node gives bytes.
 Replacement with_codes_written(NodeCursor y);
+/// The same for a table.
+Replacement with_table_applied(NodeCursor y);
+/// The same for the quantisation that a layer makes of its own input.
+Replacement with_input_written(NodeCursor y);
+// tables.cpp
+/// Bytes that follow from other bytes, element by element, are looked up in a table. What only
+/// moves, picks or joins elements on the way does so on the codes.
+Replacement as_table(NodeCursor y, const core::Target& target);
+/// The codes and the table of a node that is such a look-up.
+std::optional<std::array<NodeCursor, 2>> as_look_up(NodeCursor y);
+/// The entries of a table for some codes.
+Value looked_up(const Value& codes, const Value& table);
+/// Makes one of two look-ups in a row.
+Replacement with_tables_joined(NodeCursor y);
 }  // namespace onednnl::passes

@@ -68,6 +68,7 @@ void offer_codes(const Offers& offers) {
   const Task& task = offers.task;
   const Op& op = task.first().op;
   offer_integers(offers);
+  offer_table(offers);
   offer_block_product(offers);
   if (const auto* product = op.get_if<ops::CodedMatmul>(); product && !task.has(Layer::scale))
     if (const PackedFormat* format = packed_format(product->format))

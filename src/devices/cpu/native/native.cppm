@@ -298,6 +298,8 @@ class Epilogue {
   /// blocks, one thread to a block.
   static bool pays(const Task& task, Extent blocks);
 
+  /// The operand that a kernel may add in its registers, or -1.
+  int addend() const { return addend_; }
   /// For the vector kernels.
   simd::Epilogue bind(const Launch& launch) const;
   /// On the elements from `begin` to `end`, which are numbered as `simd::Epilogue` says.

@@ -5,6 +5,7 @@ module;
 #include "base/standard.hpp"
 #include "devices/cpu/native/simd/pixels.hpp"
 module onednnl.cpu.native;
+#include "devices/cpu/native/integer.hpp"
 
 namespace onednnl::native {
 namespace {
@@ -115,16 +116,6 @@ void pool_floats(const Pooling& p, Extent begin, Extent end, const float* x, flo
 
 template <class T>
 void max_pool(const Pooling& p, Extent begin, Extent end, const T* x, T* out) {
-  if constexpr (sizeof(T) == 1 && !std::is_same_v<T, bool>)
-    return each_band(p, begin, end, [&](const Taps& taps, Extent channel, Extent width, Extent to) {
-      T tops[band];
-      std::fill_n(tops, width, std::numeric_limits<T>::lowest());
-      taps.each([&](Extent at) {
-        std::transform(tops, tops + width, x + at + channel, tops,
-                       [](T a, T b) { return a > b ? a : b; });
-      });
-      std::copy_n(tops, width, out + to);
-    });
   const simd::Loop maximum = simd::combiners(Lane<T>{}).largest;
   auto lowest = Lane<T>{std::numeric_limits<T>::lowest()};
   if constexpr (!std::is_integral_v<T>) lowest = -std::numeric_limits<Lane<T>>::infinity();
@@ -261,6 +252,7 @@ void offer_pool(const Offers& offers) {
   };
   const bool is_wide = node.dtype == DType::f32 || node.dtype == DType::f64;
   if (const auto* pool = node.op.get_if<ops::Pool>()) {
+    if (!pool->averages && !pool->adaptive && offer_byte_pool(offers, pool->windows)) return;
     if ((pool->averages && !is_wide) || !Epilogue::pays(task, node.shape.without(1).product()))
       return;
     Candidate& candidate = offers.add(pool_kernel);

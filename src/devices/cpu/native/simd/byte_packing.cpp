@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "base/parallel.hpp"
 #include "devices/cpu/native/simd/integer.hpp"
@@ -17,15 +18,18 @@
 HWY_BEFORE_NAMESPACE();
 namespace onednnl::native::simd::HWY_NAMESPACE {
 namespace {
-/// Some columns of weights, less their zero points.
+/// The columns of a panel, less their zero points.
 class Columns {
  public:
-  Columns(const BytePacking& p, const ByteSource& source, Index first)
-      : codes_(source.codes.data + first * source.column_stride),
+  Columns(const BytePacking& p, const Bundle& bundle, const ByteSource& source, Index panel)
+      : codes_(source.codes.data + bundle.first_of(panel) * source.column_stride),
         down_(source.depth_stride),
         across_(source.column_stride),
-        count_(HWY_MIN(tile_width, p.columns - first)),
+        count_(bundle.width_of(panel)),
+        channels_(p.channels),
+        groups_(bundle.channels / p.channels),
         flip_(source.codes.is_signed ? 128 : 0) {
+    const Index first = bundle.first_of(panel);
     for (Index c = 0; c < count_; ++c)
       zeros_[c] = (source.zero_points ? source.zero_points[first + c] : 0) ^ flip_;
   }
@@ -33,10 +37,14 @@ class Columns {
   /// Calls `visit(column, levels)` on the vectors at one depth. Absent columns hold zeros.
   template <class Visit>
   HWY_INLINE void each_vector(Index k, const Visit& visit) const {
-    const Byte* from = codes_ + k * down_;
+    const Byte* from =
+        codes_ + (groups_ > 1 ? k / channels_ / groups_ * channels_ + k % channels_ : k) * down_;
     Byte gathered[tile_width];
     if (across_ != 1 || count_ < tile_width) {
       for (Index c = 0; c < tile_width; ++c) gathered[c] = c < count_ ? from[c * across_] : flip_;
+      for (Index c = 0; groups_ > 1 && c < count_; ++c)
+        if (c * groups_ / count_ != k / channels_ % groups_)
+          gathered[c] = static_cast<Byte>(zeros_[c] ^ flip_);
       from = gathered;
     }
     for (Index c = 0; c < tile_width; c += lanes) {
@@ -49,32 +57,34 @@ class Columns {
  private:
   alignas(64) Sum zeros_[tile_width] = {};
   const Byte* codes_;
-  Index down_, across_, count_;
+  Index down_, across_, count_, channels_, groups_;
   Byte flip_;
 };
 
 /// A column is moved off its own zero point only as far as s8 needs: its weights stay small, and
-/// if no column is moved, the sums of the rows are not needed.
-void pack_columns_of_bytes(const BytePacking& p, const ByteSource& source, Index first,
+/// if no column is moved, the sums of the rows are not needed. A word takes `each` weights.
+void pack_columns_of_bytes(const BytePacking& p, const ByteSource& source, Index panel, Index each,
                            Sum* packed) {
   constexpr IntegerTag d;
   const Parts parts{p};
-  const Columns columns{p, source, first};
+  const Columns columns{p, parts.bundle, source, panel};
+  const Index first = panel * tile_width, length = p.taps * parts.bundle.channels;
   Sum *words = packed + first * parts.steps, *totals = packed + parts.totals + first,
       *zeros = packed + parts.zeros + first;
   std::fill_n(words, parts.steps * tile_width, 0);
   std::fill_n(totals, tile_width, 0);
   std::fill_n(zeros, tile_width, 0);
-  for (Index k = 0; k < p.depth && !p.is_depthwise; ++k)
+  for (Index k = 0; k < p.lines * length && each == 4; ++k)
     columns.each_vector(k, [&](Index c, Integers levels) HWY_ATTR {
       const Integers enough = hn::Max(hn::Load(d, zeros + c), hn::Set(d, -128) - levels);
       hn::Store(hn::Min(enough, hn::Set(d, 127) - levels), d, zeros + c);
     });
-  // For a depthwise filter, a word is one weight of 16 bits.
-  const Integers mask = hn::Set(d, p.is_depthwise ? 0xffff : 0xff);
-  for (Index k = 0; k < p.depth; ++k) {
-    Sum* row = words + (p.is_depthwise ? k : k / 4) * tile_width;
-    const int shift = p.is_depthwise ? 0 : static_cast<int>(k % 4 * 8);
+  const Integers mask = hn::Set(d, each == 2 ? 0xffff : 0xff);
+  for (Index k = 0; k < p.lines * length; ++k) {
+    const Index line = k / length, at = k % length;
+    Sum* row = words + tile_width * (p.is_depthwise() ? line / each * length + at
+                                                      : line * parts.line_steps + at / 4);
+    const int shift = static_cast<int>((p.is_depthwise() ? line : at) % each * 32 / each);
     columns.each_vector(k, [&](Index c, Integers levels) HWY_ATTR {
       hn::Store(hn::Load(d, totals + c) + levels, d, totals + c);
       const Integers bits =
@@ -84,38 +94,75 @@ void pack_columns_of_bytes(const BytePacking& p, const ByteSource& source, Index
   }
 }
 
-bool could_saturate(const Sum* row) {
+/// Whether the products of so many rows could leave 16 bits, if each half of a word sums its own.
+bool could_saturate(const Sum* rows, Index count) {
+  const Pairs zero = hn::Zero(HalfTag{});
   for (Index c = 0; c < tile_width; c += lanes) {
-    const Pairs four = pairs_at(row + c);
-    if (!hn::AllFalse(HalfTag{},
-                      hn::Abs(low_bytes(four) + high_bytes(four)) > hn::Set(HalfTag{}, 128)))
-      return true;
+    Pairs above = zero, below = zero;
+    for (Index row = 0; row < count; ++row) {
+      const Pairs four =
+          hn::BitCast(HalfTag{}, hn::LoadU(IntegerTag{}, rows + row * tile_width + c));
+      above = above + hn::Max(low_bytes(four), zero) + hn::Max(high_bytes(four), zero);
+      below = below - hn::Min(low_bytes(four), zero) - hn::Min(high_bytes(four), zero);
+    }
+    if (!hn::AllFalse(HalfTag{}, hn::Max(above, below) > hn::Set(HalfTag{}, 128))) return true;
   }
   return false;
 }
 
-/// Halves the rows that could saturate, unless there are too many.
-bool set_rests_apart(const Parts& parts, Sum* packed) {
+/// Moves to the rests what could saturate in a form, and returns their count. A row that could by
+/// itself is halved. Of two that could together, the second goes whole. Unless it `moves`, it only
+/// counts.
+Index set_rests_apart(const Parts& parts, Form form, bool moves, Sum* packed) {
   Index count = 0;
-  for (Index row = 0; row < parts.steps * parts.panels; ++row)
-    if (could_saturate(packed + row * tile_width) && ++count > parts.most_rests) return false;
-
-  Sum next = 0;
   for (Index panel = 0; panel < parts.panels; ++panel) {
-    for (Sum step = 0; step < parts.steps; ++step) {
+    Sum two[2 * tile_width] = {};
+    for (Index step = 0; step < parts.steps; ++step) {
       Sum* row = packed + (panel * parts.steps + step) * tile_width;
-      if (!could_saturate(row)) continue;
-      auto* weights = reinterpret_cast<std::int8_t*>(row);
-      auto* rests = reinterpret_cast<std::int8_t*>(packed + parts.rests + next * tile_width);
-      for (Index i = 0; i < 4 * tile_width; ++i) {
-        rests[i] = static_cast<std::int8_t>(weights[i] / 2);
-        weights[i] = static_cast<std::int8_t>(weights[i] - rests[i]);
-      }
-      packed[parts.places + next++] = step;
+      const Index at = step % parts.line_steps;
+      Sum* own = std::copy_n(row, tile_width, two + at % 2 * tile_width) - tile_width;
+      const auto move = [&](int divisor) {
+        auto* weights = reinterpret_cast<std::int8_t*>(own);
+        std::int8_t rest[4 * tile_width];
+        for (Index i = 0; i < 4 * tile_width; ++i) {
+          rest[i] = static_cast<std::int8_t>(weights[i] / divisor);
+          weights[i] = static_cast<std::int8_t>(weights[i] - rest[i]);
+        }
+        if (moves) {
+          std::copy_n(own, tile_width, row);
+          std::memcpy(packed + parts.rests + count * tile_width, rest, sizeof rest);
+          packed[parts.places + 2 * count] = static_cast<Sum>(step / parts.line_steps);
+          packed[parts.places + 2 * count + 1] = static_cast<Sum>(at);
+        }
+        ++count;
+      };
+      if (could_saturate(own, 1)) move(2);
+      if (form == Form::small_eights && at % 2 == 1 && could_saturate(two, 2)) move(1);
+      if (count > parts.most_rests) return count;
     }
-    packed[parts.first_rests + panel + 1] = next;
+    if (moves) packed[parts.first_rests + panel + 1] = static_cast<Sum>(count);
   }
-  return true;
+  return count;
+}
+
+/// Picks the fastest form that is exact without VNNI, and fits the words to it.
+Form fit_without_vnni(const Parts& parts, Sum* packed) {
+  if (multiplies_fours) {
+    // Joining two steps saves a sixth of their instructions, and a quarter of the multiplications.
+    const Index eights = set_rests_apart(parts, Form::small_eights, false, packed);
+    const Index fours = set_rests_apart(parts, Form::small_fours, false, packed);
+    const bool joins =
+        eights <= parts.most_rests && eights - fours < parts.steps * parts.panels / 8;
+    const Form form = joins ? Form::small_eights : Form::small_fours;
+    if (fours <= parts.most_rests) {
+      set_rests_apart(parts, form, true, packed);
+      return form;
+    }
+  }
+  // The low bytes of a word's halves become its first two weights.
+  auto* bytes = reinterpret_cast<Byte*>(packed);
+  for (Index i = 0; i < 4 * parts.totals; i += 4) std::swap(bytes[i + 1], bytes[i + 2]);
+  return Form::pairs;
 }
 }  // namespace
 
@@ -124,16 +171,22 @@ Index packed_integer_bytes(const BytePacking& p) { return Parts{p}.end * 4; }
 void pack_integers(const BytePacking& p, const ByteSource& source, void* packed) {
   const Parts parts{p};
   auto* words = static_cast<Sum*>(packed);
-  core::parallel_for(parts.panels, p.depth * tile_width, [&](Index begin, Index end, int) {
-    for (Index i = begin; i < end; ++i) pack_columns_of_bytes(p, source, i * tile_width, words);
-  });
-  words[parts.has_zeros] =
-      std::any_of(words + parts.zeros, words + parts.has_zeros, [](Sum zero) { return zero != 0; });
+  const auto pack = [&](Index each) {
+    core::parallel_for(parts.panels, p.depth() * tile_width, [&](Index begin, Index end, int) {
+      for (Index i = begin; i < end; ++i) pack_columns_of_bytes(p, source, i, each, words);
+    });
+    words[parts.has_zeros] = std::any_of(words + parts.zeros, words + parts.has_zeros,
+                                         [](Sum zero) { return zero != 0; });
+  };
+  pack(4);
   std::fill_n(words + parts.first_rests, parts.panels + 1, 0);
-  const Form form = p.is_depthwise || !multiplies_fours ? Form::pairs
-                    : has_vnni()                        ? Form::fours
-                    : set_rests_apart(parts, words)     ? Form::small_fours
-                                                        : Form::pairs;
+  Form form = Form::fours;
+  if (p.is_depthwise() && (!has_vnni() || words[parts.has_zeros] != 0)) {
+    pack(2);
+    form = Form::pairs;
+  } else if (!has_vnni()) {
+    form = fit_without_vnni(parts, words);
+  }
   words[parts.form] = static_cast<Sum>(form);
 }
 }  // namespace onednnl::native::simd::HWY_NAMESPACE
