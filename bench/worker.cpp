@@ -156,7 +156,7 @@ Contestant make(const Arguments& given) {
   const std::string& kind = given.kind;
   // The peers round an encoder's inputs more coarsely than llama.cpp does a decoder's.
   const CompileOptions options =
-      options_of(given, kind.ends_with("bert") ? AccumulationMode::any : AccumulationMode::relaxed);
+      options_of(given, kind.ends_with("bert") ? AccumulationMode::f16 : AccumulationMode::relaxed);
   const EngineScope scope{options.engine};
   if (kind == "eager") {
     return [inputs = read_inputs<Rows>(given.inputs)](std::size_t i, Kept kept) {

@@ -139,6 +139,7 @@ simd::Rounding rounding_for(const Op& op, const simd::Packing& packing,
   if (packing.group == 0 || mode == f32 ||
       (blocks && mode != relaxed && mode != any && mode != s32))
     return simd::Rounding::none;
+  if (mode == f16) return simd::Rounding::small_bytes;
   return mode == any ? simd::Rounding::bytes : simd::Rounding::halves;
 }
 
@@ -158,9 +159,9 @@ KernelPtr packed_kernel(const Request& request, const PackedFormat& format) {
                                                            : " of bf16 weights";
 
   auto kernel = make_kernel(core::text("packed {} matmul{}{}, {}", format.name, held,
-                                       rounding == simd::Rounding::bytes    ? " in bytes"
+                                       rounding == simd::Rounding::none     ? ""
                                        : rounding == simd::Rounding::halves ? " in integers"
-                                                                            : "",
+                                                                            : " in bytes",
                                        simd::target_name()),
                             [=, bias = task.position(Layer::bias),
                              epilogue = Epilogue{request, shape.rank() - 1}](const Launch& launch) {

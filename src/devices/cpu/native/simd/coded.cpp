@@ -7,6 +7,7 @@
 //
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <type_traits>
@@ -27,12 +28,12 @@ namespace {
 /// centred codes the sum is what the middle code takes away, as an integer.
 constexpr Index sums_at = most_groups, integers_at = 2 * most_groups;
 /// In words: one row waits for memory, whose lines it asks for so early.
-constexpr Index fetched_ahead = 640;
+constexpr Index fetched_ahead = 1024;
 /// So many rows can meet the codes without expanding them first.
 constexpr int most_few = 8;
 /// The steps of a product that take 16 codes.
 template <Form F>
-constexpr int steps_of_16 = F == Form::pairs ? 8 : 4;
+constexpr int steps_of_16 = is_of_pairs(F) ? 8 : 4;
 /// Between rows. It is an odd number of cache lines.
 template <Form F>
 constexpr Index rounded_gap = integers_at + 16 * steps_of_16<F> + 16;
@@ -47,58 +48,94 @@ struct Rounded {
   float* at(Index row, Index k) const { return data + (k / stretch_depth * rows + row) * gap; }
 };
 
-/// False if the row holds a NaN or an infinity, for which there is no code. Codes of 8 bits are
-/// `Wide` too if they are to be multiplied in pairs.
-template <bool Wide>
-bool round_row(const Product& product, const Rounded& rounded, Index row) {
-  using Code = std::conditional_t<Wide, std::int16_t, std::int8_t>;
-  const Packing& p = product.packing;
-  const bool bytes = product.rounding == Rounding::bytes, centred = is_centred(p.header);
+/// Small eights sum four products in 16 bits: those of two neighbours in each of two quads. With
+/// any codes of 8 bits that is exact if the four's numbers of one sign sum to 128 at most, and so
+/// to 126 before they are rounded. This gives what has to become 127 for that.
+[[maybe_unused]] HWY_INLINE Vec reach_of_fours(Vec x) {
+  const auto sum_of_positives = [](Vec y) HWY_ATTR {
+    y = hn::ZeroIfNegative(y);
+    y = y + hn::Reverse2(tag, y);
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+    y = y + hn::SwapAdjacentBlocks(y);
+#endif
+    return y;
+  };
+  return hn::Max(sum_of_positives(x), sum_of_positives(hn::Neg(x))) * splat(127.0F / 126);
+}
+
+/// Rounds a group of so many numbers, which starts at `place` in its stretch. Returns the bits of
+/// their largest magnitude.
+template <Form F>
+HWY_INLINE Integers round_group(const float* x, Index count, const Packing& p, bool bytes,
+                                Index span, Index place, float* stretch) {
+  using Code = std::conditional_t<is_of_pairs(F), std::int16_t, std::int8_t>;
   const hn::Rebind<Code, Tag> narrow;
-  const Index span = rounded.span, padded = blocks_in(p.depth) * 32;
-  const int log_span = __builtin_ctzll(span);
-  const float* from = product.x + row * product.x_stride;
-  const auto at = [&](Index k)
-                      HWY_ATTR { return k < p.depth ? load(from + k, p.depth - k) : splat(0); };
-  Vec check = splat(0);
-  for (Index start = 0; start < padded; start += p.group) {
-    const Index end = HWY_MIN(start + p.group, padded);
-    float* to = rounded.at(row, start);
-    Vec top = splat(0x1p-100F);
-    for (Index k = start; k < end; k += lanes) {
-      top = hn::Max(top, hn::Abs(at(k)));
-      check = hn::MulAdd(at(k), splat(0), check);
+  // As integers, magnitudes keep their order, and a NaN is the largest.
+  Integers bits = hn::BitCast(IntegerTag{}, splat(0x1p-100F));
+  for (Index k = 0; k < count; k += lanes)
+    bits = hn::Max(bits, hn::BitCast(IntegerTag{}, hn::Abs(hn::LoadU(tag, x + k))));
+  if constexpr (F == Form::small_eights)
+    for (Index k = 0; k < count; k += lanes)
+      bits = hn::Max(bits, hn::BitCast(IntegerTag{}, reach_of_fours(hn::LoadU(tag, x + k))));
+  bits = hn::MaxOfLanes(IntegerTag{}, bits);
+  const Vec top = hn::BitCast(tag, bits);
+  const Vec unit =
+      bytes ? top * splat(1.0F / 127) : hn::And(top, splat(infinity)) * splat(0x1p-14F);
+  // The unit of 16 bits is a power of two, whose reciprocal has the opposite exponent.
+  const Vec factor =
+      bytes ? splat(127 / hn::GetLane(top))
+            : hn::BitCast(tag, hn::Set(IntegerTag{}, 254 << 23) - hn::BitCast(IntegerTag{}, unit));
+  Code* to = reinterpret_cast<Code*>(stretch + integers_at) + place;
+  float* factors = stretch + (place >> __builtin_ctzll(span));
+  for (Index first = 0; first < count; first += span, ++factors) {
+    Integers sum = hn::Zero(IntegerTag{});
+    for (Index k = first; k < HWY_MIN(first + span, count); k += lanes) {
+      Integers codes = nearest_within_range(hn::LoadU(tag, x + k) * factor);
+      if constexpr (is_of_pairs(
+                        F))  // A quad's even codes make one pair, and its odd ones the next.
+        codes = hn::Per4LaneBlockShuffle<3, 1, 2, 0>(hn::Min(codes, hn::Set(IntegerTag{}, 32767)));
+      sum = sum + codes;
+      hn::StoreU(hn::DemoteTo(narrow, codes), narrow, to + k);
     }
-    top = hn::MaxOfLanes(tag, top);
-    const Vec unit =
-        bytes ? top * splat(1.0F / 127) : hn::And(top, splat(infinity)) * splat(0x1p-14F);
-    const Vec factor = bytes ? splat(127) / top : splat(1) / unit;
-    for (Index first = start; first < end; first += span) {
-      Integers sum = hn::Zero(IntegerTag{});
-      for (Index k = first; k < HWY_MIN(first + span, end); k += lanes) {
-        Integers codes = nearest_within_range(at(k) * factor);
-        if constexpr (Wide)  // A quad's even codes make one pair, and its odd ones the next.
-          codes =
-              hn::Per4LaneBlockShuffle<3, 1, 2, 0>(hn::Min(codes, hn::Set(IntegerTag{}, 32767)));
-        sum = sum + codes;
-        hn::StoreU(hn::DemoteTo(narrow, codes), narrow,
-                   reinterpret_cast<Code*>(to + integers_at) + k % stretch_depth);
-      }
-      const Index place = first % stretch_depth >> log_span;
-      sum = hn::SumOfLanes(IntegerTag{}, sum);
-      to[place] = hn::GetLane(unit);
-      to[sums_at + place] = hn::GetLane(
-          centred ? hn::BitCast(tag, hn::Neg(hn::ShiftLeftSame(sum, static_cast<int>(p.bits - 1))))
-                  : hn::ConvertTo(tag, sum) * unit);
-    }
+    const std::int32_t total = hn::ReduceSum(IntegerTag{}, sum);
+    factors[0] = hn::GetLane(unit);
+    factors[sums_at] = is_centred(p.header)
+                           ? std::bit_cast<float>(-static_cast<Word>(total) << (p.bits - 1))
+                           : static_cast<float>(total) * factors[0];
   }
-  return hn::AllFalse(tag, hn::IsNaN(check));
+  return bits;
+}
+
+/// False if the row holds a NaN or an infinity, for which there is no code.
+template <Form F>
+bool round_row(const Product& product, const Rounded& rounded, Index row) {
+  // Stores of bytes could alias anything that is not a local copy.
+  const Packing p = product.packing;
+  const Rounded to = rounded;
+  const bool bytes = product.rounding != Rounding::halves;
+  const float* from = product.x + row * product.x_stride;
+  float last[stretch_depth];
+  Integers largest = hn::Zero(IntegerTag{});
+  for (Index start = 0, padded = blocks_in(p.depth) * 32; start < padded; start += p.group) {
+    const Index count = HWY_MIN(p.group, padded - start), given = HWY_MAX(p.depth - start, 0);
+    for (Index k = 0; given < count && k < count; ++k) last[k] = k < given ? from[start + k] : 0;
+    largest =
+        hn::Max(largest, round_group<F>(given < count ? last : from + start, count, p, bytes,
+                                        to.span, start & (stretch_depth - 1), to.at(row, start)));
+  }
+  return hn::AllTrue(tag, hn::IsFinite(hn::BitCast(tag, largest)));
 }
 
 /// What one step multiplies: a pair of codes or a quad.
 template <int Bits, Form F>
 HWY_INLINE Pairs step_at(const Word* block, int step) {
-  return hn::BitCast(HalfTag{}, F == Form::pairs
+  // The highest code of each half of a word needs no mask.
+  if (constexpr int codes = 16 / Bits;
+      is_of_pairs(F) && 16 % Bits == 0 && step % codes == codes - 1)
+    return hn::BitCast(HalfTag{}, hn::ShiftRight<16 - Bits>(hn::BitCast(
+                                      hn::RebindToUnsigned<HalfTag>{},
+                                      hn::Load(word_tag, block + step / codes * panel))));
+  return hn::BitCast(HalfTag{}, is_of_pairs(F)
                                     ? quad_at<Bits>(block, step / 2, step % 2 * 8, 0x00ff00ff)
                                     : quad_at<Bits>(block, step, 0, ~Word{0}));
 }
@@ -201,7 +238,7 @@ HWY_NOINLINE void multiply_few(const Product& product, const Rounded& rounded, I
   for (Index k = 0; k < p.depth; k += stretch_depth) {
     const Index depth = HWY_MIN(stretch_depth, p.depth - k), end = blocks_in(depth) * 32;
     for (Index i = 0; i < header_words(p, depth); i += 16)
-      __builtin_prefetch(words + i + 2 * fetched_ahead);
+      __builtin_prefetch(words + i + fetched_ahead);
     words = grids.read(p, words, depth);
     const float *factors = rounded.at(0, k), *x = factors + integers_at;
     SpanSum<F, Centred> sums[2 * Rows];
@@ -212,8 +249,7 @@ HWY_NOINLINE void multiply_few(const Product& product, const Rounded& rounded, I
     start();
     for (Index done = 0; done < end; words += Bits * panel) {
 #pragma GCC unroll 16
-      for (Index i = 0; i < Bits * panel; i += 16)
-        __builtin_prefetch(words + i + 2 * fetched_ahead);
+      for (Index i = 0; i < Bits * panel; i += 16) __builtin_prefetch(words + i + fetched_ahead);
 #pragma GCC unroll 2
       for (int first = 0; first < 2 * steps; first += span / 16 * steps) {
 #pragma GCC unroll 8
@@ -280,7 +316,7 @@ void multiply_plain_vector(const Product& product, Index column) {
 /// Gives a row of words for each step of a product. Quads of 8 bits are such rows already.
 template <int Bits, Form F>
 const Word* expand(const Word* block, Index blocks, Word* buffer) {
-  if constexpr (Bits == 8 && F != Form::pairs) return block;
+  if constexpr (Bits == 8 && !is_of_pairs(F)) return block;
   for (Word* out = buffer; blocks > 0; --blocks, block += Bits * panel) {
 #pragma GCC unroll 16
     for (int step = 0; step < 2 * steps_of_16<F>; ++step, out += panel) {
@@ -324,15 +360,24 @@ HWY_NOINLINE void multiply_tile(const float* rows, Expanded& stretch, float* tot
     do {
       for (const Word* last = next + fetched; next < last; next += 16)
         __builtin_prefetch(next, 0, 2);
+      constexpr int joined = F == Form::small_eights ? 2 : 1;
 #pragma GCC unroll 8
-      for (int step = 0; step < steps_of_16<F>; ++step, ++x, b += panel) {
-        const Pairs left = hn::BitCast(HalfTag{}, hn::Load(word_tag, b)),
-                    right = hn::BitCast(HalfTag{}, hn::Load(word_tag, b + lanes));
+      for (int step = 0; step < steps_of_16<F>; step += joined, x += joined, b += joined * panel) {
+        Pairs codes[2 * joined];
+#pragma GCC unroll 4
+        for (Index v = 0; v < 2L * joined; ++v)
+          codes[v] = hn::BitCast(HalfTag{}, hn::Load(word_tag, b + v * lanes));
 #pragma GCC unroll 6
         for (Index r = 0; r < Rows; ++r) {
           const Pairs own = repeated(x[r * gap]);
-          sums[2 * r].add(left, own);
-          sums[2 * r + 1].add(right, own);
+#pragma GCC unroll 2
+          for (Index v = 0; v < 2; ++v) {
+            Integers& sum = sums[2 * r + v].sum;
+            if constexpr (joined == 2)
+              sum = add_eights(sum, codes[v], own, codes[2 + v], repeated(x[r * gap + 1]));
+            else
+              sums[2 * r + v].add(codes[v], own);
+          }
         }
       }
     } while ((done += 16) < end);
@@ -353,13 +398,16 @@ HWY_NOINLINE void multiply_tile(const float* rows, Expanded& stretch, float* tot
 
 /// The kernels for one number of bits, one form and one kind of header.
 struct CodeKernels {
-  Index gap;
+  Index gap, height;
   bool (*round)(const Product&, const Rounded&, Index);
   void (*vectors[2])(const Product&, const Rounded&, Index, Index);  ///< By their streams.
   const Word* (*expand)(const Word*, Index, Word*);
   void (*tiles[tile_rows])(const float*, Expanded&, float*);
   void (*few[2])(const Product&, const Rounded&, Index, float*);  ///< For 4 and 8 rows, or null.
 };
+
+/// One row waits for memory, and so gains nothing from fused pairs.
+constexpr Form unfused(Form form) { return is_of_pairs(form) ? Form::pairs : form; }
 
 /// Only 32 registers hold its sums, and only quads leave it time to unpack.
 template <int Bits, Form F, bool Centred, int Rows>
@@ -371,11 +419,13 @@ constexpr auto few_if_fast() -> void (*)(const Product&, const Rounded&, Index, 
 template <int Bits, Form F, bool Centred>
 constexpr CodeKernels code_kernels{
     rounded_gap<F>,
-    round_row<F == Form::pairs>,
-    {multiply_vector<Bits, F, Centred, 1>, multiply_vector<Bits, F, Centred, 2>},
-    expand<Bits, F>,
+    height_of(F),
+    round_row<unfused(F)>,
+    {multiply_vector<Bits, unfused(F), Centred, 1>, multiply_vector<Bits, unfused(F), Centred, 2>},
+    expand<Bits, unfused(F)>,
     {multiply_tile<1, F, Centred>, multiply_tile<2, F, Centred>, multiply_tile<3, F, Centred>,
-     multiply_tile<4, F, Centred>, multiply_tile<5, F, Centred>, multiply_tile<6, F, Centred>},
+     multiply_tile<4, F, Centred>, multiply_tile<std::min(5, height_of(F)), F, Centred>,
+     multiply_tile<height_of(F), F, Centred>},
     {few_if_fast<Bits, F, Centred, 4>(), few_if_fast<Bits, F, Centred, most_few>()}};
 
 template <Form F>
@@ -389,12 +439,62 @@ const CodeKernels& kernels_for(const Packing& p) {
   return centred ? code_kernels<4, F, true> : code_kernels<4, F, false>;
 }
 
-/// Adds some rows by the panel at `column` to `totals`.
+Form form_for(const Packing& p, Rounding rounding) {
+  const bool in_bytes = rounding != Rounding::halves && multiplies_fours;
+  if (has_vnni()) return in_bytes ? Form::fours : Form::fused_pairs;
+  if (in_bytes && p.bits <= 5) return Form::small_fours;
+  return in_bytes && rounding == Rounding::small_bytes && p.bits == 8 ? Form::small_eights
+                                                                      : Form::pairs;
+}
+
+const CodeKernels& kernels_in(Form form, const Packing& p) {
+  constexpr Form eights = if_compiled(Form::small_eights);
+  if (form == Form::small_eights)
+    return is_centred(p.header) ? code_kernels<8, eights, true> : code_kernels<8, eights, false>;
+  if (form == Form::small_fours) return kernels_for<if_compiled(Form::small_fours)>(p);
+  if (form == Form::fours) return kernels_for<if_compiled(Form::fours)>(p);
+  if (form == Form::fused_pairs) return kernels_for<if_compiled(Form::fused_pairs)>(p);
+  return kernels_for<Form::pairs>(p);
+}
+
+/// Asks for the memory that `store_totals` will touch.
+HWY_INLINE void fetch_results(const Product& product, Index row, Index rows, Index column) {
+  const Epilogue& epilogue = product.epilogue;
+  for (Index r = row; r < row + rows; ++r) {
+    for (Index c = column; c < column + panel; c += 16) {
+      __builtin_prefetch(product.out + r * product.out_stride + c, 1);
+      if (epilogue.addend) __builtin_prefetch(epilogue.addend + r * epilogue.addend_stride + c);
+    }
+  }
+}
+
+HWY_INLINE void store_totals(const Product& product, const float* totals, Index row, Index rows,
+                             Index column) {
+  if (column + panel > product.packing.columns) {
+    for (Index v = 0; v < 2 * rows; ++v)
+      store_sum(product, hn::Load(tag, totals + v * lanes), column + v % 2 * lanes, row + v / 2);
+    return;
+  }
+  const Epilogue epilogue = product.epilogue;
+  const Index stride = product.out_stride;
+  float* const out = product.out + column;
+  for (Index r = row; r < row + rows; ++r, totals += panel) {
+#pragma GCC unroll 2
+    for (Index c = 0; c < panel; c += lanes) {
+      Vec sum = hn::Load(tag, totals + c);
+      if (epilogue.addend)
+        sum = sum + hn::LoadU(tag, epilogue.addend + r * epilogue.addend_stride + column + c);
+      hn::StoreU(epilogue.relu ? relu(sum) : sum, tag, out + r * stride + c);
+    }
+  }
+}
+
+/// Adds some rows by the panel at `column` to `totals`, and stores each tile as it is done.
 void multiply_tiles(const Product& product, const CodeKernels& kernels, const Rounded& rounded,
                     Index row, Index rows, Index column, float* totals) {
   const Packing& p = product.packing;
   alignas(64) Word buffer[stretch_depth / 2 * panel];
-  const Index tiles = (rows + tile_rows - 1) / tile_rows, least = rows / tiles;
+  const Index tiles = (rows + kernels.height - 1) / kernels.height, least = rows / tiles;
   const Index whole = stretch_words(p, stretch_depth), turns = tiles * most_groups;
   const Word* words = static_cast<const Word*>(product.weights) + column / panel * panel_words(p);
   Grids grids;
@@ -411,7 +511,10 @@ void multiply_tiles(const Product& product, const CodeKernels& kernels, const Ro
     words = block + blocks * p.bits * panel;
     for (Index tile = 0, top = 0; tile < tiles; ++tile) {
       const Index height = least + (tile < rows - least * tiles ? 1 : 0);
+      const bool is_last = k + depth == p.depth;
+      if (is_last) fetch_results(product, row + top, height, column);
       kernels.tiles[height - 1](rounded.at(row + top, k), stretch, totals + top * panel);
+      if (is_last) store_totals(product, totals + top * panel, row + top, height, column);
       top += height;
     }
   }
@@ -422,20 +525,16 @@ void multiply_rows(const Product& product, const CodeKernels& kernels, const Rou
                    Index row, Index rows, Index column) {
   alignas(64) float totals[block_rows * panel];
   const Vec left = bias_at(product, column), right = bias_at(product, column + lanes);
-  for (Index v = 0; rows <= most_few && v < 2 * rows; ++v)
-    __builtin_prefetch(product.out + (row + v / 2) * product.out_stride + column + v % 2 * lanes,
-                       1);
   for (Index r = 0; r < HWY_MAX(rows, most_few); ++r) {
     hn::Store(left, tag, totals + r * panel);
     hn::Store(right, tag, totals + r * panel + lanes);
   }
-  if (product.rows <= most_few && kernels.few[0] &&
-      rounded.span >= (product.packing.bits == 6 ? 16 : 32))
-    kernels.few[rows > 4 ? 1 : 0](product, rounded, column, totals);
-  else
-    multiply_tiles(product, kernels, rounded, row, rows, column, totals);
-  for (Index v = 0; v < 2 * rows; ++v)
-    store_sum(product, hn::Load(tag, totals + v * lanes), column + v % 2 * lanes, row + v / 2);
+  if (product.rows > most_few || !kernels.few[0] ||
+      rounded.span < (product.packing.bits == 6 ? 16 : 32))
+    return multiply_tiles(product, kernels, rounded, row, rows, column, totals);
+  fetch_results(product, row, rows, column);
+  kernels.few[rows > 4 ? 1 : 0](product, rounded, column, totals);
+  store_totals(product, totals, row, rows, column);
 }
 
 /// As `multiply_rows`, in f32.
@@ -476,13 +575,11 @@ Index coded_scratch(const Packing& p, Index rows, Index /*threads*/) {
 void multiply_codes(const Product& product, float* scratch) {
   if (product.rounding == Rounding::none) return multiply_unrounded(product);
   const Packing& p = product.packing;
-  const bool in_bytes = product.rounding == Rounding::bytes && multiplies_fours;
-  const bool is_small = in_bytes && !has_vnni() && p.bits <= 5;
-  const CodeKernels& kernels = is_small ? kernels_for<if_compiled(Form::small_fours)>(p)
-                               : in_bytes && has_vnni() ? kernels_for<if_compiled(Form::fours)>(p)
-                                                        : kernels_for<Form::pairs>(p);
-  const Rounded rounded{scratch, product.rows, kernels.gap,
-                        is_small ? HWY_MIN(p.group, p.bits == 4 ? 32 : 16) : p.group};
+  const Form form = form_for(p, product.rounding);
+  const CodeKernels& kernels = kernels_in(form, p);
+  const Rounded rounded{
+      scratch, product.rows, kernels.gap,
+      form == Form::small_fours ? HWY_MIN(p.group, p.bits == 4 ? 32 : 16) : p.group};
   std::atomic<bool> finite = true;
   core::parallel_for(product.rows, p.depth, [&](Index begin, Index end, int) {
     for (Index row = begin; row < end; ++row)

@@ -253,6 +253,8 @@ enum class Rounding {
   none,
   halves,  ///< 16-bit integers.
   bytes,   ///< 8-bit integers, which are faster still if `multiplies_bytes()`.
+  /// The same, but without VNNI so small that four products with 8-bit codes sum in 16 bits.
+  small_bytes,
 };
 
 /// Computes the elements of a product's x from `begin` to `end`, row-major.
