@@ -63,28 +63,25 @@ struct Rounded {
   return hn::Max(sum_of_positives(x), sum_of_positives(hn::Neg(x))) * splat(127.0F / 126);
 }
 
-/// Rounds a group of so many numbers, which starts at `place` in its stretch. Returns the bits of
-/// their largest magnitude.
+/// What the largest code of a group stands for. It is not finite if one of the numbers is not.
 template <Form F>
-HWY_INLINE Integers round_group(const float* x, Index count, const Packing& p, bool bytes,
-                                Index span, Index place, float* stretch) {
-  using Code = std::conditional_t<is_of_pairs(F), std::int16_t, std::int8_t>;
-  const hn::Rebind<Code, Tag> narrow;
+HWY_INLINE float top_of_group(const float* x, Index count) {
   // As integers, magnitudes keep their order, and a NaN is the largest.
   Integers bits = hn::BitCast(IntegerTag{}, splat(0x1p-100F));
-  for (Index k = 0; k < count; k += lanes)
+  for (Index k = 0; k < count; k += lanes) {
     bits = hn::Max(bits, hn::BitCast(IntegerTag{}, hn::Abs(hn::LoadU(tag, x + k))));
-  if constexpr (F == Form::small_eights)
-    for (Index k = 0; k < count; k += lanes)
+    if constexpr (F == Form::small_eights)
       bits = hn::Max(bits, hn::BitCast(IntegerTag{}, reach_of_fours(hn::LoadU(tag, x + k))));
-  bits = hn::MaxOfLanes(IntegerTag{}, bits);
-  const Vec top = hn::BitCast(tag, bits);
-  const Vec unit =
-      bytes ? top * splat(1.0F / 127) : hn::And(top, splat(infinity)) * splat(0x1p-14F);
-  // The unit of 16 bits is a power of two, whose reciprocal has the opposite exponent.
-  const Vec factor =
-      bytes ? splat(127 / hn::GetLane(top))
-            : hn::BitCast(tag, hn::Set(IntegerTag{}, 254 << 23) - hn::BitCast(IntegerTag{}, unit));
+  }
+  return std::bit_cast<float>(hn::ReduceMax(IntegerTag{}, bits));
+}
+
+/// Rounds a group of so many numbers, which starts at `place` in its stretch.
+template <Form F>
+HWY_INLINE void round_group(const float* x, Index count, const Packing& p, float unit, Vec factor,
+                            Index span, Index place, float* stretch) {
+  using Code = std::conditional_t<is_of_pairs(F), std::int16_t, std::int8_t>;
+  const hn::Rebind<Code, Tag> narrow;
   Code* to = reinterpret_cast<Code*>(stretch + integers_at) + place;
   float* factors = stretch + (place >> __builtin_ctzll(span));
   for (Index first = 0; first < count; first += span, ++factors) {
@@ -98,12 +95,11 @@ HWY_INLINE Integers round_group(const float* x, Index count, const Packing& p, b
       hn::StoreU(hn::DemoteTo(narrow, codes), narrow, to + k);
     }
     const std::int32_t total = hn::ReduceSum(IntegerTag{}, sum);
-    factors[0] = hn::GetLane(unit);
+    factors[0] = unit;
     factors[sums_at] = is_centred(p.header)
                            ? std::bit_cast<float>(-static_cast<Word>(total) << (p.bits - 1))
-                           : static_cast<float>(total) * factors[0];
+                           : static_cast<float>(total) * unit;
   }
-  return bits;
 }
 
 /// False if the row holds a NaN or an infinity, for which there is no code.
@@ -114,16 +110,26 @@ bool round_row(const Product& product, const Rounded& rounded, Index row) {
   const Rounded to = rounded;
   const bool bytes = product.rounding != Rounding::halves;
   const float* from = product.x + row * product.x_stride;
+  const Index padded = blocks_in(p.depth) * 32, whole = p.depth & -p.group;
   float last[stretch_depth];
-  Integers largest = hn::Zero(IntegerTag{});
-  for (Index start = 0, padded = blocks_in(p.depth) * 32; start < padded; start += p.group) {
-    const Index count = HWY_MIN(p.group, padded - start), given = HWY_MAX(p.depth - start, 0);
-    for (Index k = 0; given < count && k < count; ++k) last[k] = k < given ? from[start + k] : 0;
-    largest =
-        hn::Max(largest, round_group<F>(given < count ? last : from + start, count, p, bytes,
-                                        to.span, start & (stretch_depth - 1), to.at(row, start)));
+  for (Index k = whole; k < padded; ++k) last[k - whole] = k < p.depth ? from[k] : 0;
+  const auto numbers = [&](Index k) { return k < whole ? from + k : last + (k - whole); };
+  // The tops of some groups come first, so that no group waits for its own.
+  for (Index first = 0; first < padded; first += most_groups * p.group) {
+    const Index end = HWY_MIN(first + most_groups * p.group, padded);
+    float tops[most_groups];
+    for (Index k = first, i = 0; k < end; k += p.group, ++i)
+      tops[i] = top_of_group<F>(numbers(k), HWY_MIN(p.group, end - k));
+    for (Index k = first, i = 0; k < end; k += p.group, ++i) {
+      if (!std::isfinite(tops[i])) return false;
+      const float power = std::bit_cast<float>(std::bit_cast<Word>(tops[i]) & 0x7f800000U);
+      const float unit = bytes ? tops[i] * (1.0F / 127) : power * 0x1p-14F;
+      round_group<F>(numbers(k), HWY_MIN(p.group, end - k), p, unit,
+                     splat(bytes ? 127 / tops[i] : 1 / unit), to.span, k & (stretch_depth - 1),
+                     to.at(row, k));
+    }
   }
-  return hn::AllTrue(tag, hn::IsFinite(hn::BitCast(tag, largest)));
+  return true;
 }
 
 /// What one step multiplies: a pair of codes or a quad.
@@ -328,18 +334,22 @@ const Word* expand(const Word* block, Index blocks, Word* buffer) {
   return buffer;
 }
 
-/// An expanded stretch of a panel.
+/// Codes that need no expanding are multiplied so many stretches at a time.
+constexpr Index most_joined = 3;
+
+/// Some expanded stretches of a panel.
 struct Expanded {
-  const Word* steps;
+  const Word* steps[most_joined];
   const Grids* grids;
   Index depth, span;  ///< Multiples of 16.
+  Index rows_apart;   ///< From one stretch of a rounded row to the next.
   int log_group;
   /// Memory to fetch meanwhile: so many words for each 16 of the depth.
   const Word* next;
   Index fetched;
 };
 
-/// Adds some rounded rows times a stretch to `totals` [Rows, panel].
+/// Adds some rounded rows times the stretches to `totals` [Rows, panel].
 template <int Rows, Form F, bool Centred>
 HWY_NOINLINE void multiply_tile(const float* rows, Expanded& stretch, float* totals) {
   constexpr Index gap = rounded_gap<F>;
@@ -348,11 +358,17 @@ HWY_NOINLINE void multiply_tile(const float* rows, Expanded& stretch, float* tot
   Vec held[holds_totals ? 2 * Rows : 1];
 #pragma GCC unroll 12
   for (Index v = 0; holds_totals && v < 2L * Rows; ++v) held[v] = hn::Load(tag, totals + v * lanes);
-  const Word *b = stretch.steps, *next = stretch.next;
-  const float *x = rows + integers_at, *factors = rows;
+  const Word *b = nullptr, *next = stretch.next;
+  const float *x = nullptr, *factors = nullptr;
   const Index depth = stretch.depth, span = stretch.span, fetched = stretch.fetched;
   for (Index done = 0; done < depth; ++factors) {
-    const float* grid = stretch.grids->rows[done >> stretch.log_group][0];
+    const Index which = done / stretch_depth, within = done & (stretch_depth - 1);
+    if (within == 0) {
+      b = stretch.steps[which];
+      factors = rows + which * stretch.rows_apart;
+      x = factors + integers_at;
+    }
+    const float* grid = stretch.grids[which].rows[within >> stretch.log_group][0];
     SpanSum<F, Centred> sums[2 * Rows];
 #pragma GCC unroll 12
     for (Index v = 0; v < 2L * Rows; ++v) sums[v].start(factors + v / 2 * gap);
@@ -398,7 +414,7 @@ HWY_NOINLINE void multiply_tile(const float* rows, Expanded& stretch, float* tot
 
 /// The kernels for one number of bits, one form and one kind of header.
 struct CodeKernels {
-  Index gap, height;
+  Index gap, height, joined;
   bool (*round)(const Product&, const Rounded&, Index);
   void (*vectors[2])(const Product&, const Rounded&, Index, Index);  ///< By their streams.
   const Word* (*expand)(const Word*, Index, Word*);
@@ -420,6 +436,7 @@ template <int Bits, Form F, bool Centred>
 constexpr CodeKernels code_kernels{
     rounded_gap<F>,
     height_of(F),
+    Bits == 8 && !is_of_pairs(F) ? most_joined : 1,
     round_row<unfused(F)>,
     {multiply_vector<Bits, unfused(F), Centred, 1>, multiply_vector<Bits, unfused(F), Centred, 2>},
     expand<Bits, unfused(F)>,
@@ -489,7 +506,15 @@ HWY_INLINE void store_totals(const Product& product, const float* totals, Index 
   }
 }
 
-/// Adds some rows by the panel at `column` to `totals`, and stores each tile as it is done.
+HWY_INLINE void start_totals(const Product& product, Index rows, Index column, float* totals) {
+  const Vec left = bias_at(product, column), right = bias_at(product, column + lanes);
+  for (Index r = 0; r < rows; ++r) {
+    hn::Store(left, tag, totals + r * panel);
+    hn::Store(right, tag, totals + r * panel + lanes);
+  }
+}
+
+/// As `multiply_rows`, a tile at a time.
 void multiply_tiles(const Product& product, const CodeKernels& kernels, const Rounded& rounded,
                     Index row, Index rows, Index column, float* totals) {
   const Packing& p = product.packing;
@@ -497,24 +522,30 @@ void multiply_tiles(const Product& product, const CodeKernels& kernels, const Ro
   const Index tiles = (rows + kernels.height - 1) / kernels.height, least = rows / tiles;
   const Index whole = stretch_words(p, stretch_depth), turns = tiles * most_groups;
   const Word* words = static_cast<const Word*>(product.weights) + column / panel * panel_words(p);
-  Grids grids;
-  for (Index k = 0; k < p.depth; k += stretch_depth) {
-    const Index depth = HWY_MIN(stretch_depth, p.depth - k), blocks = blocks_in(depth);
-    const Word* block = grids.read(p, words, depth);
-    Expanded stretch{kernels.expand(block, blocks, buffer),
-                     &grids,
-                     blocks * 32,
+  Grids grids[most_joined];
+  for (Index k = 0, end = 0; k < p.depth; k = end) {
+    end = HWY_MIN(k + kernels.joined * stretch_depth, p.depth);
+    Expanded stretch{{},
+                     grids,
+                     blocks_in(end - k) * 32,
                      rounded.span,
+                     rounded.rows * rounded.gap,
                      __builtin_ctzll(p.group),
-                     words + whole,
+                     nullptr,
                      (whole + turns - 1) / turns};
-    words = block + blocks * p.bits * panel;
+    for (Index i = 0, at = k; at < end; ++i, at += stretch_depth) {
+      const Index depth = HWY_MIN(stretch_depth, end - at), blocks = blocks_in(depth);
+      const Word* block = grids[i].read(p, words, depth);
+      stretch.steps[i] = kernels.expand(block, blocks, buffer);
+      stretch.next = words = block + blocks * p.bits * panel;
+    }
     for (Index tile = 0, top = 0; tile < tiles; ++tile) {
       const Index height = least + (tile < rows - least * tiles ? 1 : 0);
-      const bool is_last = k + depth == p.depth;
-      if (is_last) fetch_results(product, row + top, height, column);
-      kernels.tiles[height - 1](rounded.at(row + top, k), stretch, totals + top * panel);
-      if (is_last) store_totals(product, totals + top * panel, row + top, height, column);
+      float* own = k == 0 && end == p.depth ? totals : totals + top * panel;
+      if (k == 0) start_totals(product, height, column, own);
+      if (end == p.depth) fetch_results(product, row + top, height, column);
+      kernels.tiles[height - 1](rounded.at(row + top, k), stretch, own);
+      if (end == p.depth) store_totals(product, own, row + top, height, column);
       top += height;
     }
   }
@@ -524,14 +555,10 @@ void multiply_tiles(const Product& product, const CodeKernels& kernels, const Ro
 void multiply_rows(const Product& product, const CodeKernels& kernels, const Rounded& rounded,
                    Index row, Index rows, Index column) {
   alignas(64) float totals[block_rows * panel];
-  const Vec left = bias_at(product, column), right = bias_at(product, column + lanes);
-  for (Index r = 0; r < HWY_MAX(rows, most_few); ++r) {
-    hn::Store(left, tag, totals + r * panel);
-    hn::Store(right, tag, totals + r * panel + lanes);
-  }
   if (product.rows > most_few || !kernels.few[0] ||
       rounded.span < (product.packing.bits == 6 ? 16 : 32))
     return multiply_tiles(product, kernels, rounded, row, rows, column, totals);
+  start_totals(product, most_few, column, totals);
   fetch_results(product, row, rows, column);
   kernels.few[rows > 4 ? 1 : 0](product, rounded, column, totals);
   store_totals(product, totals, row, rows, column);
