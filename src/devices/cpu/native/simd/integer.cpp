@@ -33,9 +33,14 @@ struct Block {
   Index pixels() const { return (bottom - top) * (right - left); }
 };
 
-/// Pixels of a block that are summed together, with the lines and the steps that they need.
+/// The sums of so many pixels are written at a time, where a tile is too quick to do that by
+/// itself.
+constexpr Index most_held = Index{4} * tile_height;
+
+/// Pixels of a block that are summed `height` at a time, with the lines and the steps that they
+/// need.
 struct Tile {
-  Index first, height;
+  Index first, count, height;
   Index first_line, end_line, first_step, end_step;
 };
 
@@ -193,12 +198,14 @@ struct Pixels {
   Index steps = 0;  ///< Of all tiles.
 
   /// Makes tiles of the pixels from `first` on, of about one height.
-  void add_tiles(Index first, Index most, Tile tile) {
+  void add_tiles(Index first, Index most, bool are_quick, Tile tile) {
     const Index parts = units_in(count - first, most), least = (count - first) / parts;
-    const Index taller = count - first - least * parts;
-    for (Index i = 0; i < parts; ++i, first += tile.height) {
+    for (const Index taller_end = first + (count - first - least * parts) * (least + 1);
+         first < count; first += tile.count) {
       tile.first = first;
-      tile.height = least + (i < taller ? 1 : 0);
+      tile.height = least + (first < taller_end ? 1 : 0);
+      tile.count = HWY_MIN((are_quick ? most_held / tile_height : 1) * tile.height,
+                           (first < taller_end ? taller_end : count) - first);
       tiles[tile_count++] = tile;
     }
     steps += parts * (tile.end_line - tile.first_line) * (tile.end_step - tile.first_step);
@@ -219,7 +226,7 @@ void list_pixels(const ByteProduct& p, const Parts& parts, const BlockLayout& la
   const Index down = layout.down.stride() * layout.line_bytes * layout.size;
   const Index across = layout.across.stride() * layout.pitch * layout.size;
   for (Index top = block.top, bottom = 0; top < block.bottom; top = bottom) {
-    Tile tile{0, 0, 0, p.packing.lines, 0, parts.line_steps};
+    Tile tile{0, 0, 0, 0, p.packing.lines, 0, parts.line_steps};
     bottom = skips ? end_of_likes(w.down, w.input.height, top, block.bottom) : block.bottom;
     if (const TapRange taps{w.down, w.input.height, top}; skips)
       tile.first_line = taps.first, tile.end_line = taps.end;
@@ -239,7 +246,8 @@ void list_pixels(const ByteProduct& p, const Parts& parts, const BlockLayout& la
           pixels.rows[count] = row + place;
         }
       }
-      pixels.add_tiles(std::exchange(pixels.count, count), height_of(layout.form), tile);
+      pixels.add_tiles(std::exchange(pixels.count, count), height_of(layout.form), parts.steps < 64,
+                       tile);
     }
   }
 }
@@ -325,7 +333,7 @@ HWY_INLINE void add_two_steps(Integers (&sums)[Rows][Vectors], const Byte* const
 
 /// out [Rows, `tile_width`] = start + windows weights.
 template <int Rows, int Vectors, Form F>
-HWY_NOINLINE void multiply_tile(const Tile& tile, const Byte* const* starts, Pass& pass, Sum* out) {
+HWY_INLINE void multiply_pixels(const Tile& tile, const Byte* const* starts, Pass& pass, Sum* out) {
   constexpr Index unit = F == Form::pairs ? 8 : 4,
                   width = (reads_widened<Rows, F> ? 2 : 1) * tile_width;
   Integers sums[Rows][Vectors];
@@ -365,6 +373,17 @@ HWY_NOINLINE void multiply_tile(const Tile& tile, const Byte* const* starts, Pas
   for (Index i = 0; i < Index{Rows} * Vectors; ++i)
     hn::Store(sums[i / Vectors][i % Vectors], IntegerTag{},
               out + i / Vectors * tile_width + i % Vectors * lanes);
+}
+
+template <int Rows, int Vectors, Form F>
+HWY_NOINLINE void multiply_tile(const Tile& given, const Byte* const* starts, Pass& shared,
+                                Sum* out) {
+  // Stores of vectors could alias anything that is not a local copy.
+  const Tile tile = given;
+  Pass pass = shared;
+  for (Index r = 0; r < tile.count; r += Rows)
+    multiply_pixels<Rows, Vectors, F>(tile, starts + r, pass, out + r * tile_width);
+  shared.next = pass.next;
 }
 
 using TileLoop = void (*)(const Tile&, const Byte* const*, Pass&, Sum*);
@@ -430,29 +449,21 @@ void multiply_panel_of_bytes(const ByteProduct& p, const Parts& parts, const Blo
             rests[1] - rests[0],
             following.data(),
             HWY_MIN(units_in(std::ssize(following), pixels.steps + 1), 64)};
-  // Shallow tiles are too quick to be written one by one.
-  constexpr Index most_held = Index{4} * tile_height;
-  const Index batch = parts.steps < 64 ? most_held - tile_height : 0;
   alignas(64) Sum results[(most_held + 3) * tile_width];
-  Index written = 0;
   for (const Tile& tile : std::span{pixels.tiles, static_cast<std::size_t>(pixels.tile_count)}) {
-    panel.fetch(pixels.rows + tile.first, tile.height);
+    panel.fetch(pixels.rows + tile.first, tile.count);
     pass.weights = form == Form::pairs && tile.height > 1 ? widened : weights;
-    loops[tile.height - 1](tile, pixels.starts + tile.first, pass,
-                           results + (tile.first - written) * tile_width);
-    const Index held = tile.first + tile.height - written;
-    if (held <= batch && written + held < pixels.count) continue;
+    loops[tile.height - 1](tile, pixels.starts + tile.first, pass, results);
     for (Index c = 0; pixels.sums && c < panel.columns; c += lanes) {
       const Integers zeros = hn::Load(IntegerTag{}, packed + parts.zeros + column + c);
-      for (Index r = 0; r < held; ++r) {
+      for (Index r = 0; r < tile.count; ++r) {
         Sum* at = results + r * tile_width + c;
         hn::Store(
-            hn::Load(IntegerTag{}, at) - zeros * hn::Set(IntegerTag{}, pixels.sums[written + r]),
+            hn::Load(IntegerTag{}, at) - zeros * hn::Set(IntegerTag{}, pixels.sums[tile.first + r]),
             IntegerTag{}, at);
       }
     }
-    panel.write(panel, results, pixels.rows + written, held);
-    written += held;
+    panel.write(panel, results, pixels.rows + tile.first, tile.count);
   }
 }
 
