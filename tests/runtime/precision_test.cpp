@@ -71,6 +71,7 @@ TEST_CASE("weights that lie on the grid of their precision give the exact produc
                                                {31, 643, 70},
                                                {1, 1024, 300},
                                                {1, 1101, 50},
+                                               {13, 1601, 40},
                                                {149, 516, 33}}) {
       // Every group has both extremes, so that its grid is the integers.
       const auto place = arange<s64>(depth) % 32;
@@ -124,7 +125,7 @@ TEST_CASE("each precision errs as much as its bits allow, and no more") {
 TEST_CASE("sums of 16 bits cost the input two bits at most, and never saturate") {
   Rng rng{12};
   const CompileOptions options{.precision = Precision::int8, .attributes = {AccumulationMode::f16}};
-  for (const auto& [rows, depth] : {std::pair{1, 301}, {4, 128}, {11, 643}}) {
+  for (const auto& [rows, depth] : {std::pair{1, 301}, {4, 128}, {11, 899}}) {
     // All but a few codes are the largest, and the inputs are alike and of one sign.
     const auto place = broadcast_to(arange<s64>(depth), {37, depth});
     const nn::Linear<f32> layer{cast<f32>(place % 128 > 0) * 255};

@@ -122,7 +122,7 @@ bool round_row(const Product& product, const Rounded& rounded, Index row) {
       tops[i] = top_of_group<F>(numbers(k), HWY_MIN(p.group, end - k));
     for (Index k = first, i = 0; k < end; k += p.group, ++i) {
       if (!std::isfinite(tops[i])) return false;
-      const float power = std::bit_cast<float>(std::bit_cast<Word>(tops[i]) & 0x7f800000U);
+      const auto power = std::bit_cast<float>(std::bit_cast<Word>(tops[i]) & 0x7f800000U);
       const float unit = bytes ? tops[i] * (1.0F / 127) : power * 0x1p-14F;
       round_group<F>(numbers(k), HWY_MIN(p.group, end - k), p, unit,
                      splat(bytes ? 127 / tops[i] : 1 / unit), to.span, k & (stretch_depth - 1),
