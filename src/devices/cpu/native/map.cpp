@@ -15,9 +15,6 @@ namespace {
 constexpr int tile_bytes = 2048;
 /// Rows at least this long are not joined in a tile, so that operands can be read in place.
 constexpr Extent long_row = 64;
-/// As `in[1]` of a load: `in[0]` is a narrow operand, with elements of `in[2]` bytes, and is
-/// read where it lies.
-constexpr int as_stored = 1;
 
 /// One of the vector loops for a narrow dtype, or null.
 simd::Loop loop_for(DType dtype, simd::Loop (*loops)(simd::Narrow)) {
@@ -30,16 +27,16 @@ simd::Loop loop_for(DType dtype, simd::Loop (*loops)(simd::Narrow)) {
   }  // clang-format on
 }
 
-template <class T>
-void read_run(const std::byte* from, Extent stride, Extent count, Lane<T>* to) {
+template <class T, class To>
+void read_run(const std::byte* from, Extent stride, Extent count, To* to) {
   const auto element = [&](Extent i) {
     T x;
     std::memcpy(&x, from + i * sizeof(T), sizeof(T));
-    return static_cast<Lane<T>>(x);
+    return static_cast<To>(x);
   };
   if (stride == 0)
     std::fill_n(to, count, element(0));
-  else if (stride == 1 && std::is_same_v<T, Lane<T>>)
+  else if (stride == 1 && std::is_same_v<T, To>)
     std::memcpy(to, from, count * sizeof(T));
   else if (stride == 1)
     for (Extent i = 0; i < count; ++i) to[i] = element(i);
@@ -107,25 +104,25 @@ Map::Map(const Task& task, std::size_t first, const Dims& writes)
     code_.push_back(std::move(instruction));
     return static_cast<int>(code_.size()) - 1;
   };
-  // The register of a narrow operand as f32, if it lies in the result's order, and else -1.
+  const auto load_of = [&](core::NodeId id, bool stays_narrow) {
+    const bool operand = task.is_operand(id);
+    strides.push_back(operand ? core::broadcast_strides(task[id].shape, task[id].strides, shape_)
+                              : writes);
+    sources_.push_back({operand ? id : -1, task.dtype(id), stays_narrow});
+    return append({.in = {static_cast<int>(sources_.size()) - 1}},
+                  stays_narrow ? DType::f32 : task.dtype(id));
+  };
+  // The register of a narrow operand as f32, if it has the result's shape, and else -1.
   const auto widened = [&](core::NodeId id) {
     const simd::Loop loop = loop_for(task.dtype(id), simd::widening_loop);
-    if (!loop || !task.is_operand(id) || task[id].shape != shape_ ||
-        !core::same_layout(shape_, task[id].strides, core::dense_like(shape_, writes)))
-      return -1;
-    const int stored = append(
-        {.in = {id, as_stored, static_cast<int>(core::size_of(task[id].dtype))}}, DType::f32);
+    if (!loop || !task.is_operand(id) || task[id].shape != shape_) return -1;
+    const int stored = load_of(id, true);
     return append({.loop = loop, .in = {stored, stored, stored}}, DType::f32);
   };
   const auto fetch = [&](core::NodeId id) {
     if (register_of[id] < 0 && core::is_floating(task.dtype(id))) register_of[id] = widened(id);
-    if (register_of[id] >= 0) return register_of[id];
-    const bool operand = task.is_operand(id);
-    strides.push_back(operand ? core::broadcast_strides(task[id].shape, task[id].strides, shape_)
-                              : writes);
-    sources_.push_back({operand ? id : -1, task.dtype(id), {}});
-    return register_of[id] =
-               append({.in = {static_cast<int>(sources_.size()) - 1}}, task.dtype(id));
+    if (register_of[id] < 0) register_of[id] = load_of(id, false);
+    return register_of[id];
   };
 
   for (std::size_t n = first; n < task.nodes.size(); ++n) {
@@ -183,6 +180,7 @@ void Map::classify_sources(const Dims& gapless) {
                   : source.strides == still                                               ? number
                   : source.strides.with(-1, 0) == still && shape_[-1] <= tile_length_ / 2 ? row
                                                                                           : strided;
+    if (source.stays_narrow && source.kind != dense) source.kind = strided;
     source.kept_at = kept_bytes_;
     kept_bytes_ += source.kind == number ? 8 * simd::max_lanes
                    : source.kind == row  ? 2 * tile_bytes
@@ -217,7 +215,7 @@ simd::Stream Map::load(const Source& source, const Launch& launch, Extent at, in
   const auto* base = static_cast<const std::byte*>(
       source.operand < 0 ? launch.outputs[0] : launch.inputs[source.operand]);
   const Extent size = core::size_of(source.dtype);
-  const bool in_place = is_lane_type(source.dtype);
+  const bool in_place = is_lane_type(source.dtype) || source.stays_narrow;
   if (source.kind == Source::Kind::dense) {
     if (in_place) return {base + at * size, 1};
     core::with_type(source.dtype, [&]<class T>(T) {
@@ -247,13 +245,16 @@ simd::Stream Map::load(const Source& source, const Launch& launch, Extent at, in
 
   return core::with_type(source.dtype, [&]<class T>(T) -> simd::Stream {
     auto* lanes = static_cast<Lane<T>*>(tile);
-    if (one_row && strides[last] == 0) {
+    if (one_row && strides[last] == 0 && !source.stays_narrow) {
       read_run<T>(base + offset * size, 0, simd::max_lanes, lanes);
       return {tile, 0};
     }
     for (Extent done = 0; done < count;) {
       const Extent run = std::min(count - done, shape_[last] - index[last]);
-      read_run<T>(base + offset * size, strides[last], run, lanes + done);
+      if (source.stays_narrow)
+        read_run<T>(base + offset * size, strides[last], run, static_cast<T*>(tile) + done);
+      else
+        read_run<T>(base + offset * size, strides[last], run, lanes + done);
       done += run;
       offset -= index[last] * strides[last];
       index[last] = 0;
@@ -308,10 +309,7 @@ bool Map::run(const Launch& launch, Extent begin, Extent end, void* buffer) cons
     for (const Instruction& step : code_) {
       void* tile = tiles + Extent{step.out} * tile_bytes;
       if (!step.loop) {
-        const simd::Stream loaded =
-            step.in[1] == as_stored
-                ? simd::Stream{launch.input<u8>(step.in[0]) + begin * step.in[2]}
-                : fetch(step.in[0], count, tile);
+        const simd::Stream loaded = fetch(step.in[0], count, tile);
         data[step.out] = loaded.data, steps[step.out] = loaded.step;
         continue;
       }

@@ -253,7 +253,8 @@ class Map {
     enum class Kind { dense, number, row, strided };
     int operand;  ///< -1 for the output.
     DType dtype;
-    Dims strides;
+    bool stays_narrow;  ///< A loop widens it, and so reads it in its own type.
+    Dims strides = {};
     Kind kind = Kind::strided;
     int kept_at = 0;  ///< Where a number or a row is kept for a whole run, in bytes.
   };
