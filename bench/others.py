@@ -71,9 +71,15 @@ def configured(kind: str, part: str = "", **settings: object) -> Callable[[], nn
 
 DEBERTA = configured(
     "DebertaV2Model",
-    **{"hidden_size": 384, "intermediate_size": 1536, "vocab_size": 8, "type_vocab_size": 0},
-    **{"num_hidden_layers": 6, "num_attention_heads": 6, "position_buckets": 256},
-    **{"relative_attention": True, "share_att_key": True, "position_biased_input": False},
+    hidden_size=384,
+    intermediate_size=1536,
+    num_hidden_layers=6,
+    num_attention_heads=6,
+    vocab_size=8,
+    relative_attention=True,
+    position_buckets=256,
+    position_biased_input=False,
+    share_att_key=True,
     pos_att_type=["p2c", "c2p"],
     norm_rel_ebd="layer_norm",
 )
@@ -99,7 +105,9 @@ class SsdLite(nn.Module):
 
 SWIN2SR = configured(
     "Swin2SRForImageSuperResolution",
-    **{"embed_dim": 60, "depths": [6] * 4, "num_heads": [6] * 4},
+    embed_dim=60,
+    depths=[6] * 4,
+    num_heads=[6] * 4,
     upsampler="pixelshuffledirect",
 )
 

@@ -189,7 +189,7 @@ Replacement with_codes_written(NodeCursor y) {
 Replacement with_table_applied(NodeCursor y) {
   const auto parts = as_look_up(y);
   if (!parts) return nullptr;
-  const auto [layer, table] = *parts;
+  const NodeCursor layer = (*parts)[0], table = (*parts)[1];
   if (!is_open_layer(layer, y) || layer.node().has(IntegerLayer::addend)) return nullptr;
   return changed(layer, [y, table](IntegerLayer& op, std::vector<Value>& slots) {
     Value& own = slots[IntegerLayer::table.index];
@@ -204,7 +204,7 @@ Replacement with_input_written(NodeCursor y) {
   const NodeCursor x = y[IntegerLayer::x];
   constexpr double infinity = std::numeric_limits<double>::infinity();
   const auto bounds = x.uses() == 1 ? bounds_of(x) : std::nullopt;
-  const auto [least, most] = bounds.value_or(std::array{-infinity, infinity});
+  const double least = bounds ? (*bounds)[0] : -infinity, most = bounds ? (*bounds)[1] : infinity;
   const NodeCursor layer = bounds ? x[0] : x;
   // Any other lower bound would be a different code in each channel.
   if (!is_open_layer(layer, x) || !layer.node().op.is(y.def()) ||

@@ -138,7 +138,7 @@ void convolve_strips(const Sweep& s, const Convolution& given, const Segment& se
       Vec sums[strip], weights[Size];
       float* out = to.out + pixel * out_stride + c;
 #pragma GCC unroll 7
-      for (Index p = 0; p < strip; ++p) claim(out + p * out_stride + 2 * 16);
+      for (Index p = 0; p < strip; ++p) claim(out + p * out_stride + 32);
 #pragma GCC unroll 7
       for (Vec& sum : sums) sum = run.bias ? hn::LoadU(tag, run.bias + c) : splat(0);
       const float* taps = run.filters + vector * depth + to.first_tap * group * lanes;

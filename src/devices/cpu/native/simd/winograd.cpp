@@ -216,7 +216,7 @@ class Transformer {
       // On one axis those fetch all the taps, which follow one another.
       const auto tap = [&](Index i) { return coming.at[i / 3][i % 3]; };
       const Index fetch_step =
-          HWY_MIN((IsFlat ? 3 : 1) * 4 * panel * 4 / 6 / parts_in(tiles, tile_rows) + 1, 64);
+          HWY_MIN(panel * 16 * (IsFlat ? 3 : 1) / 6 / parts_in(tiles, tile_rows) + 1, 64);
       for (Index line = 0; line < lines; ++line) {
         const float* fetched = tap(line / 2) + line % 2 * b_.slab * panel / 2;
         const PlaneProducts products{inputs_of(chunk) + line * 6 * b_.input_plane,

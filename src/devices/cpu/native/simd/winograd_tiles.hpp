@@ -15,10 +15,10 @@ struct TileAxes {
     Index in_step, out_step, tap_step;  ///< In floats, in pixels and in taps.
   };
   std::array<Axis, 3> axes;
-  Index image_floats, image_pixels;
+  Index image_floats, image_pixels = 1;
   Index offsets[36];  ///< Of a tile's inputs from its first.
 
-  explicit TileAxes(const Winograd& p) : image_floats(p.sweep.in_stride), image_pixels(1) {
+  explicit TileAxes(const Winograd& p) : image_floats(p.sweep.in_stride) {
     Index taps = 1;
     for (int i = 2; i >= 0; --i) {
       const Sweep::Axis& axis = p.sweep.axes[i];
