@@ -563,7 +563,7 @@ bool has_best_byte_products() {
   constexpr unsigned amx_int8 = 1U << 25;
   return __get_cpuid_count(7, 0, &a, &b, &c, &features) == 0 || (features & amx_int8) == 0;
 #else
-  return HWY_ARCH_X86;
+  return multiplies_fours;
 #endif
 }
 }  // namespace onednnl::native::simd::HWY_NAMESPACE
