@@ -115,7 +115,7 @@ def chart(rows: list[Row], path: Path) -> None:
     from matplotlib.figure import Figure
 
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "speed", "font.size": 9})
-    shown = [row for row in rows if row.group != "small" and row.precision != "bf16"]
+    shown = [row for row in rows if row.group != "small"]
     panels = [[row for row in shown if (row.group in NETWORK_GROUPS) == i] for i in (False, True)]
     height = max(map(len, panels))
     figure = Figure((12, 0.22 * height + 1), layout="constrained")

@@ -1,9 +1,12 @@
 // Native attention, recurrent layers, norms, pools, gathers, copies and gradients of filters, on
 // either side of their blocks and their shares for threads.
+#include <algorithm>
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/interfaces/catch_interfaces_capture.hpp>
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,9 +17,14 @@
 using namespace reference;
 
 namespace {
+/// Each test has its own numbers, whichever have run before it.
+Draw& own_draw() {
+  static std::map<std::string, Draw> draws;
+  return draws.try_emplace(Catch::getResultCapture().getCurrentTestName(), 2).first->second;
+}
+
 Array drawn(const Shape& shape, double size = 1) {
-  static Draw draw{2};
-  return draw.array(Type::f32, shape, -size, size);
+  return own_draw().array(Type::f32, shape, -size, size);
 }
 
 /// With a NaN and both infinities.
@@ -39,7 +47,6 @@ Call call_of(const std::string& text, const std::vector<Array>& inputs) {
 void check_native(const std::string& kernel, const std::string& text,
                   const std::vector<Array>& inputs) {
   INFO(text << " of " << describe(inputs[0]));
-  static Draw seeds{3};
   const Call call = call_of(text, inputs);
   const harness::Program program = harness::Program::of(call, evaluate(call));
   if (!harness::is_on_gpu_engine())
@@ -49,7 +56,8 @@ void check_native(const std::string& kernel, const std::string& text,
     for (const int threads : {1, 2, 3})
       CHECK(harness::fault(
                 program, harness::ways[way],
-                {.layout_seed = seeds.bits(), .threads = threads, .favourite = "native"}) == "");
+                {.layout_seed = own_draw().bits(), .threads = threads, .favourite = "native"}) ==
+            "");
 }
 }  // namespace
 
@@ -68,6 +76,14 @@ TEST_CASE("attention is right for each shape of a tile, and across runs of keys"
     check_native("attention", "attention causal=1", {q, k, v, drawn({queries, keys}), absent});
     check_native("attention", "attention causal=0", {spoiled(q), k, spoiled(v), absent, absent});
   }
+}
+
+TEST_CASE("a query that sees no key gives zeros times the values, as in PyTorch", "[vectors]") {
+  Array mask = drawn({5, 7});
+  std::fill_n(mask.values.begin(), 7, Number{-std::numeric_limits<double>::infinity()});
+  check_native(
+      "attention", "attention causal=0",
+      {drawn({1, 1, 5, 4}), drawn({1, 1, 7, 4}), spoiled(drawn({1, 1, 7, 16})), mask, absent});
 }
 
 TEST_CASE("a query's attention has the same bits alone and among others", "[vectors]") {

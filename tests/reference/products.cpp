@@ -131,17 +131,21 @@ Array attention(const Call& call) {
       }
       top = larger(top, scores[j]);
     }
+    // If no key counts, PyTorch's weights are zeros, which make NaN of a value that is not finite.
+    const bool is_blind = top.value == -infinity;
     Sum total;
     for (Number& score : scores) total.add(score = exp(score - top.value));
     const Number divisor = total.repeat(call.repeats).total(Order::blocked);
     for (Extent column = 0; column < width; ++column) {
       const Number* values = v.values.data() + v.offset(with(with(key, -2, 0), -1, column));
-      const Number mixed = top.value == -infinity
-                               ? 0
-                               : dot(scores.data(), 1, values, width, std::ssize(scores))
-                                         .repeat(call.repeats)
-                                         .total(Order::blocked) /
-                                     divisor;
+      Number mixed = 0;
+      for (Extent j = 0; is_blind && j < std::ssize(scores); ++j)
+        if (!std::isfinite(values[j * width].value)) mixed = NAN;
+      if (!is_blind)
+        mixed = dot(scores.data(), 1, values, width, std::ssize(scores))
+                    .repeat(call.repeats)
+                    .total(Order::blocked) /
+                divisor;
       out.values.push_back(stored(out.type, mixed));
     }
   });
