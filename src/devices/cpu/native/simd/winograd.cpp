@@ -113,7 +113,7 @@ class Transformer {
         run_(run),
         b_(b),
         extras_(s_),
-        ratio_(largest_ratio(p)),
+        limits_(TileLimits::of(p)),
         scratch_(scratch),
         is_live_(scratch + b.live_at) {}
 
@@ -150,6 +150,8 @@ class Transformer {
 
   /// Writes a tile's inputs as this row of the planes. False if they do not suit the transforms.
   HWY_INLINE bool spread_tile(const TileCursor& tile, const TileOutputs& outputs, Index row) {
+    if (s_.channels < limits_.terms && tile.fewest_taps(t_) * s_.channels < limits_.terms)
+      return false;
     TileWeight<IsFlat> weight;
     Piece piece;
     for (Index i = 0, chunk = 0, place = 0; i < b_.pieces; ++i, piece.advance(t_)) {
@@ -166,7 +168,7 @@ class Transformer {
         if (++place == b_.chunk_slabs) place = 0, ++chunk;
       }
     }
-    return weight.is_even(outputs.rows, outputs.columns, ratio_);
+    return weight.is_even(outputs.rows, outputs.columns, limits_.ratio);
   }
 
   float* inputs_of(Index chunk) const { return scratch_ + chunk * b_.planes * b_.input_plane; }
@@ -281,7 +283,7 @@ class Transformer {
   const Convolution& run_;
   const Blocking& b_;
   Extras extras_;
-  float ratio_;
+  TileLimits limits_;
   float* scratch_;
   float* is_live_;  ///< For each chunk: whether some tile of the block has pixels under it.
 };

@@ -93,18 +93,26 @@ inline bool are_dense_filters(const Sweep& s, const float* filters, const float*
   return all;
 }
 
-/// How many times its least window a tile may weigh. An even square weighs 4 windows, and 9 in a
-/// corner, and a line 2 or 3. A longer direct sum may round more, and so may a plain window of 3
+/// What a tile must keep to. A longer direct sum may round more, and so may a plain window of 3
 /// by 3.
-inline float largest_ratio(const Winograd& p) {
-  const auto& [deep, down, across] = p.sweep.axes;
-  const Index channels = p.sweep.channels;
-  const bool is_plain = deep == Sweep::Axis{} && down.size == 3 && across.size == 3 &&
-                        down.dilation * across.dilation == 1;
-  return static_cast<float>(p.is_flat  ? std::min<Index>(channels / 4, 8)
-                            : is_plain ? std::clamp<Index>(channels, 24, 96)
-                                       : std::min<Index>(channels / 2, 24));
-}
+struct TileLimits {
+  /// How many times its least window it may weigh. An even square weighs 4 windows, and 9 in a
+  /// corner, and a line 2 or 3.
+  float ratio;
+  /// The fewest terms of an output. One that sees little but padding would get the errors of all
+  /// taps.
+  Index terms;
+
+  static TileLimits of(const Winograd& p) {
+    const auto& [deep, down, across] = p.sweep.axes;
+    const auto channels = static_cast<float>(p.sweep.channels);
+    if (p.is_flat) return {std::min(channels / 4, 8.0F), 48};
+    if (deep == Sweep::Axis{} && down.size == 3 && across.size == 3 &&
+        down.dilation * across.dilation == 1)
+      return {std::clamp(channels, 24.0F, 96.0F), 64};
+    return {std::min(channels / 2, 24.0F), 128};
+  }
+};
 
 /// The sizes of a tile's inputs, each times its channel's importance, lane by lane.
 template <bool IsFlat>

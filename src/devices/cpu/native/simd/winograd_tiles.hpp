@@ -94,6 +94,21 @@ class TileCursor {
     return {pixel, count(t.axes[1]), count(t.axes[2])};
   }
 
+  /// The fewest taps that one of its outputs has in the image.
+  Index fewest_taps(const TileAxes& t) const {
+    Index product = 1;
+    for (const TileAxes::Axis& axis : t.axes) {
+      Index fewest = axis.size, at = first_[axis.number];
+      for (Index i = 0; i < (axis.span == 1 ? 1 : 4) && at < axis.outputs;
+           ++i, at += axis.dilation) {
+        const Sweep::Axis::Taps taps = axis.taps_of(at);
+        fewest = std::min(fewest, taps.end - taps.first);
+      }
+      product *= fewest;
+    }
+    return product;
+  }
+
   /// Points at the pixels under a piece, and at `zeros` for those that no window has. False if that
   /// leaves none.
   template <int Lines>
