@@ -2,7 +2,7 @@
 project(
   'onednnl',
   'cpp',
-  version: '0.1.0',
+  version: '0.2.0',
   meson_version: '>=1.8',
   default_options: ['optimization=2', 'debug=false', 'b_ndebug=true', 'warning_level=2'],
 )

@@ -60,5 +60,5 @@ inline onednnl::CompileOptions options_of(
           .attributes = {mode},
           .route = way == "graph" ? onednnl::Route::graph : onednnl::Route::fastest,
           .measure_kernels = way == "measured",
-          .choices_file = way == "measured" && choices ? choices : ""};
+          .timings_file = way == "measured" && choices ? choices : ""};
 }

@@ -64,7 +64,7 @@ def compare(race: Race, cap: dict[str, str], rounds: int) -> Line:
         ]
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         log = stack.enter_context(tempfile.TemporaryFile("a+"))
-        settings = cap | {"ONEDNNL_PROFILE": "1", "ONEDNNL_CHOICES": f"{folder}/choices.json"}
+        settings = cap | {"ONEDNNL_PROFILE": "1", "ONEDNNL_CHOICES": f"{folder}/timings.json"}
         for start in range(STARTS):
             with ExitStack() as fresh:
                 ours = [

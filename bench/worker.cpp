@@ -48,7 +48,9 @@ Quantized<Net> stored(const Arguments& given, const Net& net) {
 Contestant sentences(const Arguments& given, const auto& bert, const CompileOptions& options) {
   using Mask = Tensor<boolean, 2>;
   const auto pooled = [bert](const Ids& ids, const Mask& mask) {
-    const auto vectors = sum<1>(where(unsqueeze<2>(mask), bert(ids, mask), 0));
+    const auto vectors = sum<1>(
+        where(unsqueeze<2>(mask),
+              bert(as<Bert::batch, Bert::token>(ids), as<Bert::batch, Bert::token>(mask)), 0));
     return vectors / l2_norm<1>(vectors, keep_dims);
   };
   return over_tokens<Mask>(given, compile(pooled, options));
@@ -124,7 +126,7 @@ Contestant generator(const Arguments& given) {
   }
   if (count > 0) return [=](std::size_t, Kept) { must(model->generate_all(batch)); };
   return [=](std::size_t i, Kept kept) {
-    model->forget(std::ssize(texts.at(i)));
+    model->trim_cache(std::ssize(texts.at(i)));
     keep(must(model->logits(texts.at(i + 1))), kept);
   };
 }

@@ -46,8 +46,8 @@ struct Device {
 
  private:
   void keep_kernels(const Engine& engine) const {
-    std::cerr << '[' << engine.built_programs() << " kernels built from source]\n";
-    if (engine.built_programs() == 0) return;
+    std::cerr << '[' << engine.kernels_built() << " kernels built from source]\n";
+    if (engine.kernels_built() == 0) return;
     const std::vector<std::byte> blob = must(engine.cache_blob());
     const std::string partial = cache + ".partial";
     std::ofstream file{partial, std::ios::binary};

@@ -3,22 +3,25 @@
 import onednnl;
 using namespace onednnl;
 
-// A model is a plain struct. Sizes in the types are optional; these are checked by the compiler.
+constexpr Extent batch = named("batch"), token = named("token");
+using Texts = Tensor<f32, 3, batch, token, 64>;
+
+// A model is a plain struct. Names and sizes in its types are optional; the compiler checks them.
 struct Classifier {
-  nn::Linear<f32, 784, 128> hidden;
+  nn::Linear<f32, 64, 128> hidden;
   nn::Linear<f32, 128, 10> output;
 
-  auto operator()(const Tensor<f32, 2, dyn, 784>& x) const {
-    return softmax<-1>(output(relu(hidden(x))));
+  Tensor<f32, 2, batch, 10> operator()(const Texts& x) const {
+    return softmax<-1>(output(mean<token>(relu(hidden(x)))));
   }
 };
 
 int main() {
   Rng rng{42};
-  const Classifier model{.hidden = nn::Linear<f32, 784, 128>::init(rng),
+  const Classifier model{.hidden = nn::Linear<f32, 64, 128>::init(rng),
                          .output = nn::Linear<f32, 128, 10>::init(rng)};
   const auto fast = compile(model);  // Fuses ops and packs weights, once for each input shape.
-  const auto probabilities = fast(Tensor<f32, 2, dyn, 784>::uniform(rng, {4, 784}));
+  const auto probabilities = fast(Texts::normal(rng, {4, 20, 64}));
   if (!probabilities) {
     std::cerr << probabilities.error().text() << '\n';
     return 1;

@@ -90,7 +90,27 @@ template <class A, class B>
 using Compared = Shaped<boolean, broadcast<A, B>.shape>;
 
 inline Value apply_unary(const ops::Unary* op, const Value& x) { return (*op)(x); }
-inline Value apply_binary(const ops::Binary* op, ops::Term a, ops::Term b) { return (*op)(a, b); }
+
+/// Refuses a name in the place of its size, as in `x / token`.
+inline void check_no_name(Extent number) {
+  if (core::is_name(number)) core::check_shape({number});
+}
+
+inline Value apply_binary(const ops::Binary* op, ops::Term a, ops::Term b) {
+  // Beside integers it may be any constant of 64 bits.
+  if (const Value* x = a.tensor ? a.tensor : b.tensor; x && core::is_floating(x->dtype()))
+    for (const ops::Term& number : {a, b})
+      if (number.is_integer) check_no_name(number.integer);
+  return (*op)(a, b);
+}
+inline Value apply_arange(core::DType dtype, ops::Term start, ops::Term end, ops::Term step) {
+  if (start.real >= 0 && step.real > 0) check_no_name(end.integer);
+  return ops::arange(dtype, start, end, step);
+}
+inline Value apply_slice(const Value& x, int axis, Extent start, Extent end, Extent step) {
+  for (const Extent bound : {start, end}) check_no_name(bound);
+  return ops::slice(x, axis, start, end, step);
+}
 
 template <class Out, class A, class B>
 Out binary(const ops::Binary& op, const A& a, const B& b, const Where& where) {

@@ -22,6 +22,7 @@ import :engine;
 import :error;
 import :model;
 import :runner;
+import :signature;
 import :tensor;
 
 export namespace onednnl {
@@ -61,14 +62,14 @@ struct CompileOptions {
   /// Times the kernels that could run each step, where estimates would otherwise choose.
   bool measure_kernels = false;
   /// With `measure_kernels`: a file that keeps the times, so that each step is measured only once.
-  std::filesystem::path choices_file = {};
+  std::filesystem::path timings_file = {};
 };
 }  // namespace onednnl
 
 namespace onednnl::detail {
 runtime::FunctionOptions untyped_options(const CompileOptions& options) {
   std::function<void(std::vector<core::Timing>&)> sync;
-  if (!options.choices_file.empty()) sync = std::bind_front(io::sync_choices, options.choices_file);
+  if (!options.timings_file.empty()) sync = std::bind_front(io::sync_timings, options.timings_file);
   return {.target = {.device = EngineAccess::device(options.engine),
                      .threads = options.engine.threads(),
                      .attributes = options.attributes,
@@ -209,12 +210,15 @@ struct BoundMethod {
     return std::invoke(method, model, args...);
   }
 };
+template <class Model, class Method>
+struct SignatureOf<BoundMethod<Model, Method>> : SignatureOf<Method> {};
 }  // namespace onednnl::detail
 
 export namespace onednnl {
 /// The callable can be called as const with these arguments. State must be a non-const lvalue.
 template <class F, class... Args>
-concept callable_with = std::is_invocable_v<const F&, detail::Passed<Args>&...>;
+concept callable_with = detail::ArgumentsFit<F, detail::Passed<Args>...>::holds &&
+                        std::is_invocable_v<const F&, detail::Passed<Args>&...>;
 
 /// What `compile` returns. Calls are thread-safe, and copies share their plans.
 template <class F>
@@ -223,7 +227,8 @@ class Compiled : public detail::CompiledBase<Compiled<F>, F> {
   using detail::CompiledBase<Compiled, F>::CompiledBase;
 
   /// Arguments are tensors, aggregates of them, or `Result`s of tensors. One that the callable
-  /// assigns to is state: it is updated in place, and is as it was if the call fails.
+  /// assigns to is state: it is updated in place, and is as it was if the call fails. The call
+  /// fails if one name of an axis has two sizes among them.
   template <class... Args>
     requires callable_with<F, Args...>
   auto operator()(Args&&... args) const {
@@ -303,6 +308,9 @@ class Compiled<R(Args...)>
 template <class F, class Kept = std::decay_t<const F&>>
 Compiled<Kept> compile(const F& callable, const CompileOptions& options = {},
                        Where where = Where::current()) {
+  static_assert(!detail::drops_cache(detail::SignatureOf<Kept>{}),
+                "cache_by_reference: this function would store tokens in a copy of its cache: "
+                "add & to that parameter");
   std::shared_ptr<const Kept> copy;
   const auto keep = [&] {
     const core::DetachScope detach;

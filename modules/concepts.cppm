@@ -1,5 +1,5 @@
-// The rules that the compiler checks. Each concept is named after its rule and is one expression,
-// so that a compiler's message is short and names it.
+// The rules that the compiler checks. Each concept is named after its rule and nests as few others
+// as it can, so that a compiler's message is short and names it.
 module;
 #include <cstddef>
 #include <optional>
@@ -7,6 +7,7 @@ module;
 #include <utility>
 export module onednnl:concepts;
 import onednnl.core;
+import :verdict;
 
 export namespace onednnl {
 using onednnl::bf16;
@@ -21,12 +22,28 @@ using onednnl::u8;
 }  // namespace onednnl
 
 namespace onednnl::detail {
-using core::Dims;
-namespace rules = core::rules;
-
 template <class T, class... Choices>
 inline constexpr bool one_of = (std::is_same_v<T, Choices> || ...);
 constexpr bool all_hold(auto... conditions) { return (conditions && ...); }
+
+constexpr const char* inner_extents(const Dims& left, const Dims& right) {
+  return rules::agree(left[0], right[0]) ? nullptr : "the inner extents differ";
+}
+
+constexpr const char* known_in(const Dims& from, const Dims& to) {
+  if (!rules::same(from, to)) return "the tensor has other axes than are wanted";
+  for (int axis = 0; axis < to.rank(); ++axis)
+    if (to[axis] != dyn && to[axis] != from[axis])
+      return "the tensor lacks a wanted size or name, which `as` can claim";
+  return nullptr;
+}
+
+template <Extent A, Extent B>
+using ExtentsMatch = Verdict<"extents_match", rules::same, Dims{A}, Dims{B}>;
+template <Extent Left, Extent Right>
+using InnerMatch = Verdict<"inner_extents_match", inner_extents, Dims{Left}, Dims{Right}>;
+template <Dims From, Dims To>
+using ExtentsKnown = Verdict<"extents_known", known_in, From, To>;
 }  // namespace onednnl::detail
 
 export namespace onednnl {
@@ -61,22 +78,23 @@ concept same_rank = A == B;
 /// A list has one entry for each axis.
 template <std::size_t Count, int Rank>
 concept one_per_axis = Count == Rank;
-/// A tensor's type names all of its extents or none, each `dyn` or at least 0.
+/// A tensor's type states all of its extents or none, each `dyn`, a name, or at least 0.
 template <int Rank, Extent... Extents>
-concept extents_fit_rank =
-    detail::all_hold(sizeof...(Extents) == 0 || sizeof...(Extents) == Rank, Extents >= dyn...);
-/// Axes run from `-Rank` to `Rank - 1`.
-template <int Rank, int... Axes>
-concept axis_in_range = detail::all_hold((Axes >= -Rank && Axes < Rank)...);
-/// No axis is named twice.
+concept extents_fit_rank = detail::all_hold(sizeof...(Extents) == 0 || sizeof...(Extents) == Rank,
+                                            (Extents >= dyn || core::is_name(Extents))...);
+/// The positions of axes run from `-Rank` to `Rank - 1`.
+template <int Rank, Extent... Axes>
+concept axis_in_range =
+    detail::all_hold((core::is_name(Axes) || (Axes >= -Rank && Axes < Rank))...);
+/// No axis is chosen twice.
 template <int Rank, int... Axes>
 concept axes_distinct = detail::rules::distinct({Axes...}, Rank);
-/// Two extents are equal, or one is `dyn`.
+/// Two extents are equal, or one is `dyn`, or one is a name and the other a size.
 template <Extent A, Extent B>
-concept extents_match = detail::rules::agree(A, B);
+concept extents_match = detail::Checked<detail::ExtentsMatch<A, B>>::holds;
 /// The last extent on the left of a product is the one that the right side expects.
 template <Extent Left, Extent Right>
-concept inner_extents_match = detail::rules::agree(Left, Right);
+concept inner_extents_match = detail::Checked<detail::InnerMatch<Left, Right>>::holds;
 
 template <dtype D, int Rank, Extent... Extents>
   requires rank_in_range<Rank> && extents_fit_rank<Rank, Extents...>
@@ -86,9 +104,6 @@ class Tensor;
 namespace onednnl::detail {
 template <int Rank, Extent... E>
 inline constexpr Dims extents = sizeof...(E) == 0 ? Dims::filled(Rank, dyn) : Dims{E...};
-// In a constraint, clang-format cannot parse a subscript on `extents`.
-template <int Axis, int Rank, Extent... E>
-inline constexpr Extent extent = extents<Rank, E...>[Axis];
 
 template <class D, Dims S, std::size_t... I>
 auto tensor_for(std::index_sequence<I...>)
@@ -140,6 +155,14 @@ using dtype_among = std::conditional_t<is_tensor<A>, A, B>::value_type;
 template <class A, class B>
 inline constexpr rules::Inferred broadcast = rules::broadcast(extents_of<A>, extents_of<B>);
 
+/// The rule `Check` on the extents of some operands.
+template <Literal Name, auto Check, class... T>
+using Among = Verdict<Name, Check, extents_of<T>...>;
+template <class A, class B>
+using Broadcasts = Among<"broadcastable", rules::broadcast, A, B>;
+template <class A, class B>
+using ShapesMatch = Among<"shapes_match", rules::same, A, B>;
+
 template <class T>
 inline constexpr bool is_optional_tensor = is_tensor<T> || std::is_same_v<T, std::nullopt_t>;
 template <class T>
@@ -156,29 +179,25 @@ concept tensor_or_number = bool(detail::is_tensor<T> || detail::is_number<T>);
 /// A tensor, a `std::optional` of one, or `std::nullopt`.
 template <class T>
 concept optional_tensor = detail::is_optional_tensor<T>;
-/// The static extents of two operands broadcast, as in NumPy.
+/// The static extents of two operands broadcast, as in NumPy. Two different names never do, and
+/// neither does one name on different axes.
 template <class A, class B>
-concept broadcastable = bool(detail::broadcast<A, B>);
+concept broadcastable = detail::Checked<detail::Broadcasts<A, B>>::holds;
 /// Two tensor types have one rank, and no static extent of one contradicts the other's.
 template <class A, class B>
-concept shapes_match = bool(detail::rules::same(detail::extents_of<A>, detail::extents_of<B>));
+concept shapes_match = detail::Checked<detail::ShapesMatch<A, B>>::holds;
 /// Every static extent of `To` is known in `From`. To claim more, use `as`.
 template <class From, class To>
-concept extents_known = [] {
-  for (int i = 0; i < detail::extents_of<To>.rank(); ++i)
-    if (detail::extents_of<To>[i] != dyn &&
-        detail::extents_of<To>[i] != detail::extents_of<From>[i])
-      return false;
-  return true;
-}();
+concept extents_known =
+    detail::Checked<detail::ExtentsKnown<detail::extents_of<From>, detail::extents_of<To>>>::holds;
 /// Two operands of an elementwise op: one dtype, and extents that broadcast.
 template <class A, class B>
 concept combinable = same_dtype<detail::dtype_beside<A, detail::dtype_among<A, B>>,
                                 detail::dtype_beside<B, detail::dtype_among<A, B>>> &&
-                     broadcastable<A, B>;
+                     detail::Checked<detail::Broadcasts<A, B>>::holds;
 /// A weight or a bias, if it is there, is a vector of this dtype and length.
 template <class P, class D, Extent Length>
 concept vector_of = same_dtype<detail::dtype_beside<P, D>, D> &&
                     rank_in_range<detail::extents_of<P>.rank(), 1, 1> &&
-                    extents_match<detail::extents_of<P>[0], Length>;
+                    detail::Checked<detail::ExtentsMatch<detail::extents_of<P>[0], Length>>::holds;
 }  // namespace onednnl

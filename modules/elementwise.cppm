@@ -4,6 +4,7 @@ module;
 export module onednnl:elementwise;
 import onednnl.core;
 import onednnl.ops;
+import :axes;
 import :call;
 import :concepts;
 import :error;
@@ -198,7 +199,8 @@ auto hardswish(const Tensor<D, R, E...>& x, Where where = Where::current()) {
 }
 /// x above 0, and `slope * x` below, with one slope in all or one for each channel (axis 1).
 template <floating D, int R, Extent... E, any_tensor S>
-  requires vector_of<S, D, dyn>
+  requires vector_of<S, D, dyn> &&
+           (R < 2 || axis_name_fits<Tensor<D, R, E...>, 1, S::static_extents[0]>)
 auto prelu(const Tensor<D, R, E...>& x, const S& slope, Where where = Where::current()) {
   return detail::call<Tensor<D, R, E...>>("prelu", where, ops::prelu, x, slope);
 }

@@ -51,7 +51,7 @@ class Engine {
     return detail::attempt("cache_blob", where, [&] { return device_->cache_blob(); });
   }
   /// How many kernels it has built from their source, and not taken from its blob.
-  Extent built_programs() const { return device_->built_programs(); }
+  Extent kernels_built() const { return device_->kernels_built(); }
 
   bool operator==(const Engine& other) const { return device_.get() == other.device_.get(); }
 

@@ -14,6 +14,7 @@ import :compile;
 import :concepts;
 import :error;
 import :model;
+import :signature;
 import :tensor;
 
 namespace onednnl::detail {
@@ -64,7 +65,8 @@ struct Differentiated {
   Where where;
 
   template <model_field Model, class... Args>
-    requires std::is_invocable_v<const F&, const Model&, Args&...> &&
+    requires ArgumentsFit<F, Model, Args...>::holds &&
+             std::is_invocable_v<const F&, const Model&, Args&...> &&
              scalar_loss<LossOf<F, Model, Args...>>
   auto operator()(const Model& model, Args&&... args) const {
     ValueAndGrad<LossOf<F, Model, Args...>, Model> both{.gradient = model};

@@ -11,11 +11,13 @@ export module onednnl:key_cache;
 import onednnl.core;
 import onednnl.ops;
 import onednnl.runtime;
+import :axes;
 import :call;
 import :concepts;
 import :error;
 import :products;
 import :shape;
+import :signature;
 import :tensor;
 
 export namespace onednnl {
@@ -37,11 +39,11 @@ struct Positions {
 
 namespace onednnl::detail {
 /// One position for all sequences, one for each, or `Positions`.
-struct Place {
+struct AnyPosition {
   template <int R, Extent... E>
     requires rank_in_range<R, 0, 1>
-  Place(const Tensor<s64, R, E...>& position) : start(Access::value(position)) {}
-  Place(const nn::Positions& positions) : start(Access::value(positions.start)) {
+  AnyPosition(const Tensor<s64, R, E...>& position) : start(Access::value(position)) {}
+  AnyPosition(const nn::Positions& positions) : start(Access::value(positions.start)) {
     if (positions.rows) rows = Access::value(*positions.rows);
   }
 
@@ -50,7 +52,8 @@ struct Place {
 };
 
 Value attend_in_cache(Value& keys, Value& values, const Value& q, const Value& k, const Value& v,
-                      const Place& place, const AttentionOptions& options, const Where& where) {
+                      const AnyPosition& place, const AttentionOptions& options,
+                      const Where& where) {
   const Value* rows = place.rows ? &*place.rows : nullptr;
   const Value* const operands[] = {&q,      &keys, &k,   &place.start,
                                    &values, &v,    rows, options.mask.get()};
@@ -89,9 +92,9 @@ Result<void> reorder_cache(Value& keys, Value& values, std::span<const s64> orde
   });
 }
 
-Result<void> share_cache(Value& keys, Value& values, s64 from, s64 to, Extent begin, Extent end,
-                         const Where& where) {
-  return attempt("share", where, [&] {
+Result<void> copy_cached_tokens(Value& keys, Value& values, s64 from, s64 to, Extent begin,
+                                Extent end, const Where& where) {
+  return attempt("copy_tokens", where, [&] {
     Value* const both[] = {&keys, &values};
     runtime::copy_cached_rows(both, {&from, 1}, {&to, 1}, begin, end);
   });
@@ -119,15 +122,19 @@ struct KeyValueCache {
   /// The position is a `Tensor<s64, 0>`, a `Tensor<s64, 1>` with one for each sequence, or
   /// `Positions`. The cost follows the lengths, not the capacity. A mask is as wide as the
   /// capacity.
-  template <floating X, Extent... E>
-    requires cache_dtype<D, X>
-  Tensor<X, 4> attend(const Tensor<X, 4, E...>& q, const std::type_identity_t<Tensor<X, 4>>& k,
-                      const std::type_identity_t<Tensor<X, 4>>& v, const detail::Place& position,
-                      const AttentionOptions& options = {}, Where where = Where::current()) {
+  template <floating X, Extent... Q, Extent... K, Extent... V>
+    requires cache_dtype<D, X> && batch_axis_at<Tensor<X, 4, Q...>, 0> &&
+             attention_extents_match<Tensor<X, 4, Q...>, Tensor<X, 4, K...>, Tensor<X, 4, V...>>
+  auto attend(const Tensor<X, 4, Q...>& q, const Tensor<X, 4, K...>& k, const Tensor<X, 4, V...>& v,
+              const detail::AnyPosition& position,
+              const detail::OptionsBetween<Tensor<X, 4, Q...>, Tensor<X, 4>>& options = {},
+              Where where = Where::current()) {
     using detail::Access;
-    return Access::make<Tensor<X, 4>>(
+    return Access::make<
+        detail::Resized<X, detail::extents<4, Q...>, -1, detail::extent<-1, 4, V...>>>(
         detail::attend_in_cache(Access::value(keys), Access::value(values), Access::value(q),
-                                Access::value(k), Access::value(v), position, options, where));
+                                Access::value(k), Access::value(v), position,
+                                detail::plain_options(options, where), where));
   }
 
   /// Changes the number of rows and the capacity, and keeps the first `length` tokens of each row
@@ -144,10 +151,15 @@ struct KeyValueCache {
   }
   /// Copies the tokens from `begin` to `end` of one row into another, which then need not read
   /// them.
-  Result<void> share(Extent from, Extent to, Extent begin, Extent end,
-                     Where where = Where::current()) {
-    return detail::share_cache(detail::Access::value(keys), detail::Access::value(values), from, to,
-                               begin, end, where);
+  Result<void> copy_tokens(Extent from, Extent to, Extent begin, Extent end,
+                           Where where = Where::current()) {
+    return detail::copy_cached_tokens(detail::Access::value(keys), detail::Access::value(values),
+                                      from, to, begin, end, where);
   }
 };
 }  // namespace onednnl::nn
+
+namespace onednnl::detail {
+template <class D>
+inline constexpr bool is_cache<nn::KeyValueCache<D>> = true;
+}  // namespace onednnl::detail

@@ -1,11 +1,12 @@
 // Layers: plain structs with PyTorch's field names and weight layouts. `load` fills a default one,
-// and `init` makes one as PyTorch initialises it. Sizes in a layer's type are optional.
+// and `init` makes one as PyTorch initialises it. A layer's type may state its sizes, or name them.
 module;
 #include <cmath>
 #include <optional>
 export module onednnl:layers;
 import onednnl.core;
 import onednnl.ops;
+import :axes;
 import :call;
 import :concepts;
 import :context;
@@ -77,13 +78,14 @@ struct Linear {
   detail::Sized<D, Out, In> weight = {};
   std::optional<detail::Sized<D, Out>> bias = {};
 
-  static Linear init(Rng& rng, Extent in = In, Extent out = Out, Bias with_bias = Bias::yes,
-                     Where where = Where::current()) {
+  static Linear init(Rng& rng, Extent in = detail::stated<In>(), Extent out = detail::stated<Out>(),
+                     Bias with_bias = Bias::yes, Where where = Where::current()) {
     return detail::initialised(Linear{}, rng, {out, in}, out, with_bias, where);
   }
 
   template <class X, int R, Extent... E>
     requires same_dtype<X, D> && rank_in_range<R, 1> &&
+             axis_name_fits<Tensor<X, R, E...>, -1, In> &&
              inner_extents_match<detail::extent<-1, R, E...>, In>
   auto operator()(const Tensor<X, R, E...>& x, Where where = Where::current()) const {
     return linear(x, weight, bias, where);
@@ -105,7 +107,8 @@ struct Conv {
   }
 
   template <class X, int R, Extent... E>
-    requires same_dtype<X, D> && same_rank<R, Axes + 2> &&
+    requires same_dtype<X, D> && same_rank<R, Axes + 2> && batch_axis_at<Tensor<X, R, E...>, 0> &&
+             axis_name_fits<Tensor<X, R, E...>, 1, In> &&
              extents_match<detail::extent<1, R, E...>, In>
   auto operator()(const Tensor<X, R, E...>& x, Where where = Where::current()) const {
     return conv(x, weight, bias, options, where);
@@ -127,7 +130,8 @@ struct ConvTranspose {
   }
 
   template <class X, int R, Extent... E>
-    requires same_dtype<X, D> && same_rank<R, Axes + 2> &&
+    requires same_dtype<X, D> && same_rank<R, Axes + 2> && batch_axis_at<Tensor<X, R, E...>, 0> &&
+             axis_name_fits<Tensor<X, R, E...>, 1, In> &&
              extents_match<detail::extent<1, R, E...>, In>
   auto operator()(const Tensor<X, R, E...>& x, Where where = Where::current()) const {
     return detail::with_channels<Out>(conv_transpose(x, weight, bias, options, where), where);
@@ -146,13 +150,16 @@ struct BatchNorm {
   double eps = 1e-5;
   double momentum = 0.1;
 
-  static BatchNorm init(Extent channels = Channels, Where where = Where::current()) {
+  static BatchNorm init(Extent channels = detail::stated<Channels>(),
+                        Where where = Where::current()) {
     const auto ones = Vector::ones({channels}, where), zeros = Vector::zeros({channels}, where);
     return {ones, zeros, zeros, ones};
   }
 
   template <class X, int R, Extent... E>
     requires same_dtype<X, D> && rank_in_range<R, Least, Most> &&
+             batch_axis_at<Tensor<X, R, E...>, 0> &&
+             axis_name_fits<Tensor<X, R, E...>, 1, Channels> &&
              extents_match<detail::extent<1, R, E...>, Channels>
   auto operator()(const Tensor<X, R, E...>& x, const Context& context = {},
                   Where where = Where::current()) const {
@@ -201,12 +208,13 @@ struct LayerNorm {
   std::optional<Vector> bias = {};
   double eps = 1e-5;
 
-  static LayerNorm init(Extent width = Width, Where where = Where::current()) {
+  static LayerNorm init(Extent width = detail::stated<Width>(), Where where = Where::current()) {
     return {Vector::ones({width}, where), Vector::zeros({width}, where)};
   }
 
   template <class X, int R, Extent... E>
     requires same_dtype<X, D> && rank_in_range<R, 1> &&
+             axis_name_fits<Tensor<X, R, E...>, -1, Width> &&
              extents_match<detail::extent<-1, R, E...>, Width>
   auto operator()(const Tensor<X, R, E...>& x, Where where = Where::current()) const {
     return layer_norm(x, weight, bias, {eps}, where);
@@ -219,12 +227,13 @@ struct RMSNorm {
   detail::Sized<D, Width> weight = {};
   double eps = 1e-5;
 
-  static RMSNorm init(Extent width = Width, Where where = Where::current()) {
+  static RMSNorm init(Extent width = detail::stated<Width>(), Where where = Where::current()) {
     return {detail::Sized<D, Width>::ones({width}, where)};
   }
 
   template <class X, int R, Extent... E>
     requires same_dtype<X, D> && rank_in_range<R, 1> &&
+             axis_name_fits<Tensor<X, R, E...>, -1, Width> &&
              extents_match<detail::extent<-1, R, E...>, Width>
   auto operator()(const Tensor<X, R, E...>& x, Where where = Where::current()) const {
     return rms_norm(x, weight, {eps}, where);
@@ -240,12 +249,14 @@ struct GroupNorm {
   Extent groups = 0;  ///< Must be set.
   double eps = 1e-5;
 
-  static GroupNorm init(Extent groups, Extent channels = Channels, Where where = Where::current()) {
+  static GroupNorm init(Extent groups, Extent channels = detail::stated<Channels>(),
+                        Where where = Where::current()) {
     return {Vector::ones({channels}, where), Vector::zeros({channels}, where), groups};
   }
 
   template <class X, int R, Extent... E>
-    requires same_dtype<X, D> && rank_in_range<R, 2> &&
+    requires same_dtype<X, D> && rank_in_range<R, 2> && batch_axis_at<Tensor<X, R, E...>, 0> &&
+             axis_name_fits<Tensor<X, R, E...>, 1, Channels> &&
              extents_match<detail::extent<1, R, E...>, Channels>
   auto operator()(const Tensor<X, R, E...>& x, Where where = Where::current()) const {
     return group_norm(x, groups, weight, bias, {eps}, where);
@@ -257,8 +268,8 @@ template <floating D, Extent Count = dyn, Extent Width = dyn>
 struct Embedding {
   detail::Table<detail::Sized<D, Count, Width>> weight = {};
 
-  static Embedding init(Rng& rng, Extent count = Count, Extent width = Width,
-                        Where where = Where::current()) {
+  static Embedding init(Rng& rng, Extent count = detail::stated<Count>(),
+                        Extent width = detail::stated<Width>(), Where where = Where::current()) {
     return {detail::Sized<D, Count, Width>::normal(rng, {count, width}, 0, 1, where)};
   }
 

@@ -88,7 +88,7 @@ Lora initial_lora(core::Walk model, Rng& rng, const LoraOptions& options, const 
 /// On a failure, every tensor of the model carries the error.
 void adapt(core::Walk model, const Lora& lora, const Where& where) {
   const core::Status failure =
-      core::attempt({"adapted", where}, [&] { io::adapt(model, adapters_of(lora), lora.scale); });
+      core::attempt({"with_lora", where}, [&] { io::adapt(model, adapters_of(lora), lora.scale); });
   if (failure) runtime::fail_tensors(model, *failure);
 }
 }  // namespace onednnl::detail
@@ -123,15 +123,15 @@ export namespace onednnl {
 /// There each `linear` adds its adapter's product to its own, and the weights stay as they are
 /// stored. A failure is carried by every tensor of the result.
 template <model_field Model>
-Model adapted(Model model, const Lora& lora, Where where = Where::current()) {
+Model with_lora(Model model, const Lora& lora, Where where = Where::current()) {
   detail::adapt(detail::walker_over<true>(model), lora, where);
   return model;
 }
 
 /// The model with the adapters added into its weights. Those become plain, if they were encoded.
 template <model_field Model>
-Result<Model> merge(Model model, const Lora& lora, Where where = Where::current()) {
-  return detail::attempt("merge", where, [&] {
+Result<Model> merge_lora(Model model, const Lora& lora, Where where = Where::current()) {
+  return detail::attempt("merge_lora", where, [&] {
     io::adapt(detail::walker_over<true>(model), detail::adapters_of(lora), lora.scale);
     return model;
   });

@@ -5,29 +5,44 @@ module;
 export module onednnl:losses;
 import onednnl.core;
 import onednnl.ops;
+import :axes;
 import :call;
 import :concepts;
 import :error;
 import :tensor;
+import :verdict;
 
 namespace onednnl::detail {
 template <Reduction How, class Each>
 using Loss = std::conditional_t<How == Reduction::none, Each, Tensor<typename Each::value_type, 0>>;
+
+constexpr const char* labels_fit(const Dims& logits, const Dims& labels) {
+  return rules::same(logits, labels.inserted(1, dyn))
+             ? nullptr
+             : "the labels need the axes of the logits, whose classes are axis 1";
 }
+}  // namespace onednnl::detail
 
 export namespace onednnl {
 using onednnl::CrossEntropyOptions;
 using onednnl::Reduction;
 
+/// Labels have the extents of their logits, less axis 1.
+template <class Logits, class Labels>
+concept labels_match =
+    detail::Checked<detail::Among<"labels_match", detail::labels_fit, Logits, Labels>>::holds;
+
 /// Of logits [batch, classes, ...] and labels [batch, ...].
 template <Reduction How = Reduction::mean, floating D, int R, Extent... E, index_dtype I, int S,
           Extent... F>
   requires rank_in_range<R, 2> && same_rank<R - 1, S> &&
-           extents_match<detail::extent<0, R, E...>, detail::extent<0, S, F...>>
+           labels_match<Tensor<D, R, E...>, Tensor<I, S, F...>>
 auto cross_entropy(const Tensor<D, R, E...>& logits, const Tensor<I, S, F...>& labels,
                    const CrossEntropyOptions& options = {}, Where where = Where::current()) {
-  return detail::call<detail::Loss<How, Tensor<D, S, F...>>>(
-      "cross_entropy", where, ops::cross_entropy, logits, labels, options, How);
+  using Each = detail::Shaped<
+      D, detail::rules::same(detail::extents<S, F...>, detail::extents<R, E...>.without(1)).shape>;
+  return detail::call<detail::Loss<How, Each>>("cross_entropy", where, ops::cross_entropy, logits,
+                                               labels, options, How);
 }
 
 /// The cross entropy of `sigmoid(logits)` and targets from 0 to 1.

@@ -5,6 +5,7 @@ module;
 export module onednnl:norms;
 import onednnl.core;
 import onednnl.ops;
+import :axes;
 import :call;
 import :concepts;
 import :error;
@@ -14,17 +15,19 @@ export namespace onednnl {
 using onednnl::NormOptions;
 
 /// exp(x) divided by its sum along an axis.
-template <int Axis, floating D, int R, Extent... E>
-  requires axis_in_range<R, Axis>
+template <Extent Axis, floating D, int R, Extent... E>
+  requires has_axes<Tensor<D, R, E...>, Axis>
 auto softmax(const Tensor<D, R, E...>& x, Where where = Where::current()) {
-  return detail::call<Tensor<D, R, E...>>("softmax", where, ops::softmax, x, Axis);
+  return detail::call<Tensor<D, R, E...>>("softmax", where, ops::softmax, x,
+                                          detail::position<Axis, R, E...>);
 }
 
 /// The logarithm of `softmax`, without its underflow.
-template <int Axis, floating D, int R, Extent... E>
-  requires axis_in_range<R, Axis>
+template <Extent Axis, floating D, int R, Extent... E>
+  requires has_axes<Tensor<D, R, E...>, Axis>
 auto log_softmax(const Tensor<D, R, E...>& x, Where where = Where::current()) {
-  return detail::call<Tensor<D, R, E...>>("log_softmax", where, ops::log_softmax, x, Axis);
+  return detail::call<Tensor<D, R, E...>>("log_softmax", where, ops::log_softmax, x,
+                                          detail::position<Axis, R, E...>);
 }
 
 /// Gives the last axis mean 0 and variance 1, then scales and shifts it.
@@ -51,7 +54,8 @@ auto rms_norm(const Tensor<D, R, E...>& x, const W& weight = std::nullopt,
 /// Normalises each sample over each of `groups` runs of channels (axis 1) with all later axes.
 template <floating D, int R, Extent... E, optional_tensor W = std::nullopt_t,
           optional_tensor B = std::nullopt_t>
-  requires rank_in_range<R, 2> && vector_of<W, D, detail::extent<1, R, E...>> &&
+  requires rank_in_range<R, 2> && batch_axis_at<Tensor<D, R, E...>, 0> &&
+           vector_of<W, D, detail::extent<1, R, E...>> &&
            vector_of<B, D, detail::extent<1, R, E...>>
 auto group_norm(const Tensor<D, R, E...>& x, Extent groups, const W& weight = std::nullopt,
                 const B& bias = std::nullopt, const NormOptions& options = {},
@@ -63,7 +67,8 @@ auto group_norm(const Tensor<D, R, E...>& x, Extent groups, const W& weight = st
 /// Normalises each channel (axis 1) by the given statistics, as PyTorch does in evaluation.
 template <floating D, int R, Extent... E, any_tensor M, any_tensor V,
           optional_tensor W = std::nullopt_t, optional_tensor B = std::nullopt_t>
-  requires rank_in_range<R, 2> && vector_of<M, D, detail::extent<1, R, E...>> &&
+  requires rank_in_range<R, 2> && batch_axis_at<Tensor<D, R, E...>, 0> &&
+           vector_of<M, D, detail::extent<1, R, E...>> &&
            vector_of<V, D, detail::extent<1, R, E...>> &&
            vector_of<W, D, detail::extent<1, R, E...>> &&
            vector_of<B, D, detail::extent<1, R, E...>>

@@ -5,6 +5,7 @@ module;
 #include <tuple>
 #include <typeinfo>
 export module onednnl;
+export import :axes;
 export import :calibration;
 export import :call;
 export import :compile;
@@ -43,11 +44,13 @@ export import :settings;
 export import :shape;
 export import :shaping;
 export import :signal;
+export import :signature;
 export import :spatial;
 export import :tensor;
 export import :training;
 export import :transfer;
 export import :transformer;
+export import :verdict;
 export import :vision;
 
 // A structured binding of a shape or of a result needs the tuple protocol in the importer.

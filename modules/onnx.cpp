@@ -64,7 +64,7 @@ Value detail::found(const importer::NamedValues& values, const std::string& name
 }
 
 Result<detail::Loaded> detail::read(const std::filesystem::path& path,
-                                    const CompileOptions& options, const Settings& settings,
+                                    const CompileOptions& options, const RunOptions& run_options,
                                     std::span<const core::TensorType> parameters,
                                     std::vector<core::TensorType> results,
                                     std::shared_ptr<const void> result, const Where& where) {
@@ -72,16 +72,16 @@ Result<detail::Loaded> detail::read(const std::filesystem::path& path,
     const ModelPtr model = supported(path, options);
     importer::check_signature(*model, parameters, results);
     return ready(model, Extension::function_options(options),
-                 {settings, {}, std::move(results), where}, std::move(result));
+                 {run_options, {}, std::move(results), where}, std::move(result));
   });
 }
 
 /// A function for each set of defaults that calls have overridden, for those are no constants.
 class Model::Functions {
  public:
-  Functions(const detail::ModelPtr& model, const CompileOptions& options, const Settings& settings,
-            const core::Where& where)
-      : options_(Extension::function_options(options)), settings_(settings), where_(where) {
+  Functions(const detail::ModelPtr& model, const CompileOptions& options,
+            const RunOptions& run_options, const core::Where& where)
+      : options_(Extension::function_options(options)), run_options_(run_options), where_(where) {
     find(model, {});
   }
 
@@ -120,21 +120,21 @@ class Model::Functions {
       }
       // If another thread adds one meanwhile, it may be for the same defaults.
       const auto* made = new Entry{
-          overridden, ready(model, options_, {settings_, overridden, {}, where_}, {}), newest};
+          overridden, ready(model, options_, {run_options_, overridden, {}, where_}, {}), newest};
       if (!newest_.compare_exchange_strong(newest, made)) delete made;
     }
   }
 
   runtime::FunctionOptions options_;
-  Settings settings_;
+  RunOptions run_options_;
   core::Where where_;
   std::atomic<const Entry*> newest_ = nullptr, latest_ = nullptr;
 };
 
-Model::Model(detail::ModelPtr model, const CompileOptions& options, const Settings& settings,
+Model::Model(detail::ModelPtr model, const CompileOptions& options, const RunOptions& run_options,
              const core::Where& where)
     : model_(std::move(model)),
-      functions_(std::make_shared<Functions>(model_, options, settings, where)) {}
+      functions_(std::make_shared<Functions>(model_, options, run_options, where)) {}
 
 Result<Tensors> Model::operator()(const Tensors& inputs, core::Where where) const {
   return Extension::attempt("onnx model", where, [&] {
@@ -160,14 +160,14 @@ std::string Model::explain() const { return functions_->latest().explain(); }
 std::size_t Model::cached_plans() const { return functions_->latest().cached_plans(); }
 
 Result<Model> load(const std::filesystem::path& path, const CompileOptions& options,
-                   const Settings& settings, core::Where where) {
+                   const RunOptions& run_options, core::Where where) {
   return Extension::attempt("onnx::load", where, [&] {
-    return Access::make<Model>(supported(path, options), options, settings, where);
+    return Access::make<Model>(supported(path, options), options, run_options, where);
   });
 }
 
 Result<Model> load(const std::filesystem::path& path, const CompileOptions& options,
                    core::Where where) {
-  return load(path, options, Settings{}, where);
+  return load(path, options, RunOptions{}, where);
 }
 }  // namespace onednnl::onnx

@@ -46,8 +46,7 @@ struct Loaded {
 };
 /// `result` is one of the signature's, without its tensors.
 Result<Loaded> read(const std::filesystem::path& path, const CompileOptions& options,
-                    const importer::Settings& settings,
-                    std::span<const core::TensorType> parameters,
+                    const RunOptions& run_options, std::span<const core::TensorType> parameters,
                     std::vector<core::TensorType> results, std::shared_ptr<const void> result,
                     const Where& where);
 
@@ -90,30 +89,29 @@ export namespace onednnl::onnx {
 template <class Signature>
 concept signature_of_tensors = requires { detail::Typed<Signature>::parameters(); };
 
-/// What a model takes beside the `CompileOptions`: a `seed` for its random ops, and `max_trips` and
-/// `max_open_trips` for its loops.
-using Settings = importer::Settings;
+using onednnl::onnx::RunOptions;
 
 /// A model as a compiled function, with its inputs and outputs in the file's order. If the file has
 /// another signature, the error shows both. Each new shape of the arguments compiles a plan.
 template <signature_of_tensors Signature>
 Result<Compiled<Signature>> load(const std::filesystem::path& path, const CompileOptions& options,
-                                 const Settings& settings,
+                                 const RunOptions& run_options,
                                  core::Where where = core::Where::current()) {
   using Typed = detail::Typed<Signature>;
-  const auto loaded = detail::read(path, options, settings, Typed::parameters(), Typed::results(),
-                                   std::make_shared<const typename Typed::Out>(), where);
+  const auto loaded =
+      detail::read(path, options, run_options, Typed::parameters(), Typed::results(),
+                   std::make_shared<const typename Typed::Out>(), where);
   if (!loaded) return Failure{loaded.error()};
   return Compiled<Signature>{
       Compiled<Typed>{loaded->function, std::make_shared<const Typed>(Typed{loaded->program})}};
 }
 
-/// The same, with the default settings.
+/// The same, with the default `RunOptions`.
 template <signature_of_tensors Signature>
 Result<Compiled<Signature>> load(const std::filesystem::path& path,
                                  const CompileOptions& options = {},
                                  core::Where where = core::Where::current()) {
-  return load<Signature>(path, options, Settings{}, where);
+  return load<Signature>(path, options, RunOptions{}, where);
 }
 
 /// Tensors of any types, by name.
@@ -162,7 +160,7 @@ class Model {
  private:
   friend importer::Access;
   class Functions;
-  Model(detail::ModelPtr model, const CompileOptions& options, const Settings& settings,
+  Model(detail::ModelPtr model, const CompileOptions& options, const RunOptions& run_options,
         const core::Where& where);
 
   detail::ModelPtr model_;
@@ -171,8 +169,8 @@ class Model {
 
 /// Loads a model without a signature.
 Result<Model> load(const std::filesystem::path& path, const CompileOptions& options,
-                   const Settings& settings, core::Where where = core::Where::current());
-/// The same, with the default settings.
+                   const RunOptions& run_options, core::Where where = core::Where::current());
+/// The same, with the default `RunOptions`.
 Result<Model> load(const std::filesystem::path& path, const CompileOptions& options = {},
                    core::Where where = core::Where::current());
 }  // namespace onednnl::onnx

@@ -9,6 +9,7 @@ import onednnl.ops;
 import :call;
 import :concepts;
 import :error;
+import :verdict;
 
 namespace onednnl::detail {
 template <class T>
@@ -113,76 +114,118 @@ concept ordered_after =
 
 template <class A, class B>
 auto equality(const ops::Binary& op, const A& a, const B& b, const Where& where) {
-  if constexpr (combinable<A, B>) return binary<Compared<A, B>>(op, a, b, where);
+  if constexpr (same_dtype<dtype_beside<A, dtype_among<A, B>>, dtype_beside<B, dtype_among<A, B>>>)
+    return binary<Compared<A, B>>(op, a, b, where);
 }
 
+constexpr Dims without_names(Dims shape) {
+  for (int axis = 0; axis < shape.rank(); ++axis)
+    if (core::is_name(shape[axis])) shape[axis] = dyn;
+  return shape;
+}
+/// An operand with its sizes alone.
+template <class T>
+struct Unnamed {
+  static constexpr Dims static_extents = without_names(extents_of<T>);
+};
+
+constexpr const char* broadcast_names(const Dims& a, const Dims& b) {
+  return rules::misnamed(a, b) ? "the names do not line up" : nullptr;
+}
+
+template <class Plain, auto Why>
+struct Misnamed : Plain {
+  template <class T, auto Words = Why>
+  Misnamed(const T&) = delete;
+};
+template <class Plain, class T, class B>
+struct LeftOperand {
+  static constexpr auto why = shown<Among<"broadcastable", broadcast_names, T, B>>();
+  using type = std::conditional_t<std::is_class_v<decltype(why)>, Misnamed<Plain, why>, Plain>;
+};
+/// Names are checked by the conversion of the left operand: after a failed constraint, a compiler
+/// would list every operator of both types.
+template <class Plain, class T, class B>
+using Left = LeftOperand<Plain, T, B>::type;
+
+constexpr bool stays(const Dims& x, const Dims& other) {
+  const rules::Inferred both = rules::broadcast(x, other);
+  return both && other.rank() <= x.rank() && !known_in(both.shape, x);
+}
 /// Whatever the run-time extents, combining `T` with `B` gives a `T`, or fails.
 template <class B, class T>
-concept fits_into =
-    bool(broadcast<T, B> && extents_of<B>.rank() <= T::rank && extents_known<Combined<T, B>, T>);
+concept fits_into = stays(extents_of<Unnamed<T>>, extents_of<Unnamed<B>>);
 
 /// The base of the tensor type `T`, whose dtype is `D`. It spells `combinable` out, because each
 /// level of concepts adds three lines to a compiler's message.
 template <class T, class D>
 class Operators : NumberOnTheLeft {  // NOLINT(bugprone-crtp-constructor-accessibility)
   template <tensor_or_number B>
-    requires numeric<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
-  friend auto operator+(Located<T> a, const B& b) {
+    requires numeric<D> && same_dtype<D, dtype_beside<B, D>> &&
+             broadcastable<Unnamed<T>, Unnamed<B>>
+  friend auto operator+(Left<Located<T>, T, B> a, const B& b) {
     return binary<Combined<T, B>>(ops::add, a.operand, b, a.where);
   }
   template <tensor_or_number B>
-    requires numeric<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
-  friend auto operator-(Located<T> a, const B& b) {
+    requires numeric<D> && same_dtype<D, dtype_beside<B, D>> &&
+             broadcastable<Unnamed<T>, Unnamed<B>>
+  friend auto operator-(Left<Located<T>, T, B> a, const B& b) {
     return binary<Combined<T, B>>(ops::subtract, a.operand, b, a.where);
   }
   template <tensor_or_number B>
-    requires numeric<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
-  friend auto operator*(Located<T> a, const B& b) {
+    requires numeric<D> && same_dtype<D, dtype_beside<B, D>> &&
+             broadcastable<Unnamed<T>, Unnamed<B>>
+  friend auto operator*(Left<Located<T>, T, B> a, const B& b) {
     return binary<Combined<T, B>>(ops::multiply, a.operand, b, a.where);
   }
   template <tensor_or_number B>
-    requires floating<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
-  friend auto operator/(Located<T> a, const B& b) {
+    requires floating<D> && same_dtype<D, dtype_beside<B, D>> &&
+             broadcastable<Unnamed<T>, Unnamed<B>>
+  friend auto operator/(Left<Located<T>, T, B> a, const B& b) {
     return binary<Combined<T, B>>(ops::divide, a.operand, b, a.where);
   }
   template <tensor_or_number B>
-    requires numeric<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
-  friend auto operator%(Located<T> a, const B& b) {
+    requires numeric<D> && same_dtype<D, dtype_beside<B, D>> &&
+             broadcastable<Unnamed<T>, Unnamed<B>>
+  friend auto operator%(Left<Located<T>, T, B> a, const B& b) {
     return binary<Combined<T, B>>(ops::remainder, a.operand, b, a.where);
   }
   template <tensor_or_number B>
-    requires bitwise<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
-  friend auto operator&(Located<T> a, const B& b) {
+    requires bitwise<D> && same_dtype<D, dtype_beside<B, D>> &&
+             broadcastable<Unnamed<T>, Unnamed<B>>
+  friend auto operator&(Left<Located<T>, T, B> a, const B& b) {
     return binary<Combined<T, B>>(ops::bitwise_and, a.operand, b, a.where);
   }
   template <tensor_or_number B>
-    requires bitwise<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
-  friend auto operator|(Located<T> a, const B& b) {
+    requires bitwise<D> && same_dtype<D, dtype_beside<B, D>> &&
+             broadcastable<Unnamed<T>, Unnamed<B>>
+  friend auto operator|(Left<Located<T>, T, B> a, const B& b) {
     return binary<Combined<T, B>>(ops::bitwise_or, a.operand, b, a.where);
   }
   template <tensor_or_number B>
-    requires bitwise<D> && same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
-  friend auto operator^(Located<T> a, const B& b) {
+    requires bitwise<D> && same_dtype<D, dtype_beside<B, D>> &&
+             broadcastable<Unnamed<T>, Unnamed<B>>
+  friend auto operator^(Left<Located<T>, T, B> a, const B& b) {
     return binary<Combined<T, B>>(ops::bitwise_xor, a.operand, b, a.where);
   }
   template <tensor_or_number B>
-    requires same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
-  friend auto operator<(Located<T> a, const B& b) {
+    requires same_dtype<D, dtype_beside<B, D>> && broadcastable<Unnamed<T>, Unnamed<B>>
+  friend auto operator<(Left<Located<T>, T, B> a, const B& b) {
     return binary<Compared<T, B>>(ops::less, a.operand, b, a.where);
   }
   template <tensor_or_number B>
-    requires same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
-  friend auto operator<=(Located<T> a, const B& b) {
+    requires same_dtype<D, dtype_beside<B, D>> && broadcastable<Unnamed<T>, Unnamed<B>>
+  friend auto operator<=(Left<Located<T>, T, B> a, const B& b) {
     return binary<Compared<T, B>>(ops::less_equal, a.operand, b, a.where);
   }
   template <tensor_or_number B>
-    requires same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
-  friend auto operator>(Located<T> a, const B& b) {
+    requires same_dtype<D, dtype_beside<B, D>> && broadcastable<Unnamed<T>, Unnamed<B>>
+  friend auto operator>(Left<Located<T>, T, B> a, const B& b) {
     return binary<Compared<T, B>>(ops::greater, a.operand, b, a.where);
   }
   template <tensor_or_number B>
-    requires same_dtype<D, dtype_beside<B, D>> && broadcastable<T, B>
-  friend auto operator>=(Located<T> a, const B& b) {
+    requires same_dtype<D, dtype_beside<B, D>> && broadcastable<Unnamed<T>, Unnamed<B>>
+  friend auto operator>=(Left<Located<T>, T, B> a, const B& b) {
     return binary<Compared<T, B>>(ops::greater_equal, a.operand, b, a.where);
   }
 
@@ -218,22 +261,22 @@ class Operators : NumberOnTheLeft {  // NOLINT(bugprone-crtp-constructor-accessi
   // `x += y` is `x = x + y`, so the rank and the static extents of x cannot change.
   template <tensor_or_number B>
     requires numeric<D> && same_dtype<D, dtype_beside<B, D>> && fits_into<B, T>
-  friend T& operator+=(Assigned<T> a, const B& b) {
+  friend T& operator+=(Left<Assigned<T>, T, B> a, const B& b) {
     return a.operand = binary<T>(ops::add, a.operand, b, a.where);
   }
   template <tensor_or_number B>
     requires numeric<D> && same_dtype<D, dtype_beside<B, D>> && fits_into<B, T>
-  friend T& operator-=(Assigned<T> a, const B& b) {
+  friend T& operator-=(Left<Assigned<T>, T, B> a, const B& b) {
     return a.operand = binary<T>(ops::subtract, a.operand, b, a.where);
   }
   template <tensor_or_number B>
     requires numeric<D> && same_dtype<D, dtype_beside<B, D>> && fits_into<B, T>
-  friend T& operator*=(Assigned<T> a, const B& b) {
+  friend T& operator*=(Left<Assigned<T>, T, B> a, const B& b) {
     return a.operand = binary<T>(ops::multiply, a.operand, b, a.where);
   }
   template <tensor_or_number B>
     requires floating<D> && same_dtype<D, dtype_beside<B, D>> && fits_into<B, T>
-  friend T& operator/=(Assigned<T> a, const B& b) {
+  friend T& operator/=(Left<Assigned<T>, T, B> a, const B& b) {
     return a.operand = binary<T>(ops::divide, a.operand, b, a.where);
   }
 

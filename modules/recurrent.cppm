@@ -1,15 +1,18 @@
 // One recurrent layer in one direction, over [steps, batch, inputs], with PyTorch's equations.
 module;
+#include <initializer_list>
 #include <optional>
 #include <type_traits>
 export module onednnl:recurrent;
 import onednnl.core;
 import onednnl.ops;
+import :axes;
 import :call;
 import :concepts;
 import :error;
 import :shaping;
 import :tensor;
+import :verdict;
 
 export namespace onednnl {
 using onednnl::RecurrentOptions;
@@ -25,10 +28,17 @@ struct RecurrentWeights {
 
 /// An LSTM's hidden and cell state: [batch, hidden], or for `nn::LSTM` one of those for each layer
 /// and direction.
-template <floating D, int Rank = 2>
+template <floating D, int Rank = 2, Extent... Extents>
 struct LstmState {
-  Tensor<D, Rank> h;
-  Tensor<D, Rank> c;
+  Tensor<D, Rank, Extents...> h;
+  Tensor<D, Rank, Extents...> c;
+
+  /// Forgetting extents is implicit.
+  template <Extent... Fewer>
+    requires extents_known<Tensor<D, Rank, Extents...>, Tensor<D, Rank, Fewer...>>
+  operator LstmState<D, Rank, Fewer...>() const {
+    return {h, c};
+  }
 };
 
 /// The hidden state after each step, and the state after the last.
@@ -36,6 +46,13 @@ template <class Output, class State>
 struct Unrolled {
   Output output;
   State state;
+
+  /// Forgetting extents is implicit.
+  template <class O, class S>
+    requires std::is_convertible_v<Output, O> && std::is_convertible_v<State, S>
+  operator Unrolled<O, S>() const {
+    return {output, state};
+  }
 };
 }  // namespace onednnl
 
@@ -48,11 +65,31 @@ inline Value run_recurrent(core::Outputs* outputs, ops::Cell cell, const Value& 
   return outputs->first;
 }
 
-template <ops::Cell Cell, class D, int R, Extent... E>
+template <class D, int R, Extent... E>
+LstmState<D, R, E...> pair_of(const Tensor<D, R, E...>& h, const Tensor<D, R, E...>& c) {
+  return {h, c};
+}
+
+template <class Output, class State>
+Unrolled<Output, State> unrolled(const Output& output, const State& state) {
+  return {output, state};
+}
+
+constexpr const char* state_fits(const Dims& x, const Dims& state) {
+  if (const int batch = batch_position(x); batch >= 0 && batch != 1)
+    return "the batch is axis 1 of the input, after the steps";
+  return rules::same(x.slice(0, 2), {dyn, state[0]}) && batch_position(state) < 1
+             ? nullptr
+             : "the batch is axis 1 of the input, and axis 0 of the state";
+}
+
+template <ops::Cell Cell, class D, int R, Extent... E, Extent... H>
 auto unroll(const char* name, const Where& where, const Tensor<D, R, E...>& x,
-            const Tensor<D, 2>& h, const Value* extra, const RecurrentWeights<D>& weights,
+            const Tensor<D, 2, H...>& h, const Value* extra, const RecurrentWeights<D>& weights,
             const RecurrentOptions& options) {
-  using Output = Resized<D, extents<R, E...>, 2>;
+  constexpr Extent hidden = extent<1, 2, H...>;
+  using Output = Resized<D, extents<R, E...>, 2, hidden>;
+  using State = Shaped<D, Dims{rules::known(extent<0, 2, H...>, extent<1, R, E...>), hidden}>;
   core::Outputs all;
   const auto output =
       call<Output>(name, where, run_recurrent, &all, Cell, x, h, extra, weights.weight_ih,
@@ -60,31 +97,51 @@ auto unroll(const char* name, const Where& where, const Tensor<D, R, E...>& x,
   // After no step it is the given state, whose memory may be borrowed.
   const auto state = [&](std::size_t index) {
     const Value& sequence = Access::value(output);
-    return call<Tensor<D, 2>>(name, where, ops::claim, sequence.ok() ? all[index] : sequence,
-                              core::Dims{dyn, dyn});
+    return call<State>(name, where, ops::claim, sequence.ok() ? all[index] : sequence,
+                       core::Dims{dyn, dyn});
   };
   if constexpr (Cell == ops::Cell::lstm)
-    return Unrolled<Output, LstmState<D>>{output, {state(1), state(2)}};
+    return unrolled(output, pair_of(state(1), state(2)));
   else
-    return Unrolled<Output, Tensor<D, 2>>{output, state(1)};
+    return unrolled(output, state(1));
 }
+
+template <class Input, class State>
+using StateFits = Among<"state_matches", state_fits, Input, State>;
 }  // namespace onednnl::detail
 
 export namespace onednnl {
-/// A long short-term memory, from the given state.
-template <floating D, int R, Extent... E, class W>
+/// An input [steps, batch, inputs] and a state [batch, hidden] have one batch.
+template <class Input, class State>
+concept state_matches = detail::Checked<detail::StateFits<Input, State>>::holds;
+
+/// A long short-term memory, from an `LstmState` or from `{h, c}`.
+template <floating D, int R, Extent... E, Extent... H, class W>
   requires same_dtype<D, W> && rank_in_range<R, 3, 3>
-auto lstm(const Tensor<D, R, E...>& x, const LstmState<std::type_identity_t<D>>& state,
+auto lstm(const Tensor<D, R, E...>& x, const LstmState<D, 2, H...>& state,
           const RecurrentWeights<W>& weights, const RecurrentOptions& options = {},
           Where where = Where::current()) {
+  detail::must_hold<detail::StateFits<Tensor<D, R, E...>, Tensor<D, 2, H...>>>();
   return detail::unroll<ops::Cell::lstm>("lstm", where, x, state.h, detail::maybe(state.c), weights,
+                                         options);
+}
+template <floating D, int R, Extent... E, Extent... H, class W>
+  requires same_dtype<D, W> && rank_in_range<R, 3, 3>
+auto lstm(const Tensor<D, R, E...>& x, std::initializer_list<Tensor<D, 2, H...>> state,
+          const RecurrentWeights<W>& weights, const RecurrentOptions& options = {},
+          Where where = Where::current()) {
+  detail::must_hold<detail::StateFits<Tensor<D, R, E...>, Tensor<D, 2, H...>>>();
+  LstmState<D, 2, H...> both;  // Unless there are two, they stay uninitialised, which is the error.
+  if (state.size() == 2) both = {state.begin()[0], state.begin()[1]};
+  return detail::unroll<ops::Cell::lstm>("lstm", where, x, both.h, detail::maybe(both.c), weights,
                                          options);
 }
 
 /// A gated recurrent unit, from the state `h`.
-template <floating D, int R, Extent... E, class W>
-  requires same_dtype<D, W> && rank_in_range<R, 3, 3>
-auto gru(const Tensor<D, R, E...>& x, const std::type_identity_t<Tensor<D, 2>>& h,
+template <floating D, int R, Extent... E, Extent... H, class W>
+  requires same_dtype<D, W> && rank_in_range<R, 3, 3> &&
+           state_matches<Tensor<D, R, E...>, Tensor<D, 2, H...>>
+auto gru(const Tensor<D, R, E...>& x, const Tensor<D, 2, H...>& h,
          const RecurrentWeights<W>& weights, const RecurrentOptions& options = {},
          Where where = Where::current()) {
   return detail::unroll<ops::Cell::gru>("gru", where, x, h, nullptr, weights, options);
@@ -92,10 +149,12 @@ auto gru(const Tensor<D, R, E...>& x, const std::type_identity_t<Tensor<D, 2>>& 
 
 /// A GRU whose update gate z becomes `(1 - attention) * z`, as in oneDNN. `attention` is
 /// [steps, batch].
-template <floating D, int R, Extent... E, class W>
-  requires same_dtype<D, W> && rank_in_range<R, 3, 3>
-auto augru(const Tensor<D, R, E...>& x, const std::type_identity_t<Tensor<D, 2>>& attention,
-           const std::type_identity_t<Tensor<D, 2>>& h, const RecurrentWeights<W>& weights,
+template <floating D, int R, Extent... E, Extent... A, Extent... H, class W>
+  requires same_dtype<D, W> && rank_in_range<R, 3, 3> &&
+           state_matches<Tensor<D, R, E...>, Tensor<D, 2, H...>> &&
+           shapes_match<detail::Shaped<D, detail::extents<R, E...>.slice(0, 2)>, Tensor<D, 2, A...>>
+auto augru(const Tensor<D, R, E...>& x, const Tensor<D, 2, A...>& attention,
+           const Tensor<D, 2, H...>& h, const RecurrentWeights<W>& weights,
            const RecurrentOptions& options = {}, Where where = Where::current()) {
   return detail::unroll<ops::Cell::augru>("augru", where, x, h, detail::maybe(attention), weights,
                                           options);

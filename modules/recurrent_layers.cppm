@@ -8,6 +8,9 @@ module;
 #include <vector>
 export module onednnl:recurrent_layers;
 import onednnl.core;
+import onednnl.ops;
+import :axes;
+import :call;
 import :concepts;
 import :engine;
 import :error;
@@ -16,6 +19,35 @@ import :model;
 import :recurrent;
 import :shaping;
 import :tensor;
+import :verdict;
+
+namespace onednnl::detail {
+template <class State>
+inline constexpr Dims state_extents = is_tensor<State> ? extents_of<State> : Dims::filled(3, dyn);
+template <class D, Extent... E>
+inline constexpr Dims state_extents<LstmState<D, 3, E...>> = extents<3, E...>;
+template <class State>
+inline constexpr Dims state_extents<std::optional<State>> = state_extents<State>;
+
+/// Which of the first two axes of a sequence is the batch, if its names or the state's say so.
+constexpr int batch_of(const Dims& x, const Dims& state) {
+  const bool is_shared = core::is_name(state[1]) && x[0] != x[1] && x.contains(state[1]);
+  return is_shared ? position_in(x, state[1]) : batch_position(x);
+}
+
+constexpr const char* stack_fits(const Dims& x, const Dims& state) {
+  const int named = batch_position(x), batch = batch_of(x, state);
+  const bool clash = core::is_name(state[1]) && core::is_name(x[0]) && core::is_name(x[1]) &&
+                     !x.contains(state[1]);
+  return batch > 1 || (named >= 0 && (named != batch || !rules::agree(x[named], state[1]))) ||
+                 clash || (batch_position(state) >= 0 && batch_position(state) != 1)
+             ? "the batch is axis 0 or 1 of the input, and axis 1 of the state"
+             : nullptr;
+}
+
+template <class Input, class State>
+using StackFits = Verdict<"state_matches", stack_fits, Input::static_extents, state_extents<State>>;
+}  // namespace onednnl::detail
 
 export namespace onednnl::nn {
 /// The form of a stack that `init` makes, as in PyTorch.
@@ -27,8 +59,9 @@ struct RecurrentStackOptions {
 };
 
 /// The stack behind `LSTM`, `GRU` and `AUGRU`. Its state is [layers * directions, batch, hidden],
-/// and zero unless given.
-template <floating D, ops::Cell Cell>
+/// and zero unless given. `In` and `Out` are the last axes of its input and its output, so with two
+/// directions `Out` is twice the hidden size.
+template <floating D, ops::Cell Cell, Extent In = dyn, Extent Out = dyn>
 struct RecurrentStack {
   using Sequence = Tensor<D, 3>;
   using State = std::conditional_t<Cell == ops::Cell::lstm, LstmState<D, 3>, Tensor<D, 3>>;
@@ -61,19 +94,29 @@ struct RecurrentStack {
     return stack;
   }
 
-  Unrolled<Sequence, State> operator()(const Sequence& x, const std::optional<State>& state = {},
-                                       Where where = Where::current()) const
-    requires(Cell != ops::Cell::augru)
-  {
-    return run(x, {}, state, where);
+  /// Gives an `Unrolled`. If names say which axis is the batch, `batch_first` must agree with them.
+  template <Extent... E, class Given = std::optional<State>>
+    requires(Cell != ops::Cell::augru) && std::is_convertible_v<const Given&, std::optional<State>>
+  auto operator()(const Tensor<D, 3, E...>& x, const Given& state = {},
+                  Where where = Where::current()) const {
+    detail::must_hold<detail::NameFits<Tensor<D, 3, E...>, 2, In>,
+                      detail::ExtentsMatch<detail::extent<2, 3, E...>, In>,
+                      detail::StackFits<Tensor<D, 3, E...>, Given>>();
+    return typed<detail::state_extents<Given>>(x, {}, state, where);
   }
   /// `attention` has one number for each step of each sequence, with its axes in the order of x's.
-  Unrolled<Sequence, State> operator()(const Sequence& x, const Tensor<D, 2>& attention,
-                                       const std::optional<State>& state = {},
-                                       Where where = Where::current()) const
-    requires(Cell == ops::Cell::augru)
-  {
-    return run(x, batch_first ? swap_axes<0, 1>(attention, where) : attention, state, where);
+  template <Extent... E, Extent... A, class Given = std::optional<State>>
+    requires(Cell == ops::Cell::augru) && std::is_convertible_v<const Given&, std::optional<State>>
+  auto operator()(const Tensor<D, 3, E...>& x, const Tensor<D, 2, A...>& attention,
+                  const Given& state = {}, Where where = Where::current()) const {
+    using X = Tensor<D, 3, E...>;
+    detail::must_hold<detail::NameFits<X, 2, In>, detail::ExtentsMatch<X::static_extents[2], In>,
+                      detail::StackFits<X, Given>,
+                      detail::ShapesMatch<detail::Shaped<D, X::static_extents.slice(0, 2)>,
+                                          Tensor<D, 2, A...>>>();
+    const Tensor<D, 2>& plain = attention;
+    return typed<detail::state_extents<Given>>(
+        x, batch_first ? swap_axes<0, 1>(plain, where) : plain, state, where);
   }
 
   void describe(Fields& fields) const {
@@ -82,6 +125,35 @@ struct RecurrentStack {
   }
 
  private:
+  /// `run`, with the extents that the operands' types give its result.
+  template <core::Dims From, Extent... E>
+  auto typed(const Tensor<D, 3, E...>& x, const Tensor<D, 2>& attention,
+             const std::optional<State>& state, const Where& where) const {
+    constexpr core::Dims sequence = detail::extents<3, E...>;
+    constexpr int batch = detail::batch_of(sequence, From);
+    const auto [output, last] = run(
+        batch < 0
+            ? Sequence{x}
+            : Sequence{require(
+                  x, batch_first == (batch == 0),
+                  batch == 0 ? "the batch is the input's first axis, and `batch_first` is not set"
+                             : "the batch is the input's second axis, and `batch_first` is set",
+                  where)},
+        attention, state, where);
+    const auto claim = [&]<class T>(std::type_identity<T>, const Sequence& result) {
+      return detail::call<T>("recurrent stack", where, ops::claim, result, T::static_extents);
+    };
+    constexpr std::type_identity<detail::Shaped<D, sequence.with(2, Out)>> outputs;
+    constexpr std::type_identity<detail::Shaped<
+        D, From.with(1, detail::rules::known(From[1], batch < 0 ? dyn : sequence[batch]))>>
+        states;
+    if constexpr (Cell == ops::Cell::lstm)
+      return detail::unrolled(claim(outputs, output),
+                              detail::pair_of(claim(states, last.h), claim(states, last.c)));
+    else
+      return detail::unrolled(claim(outputs, output), claim(states, last));
+  }
+
   Unrolled<Sequence, State> run(Sequence x, const Tensor<D, 2>& attention,
                                 const std::optional<State>& state, const Where& where) const {
     const EngineScope scope{x.engine()};
@@ -133,12 +205,12 @@ struct RecurrentStack {
 };
 
 /// Layers of `lstm`.
-template <floating D>
-using LSTM = RecurrentStack<D, ops::Cell::lstm>;
+template <floating D, Extent In = dyn, Extent Out = dyn>
+using LSTM = RecurrentStack<D, ops::Cell::lstm, In, Out>;
 /// Layers of `gru`.
-template <floating D>
-using GRU = RecurrentStack<D, ops::Cell::gru>;
+template <floating D, Extent In = dyn, Extent Out = dyn>
+using GRU = RecurrentStack<D, ops::Cell::gru, In, Out>;
 /// Layers of `augru`, which all get the same attention.
-template <floating D>
-using AUGRU = RecurrentStack<D, ops::Cell::augru>;
+template <floating D, Extent In = dyn, Extent Out = dyn>
+using AUGRU = RecurrentStack<D, ops::Cell::augru, In, Out>;
 }  // namespace onednnl::nn

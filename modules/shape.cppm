@@ -21,6 +21,39 @@ struct AnyExtent {
                                                                : static_cast<Extent>(number)) {}
 };
 
+#ifdef __clang__
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wgcc-compat"
+#else
+/// Never defined: the optimiser removes each call of it that is right.
+[[gnu::error("axis_in_range: the shape has no such axis; for a name use extent_of<name>(x)")]]
+void no_such_axis();
+#endif
+
+/// A subscript of a shape. C++ cannot constrain an argument's value, but clang can check a constant
+/// one, and so can g++ where it optimises.
+template <int Rank>
+struct Subscript {
+  [[gnu::always_inline]] constexpr Subscript(Extent given, Where at = Where::current())
+#ifdef __clang__
+      __attribute__((diagnose_if(
+          given < -Rank || given >= Rank,
+          "axis_in_range: the shape has no such axis; for a name use extent_of<name>(x)", "error")))
+#endif
+      : axis(given), is_valid(given >= -Rank && given < Rank) {
+#ifndef __clang__
+    if (__builtin_constant_p(given) && (given < -Rank || given >= Rank)) no_such_axis();
+#endif
+    if (!is_valid) core::note_missing_axis(given, Rank, at);
+  }
+
+  Extent axis;
+  bool is_valid;
+};
+#ifdef __clang__
+#pragma clang diagnostic pop
+#endif
+
 template <std::size_t N>
 constexpr core::Dims dims_of(const AnyExtent (&extents)[N]) {
   core::Dims dims;
@@ -43,9 +76,11 @@ class Shape {
   constexpr Shape(I... extents) : dims_{detail::AnyExtent{extents}.value...} {}
   constexpr explicit Shape(const core::Dims& dims) : dims_(dims) {}
 
-  /// A negative axis counts from the end. An axis out of range reads as 1.
-  constexpr Extent operator[](Extent axis) const {
-    return axis >= -Rank && axis < Rank ? dims_[axis] : 1;
+  /// A negative axis counts from the end. A constant axis that is out of range does not compile,
+  /// under clang or an optimising g++. Any other makes this thread's next op fail with
+  /// `out_of_range`.
+  constexpr Extent operator[](detail::Subscript<Rank> axis) const {
+    return axis.is_valid ? dims_[axis.axis] : 1;
   }
   /// The extent of a checked axis.
   template <std::size_t Axis>

@@ -2,7 +2,6 @@
 module;
 #include <array>
 #include <cstddef>
-#include <initializer_list>
 #include <iterator>
 #include <span>
 #include <type_traits>
@@ -11,24 +10,86 @@ module;
 export module onednnl:shaping;
 import onednnl.core;
 import onednnl.ops;
+import :axes;
 import :call;
 import :concepts;
 import :error;
 import :shape;
 import :tensor;
+import :verdict;
 
 namespace onednnl::detail {
-/// The type with one extent replaced.
-template <class D, Dims S, int Axis, Extent To = dyn>
-using Resized = Shaped<D, S.with(Axis, To)>;
-
 constexpr Dims forgetting(Dims shape, const Dims& axes) {
   for (const Extent axis : axes) shape[axis] = dyn;
   return shape;
 }
 
+/// Broadcasting changes only an extent of 1. A name has one size, so it stays too.
+constexpr Dims after_broadcast(const Dims& shape, int rank) {
+  Dims out = Dims::filled(rank, dyn);
+  for (int i = 1; i <= shape.rank(); ++i)
+    if (shape[-i] != 1) out[-i] = shape[-i];
+  return out;
+}
+
+/// The extents that an axis of `whole` is split into. One `dyn` among sizes follows from them.
+constexpr rules::Inferred unflattened(const Dims& whole, const Dims& parts) {
+  Extent stated = 1;
+  int open = 0, last_open = 0;
+  for (int i = 0; i < parts.rank(); ++i) {
+    if (core::is_size(parts[i]))
+      stated *= parts[i];
+    else
+      ++open, last_open = i;
+  }
+  if (!core::is_size(whole[0]) || stated == 0) return {parts};
+  if (whole[0] % stated != 0 || (open == 0 && whole[0] != stated))
+    return {parts, "the parts do not make up the axis"};
+  return {open == 1 && parts[last_open] == dyn ? parts.with(last_open, whole[0] / stated) : parts};
+}
+
+/// The sizes that `unflatten` takes if it is given none: those of the type, and -1 for the other.
+template <Extent... Parts>
+constexpr Shape<sizeof...(Parts)> stated_parts() {
+  static_assert((int{!core::is_size(Parts)} + ... + 0) <= 1,
+                "more than one part has no size: pass the sizes");
+  return {(core::is_size(Parts) ? Parts : -1)...};
+}
+
+inline Value apply_unflatten(const Value& x, int axis, Dims sizes, const Dims& extents) {
+  const Dims& shape = x.shape();
+  // The axis alone decides a -1, which `reshape` could not work out for an empty tensor.
+  for (int i = 0; i < sizes.rank(); ++i) {
+    if (sizes[i] != -1) continue;
+    core::check(!sizes.without(i).contains(-1), Errc::invalid_shape, "only one extent may be -1");
+    core::check_shape(sizes.without(i));
+    if (const Extent others = sizes.without(i).product(); others > 0)
+      sizes[i] = shape[axis] / others;
+  }
+  core::check_shape(sizes);
+  core::check(sizes.product() == shape[axis], Errc::invalid_shape,
+              "the parts {} do not make up axis {} of {}", sizes, axis, x);
+  return ops::claim(ops::reshape(x, rules::take(shape, sizes, axis)), extents);
+}
+
+/// How many tensors a range has, if its type says so and theirs has extents.
+template <class Parts>
+inline constexpr Extent count_of = dyn;
+template <class T, std::size_t N>
+  requires(T::static_extents != Dims::filled(T::rank, dyn))
+inline constexpr Extent count_of<std::array<T, N>> = N;
+
+constexpr Extent times(Extent count, Extent extent) {
+  return count == 1 ? extent : core::is_size(count) && core::is_size(extent) ? count * extent : dyn;
+}
+
 template <class Parts>
 using part_of = std::iter_value_t<decltype(std::declval<const Parts&>().begin())>;
+
+/// The extents of `T`, with `dyn` where `First` has the axis.
+template <Extent Axis, class First, class T>
+inline constexpr Dims outside =
+    T::static_extents.with(position_in(First::static_extents, Axis), dyn);
 
 using Join = Value (*)(std::span<const Value>, int);
 
@@ -40,6 +101,12 @@ Out join(const char* name, const Where& where, Join op, const Parts& parts, int 
     return call_untyped({name, where}, op, std::span<const Value>{values}, axis);
   }));
 }
+
+template <Extent Axis, class A, class B>
+using OthersMatch =
+    Verdict<"other_extents_match", rules::same, outside<Axis, A, A>, outside<Axis, A, B>>;
+template <Extent Whole, Extent... Parts>
+using PartsFill = Verdict<"parts_fill_axis", unflattened, Dims{Whole}, Dims{Parts...}>;
 }  // namespace onednnl::detail
 
 export namespace onednnl {
@@ -47,16 +114,15 @@ using onednnl::PadMode;
 using onednnl::PadOptions;
 
 /// Two tensors to be joined have the same extents outside `Axis`.
-template <int Axis, class A, class B>
-concept other_extents_match =
-    bool(detail::rules::concat(A::static_extents, B::static_extents, Axis));
+template <Extent Axis, class A, class B>
+concept other_extents_match = detail::Checked<detail::OthersMatch<Axis, A, B>>::holds;
 /// The axis `First` does not come after `Last`.
 template <int Rank, int First, int Last>
 concept axes_in_order =
     detail::all_hold(detail::rules::axis(First, Rank) <= detail::rules::axis(Last, Rank));
 /// An axis divides into equal parts.
 template <Extent Length, int Parts>
-concept extent_divisible = detail::all_hold(Parts > 0 && (Length == dyn || Length % Parts == 0));
+concept extent_divisible = detail::all_hold(Parts > 0 && (Length < 0 || Length % Parts == 0));
 
 /// The same elements in row-major order under a new shape, in which one extent may be -1.
 template <class D, int R, Extent... E, int N>
@@ -71,39 +137,64 @@ auto reshape(const Tensor<D, R, E...>& x, const detail::AnyExtent (&shape)[N],
 }
 
 /// Joins the axes from `First` to `Last` into one.
-template <int First = 0, int Last = -1, class D, int R, Extent... E>
-  requires axis_in_range<R, First, Last> && axes_in_order<R, First, Last>
+template <Extent First = 0, Extent Last = -1, class D, int R, Extent... E>
+  requires has_axes<Tensor<D, R, E...>, First> && has_axes<Tensor<D, R, E...>, Last> &&
+           axes_in_order<R, detail::position<First, R, E...>, detail::position<Last, R, E...>>
 auto flatten(const Tensor<D, R, E...>& x, Where where = Where::current()) {
   using Out = detail::Shaped<D, detail::rules::flatten(detail::extents<R, E...>,
-                                                       detail::rules::axis(First, R),
-                                                       detail::rules::axis(Last, R))>;
-  return detail::call<Out>("flatten", where, ops::flatten, x, First, Last);
+                                                       detail::position<First, R, E...>,
+                                                       detail::position<Last, R, E...>)>;
+  return detail::call<Out>("flatten", where, ops::flatten, x, detail::position<First, R, E...>,
+                           detail::position<Last, R, E...>);
+}
+
+/// The parts of an axis multiply to its size.
+template <Extent Whole, Extent... Parts>
+concept parts_fill_axis = detail::Checked<detail::PartsFill<Whole, Parts...>>::holds;
+
+/// Splits an axis into several, with the extents `Parts`: `unflatten<width, head, 64>(x)`. One of
+/// the `sizes` may be -1. They are needed only if more than one part is a name or `dyn`.
+template <Extent Axis, Extent... Parts, class D, int R, Extent... E>
+  requires has_axes<Tensor<D, R, E...>, Axis> && rank_in_range<R - 1 + sizeof...(Parts), R> &&
+           parts_fill_axis<detail::extent<Axis, R, E...>, Parts...>
+auto unflatten(
+    const Tensor<D, R, E...>& x,
+    const std::type_identity_t<Shape<sizeof...(Parts)>>& sizes = detail::stated_parts<Parts...>(),
+    Where where = Where::current()) {
+  constexpr int axis = detail::position<Axis, R, E...>;
+  constexpr core::Dims parts =
+      detail::unflattened({detail::extent<Axis, R, E...>}, {Parts...}).shape;
+  using Out = detail::Shaped<D, detail::rules::take(detail::extents<R, E...>, parts, axis)>;
+  return detail::call<Out>("unflatten", where, detail::apply_unflatten, x, axis,
+                           detail::dims_of(sizes), Out::static_extents);
 }
 
 /// Puts the axes in the given order, as PyTorch's `permute`.
-template <int... Order, class D, int R, Extent... E>
-  requires one_per_axis<sizeof...(Order), R> && axis_in_range<R, Order...> &&
-           axes_distinct<R, Order...>
+template <Extent... Order, class D, int R, Extent... E>
+  requires one_per_axis<sizeof...(Order), R> && has_axes<Tensor<D, R, E...>, Order...>
 auto transpose(const Tensor<D, R, E...>& x, Where where = Where::current()) {
-  using Out = detail::Shaped<D, detail::extents<R, E...>.permuted({Order...})>;
-  return detail::call<Out>("transpose", where, ops::transpose, x, core::Dims{Order...});
+  using Out = detail::Shaped<D, detail::extents<R, E...>.permuted(
+                                    detail::positions<Tensor<D, R, E...>, Order...>)>;
+  return detail::call<Out>("transpose", where, ops::transpose, x,
+                           detail::positions<Tensor<D, R, E...>, Order...>);
 }
 
 /// Exchanges two axes, as PyTorch's `transpose`.
-template <int A, int B, class D, int R, Extent... E>
-  requires axis_in_range<R, A, B>
+template <Extent A, Extent B, class D, int R, Extent... E>
+  requires has_axes<Tensor<D, R, E...>, A> && has_axes<Tensor<D, R, E...>, B>
 auto swap_axes(const Tensor<D, R, E...>& x, Where where = Where::current()) {
   constexpr core::Dims from = detail::extents<R, E...>;
-  using Out = detail::Shaped<D, from.with(A, from[B]).with(B, from[A])>;
-  return detail::call<Out>("swap_axes", where, ops::swap_axes, x, A, B);
+  constexpr int a = detail::position<A, R, E...>, b = detail::position<B, R, E...>;
+  using Out = detail::Shaped<D, from.with(a, from[b]).with(b, from[a])>;
+  return detail::call<Out>("swap_axes", where, ops::swap_axes, x, a, b);
 }
 
 /// Removes an axis, whose extent must be 1.
-template <int Axis, class D, int R, Extent... E>
-  requires axis_in_range<R, Axis> && extents_match<detail::extent<Axis, R, E...>, 1>
+template <Extent Axis, class D, int R, Extent... E>
+  requires has_axes<Tensor<D, R, E...>, Axis> && extents_match<detail::extent<Axis, R, E...>, 1>
 auto squeeze(const Tensor<D, R, E...>& x, Where where = Where::current()) {
-  using Out = detail::Shaped<D, detail::extents<R, E...>.without(detail::rules::axis(Axis, R))>;
-  return detail::call<Out>("squeeze", where, ops::squeeze, x, Axis);
+  using Out = detail::Shaped<D, detail::extents<R, E...>.without(detail::position<Axis, R, E...>)>;
+  return detail::call<Out>("squeeze", where, ops::squeeze, x, detail::position<Axis, R, E...>);
 }
 
 /// Adds an axis of extent 1, which is `Axis` of the result.
@@ -122,8 +213,8 @@ template <class D, int R, Extent... E, int N>
   requires rank_in_range<N, R>
 auto broadcast_to(const Tensor<D, R, E...>& x, const Shape<N>& shape,
                   Where where = Where::current()) {
-  return detail::call<Tensor<D, N>>("broadcast_to", where, ops::broadcast_to, x,
-                                    detail::dims_of(shape));
+  using Out = detail::Shaped<D, detail::after_broadcast(detail::extents<R, E...>, N)>;
+  return detail::call<Out>("broadcast_to", where, ops::broadcast_to, x, detail::dims_of(shape));
 }
 template <class D, int R, Extent... E, std::size_t N>
   requires rank_in_range<N, R>
@@ -133,25 +224,26 @@ auto broadcast_to(const Tensor<D, R, E...>& x, const detail::AnyExtent (&shape)[
 }
 
 /// Python's `start:end:step` on one axis: negative bounds count from the end, and both are clamped.
-template <int Axis, class D, int R, Extent... E>
-  requires axis_in_range<R, Axis>
+template <Extent Axis, class D, int R, Extent... E>
+  requires has_axes<Tensor<D, R, E...>, Axis>
 auto slice(const Tensor<D, R, E...>& x, Extent start, Extent end, Extent step = 1,
            Where where = Where::current()) {
   using Out = detail::Resized<D, detail::extents<R, E...>, Axis>;
-  return detail::call<Out>("slice", where, ops::slice, x, Axis, start, end, step);
+  return detail::call<Out>("slice", where, detail::apply_slice, x, detail::position<Axis, R, E...>,
+                           start, end, step);
 }
 
 /// One index of an axis, which goes. A negative index counts from the end.
-template <int Axis, class D, int R, Extent... E>
-  requires axis_in_range<R, Axis>
+template <Extent Axis, class D, int R, Extent... E>
+  requires has_axes<Tensor<D, R, E...>, Axis>
 auto select(const Tensor<D, R, E...>& x, Extent index, Where where = Where::current()) {
-  using Out = detail::Shaped<D, detail::extents<R, E...>.without(detail::rules::axis(Axis, R))>;
-  return detail::call<Out>("select", where, ops::select, x, Axis, index);
+  using Out = detail::Shaped<D, detail::extents<R, E...>.without(detail::position<Axis, R, E...>)>;
+  return detail::call<Out>("select", where, ops::select, x, detail::position<Axis, R, E...>, index);
 }
 
 /// An array of slices with the given sizes, which add up to the axis.
-template <int Axis, class D, int R, Extent... E, std::size_t N>
-  requires axis_in_range<R, Axis>
+template <Extent Axis, class D, int R, Extent... E, std::size_t N>
+  requires has_axes<Tensor<D, R, E...>, Axis>
 auto split(const Tensor<D, R, E...>& x, const detail::AnyExtent (&sizes)[N],
            Where where = Where::current()) {
   using Out = detail::Resized<D, detail::extents<R, E...>, Axis>;
@@ -159,58 +251,66 @@ auto split(const Tensor<D, R, E...>& x, const detail::AnyExtent (&sizes)[N],
   for (std::size_t i = 0; i < N; ++i) list[i] = sizes[i].value;
   std::array<Out, N> parts;
   for (std::size_t i = 0; i < N; ++i)
-    parts[i] = detail::call<Out>("split", where, ops::split, x, Axis, list, static_cast<int>(i));
+    parts[i] = detail::call<Out>("split", where, ops::split, x, detail::position<Axis, R, E...>,
+                                 list, static_cast<int>(i));
   return parts;
 }
 
 /// An array of `Parts` equal slices.
-template <int Axis, int Parts, class D, int R, Extent... E>
-  requires axis_in_range<R, Axis> && extent_divisible<detail::extent<Axis, R, E...>, Parts>
+template <Extent Axis, int Parts, class D, int R, Extent... E>
+  requires has_axes<Tensor<D, R, E...>, Axis> &&
+           extent_divisible<detail::extent<Axis, R, E...>, Parts>
 auto chunk(const Tensor<D, R, E...>& x, Where where = Where::current()) {
   constexpr Extent whole = detail::extent<Axis, R, E...>;
-  using Out =
-      detail::Resized<D, detail::extents<R, E...>, Axis, whole == dyn ? dyn : whole / Parts>;
+  using Out = detail::Resized<D, detail::extents<R, E...>, Axis,
+                              core::is_size(whole) ? whole / Parts : dyn>;
   std::array<Out, Parts> parts;
   for (int i = 0; i < Parts; ++i)
-    parts[i] = detail::call<Out>("chunk", where, ops::chunk, x, Axis, Parts, i);
+    parts[i] =
+        detail::call<Out>("chunk", where, ops::chunk, x, detail::position<Axis, R, E...>, Parts, i);
   return parts;
 }
 
-/// Joins two tensors, or a range or braced list of them, along an axis.
-template <int Axis, any_tensor A, any_tensor B>
+/// Joins two tensors, or a range or braced list of them, along an axis. That axis loses its name.
+template <Extent Axis, any_tensor A, any_tensor B>
   requires same_dtype<typename A::value_type, typename B::value_type> &&
            same_rank<A::rank, B::rank> && axis_in_range<A::rank, Axis> &&
-           other_extents_match<Axis, A, B>
+           (detail::any_named<A, B> || other_extents_match<Axis, A, B>)
 auto concat(const A& a, const B& b, Where where = Where::current()) {
+  detail::must_hold<detail::NamesOnce<A, Axis>, detail::OthersMatch<Axis, A, B>>();
   using D = A::value_type;
+  constexpr int axis = detail::position_in(A::static_extents, Axis);
   using Out =
-      detail::Shaped<D, detail::rules::concat(A::static_extents, B::static_extents, Axis).shape>;
+      detail::Shaped<D, detail::rules::concat(A::static_extents, B::static_extents, axis).shape>;
   return detail::join<Out>("concat", where, ops::concat, std::array<Tensor<D, A::rank>, 2>{a, b},
-                           Axis);
+                           axis);
 }
-template <int Axis, class Parts, any_tensor T = detail::part_of<Parts>>
+template <Extent Axis, class Parts, any_tensor T = detail::part_of<Parts>>
   requires axis_in_range<T::rank, Axis>
 auto concat(const Parts& parts, Where where = Where::current()) {
-  using Out = detail::Resized<typename T::value_type, T::static_extents, Axis>;
-  return detail::join<Out>("concat", where, ops::concat, parts, Axis);
+  detail::must_hold<detail::NamesOnce<T, Axis>>();
+  constexpr int axis = detail::position_in(T::static_extents, Axis);
+  using Out = detail::Resized<typename T::value_type, T::static_extents, axis,
+                              detail::times(detail::count_of<Parts>, T::static_extents[axis])>;
+  return detail::join<Out>("concat", where, ops::concat, parts, axis);
 }
-template <int Axis, any_tensor T>
-auto concat(std::initializer_list<T> parts, Where where = Where::current()) {
-  return concat<Axis>(std::span{parts.begin(), parts.size()}, where);
+template <Extent Axis, any_tensor T, std::size_t N>
+auto concat(const T (&parts)[N], Where where = Where::current()) {
+  return concat<Axis>(std::to_array(parts), where);
 }
 
 /// Joins a range or braced list of tensors of one shape along a new axis.
 template <int Axis, class Parts, any_tensor T = detail::part_of<Parts>>
   requires rank_in_range<T::rank + 1> && axis_in_range<T::rank + 1, Axis>
 auto stack(const Parts& parts, Where where = Where::current()) {
-  using Out =
-      detail::Shaped<typename T::value_type,
-                     T::static_extents.inserted(detail::rules::axis(Axis, T::rank + 1), dyn)>;
+  using Out = detail::Shaped<typename T::value_type,
+                             T::static_extents.inserted(detail::rules::axis(Axis, T::rank + 1),
+                                                        detail::count_of<Parts>)>;
   return detail::join<Out>("stack", where, ops::stack, parts, Axis);
 }
-template <int Axis, any_tensor T>
-auto stack(std::initializer_list<T> parts, Where where = Where::current()) {
-  return stack<Axis>(std::span{parts.begin(), parts.size()}, where);
+template <int Axis, any_tensor T, std::size_t N>
+auto stack(const T (&parts)[N], Where where = Where::current()) {
+  return stack<Axis>(std::to_array(parts), where);
 }
 
 /// Repeats the whole tensor so many times along each axis.
@@ -221,19 +321,22 @@ auto tile(const Tensor<D, R, E...>& x, const std::type_identity_t<Shape<R>>& rep
 }
 
 /// Reverses the order of the elements along each of `Axes`.
-template <int... Axes, class D, int R, Extent... E>
-  requires axis_in_range<R, Axes...> && axes_distinct<R, Axes...>
+template <Extent... Axes, class D, int R, Extent... E>
+  requires has_axes<Tensor<D, R, E...>, Axes...>
 auto flip(const Tensor<D, R, E...>& x, Where where = Where::current()) {
-  return detail::call<Tensor<D, R, E...>>("flip", where, ops::flip, x, core::Dims{Axes...});
+  return detail::call<Tensor<D, R, E...>>("flip", where, ops::flip, x,
+                                          detail::positions<Tensor<D, R, E...>, Axes...>);
 }
 
 /// Adds elements at both ends of each of `Axes`. A negative count cuts elements off.
-template <int... Axes, class D, int R, Extent... E>
-  requires axis_in_range<R, Axes...> && axes_distinct<R, Axes...>
+template <Extent... Axes, class D, int R, Extent... E>
+  requires has_axes<Tensor<D, R, E...>, Axes...>
 auto pad(const Tensor<D, R, E...>& x, Extent before, Extent after, const PadOptions& options = {},
          Where where = Where::current()) {
-  using Out = detail::Shaped<D, detail::forgetting(detail::extents<R, E...>, {Axes...})>;
-  return detail::call<Out>("pad", where, ops::pad, x, core::Dims{Axes...}, before, after, options);
+  using Out = detail::Shaped<D, detail::forgetting(detail::extents<R, E...>,
+                                                   detail::positions<Tensor<D, R, E...>, Axes...>)>;
+  return detail::call<Out>("pad", where, ops::pad, x,
+                           detail::positions<Tensor<D, R, E...>, Axes...>, before, after, options);
 }
 
 /// Zeroes what lies above a diagonal of the last two axes. Diagonal 1 is above the main one.

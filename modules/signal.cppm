@@ -4,6 +4,7 @@ module;
 export module onednnl:signal;
 import onednnl.core;
 import onednnl.ops;
+import :axes;
 import :call;
 import :concepts;
 import :error;

@@ -4,15 +4,24 @@ module;
 export module onednnl:spatial;
 import onednnl.core;
 import onednnl.ops;
+import :axes;
 import :call;
 import :concepts;
 import :error;
 import :tensor;
+import :verdict;
 
 namespace onednnl::detail {
 /// The type that keeps the batch and the channels, and forgets the spatial extents.
 template <class D, Dims S>
 using Resampled = Shaped<D, S.slice(0, 2) + Dims::filled(S.rank() - 2, dyn)>;
+
+constexpr rules::Inferred channels(const Dims& input, const Dims& weight) {
+  return rules::conv({dyn, input[0]}, {dyn, weight[0]}, dyn);
+}
+
+template <Extent Input, Extent Weight>
+using ChannelsMatch = Verdict<"channels_match", channels, Dims{Input}, Dims{Weight}>;
 }  // namespace onednnl::detail
 
 export namespace onednnl {
@@ -25,16 +34,20 @@ using onednnl::Spatial;
 
 /// The input's channels are a multiple of those of the weight, which has one group's.
 template <Extent Input, Extent Weight>
-concept channels_match = bool(detail::rules::conv({dyn, Input}, {dyn, Weight}, dyn));
+concept channels_match = detail::Checked<detail::ChannelsMatch<Input, Weight>>::holds;
 
 /// Convolution with a weight [outputs, inputs / groups, window...].
 template <floating D, int R, Extent... E, any_tensor W, optional_tensor Bias>
   requires same_dtype<D, typename W::value_type> && rank_in_range<R, 3, 5> &&
            same_rank<R, W::rank> &&
-           channels_match<detail::extent<1, R, E...>, W::static_extents[1]> &&
+           (detail::any_named<Tensor<D, R, E...>> ||
+            channels_match<detail::extent<1, R, E...>, W::static_extents[1]>) &&
            vector_of<Bias, D, W::static_extents[0]>
 auto conv(const Tensor<D, R, E...>& x, const W& weight, const Bias& bias,
           const ConvOptions& options = {}, Where where = Where::current()) {
+  detail::must_hold<detail::BatchAt<Tensor<D, R, E...>, 0>,
+                    detail::NameFits<Tensor<D, R, E...>, 1, W::static_extents[1]>,
+                    detail::ChannelsMatch<detail::extent<1, R, E...>, W::static_extents[1]>>();
   using Out =
       detail::Shaped<D,
                      detail::rules::conv(detail::extents<R, E...>, W::static_extents, dyn).shape>;
@@ -42,7 +55,9 @@ auto conv(const Tensor<D, R, E...>& x, const W& weight, const Bias& bias,
 }
 template <floating D, int R, Extent... E, any_tensor W>
   requires same_dtype<D, typename W::value_type> && rank_in_range<R, 3, 5> &&
-           same_rank<R, W::rank> && channels_match<detail::extent<1, R, E...>, W::static_extents[1]>
+           same_rank<R, W::rank> &&
+           (detail::any_named<Tensor<D, R, E...>> ||
+            channels_match<detail::extent<1, R, E...>, W::static_extents[1]>)
 auto conv(const Tensor<D, R, E...>& x, const W& weight, const ConvOptions& options = {},
           Where where = Where::current()) {
   return conv(x, weight, std::nullopt, options, where);
@@ -52,10 +67,14 @@ auto conv(const Tensor<D, R, E...>& x, const W& weight, const ConvOptions& optio
 template <floating D, int R, Extent... E, any_tensor W, optional_tensor Bias>
   requires same_dtype<D, typename W::value_type> && rank_in_range<R, 3, 5> &&
            same_rank<R, W::rank> &&
-           extents_match<detail::extent<1, R, E...>, W::static_extents[0]> &&
+           (detail::any_named<Tensor<D, R, E...>> ||
+            extents_match<detail::extent<1, R, E...>, W::static_extents[0]>) &&
            vector_of<Bias, D, dyn>
 auto conv_transpose(const Tensor<D, R, E...>& x, const W& weight, const Bias& bias,
                     const ConvTransposeOptions& options = {}, Where where = Where::current()) {
+  detail::must_hold<detail::BatchAt<Tensor<D, R, E...>, 0>,
+                    detail::NameFits<Tensor<D, R, E...>, 1, W::static_extents[0]>,
+                    detail::ExtentsMatch<detail::extent<1, R, E...>, W::static_extents[0]>>();
   using Out = detail::Shaped<
       D, detail::rules::conv_transpose(detail::extents<R, E...>, W::static_extents, dyn).shape>;
   return detail::call<Out>("conv_transpose", where, ops::conv_transpose, x, weight,
@@ -63,7 +82,9 @@ auto conv_transpose(const Tensor<D, R, E...>& x, const W& weight, const Bias& bi
 }
 template <floating D, int R, Extent... E, any_tensor W>
   requires same_dtype<D, typename W::value_type> && rank_in_range<R, 3, 5> &&
-           same_rank<R, W::rank> && extents_match<detail::extent<1, R, E...>, W::static_extents[0]>
+           same_rank<R, W::rank> &&
+           (detail::any_named<Tensor<D, R, E...>> ||
+            extents_match<detail::extent<1, R, E...>, W::static_extents[0]>)
 auto conv_transpose(const Tensor<D, R, E...>& x, const W& weight,
                     const ConvTransposeOptions& options = {}, Where where = Where::current()) {
   return conv_transpose(x, weight, std::nullopt, options, where);
@@ -71,7 +92,7 @@ auto conv_transpose(const Tensor<D, R, E...>& x, const W& weight,
 
 /// The largest value in each window, or NaN if it holds one. Padding is never chosen.
 template <numeric D, int R, Extent... E>
-  requires rank_in_range<R, 3, 5>
+  requires rank_in_range<R, 3, 5> && batch_axis_at<Tensor<D, R, E...>, 0>
 auto max_pool(const Tensor<D, R, E...>& x, const PoolOptions& options = {},
               Where where = Where::current()) {
   using Out = detail::Resampled<D, detail::extents<R, E...>>;
@@ -80,7 +101,7 @@ auto max_pool(const Tensor<D, R, E...>& x, const PoolOptions& options = {},
 
 /// The mean of each window.
 template <floating D, int R, Extent... E>
-  requires rank_in_range<R, 3, 5>
+  requires rank_in_range<R, 3, 5> && batch_axis_at<Tensor<D, R, E...>, 0>
 auto avg_pool(const Tensor<D, R, E...>& x, const PoolOptions& options = {},
               Where where = Where::current()) {
   using Out = detail::Resampled<D, detail::extents<R, E...>>;
@@ -89,7 +110,7 @@ auto avg_pool(const Tensor<D, R, E...>& x, const PoolOptions& options = {},
 
 /// `max_pool` with the windows that give an output of `size`.
 template <numeric D, int R, Extent... E>
-  requires rank_in_range<R, 3, 5>
+  requires rank_in_range<R, 3, 5> && batch_axis_at<Tensor<D, R, E...>, 0>
 auto adaptive_max_pool(const Tensor<D, R, E...>& x, const Spatial& size,
                        Where where = Where::current()) {
   using Out = detail::Resampled<D, detail::extents<R, E...>>;
@@ -98,7 +119,7 @@ auto adaptive_max_pool(const Tensor<D, R, E...>& x, const Spatial& size,
 
 /// `avg_pool` with the windows that give an output of `size`.
 template <floating D, int R, Extent... E>
-  requires rank_in_range<R, 3, 5>
+  requires rank_in_range<R, 3, 5> && batch_axis_at<Tensor<D, R, E...>, 0>
 auto adaptive_avg_pool(const Tensor<D, R, E...>& x, const Spatial& size,
                        Where where = Where::current()) {
   using Out = detail::Resampled<D, detail::extents<R, E...>>;
@@ -107,7 +128,7 @@ auto adaptive_avg_pool(const Tensor<D, R, E...>& x, const Spatial& size,
 
 /// Resamples the spatial axes to `size`. The linear mode needs a floating dtype.
 template <class D, int R, Extent... E>
-  requires rank_in_range<R, 3, 5>
+  requires rank_in_range<R, 3, 5> && batch_axis_at<Tensor<D, R, E...>, 0>
 auto interpolate(const Tensor<D, R, E...>& x, const Spatial& size,
                  const InterpolateOptions& options = {}, Where where = Where::current()) {
   using Out = detail::Resampled<D, detail::extents<R, E...>>;

@@ -16,12 +16,34 @@ export module onednnl:tensor;
 import onednnl.core;
 import onednnl.ops;
 import onednnl.runtime;
+import :axes;
 import :call;
 import :concepts;
 import :engine;
 import :error;
 import :operators;
 import :shape;
+import :verdict;
+
+namespace onednnl::detail {
+#ifdef __clang__
+inline constexpr bool is_gcc = false;
+#else
+inline constexpr bool is_gcc = true;
+#endif
+
+/// A conversion lacks an extent, or involves names. Sizes that contradict may select an overload.
+template <Dims From, Dims To>
+inline constexpr bool needs_claim =
+    known_in(From, To) && (rules::same(From, To) || core::has_names(To));
+
+/// `To` is a const tensor type with no names, and `From` lacks one of its sizes.
+template <class To, class From>
+inline constexpr bool lacks_size_of = false;
+template <class D, int R, Extent... To, Extent... From>
+inline constexpr bool lacks_size_of<const Tensor<D, R, To...>, Tensor<D, R, From...>> =
+    !core::has_names({To...}) && needs_claim<extents<R, From...>, extents<R, To...>>;
+}  // namespace onednnl::detail
 
 export namespace onednnl {
 /// `view` borrows memory, so it takes no temporary container.
@@ -41,10 +63,10 @@ class Rng {
   core::Value value_;
 };
 
-/// An array of `Rank` axes, with all of its extents in its type or none; `dyn` leaves one open.
-/// It is a value: copies share memory until one is written. A failed op returns a tensor that
-/// carries the error, and later ops pass it on. The arithmetic, bitwise and comparison operators
-/// broadcast, and take a number on either side.
+/// An array of `Rank` axes, with all of its extents in its type or none. An extent is a size, a
+/// `named` axis or `dyn`. It is a value: copies share memory until one is written. A failed op
+/// returns a tensor that carries the error, and later ops pass it on. The arithmetic, bitwise and
+/// comparison operators broadcast, and take a number on either side.
 template <dtype D, int Rank, Extent... Extents>
   requires rank_in_range<Rank> && extents_fit_rank<Rank, Extents...>
 class [[nodiscard]] Tensor : detail::Operators<Tensor<D, Rank, Extents...>, D> {
@@ -62,6 +84,21 @@ class [[nodiscard]] Tensor : detail::Operators<Tensor<D, Rank, Extents...>, D> {
     requires same_dtype<From, D> && same_rank<R, Rank> &&
              extents_known<Tensor<From, R, Known...>, Tensor>
   Tensor(const Tensor<From, R, Known...>& other) : value_(detail::Access::value(other)) {}
+
+  // Neither compiler says why a conversion is missing, but both show the arguments of a deleted
+  // one. Under g++ an implicit one would make `c ? sized : unsized` ambiguous. So there a type with
+  // no names has an explicit one, which g++ quotes, and for a const reference a near match.
+  /// Claiming extents is not: use `as`.
+  template <Extent... Known, auto Why = detail::shown<detail::ExtentsKnown<
+                                 detail::extents<Rank, Known...>, static_extents>>()>
+    requires detail::needs_claim<detail::extents<Rank, Known...>, static_extents>
+  explicit(detail::is_gcc && !core::has_names(static_extents))
+      Tensor(const Tensor<D, Rank, Known...>&) = delete;  // extents_known: claim them with `as`.
+#ifndef __clang__
+  template <class To, std::enable_if_t<detail::lacks_size_of<To, Tensor>, int> = 0,
+            auto Why = detail::shown<detail::ExtentsKnown<static_extents, To::static_extents>>()>
+  operator volatile To&() const = delete;
+#endif
 
   /// Copies `values`, which are in row-major order and exactly as many as the shape holds.
   static Result<Tensor> from(std::span<const D> values, const Shape<Rank>& shape,
@@ -134,7 +171,7 @@ class [[nodiscard]] Tensor : detail::Operators<Tensor<D, Rank, Extents...>, D> {
   Shape<Rank> shape() const {
     if (value_.ok()) return Shape<Rank>{value_.shape()};
     core::Dims dims = static_extents;
-    for (int i = 0; i < Rank; ++i) dims[i] = core::rules::known(dims[i], 1);
+    for (int i = 0; i < Rank; ++i) dims[i] = core::is_size(dims[i]) ? dims[i] : 1;
     return Shape<Rank>{dims};
   }
   /// The number of elements.
@@ -207,13 +244,28 @@ class [[nodiscard]] Tensor : detail::Operators<Tensor<D, Rank, Extents...>, D> {
   core::Value value_;
 };
 
-/// Claims static extents, and checks them at run time.
+/// Claims sizes and names. It checks the sizes at run time, and that one name has one size.
 template <Extent... Claimed, class D, int R, Extent... E>
   requires one_per_axis<sizeof...(Claimed), R> &&
            shapes_match<Tensor<D, R, Claimed...>, Tensor<D, R, E...>>
 auto as(const Tensor<D, R, E...>& x, Where where = Where::current()) {
   using Out = detail::Shaped<D, core::Dims{Claimed...}>;
   return detail::call<Out>("as", where, ops::claim, x, Out::static_extents);
+}
+
+/// Gives an axis another name. `as` refuses to.
+template <Extent Axis, Extent Name, class D, int R, Extent... E>
+  requires has_axes<Tensor<D, R, E...>, Axis>
+auto rename_axis(const Tensor<D, R, E...>& x, Where where = Where::current()) {
+  using Out = detail::Resized<D, detail::extents<R, E...>, Axis, Name>;
+  return detail::call<Out>("rename_axis", where, ops::claim, x, Out::static_extents);
+}
+
+/// The size of the axis that has this name or position.
+template <Extent Axis, class D, int R, Extent... E>
+  requires has_axes<Tensor<D, R, E...>, Axis>
+Extent extent_of(const Tensor<D, R, E...>& x) {
+  return x.shape()[detail::position<Axis, R, E...>];
 }
 
 /// The tensor in a `Result`, or one that carries its error.
@@ -242,7 +294,7 @@ Tensor<D, 0> scalar(N value, Where where = Where::current()) {
 template <numeric D, class Start, class End, class Step = int>
   requires same_dtype<detail::dtype_beside<std::common_type_t<Start, End, Step>, D>, D>
 Tensor<D, 1> arange(Start start, End end, Step step = 1, Where where = Where::current()) {
-  return detail::call<Tensor<D, 1>>("arange", where, ops::arange, core::dtype_of<D>,
+  return detail::call<Tensor<D, 1>>("arange", where, detail::apply_arange, core::dtype_of<D>,
                                     detail::term(start), detail::term(end), detail::term(step));
 }
 template <numeric D, std::integral End>

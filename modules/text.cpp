@@ -46,8 +46,8 @@ class CompiledStepper final : public inner::Stepper {
   void resize(Extent rows, Extent capacity, Extent length) override {
     for (nn::KeyValueCache<Stored>& layer : cache_) must(layer.resize(rows, capacity, length));
   }
-  void share(Extent from, Extent to, Extent begin, Extent end) override {
-    for (nn::KeyValueCache<Stored>& layer : cache_) must(layer.share(from, to, begin, end));
+  void copy_tokens(Extent from, Extent to, Extent begin, Extent end) override {
+    for (nn::KeyValueCache<Stored>& layer : cache_) must(layer.copy_tokens(from, to, begin, end));
   }
   std::string explain() const override { return step_.explain(); }
 
@@ -122,7 +122,7 @@ Result<std::string> ChatFormat::prompt(const std::vector<Message>& messages, Whe
 Result<Generator> Generator::assemble(const std::function<Scheduled()>& make,
                                       const std::filesystem::path* path,
                                       const std::optional<Tokenizer>& tokenizer,
-                                      const GeneratorOptions& settings, const Where& where) {
+                                      const ServingOptions& serving, const Where& where) {
   return attempt("create", where, [&] {
     Generator made;
     made.tokenizer_ = tokenizer;
@@ -131,10 +131,10 @@ Result<Generator> Generator::assemble(const std::function<Scheduled()>& make,
       made.options = inner::read_options(origin);
       made.tokenizer_ = Tokenizer{inner::read_tokenizer(origin)};
     }
-    const EngineScope scope{settings.compile.engine};
+    const EngineScope scope{serving.compile.engine};
     auto [stepper, context] = make();
     made.scheduler_ =
-        std::make_unique<inner::Scheduler>(std::move(stepper), context, settings.batch,
+        std::make_unique<inner::Scheduler>(std::move(stepper), context, serving.max_batch,
                                            made.tokenizer_ ? made.tokenizer_->pipeline_ : nullptr);
     return made;
   });
@@ -150,7 +150,7 @@ Extent Generator::enter(const Request& request) {
 Result<Completion> Generator::generate(const Request& request, Where where) {
   Result<std::vector<Completion>> all = generate_all({request}, where);
   if (!all) return Failure{all.error()};
-  if (all->front().ending == Ending::failed) return Failure{*all->front().error};
+  if (all->front().finish_reason == FinishReason::failed) return Failure{*all->front().error};
   return std::move(all->front());
 }
 
@@ -161,8 +161,8 @@ Result<std::vector<Completion>> Generator::generate_all(const std::vector<Reques
     std::vector<Completion> all(requests.size());
     for (std::size_t i = 0; i < all.size(); ++i) {
       const Result<Extent> id = attempt("generate", where, [&] { return enter(requests[i]); });
-      all[i] =
-          id ? Completion{.id = *id} : Completion{.ending = Ending::failed, .error = id.error()};
+      all[i] = id ? Completion{.id = *id}
+                  : Completion{.finish_reason = FinishReason::failed, .error = id.error()};
     }
     for (Completion& completion : all) {
       if (completion.error) continue;

@@ -18,9 +18,9 @@ import onednnl.core;
 import onednnl.text.core;
 
 export namespace onednnl::text {
-using onednnl::text::BeamEnding;
 using onednnl::text::Completion;
-using onednnl::text::Ending;
+using onednnl::text::EarlyStopping;
+using onednnl::text::FinishReason;
 using onednnl::text::GenerationOptions;
 using onednnl::text::Message;
 using onednnl::text::Request;
@@ -104,19 +104,19 @@ class ChatFormat {
 
 /// A model that a `Generator` can run. `make_cache()` gives a vector of `nn::KeyValueCache`s with
 /// their heads and depth. The call reads ids [batch, length] into them, and gives the logits
-/// [batch, vocabulary] of each sequence's next token. `context()` is the most tokens that a text
-/// may have.
+/// [batch, vocabulary] of each sequence's next token. `context_length()` is the most tokens that a
+/// text may have.
 template <class Model>
 concept causal_lm = requires(const Model& model, const Tensor<s64, 2>& ids,
                              decltype(model.make_cache())& cache, const nn::Positions& positions) {
   { model(ids, cache, positions) } -> std::convertible_to<Tensor<f32, 2>>;
-  { model.context() } -> std::convertible_to<Extent>;
+  { model.context_length() } -> std::convertible_to<Extent>;
 };
 
 /// How a generator runs its model.
-struct GeneratorOptions {
+struct ServingOptions {
   CompileOptions compile = {};
-  Extent batch = 16;  ///< The most sequences in a step. Others wait for their turn.
+  Extent max_batch = 16;  ///< The most sequences in a step. Others wait for their turn.
 };
 }  // namespace onednnl::text
 
@@ -148,18 +148,17 @@ class Generator {
   /// With the tokenizer, the chat format and the options that a folder or a GGUF file has.
   template <causal_lm Model>
   static Result<Generator> create(const Model& model, const std::filesystem::path& path,
-                                  const GeneratorOptions& settings = {},
+                                  const ServingOptions& serving = {},
                                   Where where = Where::current()) {
-    return assemble([&] { return scheduled(model, settings); }, &path, {}, settings, where);
+    return assemble([&] { return scheduled(model, serving); }, &path, {}, serving, where);
   }
   /// Without a tokenizer it takes and gives only tokens.
   template <causal_lm Model>
   static Result<Generator> create(const Model& model,
                                   const std::optional<Tokenizer>& tokenizer = {},
-                                  const GeneratorOptions& settings = {},
+                                  const ServingOptions& serving = {},
                                   Where where = Where::current()) {
-    return assemble([&] { return scheduled(model, settings); }, nullptr, tokenizer, settings,
-                    where);
+    return assemble([&] { return scheduled(model, serving); }, nullptr, tokenizer, serving, where);
   }
 
   /// For the requests that have none of their own.
@@ -167,12 +166,13 @@ class Generator {
   /// In the place of the model's own.
   std::optional<ChatFormat> chat_format = {};
   const std::optional<Tokenizer>& tokenizer() const { return tokenizer_; }
-  Extent context() const { return scheduler_->rows().context(); }
+  Extent context_length() const { return scheduler_->rows().context_length(); }
 
   /// Runs until the request has ended. A context that fills up meanwhile is no failure: the
   /// completion has the text so far, and an error.
   Result<Completion> generate(const Request& request, Where where = Where::current());
-  /// The same for a batch, in its order. Each completion has its own ending, which may be `failed`.
+  /// The same for a batch, in its order. Each completion has its own `finish_reason`, which
+  /// may be `failed`.
   Result<std::vector<Completion>> generate_all(const std::vector<Request>& requests,
                                                Where where = Where::current());
 
@@ -184,12 +184,12 @@ class Generator {
   /// It ends in the next step. An id that is not running is passed over.
   void cancel(Extent id) { scheduler_->cancel(id); }
   /// How many completions are still to come.
-  Extent running() const { return scheduler_->running(); }
+  Extent pending() const { return scheduler_->pending(); }
 
   /// Those of the token after these.
   Result<Tensor<f32, 1>> logits(const std::vector<s64>& tokens, Where where = Where::current());
   /// Keeps at most so many tokens of each text that has ended.
-  void forget(Extent length = 0) { scheduler_->rows().forget(length); }
+  void trim_cache(Extent length = 0) { scheduler_->rows().trim_cache(length); }
   /// As that of a compiled function.
   std::string explain() const { return scheduler_->rows().stepper().explain(); }
 
@@ -200,13 +200,13 @@ class Generator {
   };
 
   template <class Model>
-  static Scheduled scheduled(const Model& model, const GeneratorOptions& settings) {
-    return {make_stepper(model.make_cache(), model, settings.compile), model.context()};
+  static Scheduled scheduled(const Model& model, const ServingOptions& serving) {
+    return {make_stepper(model.make_cache(), model, serving.compile), model.context_length()};
   }
   static Result<Generator> assemble(const std::function<Scheduled()>& make,
                                     const std::filesystem::path* path,
                                     const std::optional<Tokenizer>& tokenizer,
-                                    const GeneratorOptions& settings, const Where& where);
+                                    const ServingOptions& serving, const Where& where);
   Generator() = default;
   Extent enter(const Request& request);
 

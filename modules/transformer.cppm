@@ -4,6 +4,7 @@ module;
 export module onednnl:transformer;
 import onednnl.core;
 import onednnl.ops;
+import :axes;
 import :call;
 import :concepts;
 import :elementwise;
@@ -16,17 +17,57 @@ import :products;
 import :shape;
 import :shaping;
 import :tensor;
+import :verdict;
 
 namespace onednnl::detail {
 Value merged_heads(const Value& x) { return ops::flatten(ops::swap_axes(x, -3, -2), -2, -1); }
+
+Value claimed_heads(const Value& x, Extent heads, const Dims& extents) {
+  return ops::claim(ops::split_heads(x, heads), extents);
+}
+
+/// What `split_heads` takes for the number of heads, if its template arguments state that.
+template <Extent Heads>
+constexpr Extent stated_heads() {
+  static_assert(core::is_size(Heads), "pass the number of heads");
+  return Heads;
+}
+
+/// The options for queries from the sequence `X`, over so many keys.
+template <class X, Extent Keys>
+using LayerOptions = OptionsFor<Dims{X::static_extents[0], dyn, X::static_extents[1], Keys}>;
+
+constexpr const char* same_batch(const Dims& x, const Dims& other) {
+  return rules::agree(x[0], other[0]) && !rules::misnamed(x.slice(0, 2), {other[0], dyn})
+             ? nullptr
+             : "the operands differ in their batch, which is their first axis";
+}
+
+template <class A, class B>
+using SameBatch = Among<"same_batch", same_batch, A, B>;
+
+constexpr const char* sequence_fits(const Dims& x, const Dims& wanted) {
+  if (batch_position(x) > 0) return "the layer takes [batch, length, width]";
+  return rules::agree(x[2], wanted[2]) ? in_place(x, wanted) : "the widths differ";
+}
+template <class X, Extent Width>
+using SequenceFits =
+    Verdict<"sequence_fits", sequence_fits, X::static_extents, Dims{dyn, dyn, Width}>;
 }  // namespace onednnl::detail
 
 export namespace onednnl {
-/// [..., length, heads * depth] as [..., heads, length, depth].
-template <class D, int R, Extent... E>
-  requires rank_in_range<R, 2, max_rank - 1>
-auto split_heads(const Tensor<D, R, E...>& x, Extent heads, Where where = Where::current()) {
-  return detail::call<Tensor<D, R + 1>>("split_heads", where, ops::split_heads, x, heads);
+/// [..., length, heads * depth] as [..., heads, length, depth]. The type has the new axes if you
+/// state them: `split_heads<8>(x)`, or `split_heads<head, depth>(x, 8)`.
+template <Extent Heads = dyn, Extent Depth = dyn, class D, int R, Extent... E>
+  requires rank_in_range<R, 2, max_rank - 1> &&
+           parts_fill_axis<detail::extent<-1, R, E...>, Heads, Depth>
+auto split_heads(const Tensor<D, R, E...>& x, Extent heads = detail::stated_heads<Heads>(),
+                 Where where = Where::current()) {
+  constexpr core::Dims from = detail::extents<R, E...>,
+                       parts = detail::unflattened({from[-1]}, {Heads, Depth}).shape;
+  using Out = detail::Shaped<D, from.with(-1, parts[1]).inserted(R - 2, parts[0])>;
+  return detail::call<Out>("split_heads", where, detail::claimed_heads, x, heads,
+                           Out::static_extents);
 }
 
 /// The inverse of `split_heads`.
@@ -45,10 +86,10 @@ inline Tensor<f32, 1> rotary_frequencies(Extent depth, double base = 10000,
                                       base);
 }
 
-/// Which elements `rotary` turns together.
+/// Which elements `rotary` rotates together.
 struct RotaryOptions {
-  /// Neighbours, as in GPT-J and in GGUF's Llama. Else element i turns with element i + depth / 2,
-  /// as in Hugging Face's Llama.
+  /// Neighbours, as in GPT-J and in GGUF's Llama. Else element i is paired with element i + depth /
+  /// 2, as in Hugging Face's Llama.
   bool interleaved = false;
 };
 
@@ -57,7 +98,9 @@ struct RotaryOptions {
 template <floating D, int R, Extent... E, any_tensor Frequencies, tensor_or_number At = int>
   requires rank_in_range<R, 2> && vector_of<Frequencies, f32, dyn> &&
            same_dtype<detail::dtype_beside<At, s64>, s64> &&
-           rank_in_range<detail::extents_of<At>.rank(), 0, (R > 2 ? 1 : 0)>
+           rank_in_range<detail::extents_of<At>.rank(), 0, (R > 2 ? 1 : 0)> &&
+           batch_axis_at<Tensor<D, R, E...>, 0, R - 3> &&
+           axis_name_fits<Tensor<D, R, E...>, 0, (detail::extents_of<At> + core::Dims{dyn})[0]>
 auto rotary(const Tensor<D, R, E...>& x, const Frequencies& frequencies, const At& position = 0,
             const RotaryOptions& options = {}, Where where = Where::current()) {
   return detail::call<Tensor<D, R, E...>>("rotary", where, ops::rotary, x, frequencies,
@@ -68,15 +111,23 @@ auto rotary(const Tensor<D, R, E...>& x, const Frequencies& frequencies, const A
 export namespace onednnl::nn {
 /// The keys and values that cross-attention has made of its memory, [batch, key heads, length,
 /// depth].
-template <floating D>
-struct Memory {
-  Tensor<D, 4> keys = {};
-  Tensor<D, 4> values = {};
+template <floating D, Extent Batch = dyn, Extent Length = dyn>
+struct ProjectedMemory {
+  detail::Sized<D, Batch, dyn, Length, dyn> keys = {};
+  detail::Sized<D, Batch, dyn, Length, dyn> values = {};
+
+  /// Forgetting extents is implicit.
+  template <Extent B, Extent L>
+    requires extents_known<detail::Sized<D, Batch, Length>, detail::Sized<D, B, L>>
+  operator ProjectedMemory<D, B, L>() const {
+    return {keys, values};
+  }
 };
 
 /// Attention with its projections, over [batch, length, width]. It has PyTorch's one `in_proj`, or
-/// the three that most published models have: `load` fills whichever the file holds.
-template <floating D>
+/// the three that most published models have: `load` fills whichever the file holds. The result has
+/// the extents of the queries' sequence, with `Width` if the type states that.
+template <floating D, Extent Width = dyn>
 struct MultiHeadAttention {
   using Sequence = Tensor<D, 3>;
 
@@ -84,9 +135,9 @@ struct MultiHeadAttention {
   std::optional<Linear<D>> q_proj = {};
   std::optional<Linear<D>> k_proj = {};  ///< Narrower than `q_proj` for grouped queries.
   std::optional<Linear<D>> v_proj = {};
-  Linear<D> out_proj = {};
+  Linear<D, dyn, Width> out_proj = {};
   Extent heads = 0;  ///< Of the queries. Other libraries' files do not hold it.
-  /// The frequencies with which queries and keys are turned, if any. They are not saved.
+  /// The frequencies with which queries and keys are rotated, if any. They are not saved.
   std::optional<Buffer<Tensor<f32, 1>>> rotary = {};
   RotaryOptions rotary_options = {};
   /// They come before the rotation. Each is over a head, or if it is as wide as that, over all
@@ -105,55 +156,85 @@ struct MultiHeadAttention {
     return {.in_proj = Linear<D>{detail::initial<Tensor<D, 2>>(
                                      rng, {rows, width}, static_cast<double>(width) / 1.5, where),
                                  Tensor<D, 1>::zeros({rows}, where)},
-            .out_proj = {Linear<D>::init(rng, width, width, Bias::no, where).weight,
-                         Tensor<D, 1>::zeros({width}, where)},
+            .out_proj = {Linear<D, dyn, Width>::init(rng, width, width, Bias::no, where).weight,
+                         detail::Sized<D, Width>::zeros({width}, where)},
             .heads = heads};
   }
 
   /// Self-attention.
-  Sequence operator()(const Sequence& x, const AttentionOptions& options = {},
-                      Where where = Where::current()) const {
-    return (*this)(x, x, options, where);
+  template <Extent... E>
+  auto operator()(
+      const Tensor<D, 3, E...>& x,
+      const detail::LayerOptions<Tensor<D, 3, E...>, detail::extent<1, 3, E...>>& options = {},
+      Where where = Where::current()) const {
+    detail::must_hold<detail::SequenceFits<Tensor<D, 3, E...>, Width>>();
+    const Sequence& input = x;
+    return typed<E...>(across(input, input, detail::plain_options(options, where), where), where);
   }
 
   /// Queries from `x`, and keys and values from `memory`.
-  Sequence operator()(const Sequence& x, const Sequence& memory,
-                      const AttentionOptions& options = {}, Where where = Where::current()) const {
-    const auto [q, k, v] = project(x, memory, nullptr, where);
-    return finish(attention(q, k, v, completed(options), where), where);
+  template <Extent... E, Extent... M>
+  auto operator()(
+      const Tensor<D, 3, E...>& x, const Tensor<D, 3, M...>& memory,
+      const detail::LayerOptions<Tensor<D, 3, E...>, detail::extent<1, 3, M...>>& options = {},
+      Where where = Where::current()) const {
+    detail::must_hold<detail::SequenceFits<Tensor<D, 3, E...>, Width>,
+                      detail::SameBatch<Tensor<D, 3, M...>, Tensor<D, 3, E...>>>();
+    const Sequence &input = x, &other = memory;
+    const bool is_same = static_cast<const void*>(&x) == &memory;
+    return typed<E...>(
+        across(input, is_same ? input : other, detail::plain_options(options, where), where),
+        where);
   }
 
   /// The keys and values of `memory`, so that many calls need not compute them again.
-  template <floating Stored = D>
-    requires cache_dtype<Stored, D>
-  Memory<Stored> remember(const Sequence& memory, Where where = Where::current()) const {
+  template <floating Stored = D, Extent... M>
+    requires cache_dtype<Stored, D> && batch_axis_at<Tensor<D, 3, M...>, 0>
+  auto project_memory(const Tensor<D, 3, M...>& memory, Where where = Where::current()) const {
     const Sequence keys = part(k_proj, memory, 1, where);
     const Extent width = (q_proj ? q_proj->weight.shape()[0] : keys.shape()[2]),
                  depth = heads > 0 ? width / heads : 0;
-    return {cast<Stored>(heads_of(keys, depth, k_norm, nullptr, where), where),
-            cast<Stored>(heads_of(part(v_proj, memory, 2, where), depth, where), where)};
+    constexpr Extent batch = detail::extent<0, 3, M...>, length = detail::extent<1, 3, M...>;
+    const auto stored = [&](const Heads& split) {
+      return detail::call<detail::Sized<Stored, batch, dyn, length, dyn>>(
+          "cast", where, ops::cast, split, core::dtype_of<Stored>);
+    };
+    return ProjectedMemory<Stored, batch, length>{
+        stored(heads_of(keys, depth, k_norm, nullptr, where)),
+        stored(heads_of(part(v_proj, memory, 2, where), depth, where))};
   }
 
-  /// Cross-attention to what `remember` has made.
-  template <cache_dtype<D> Stored>
-  Sequence operator()(const Sequence& x, const Memory<Stored>& memory,
-                      const AttentionOptions& options = {}, Where where = Where::current()) const {
+  /// Cross-attention to what `project_memory` has made.
+  template <Extent... E, cache_dtype<D> Stored, Extent Batch, Extent Length>
+  auto operator()(const Tensor<D, 3, E...>& x, const ProjectedMemory<Stored, Batch, Length>& memory,
+                  const detail::LayerOptions<Tensor<D, 3, E...>, Length>& options = {},
+                  Where where = Where::current()) const {
+    detail::must_hold<detail::SequenceFits<Tensor<D, 3, E...>, Width>,
+                      detail::SameBatch<decltype(memory.keys), Tensor<D, 3, E...>>>();
     const Heads q = heads_of(part(q_proj, x, 0, where), 0, q_norm, nullptr, where);
     using detail::Access;
-    return finish(Access::make<Heads>(detail::attention_by(
-                      Access::value(q), Access::value(memory.keys), Access::value(memory.values),
-                      completed(options), where)),
-                  where);
+    return typed<E...>(
+        finish(Access::make<Heads>(detail::attention_by(
+                   Access::value(q), Access::value(memory.keys), Access::value(memory.values),
+                   completed(detail::plain_options(options, where)), where)),
+               where),
+        where);
   }
 
   /// Causal self-attention of the tokens from `position` on, with the earlier ones in `cache`. The
   /// position is as the cache's `attend` takes it.
-  template <cache_dtype<D> Stored>
-  Sequence operator()(const Sequence& x, KeyValueCache<Stored>& cache,
-                      const detail::Place& position, const AttentionOptions& options = {},
-                      Where where = Where::current()) const {
-    const auto [q, k, v] = project(x, x, &position.start, where);
-    return finish(cache.attend(q, k, v, position, completed(options), where), where);
+  template <Extent... E, cache_dtype<D> Stored>
+  auto operator()(const Tensor<D, 3, E...>& x, KeyValueCache<Stored>& cache,
+                  const detail::AnyPosition& position,
+                  const detail::LayerOptions<Tensor<D, 3, E...>, dyn>& options = {},
+                  Where where = Where::current()) const {
+    detail::must_hold<detail::SequenceFits<Tensor<D, 3, E...>, Width>>();
+    const Sequence& input = x;
+    const auto [q, k, v] = project(input, input, &position.start, where);
+    return typed<E...>(finish(cache.attend(q, k, v, position,
+                                           completed(detail::plain_options(options, where)), where),
+                              where),
+                       where);
   }
 
   void describe(Fields& fields) const {
@@ -172,6 +253,20 @@ struct MultiHeadAttention {
     if (!options.window) options.window = window;
     if (!options.soft_cap) options.soft_cap = soft_cap;
     return options;
+  }
+
+  /// A result with the extents of the sequence that its queries came from.
+  template <Extent... E>
+  static auto typed(const Sequence& result, const Where& where) {
+    using Out = detail::Resized<D, detail::extents<3, E...>, 2,
+                                detail::rules::known(detail::extent<2, 3, E...>, Width)>;
+    return detail::call<Out>("attention", where, ops::claim, result, Out::static_extents);
+  }
+
+  Sequence across(const Sequence& x, const Sequence& memory, const AttentionOptions& options,
+                  const Where& where) const {
+    const auto [q, k, v] = project(x, memory, nullptr, where);
+    return finish(attention(q, k, v, completed(options), where), where);
   }
 
   Sequence finish(const Heads& x, const Where& where) const {
@@ -194,7 +289,7 @@ struct MultiHeadAttention {
     return split_heads(x, depth > 0 ? x.shape()[2] / depth : heads, where);
   }
 
-  /// The same, normalised and turned. The position is 0 if it is null.
+  /// The same, normalised and rotated. The position is 0 if it is null.
   Heads heads_of(const Sequence& x, Extent depth, const std::optional<RMSNorm<D>>& norm,
                  const core::Value* position, const Where& where) const {
     const bool spans_heads = norm && norm->weight.size() == x.shape()[2];

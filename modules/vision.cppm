@@ -2,6 +2,7 @@
 export module onednnl:vision;
 import onednnl.core;
 import onednnl.ops;
+import :axes;
 import :call;
 import :concepts;
 import :error;

@@ -36,7 +36,6 @@ layers = {
   'io': {
     'sources': files(
       'io/checkpoint.cpp',
-      'io/choices.cpp',
       'io/file.cpp',
       'io/gguf.cpp',
       'io/json.cpp',
@@ -54,6 +53,7 @@ layers = {
       'io/shards.cpp',
       'io/source.cpp',
       'io/stored.cpp',
+      'io/timings.cpp',
       'io/training.cpp',
     ),
     'apart': files('io/exchange.cpp'),

@@ -77,6 +77,7 @@ else
   )
 endif
 subdir('compile_fail')
+subdir('twins')
 subdir('models')
 subdir('reference')
 subdir('harness')

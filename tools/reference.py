@@ -12,7 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs/reference.md"
 SECTIONS = {
-    "Tensors": ["tensor", "shape", "concepts"],
+    "Tensors": ["tensor", "shape", "axes", "concepts"],
     "Errors": ["error"],
     "Elementwise ops": ["elementwise"],
     "Shapes and indexing": ["shaping", "indexing"],
@@ -47,7 +47,7 @@ PREFACE = """# Reference
 
 Every exported name, in the namespace `onednnl` unless another is shown. Most functions also take a
 last `std::source_location`, left out here, which is the line that an error names. Names in
-`detail`, `core` and `inner` explain a signature, and are not for programs to use.
+`detail`, `core`, `ops` and `inner` explain a signature, and are not for programs to use.
 """
 NOT_CODE = re.compile(r"//.*|\"(?:\\.|[^\"\\\n])*\"")
 TEMPLATE = re.compile(r"\s*template\s*<(?:[^<>]|<(?:[^<>]|<(?:[^<>]|<[^<>]*>)*>)*>)*>")
@@ -130,7 +130,7 @@ def name_of(text: str) -> str:
 def blocks(path: Path, opening: str) -> list[tuple[str, str]]:
     """Each block that starts so, as what follows on its first line, and its body."""
     # Of two branches for different standards, the newer one is shown.
-    text = re.sub(r"(?ms)^#else\n.*?^#endif\n|^#if.*?\n", "", path.read_text())
+    text = re.sub(r"(?ms)^(#else|#ifndef \w+)\n.*?^#endif\n|^#if.*?\n", "", path.read_text())
     return re.findall(rf"(?ms)^{opening}([\w:]*) \{{\n(.*?)^\}}  // namespace", text)
 
 

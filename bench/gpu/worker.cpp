@@ -51,15 +51,16 @@ nets::ResNet resnet18(Rng& rng) {
 }
 
 Bert bert_base(Rng& rng) {
-  const auto norm = nn::LayerNorm<f32>::init(768);
-  Bert net{nn::Embedding<f32>::init(rng, 30522, 768),
-           nn::Embedding<f32>::init(rng, 512, 768),
-           nn::Embedding<f32>::init(rng, 2, 768),
+  const auto norm = Bert::Norm::init(768);
+  Bert net{Bert::Table::init(rng, 30522, 768),
+           Bert::Table::init(rng, 512, 768),
+           Bert::Table::init(rng, 2, 768),
            {},
            norm};
   while (net.layers.size() < 12)
-    net.layers.push_back({nn::MultiHeadAttention<f32>::init(rng, 768, 12), norm, norm,
-                          Dense::init(rng, 768, 3072), Dense::init(rng, 3072, 768)});
+    net.layers.push_back({nn::MultiHeadAttention<f32, Bert::width>::init(rng, 768, 12), norm, norm,
+                          nn::Linear<f32, Bert::width, Bert::hidden>::init(rng, 768, 3072),
+                          nn::Linear<f32, Bert::hidden, Bert::width>::init(rng, 3072, 768)});
   return net;
 }
 
@@ -112,8 +113,8 @@ Contestant make(const Arguments& given) {
   const Images images = Images::normal(rng, {batch, 3, 224, 224});
   if (given.kind == "resnet-50") return calling(compile(resnet50(rng), options), images);
   if (given.kind == "bert-base")
-    return calling(compile(bert_base(rng), options), Ids::ones({batch, 128}),
-                   Tensor<boolean, 2>::ones({batch, 128}));
+    return calling(compile(bert_base(rng), options), Bert::Ids::ones({batch, 128}),
+                   Bert::Mask::ones({batch, 128}));
   if (given.kind == "train-resnet-18") {
     TrainState<nets::ResNet> state{resnet18(rng)};
     state.optimizer = Optimizer::sgd(state.model, {.momentum = 0.9});

@@ -37,8 +37,8 @@ struct Llama {
   Activation activation = Activation::silu;
   double embedding_scale = 1;
   double norm_offset = 0;  ///< Is added to the weight of each norm.
-  std::optional<double> logit_cap = {};
-  Extent key_heads = 0, depth = 0, positions = 0;
+  std::optional<double> logit_soft_cap = {};
+  Extent key_heads = 0, depth = 0, max_positions = 0;
   /// These decide the keys.
   bool tied = false, has_gguf_keys = false, is_gemma = false;
   std::string prefix = "model";
@@ -64,7 +64,7 @@ struct Llama {
   }
   Sequence logits(const Sequence& states) const;
 
-  Extent context() const { return positions; }
+  Extent context_length() const { return max_positions; }
   template <class Stored = f32>
   Cache<Stored> make_cache(Extent rows = 0, Extent capacity = 0) const {
     Cache<Stored> cache;
@@ -83,16 +83,15 @@ struct Llama {
 /// GPT-2, under the keys of Hugging Face's GPT2LMHeadModel or of GGUF.
 struct Gpt2 {
   using Sequence = Tensor<f32, 3>;
-  using Heads = Tensor<f32, 4>;
 
-  struct Block {
+  struct Layer {
     nn::LayerNorm<f32> ln_1 = {}, ln_2 = {};
     nn::Linear<f32> qkv = {}, out = {}, up = {}, down = {};
     double scale = 1;  ///< Of the attention scores.
   };
 
   nn::Embedding<f32> wte = {}, wpe = {};
-  std::vector<Block> h = {};
+  std::vector<Layer> h = {};
   nn::LayerNorm<f32> ln_f = {};
   nn::Linear<f32> lm_head = {};
   Activation activation = Activation::gelu_tanh;
@@ -121,7 +120,7 @@ struct Gpt2 {
   }
   Sequence logits(const Sequence& states) const;
 
-  Extent context() const { return wpe.weight.shape()[0]; }
+  Extent context_length() const { return wpe.weight.shape()[0]; }
   template <class Stored = f32>
   Cache<Stored> make_cache(Extent rows = 0, Extent capacity = 0) const {
     const Extent depth = heads > 0 ? wte.weight.shape()[1] / heads : 0;
@@ -133,6 +132,7 @@ struct Gpt2 {
   void describe(Fields& fields) const;
 
  private:
+  using Heads = Tensor<f32, 4>;
   Sequence run(const Tensor<s64, 2>& ids, const Tensor<s64, 1>& start,
                const std::function<Heads(const Heads&, const Heads&, const Heads&, std::size_t)>&
                    attend) const;

@@ -27,8 +27,8 @@ enum class Activation {
 };
 
 /// Applies one of them.
-template <int Rank>
-Tensor<f32, Rank> activate(Activation kind, const Tensor<f32, Rank>& x) {
+template <int Rank, Extent... E>
+Tensor<f32, Rank, E...> activate(Activation kind, const Tensor<f32, Rank, E...>& x) {
   switch (kind) {
     case Activation::identity:
       break;
@@ -59,7 +59,7 @@ Tensor<f32, Rank> activate(Activation kind, const Tensor<f32, Rank>& x) {
 }
 
 /// The dtype in which a language model keeps its keys and values.
-enum class CacheType { f32, bf16, f16, int8 };
+enum class CacheDtype { f32, bf16, f16, s8 };
 
 /// How a ready-made model is run. It is quantized if it has a `precision` of int8 or int4, or comes
 /// from a GGUF file with quantized weights.
@@ -68,9 +68,9 @@ struct ModelOptions {
   Precision precision = Precision::f32;
   /// The default is `any` for a quantized model, whose products then round their inputs to 8 bits,
   /// as llama.cpp does. For others, and for Whisper, it is `strict`.
-  std::optional<AccumulationMode> accumulation = {};
+  std::optional<AccumulationMode> accumulation_mode = {};
   /// For a language model. The default is f16 if it is quantized, and else f32.
-  std::optional<CacheType> cache = {};
-  Extent batch = 16;  ///< As in `text::GeneratorOptions`.
+  std::optional<CacheDtype> cache = {};
+  Extent max_batch = 16;  ///< As in `text::ServingOptions`.
 };
 }  // namespace onednnl::models

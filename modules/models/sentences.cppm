@@ -16,31 +16,38 @@ export namespace onednnl::models {
 /// The encoders of BERT, RoBERTa, XLM-RoBERTa, CamemBERT, DistilBERT and MPNet, under the keys of
 /// Hugging Face's models or of GGUF.
 struct Bert {
-  using Sequence = Tensor<f32, 3>;
+  static constexpr Extent batch = named("batch"), token = named("token"), width = named("width"),
+                          hidden = named("hidden"), head = named("head");
+  using Ids = Tensor<s64, 2, batch, token>;
+  using Mask = Tensor<boolean, 2, batch, token>;
+  using Sequence = Tensor<f32, 3, batch, token, width>;
+  using Table = nn::Embedding<f32, dyn, width>;
+  using Norm = nn::LayerNorm<f32, width>;
 
   struct Layer {
-    nn::MultiHeadAttention<f32> attention = {};
-    nn::LayerNorm<f32> attention_norm = {}, output_norm = {};
-    nn::Linear<f32> up = {}, down = {};
+    nn::MultiHeadAttention<f32, width> attention = {};
+    Norm attention_norm = {}, output_norm = {};
+    nn::Linear<f32, width, hidden> up = {};
+    nn::Linear<f32, hidden, width> down = {};
   };
 
-  nn::Embedding<f32> words = {}, positions = {};
-  std::optional<nn::Embedding<f32>> token_types = {};
-  std::optional<nn::Embedding<f32>> distances = {};  ///< MPNet adds these to its scores.
-  nn::LayerNorm<f32> norm = {};
+  Table words = {}, positions = {};
+  std::optional<Table> token_types = {};
+  std::optional<nn::Embedding<f32, dyn, head>> distances = {};  ///< MPNet adds these to its scores.
+  Norm norm = {};
   std::vector<Layer> layers = {};
   Activation activation = Activation::gelu;
   Extent first_position = 0;  ///< RoBERTa's is the one after its padding token's id.
   /// These decide the keys.
-  std::string type = "bert";
+  std::string model_type = "bert";
   bool has_gguf_keys = false;
 
   /// From a folder or a GGUF file. Any heads that it was trained with are left out.
   static Result<Bert> read(const std::filesystem::path& path, Where where = Where::current());
 
   /// The last hidden states. `mask` is false where a row is padded.
-  Sequence operator()(const Tensor<s64, 2>& ids, const Tensor<boolean, 2>& mask) const;
-  Extent context() const { return positions.weight.shape()[0] - first_position; }
+  Sequence operator()(const Ids& ids, const Mask& mask) const;
+  Extent context_length() const { return positions.weight.shape()[0] - first_position; }
   void describe(Fields& fields) const;
 };
 

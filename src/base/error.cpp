@@ -48,6 +48,25 @@ class Category final : public std::error_category {
 
 thread_local core::Site active_site;
 
+struct MissingAxis {
+  Extent axis;
+  int rank;
+  core::Where where;
+};
+constinit thread_local std::optional<MissingAxis> missing_axis;
+
+void raise_missing_axis() {
+  if (!missing_axis) [[likely]]
+    return;
+  const auto [axis, rank, where] = *std::exchange(missing_axis, std::nullopt);
+  throw Error{Errc::out_of_range,
+              core::is_name(axis)
+                  ? core::text("shape: it takes no name, so write `extent_of<{}>(x)`",
+                               core::names::decode(axis).text)
+                  : core::text("shape: there is no axis {} at rank {}", axis, rank),
+              where};
+}
+
 Error at_site(Errc code, std::string_view message) {
   return {code, core::text("{}: {}", active_site.name, message), active_site.where};
 }
@@ -93,7 +112,9 @@ std::string describe(const Where& where) {
 std::string describe(const Dims& dims) {
   std::string out;
   for (const Extent extent : dims)
-    out += (out.empty() ? "" : ",") + (extent == dyn ? "?" : std::to_string(extent));
+    out += (out.empty() ? "" : ",") + (extent == dyn     ? "?"
+                                       : is_name(extent) ? std::string{names::decode(extent).text}
+                                                         : std::to_string(extent));
   return "[" + out + "]";
 }
 
@@ -109,10 +130,16 @@ std::string format_strings(std::string_view pattern, std::initializer_list<std::
 void raise(const Error& error) { throw Error{error}; }
 void raise(Errc code, std::string_view message) { throw at_site(code, message); }
 
+void note_missing_axis(Extent axis, int rank, const Where& where) noexcept {
+  if (!missing_axis) missing_axis = {axis, rank, where};
+}
+
 Status attempt(const Site& site, FunctionRef<void()> work) noexcept {
   const SiteScope scope{site};
   try {
+    raise_missing_axis();
     work();
+    raise_missing_axis();
     return std::nullopt;
   } catch (Error& error) {
     return std::move(error);

@@ -102,7 +102,7 @@ class SiteScope {
 
 /// "app.cpp:7", without the file's folders.
 std::string describe(const Where& where);
-/// "[2,3]", with "?" for `dyn`.
+/// "[batch,2,3]", with "?" for `dyn`.
 std::string describe(const Dims& dims);
 std::string describe(double number);
 inline std::string describe(DType dtype) { return name_of(dtype); }
@@ -139,6 +139,10 @@ void check(bool condition, Errc code, std::string_view pattern, const Args&... a
 
 /// Nothing, or what went wrong.
 using Status = std::optional<Error>;
+
+/// A shape has been asked for an axis that it lacks. It cannot return an error, so this thread's
+/// next `attempt` to start or to end gives it.
+void note_missing_axis(Extent axis, int rank, const Where& where) noexcept;
 
 /// Runs `work` at `site`, and returns whatever it throws as an error.
 Status attempt(const Site& site, FunctionRef<void()> work) noexcept;

@@ -104,7 +104,7 @@ std::string list_model(const std::string& path) {
   out += "weights: " + totals(model.weights.size(), elements, bytes) + rows;
   out += model.unsupported.empty() ? "unsupported: none\n" : "unsupported:\n";
   for (const auto& [what, count] : model.unsupported) out += row(what, text("x{}", count));
-  return out + text("signature:\n  {}\n", importer::signature(model));
+  return out + "signature:\n" + importer::named_signature(model);
 }
 
 std::string inspect(const Arguments& arguments) {
@@ -145,7 +145,7 @@ Engine open_engine(const Arguments& arguments) {
 }
 
 void keep_kernels(const Arguments& arguments, const Engine& engine) {
-  if (arguments.kernel_cache.empty() || engine.built_programs() == 0) return;
+  if (arguments.kernel_cache.empty() || engine.kernels_built() == 0) return;
   const std::vector<std::byte> blob = must(engine.cache_blob(nowhere));
   io::replace_file(arguments.kernel_cache,
                    {reinterpret_cast<const char*>(blob.data()), blob.size()}, {});

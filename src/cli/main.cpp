@@ -15,9 +15,10 @@ int main(int argc, char** argv) {
 
   const auto add = [&](Command command, const char* name, const char* purpose) {
     CLI::App* sub = app.add_subcommand(name, purpose)->callback([&, command] { chosen = command; });
-    sub->add_option(
-           "MODEL", arguments.model,
-           command == Command::inspect ? "An ONNX, safetensors, npz or npy file" : "An ONNX file")
+    sub->add_option("MODEL", arguments.model,
+                    command == Command::inspect
+                        ? "An ONNX, safetensors, GGUF, npz or npy file, or a model's folder"
+                        : "An ONNX file")
         ->required();
     if (command == Command::inspect) return sub;
     sub->add_option("--inputs", arguments.inputs,

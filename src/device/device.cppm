@@ -114,7 +114,7 @@ class Device {
   /// The programs that it has built or was made with. Fails for a device that builds none.
   virtual std::vector<std::byte> cache_blob() const;
   /// How many it has built from their source.
-  virtual Extent built_programs() const { return 0; }
+  virtual Extent kernels_built() const { return 0; }
 
   const std::string name;  ///< For errors.
   const EngineKind kind;
@@ -199,6 +199,8 @@ class DeviceBuffer {
   std::shared_ptr<const StatusWord> status;
   /// What the reader decodes, if the bytes are those of an encoded value.
   std::shared_ptr<const Encoding> encoding;
+  /// For a key-value cache: where the tokens end that were last written to a copy of it.
+  std::atomic<std::int64_t> copy_filled_to = 0;
 
  private:
   Memory read_in() const;

@@ -22,7 +22,7 @@ bool is_users(const Where& where) {
 bool may_borrow(std::string_view op) {
   constexpr std::string_view views[] = {"reshape", "flatten",   "transpose",    "swap_axes",
                                         "squeeze", "unsqueeze", "broadcast_to", "slice",
-                                        "select",  "split",     "chunk"};
+                                        "select",  "split",     "chunk",        "unflatten"};
   return std::find(std::begin(views), std::end(views), op) != std::end(views);
 }
 }  // namespace
@@ -30,6 +30,10 @@ bool may_borrow(std::string_view op) {
 void check_shape(const Dims& shape) {
   Extent total = 1;
   for (const Extent extent : shape) {
+    if (is_name(extent))
+      fail(Errc::invalid_shape,
+           "`{0}` is a name and no size: ask a tensor, with `extent_of<{0}>(x)`",
+           names::decode(extent).text);
     check(extent >= 0, Errc::invalid_shape, "the extent {} is negative", extent);
     const bool overflow = __builtin_mul_overflow(total, std::max<Extent>(extent, 1), &total);
     check(!overflow && total <= max_elements, Errc::invalid_shape,

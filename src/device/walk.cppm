@@ -25,7 +25,7 @@ struct FieldId {
 /// What a tensor field's type says.
 struct TensorType {
   DType dtype = DType::f32;
-  Dims extents = {};    ///< With `dyn` in places.
+  Dims extents = {};    ///< With `dyn` and names in places.
   bool trained = true;  ///< False for a `DeviceBuffer`.
   bool table = false;   ///< Its rows are looked up.
 };

@@ -178,10 +178,10 @@ std::string profile_table(std::span<const ProfileStep> steps);
 std::string profile_dot(std::span<const ProfileStep> steps);
 std::string profile_trace(std::span<const ProfileStep> steps);
 
-// choices.cpp
+// timings.cpp
 /// Adds the timings of a file, if there is one, to the list, in the place of any for the same
 /// tasks. If the list has others, it then writes them all to the file.
-void sync_choices(const Path& path, std::vector<core::Timing>& timings);
+void sync_timings(const Path& path, std::vector<core::Timing>& timings);
 
 /// A file that is open for reading. source.cpp defines it.
 class OpenFile;

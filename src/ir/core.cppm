@@ -7,6 +7,7 @@ export import :dims;
 export import :dtype;
 export import :error;
 export import :graph;
+export import :names;
 export import :op;
 export import :provider;
 export import :queue;

@@ -81,6 +81,12 @@ class Graph : public std::enable_shared_from_this<Graph> {
     Error error;
   };
   std::vector<ExpectedUse> expected_uses;
+  /// A key-value cache that is written. If it is an argument, the function has to hand it back.
+  struct CacheWrite {
+    NodeId keys;
+    Where where;
+  };
+  std::vector<CacheWrite> cache_writes;
 
  private:
   Value append(Node node);

@@ -9,12 +9,11 @@ import onednnl.text.core;
 namespace onednnl::models {
 namespace {
 /// For each query and key, which of MPNet's 32 kinds of distance they have.
-Tensor<s64, 2> distance_kinds(Extent length) {
-  const auto places = arange<s64>(length);
+auto distance_kinds(const Tensor<s64, 1, Bert::token>& places) {
   const auto ahead = unsqueeze<0>(places) - unsqueeze<1>(places), far = abs(ahead);
   // Beyond 8, each kind starts at the root of 2 times the distance of the one before.
-  Tensor<s64, 2> kinds = minimum(far, 8) + cast<s64>(ahead > 0) * 16;
-  for (const s64 start : {12, 16, 23, 32, 46, 64, 91}) kinds = kinds + cast<s64>(far >= start);
+  auto kinds = minimum(far, 8) + cast<s64>(ahead > 0) * 16;
+  for (const s64 start : {12, 16, 23, 32, 46, 64, 91}) kinds += cast<s64>(far >= start);
   return kinds;
 }
 
@@ -24,10 +23,10 @@ std::vector<const char*> layer_keys(const Bert& model) {
   if (model.has_gguf_keys)
     return {"attn_q",           "attn_k", "attn_v",   "attn_output",
             "attn_output_norm", "ffn_up", "ffn_down", "layer_output_norm"};
-  if (model.type == "distilbert")
+  if (model.model_type == "distilbert")
     return {"q_lin",         "k_lin",    "v_lin",    "out_lin",
             "sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm"};
-  if (model.type == "mpnet")
+  if (model.model_type == "mpnet")
     return {"attn.q",
             "attn.k",
             "attn.v",
@@ -47,26 +46,28 @@ std::vector<const char*> layer_keys(const Bert& model) {
 }
 }  // namespace
 
-Bert::Sequence Bert::operator()(const Tensor<s64, 2>& ids, const Tensor<boolean, 2>& mask) const {
-  const Extent length = ids.shape()[1];
-  Sequence x =
-      words(require(ids, length <= context(), "the text is longer than the model's context"));
+Bert::Sequence Bert::operator()(const Ids& ids, const Mask& mask) const {
+  const Extent length = extent_of<token>(ids);
+  Sequence x = words(
+      require(ids, length <= context_length(), "the text is longer than the model's context"));
   if (token_types) x += select<0>(token_types->weight, 0);
   if (first_position == 0) {
-    x += slice<0>(positions.weight, 0, length);
+    x += as<token, width>(slice<0>(positions.weight, 0, length));
   } else {
     // RoBERTa does not count its padding token, even where a text spells it out.
     const auto counted = cast<s64>(ids != first_position - 1);
-    x += positions(cumsum<1>(counted) * counted + (first_position - 1));
+    x += positions(cumsum<token>(counted) * counted + (first_position - 1));
   }
   x = norm(x);
-  const Tensor<boolean, 4> seen = unsqueeze<1>(unsqueeze<1>(mask));
-  AttentionOptions options{.mask = seen};
-  if (distances)
-    options.mask = where(seen, transpose<2, 0, 1>((*distances)(distance_kinds(length))),
-                         -std::numeric_limits<float>::infinity());
+  const Tensor<boolean, 4, batch, 1, 1, token> seen = unsqueeze<1>(unsqueeze<1>(mask));
+  std::optional<Tensor<f32, 4, batch, head, token, token>> added;
+  if (distances) {
+    const auto scores = (*distances)(distance_kinds(as<token>(arange<s64>(length))));
+    added = where(seen, transpose<head, 0, 1>(scores), -std::numeric_limits<float>::infinity());
+  }
   for (const Layer& layer : layers) {
-    x = layer.attention_norm(x + layer.attention(x, options));
+    x = layer.attention_norm(
+        x + (added ? layer.attention(x, {.mask = added}) : layer.attention(x, {.mask = seen})));
     x = layer.output_norm(x + layer.down(activate(activation, layer.up(x))));
   }
   return x;
@@ -77,12 +78,13 @@ void Bert::describe(Fields& fields) const {
     fields.rename(field, has_gguf_keys ? in_gguf : usual);
   };
   if (!has_gguf_keys)
-    fields.prefix(type == "xlm-roberta" || type == "camembert" ? "roberta" : type);
+    fields.prefix(model_type == "xlm-roberta" || model_type == "camembert" ? "roberta"
+                                                                           : model_type);
   name(words, "embeddings.word_embeddings", "token_embd");
   name(positions, "embeddings.position_embeddings", "position_embd");
   name(token_types, "embeddings.token_type_embeddings", "token_types");
   name(norm, "embeddings.LayerNorm", "token_embd_norm");
-  name(layers, type == "distilbert" ? "transformer.layer" : "encoder.layer", "blk");
+  name(layers, model_type == "distilbert" ? "transformer.layer" : "encoder.layer", "blk");
   fields.rename(distances, "encoder.relative_attention_bias");
   const std::vector<const char*> keys = layer_keys(*this);
   for (const Layer& layer : layers) {
@@ -99,8 +101,8 @@ void Bert::describe(Fields& fields) const {
 }
 
 Bert inner::read_bert(const Origin& origin) {
-  Bert model{.type = origin.architecture(), .has_gguf_keys = origin.is_gguf};
-  const std::string& type = model.type;
+  Bert model{.model_type = origin.architecture(), .has_gguf_keys = origin.is_gguf};
+  const std::string& type = model.model_type;
   const bool distilled = type == "distilbert",
              is_roberta = type == "roberta" || type == "xlm-roberta" || type == "camembert";
   if (type != "bert" && (origin.is_gguf || !(distilled || is_roberta || type == "mpnet")))

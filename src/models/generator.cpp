@@ -17,7 +17,7 @@ struct WithCache {
     return model(ids, cache, positions);
   }
   Cache<Stored> make_cache() const { return model.template make_cache<Stored>(); }
-  Extent context() const { return model.context(); }
+  Extent context_length() const { return model.context_length(); }
 };
 
 template <class Model>
@@ -26,21 +26,21 @@ text::Generator generator_of(const Model& model, const inner::Origin& origin,
   const text::GenerationOptions defaults = text::inner::read_options(origin);
   const text::Tokenizer tokenizer{text::inner::read_tokenizer(origin)};
   const auto with = [&]<class Stored>(Stored /*type*/) {
-    auto made = inner::must(
-        text::Generator::create(WithCache<Model, Stored>{model}, std::optional{tokenizer},
-                                {inner::compile_options(origin, options), options.batch}, where));
+    auto made = inner::must(text::Generator::create(
+        WithCache<Model, Stored>{model}, std::optional{tokenizer},
+        {inner::compile_options(origin, options), options.max_batch}, where));
     made.options = defaults;
     return made;
   };
-  switch (options.cache.value_or(inner::is_quantized(origin, options) ? CacheType::f16
-                                                                      : CacheType::f32)) {
-    case CacheType::f32:
+  switch (options.cache.value_or(inner::is_quantized(origin, options) ? CacheDtype::f16
+                                                                      : CacheDtype::f32)) {
+    case CacheDtype::f32:
       return with(f32{});
-    case CacheType::bf16:
+    case CacheDtype::bf16:
       return with(bf16{});
-    case CacheType::f16:
+    case CacheDtype::f16:
       return with(f16{});
-    case CacheType::int8:
+    case CacheDtype::s8:
       return with(s8{});
   }
   core::fail(Errc::invalid_arguments, "the type of the cache is none of its enumerators");

@@ -12,10 +12,10 @@ Gpt2::Sequence Gpt2::run(const Tensor<s64, 2>& ids, const Tensor<s64, 1>& start,
                                                    std::size_t)>& attend) const {
   Sequence x = wte(ids) + wpe(arange<s64>(ids.shape()[1]) + unsqueeze<1>(start));
   for (std::size_t i = 0; i < h.size(); ++i) {
-    const Block& block = h[i];
-    const auto [q, k, v] = chunk<1, 3>(split_heads(block.qkv(block.ln_1(x)), 3 * heads));
-    x = x + block.out(merge_heads(attend(q, k, v, i)));
-    x = x + block.down(activate(activation, block.up(block.ln_2(x))));
+    const Layer& layer = h[i];
+    const auto [q, k, v] = chunk<1, 3>(split_heads(layer.qkv(layer.ln_1(x)), 3 * heads));
+    x = x + layer.out(merge_heads(attend(q, k, v, i)));
+    x = x + layer.down(activate(activation, layer.up(layer.ln_2(x))));
   }
   return ln_f(x);
 }
@@ -40,15 +40,15 @@ void Gpt2::describe(Fields& fields) const {
   name(ln_f, start + "ln_f", "output_norm");
   name(lm_head, "lm_head", "output");
   if (tied) fields.tie(lm_head.weight, wte.weight);
-  for (const Block& block : h) {
-    name(block.ln_1, "ln_1", "attn_norm");
-    name(block.ln_2, "ln_2", "ffn_norm");
-    name(block.qkv, "attn.c_attn", "attn_qkv");
-    name(block.out, "attn.c_proj", "attn_output");
-    name(block.up, "mlp.c_fc", "ffn_up");
-    name(block.down, "mlp.c_proj", "ffn_down");
+  for (const Layer& layer : h) {
+    name(layer.ln_1, "ln_1", "attn_norm");
+    name(layer.ln_2, "ln_2", "ffn_norm");
+    name(layer.qkv, "attn.c_attn", "attn_qkv");
+    name(layer.out, "attn.c_proj", "attn_output");
+    name(layer.up, "mlp.c_fc", "ffn_up");
+    name(layer.down, "mlp.c_proj", "ffn_down");
     // Hugging Face has these weights as [inputs, outputs].
-    for (const nn::Linear<f32>* layer : {&block.qkv, &block.out, &block.up, &block.down})
+    for (const nn::Linear<f32>* layer : {&layer.qkv, &layer.out, &layer.up, &layer.down})
       if (!has_gguf_keys) fields.transpose(layer->weight);
   }
 }
@@ -75,14 +75,14 @@ Gpt2 inner::read_gpt2(const Origin& origin) {
     config.reject(key("n_head", "attention.head_count"), "a divisor of the width");
   const double scale =
       config.flag("scale_attn_weights", true) ? 1 / std::sqrt(width / model.heads) : 1;
-  for (int number = 1; Gpt2::Block& block : model.h) {
-    block.ln_1.eps = block.ln_2.eps = model.ln_f.eps;
-    block.scale = config.flag("scale_attn_by_inverse_layer_idx", false) ? scale / number++ : scale;
+  for (int number = 1; Gpt2::Layer& layer : model.h) {
+    layer.ln_1.eps = layer.ln_2.eps = model.ln_f.eps;
+    layer.scale = config.flag("scale_attn_by_inverse_layer_idx", false) ? scale / number++ : scale;
   }
   config.match("vocab_size", model.wte.weight.shape()[0]);
   config.match(key("n_embd", "embedding_length"), width);
   config.match(key("n_inner", "feed_forward_length"), model.h[0].up.weight.shape()[0]);
-  config.match("n_positions", model.context());
+  config.match("n_positions", model.context_length());
   config.match("attention.head_count_kv", model.heads);
   config.expect(R"({"n_special": 0})");
   // For other heads, for half precision, and left over from older versions.

@@ -35,7 +35,7 @@ Llama::Sequence Llama::run(
 
 Llama::Sequence Llama::logits(const Sequence& states) const {
   const Sequence scores = lm_head(states);
-  return logit_cap ? Sequence{tanh(scores / *logit_cap) * *logit_cap} : scores;
+  return logit_soft_cap ? Sequence{tanh(scores / *logit_soft_cap) * *logit_soft_cap} : scores;
 }
 
 Tensor<f32, 3> Llama::operator()(const Tensor<s64, 2>& ids) const {

@@ -105,7 +105,7 @@ Llama read_llama_folder(const Origin& origin, const std::string& type) {
   model.key_heads =
       config.count("num_key_value_heads", by_family(4, family == "mistral" ? 8 : heads));
   model.depth = config.count("head_dim", by_family(256, family == "qwen3" ? 128 : width / heads));
-  model.positions = config.integer("max_position_embeddings", by_family(131072, {}));
+  model.max_positions = config.integer("max_position_embeddings", by_family(131072, {}));
   model.activation = is_gemma
                          ? inner::read_activation(config, "hidden_activation", "gelu_pytorch_tanh")
                          : inner::read_activation(config, "hidden_act", "silu");
@@ -125,7 +125,7 @@ Llama read_llama_folder(const Origin& origin, const std::string& type) {
     model.embedding_scale = std::sqrt(width);
     model.norm_offset = 1;
     if (config.has("final_logit_softcapping"))
-      model.logit_cap = config.number("final_logit_softcapping");
+      model.logit_soft_cap = config.number("final_logit_softcapping");
     // transformers reads the first and does not apply it.
     config.expect(R"({"attn_logit_softcapping": null, "use_bidirectional_attention": false})");
     config.ignore("cache_implementation hidden_act");
@@ -164,7 +164,7 @@ Llama read_llama_gguf(const Origin& origin, const std::string& family) {
                width = config.count("embedding_length");
   model.key_heads = config.count("attention.head_count_kv", heads);
   model.depth = config.count("attention.key_length", width / heads);
-  model.positions = config.integer("context_length");
+  model.max_positions = config.integer("context_length");
   model.tied = inner::is_tied(origin, true, "");
   LayerPlan plan{config.count("block_count"), heads,
                  config.number("attention.layer_norm_rms_epsilon"), 1 / std::sqrt(model.depth),
@@ -177,7 +177,7 @@ Llama read_llama_gguf(const Origin& origin, const std::string& family) {
     model.activation = Activation::gelu_tanh;
     model.embedding_scale = std::sqrt(width);
     if (const double cap = config.number("final_logit_softcapping", 0); cap != 0)
-      model.logit_cap = cap;
+      model.logit_soft_cap = cap;
     plan.local_rotary = {rotary_frequencies(model.depth, config.number("rope.freq_base_swa", 1e4))};
     if (config.integer("attention.sliding_window", 0) != 0) {
       plan.window = config.count("attention.sliding_window");

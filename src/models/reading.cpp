@@ -80,7 +80,8 @@ CompileOptions inner::compile_options(const Origin& origin, const ModelOptions& 
               "{} is quantized already: leave the precision as it is", origin.path.string());
   const AccumulationMode usual =
       is_quantized(origin, options) ? AccumulationMode::any : AccumulationMode::strict;
-  return {.precision = options.precision, .attributes = {options.accumulation.value_or(usual)}};
+  return {.precision = options.precision,
+          .attributes = {options.accumulation_mode.value_or(usual)}};
 }
 
 void inner::refuse_architecture(const Origin& origin, const char* supported) {

@@ -172,7 +172,8 @@ Result<SentenceEncoder> SentenceEncoder::read(const std::filesystem::path& path,
     const auto forward = [bert = model.bert, head = model.head](const Tensor<s64, 2>& ids,
                                                                 const Tensor<boolean, 2>& mask,
                                                                 const Tensor<s64, 0>& skipped) {
-      return head(bert(ids, mask), mask, skipped);
+      return head(bert(as<Bert::batch, Bert::token>(ids), as<Bert::batch, Bert::token>(mask)), mask,
+                  skipped);
     };
     return SentenceEncoder{std::make_shared<const Parts>(
         Parts{model, text::inner::read_tokenizer(model.origin, model.lowercase),
@@ -184,7 +185,7 @@ Result<SentenceEncoder> SentenceEncoder::read(const std::filesystem::path& path,
 Extent SentenceEncoder::max_length() const {
   // A tokenizer without a limit gives 1e30.
   const SentenceModel& model = parts_->model;
-  const auto context = static_cast<double>(model.bert.context());
+  const auto context = static_cast<double>(model.bert.context_length());
   const double limit = model.max_length ? static_cast<double>(*model.max_length)
                                         : parts_->tokenizer->max_length.value_or(context);
   return static_cast<Extent>(std::max(0.0, std::min(limit, context)));

@@ -25,7 +25,7 @@ using MakeListener = std::function<std::unique_ptr<Listener>()>;
 
 template <class Stored>
 MakeListener listeners(const Whisper& model, const CompileOptions& options, const Where& where) {
-  using Memories = std::vector<nn::Memory<Stored>>;
+  using Memories = std::vector<nn::ProjectedMemory<Stored>>;
   struct State final : Listener {
     Compiled<Memories(Tensor<f32, 3>)> encode;
     Compiled<Tensor<f32, 3>(Tensor<s64, 2>, Memories, Cache<Stored>&, Tensor<s64, 0>)> decode;
@@ -49,7 +49,7 @@ MakeListener listeners(const Whisper& model, const CompileOptions& options, cons
     const Tensor<f32, 3> states = model.encode(features);
     Memories memories;
     for (const Whisper::Layer& layer : model.decoder.layers)
-      memories.push_back(layer.encoder_attn->remember<Stored>(states));
+      memories.push_back(layer.encoder_attn->project_memory<Stored>(states));
     return memories;
   };
   const auto next = [model](const Tensor<s64, 2>& ids, const Memories& memories,
@@ -141,18 +141,18 @@ Result<Transcriber> Transcriber::read(const std::filesystem::path& folder,
   return inner::attempt("read", where, [&] {
     const inner::Origin origin = inner::Origin::open(folder);
     const Whisper model = inner::read_whisper(origin);
-    const CacheType cache = options.cache.value_or(
-        inner::is_quantized(origin, options) ? CacheType::f16 : CacheType::f32);
-    core::check(cache == CacheType::f32 || cache == CacheType::f16, Errc::invalid_arguments,
+    const CacheDtype cache = options.cache.value_or(
+        inner::is_quantized(origin, options) ? CacheDtype::f16 : CacheDtype::f32);
+    core::check(cache == CacheDtype::f32 || cache == CacheDtype::f16, Errc::invalid_arguments,
                 "Whisper's cache is f32 or f16");
     // The encoder's states have a few huge channels, beside which 8 bits lose the others.
     ModelOptions own = options;
-    own.accumulation = options.accumulation.value_or(AccumulationMode::strict);
+    own.accumulation_mode = options.accumulation_mode.value_or(AccumulationMode::strict);
     return Transcriber{std::make_shared<const Parts>(
         Parts{{text::inner::preprocessor_config(folder, "feature_extractor"), model},
               {origin, model.proj_out.weight.shape()[0]},
               text::Tokenizer{text::inner::read_tokenizer(origin)},
-              (cache == CacheType::f32
+              (cache == CacheDtype::f32
                    ? listeners<f32>
                    : listeners<f16>)(model, inner::compile_options(origin, own), where),
               model.decoder.embed_positions.weight.shape()[0],

@@ -73,7 +73,7 @@ bool keeps_going(const Flow& flow, const Block& body) {
 
 void loop(const Flow& flow) {
   Run& run = flow.frame.run;
-  const Settings& limits = run.options.settings;
+  const RunOptions& limits = run.options.settings;
   const Block& body = block_of(flow, 0, flow.node.outputs.size() + 1);
   const std::size_t carried = std::max<std::size_t>(flow.node.inputs.size(), 2) - 2;
   check(carried <= flow.node.outputs.size() && body.inputs.size() == carried + 2,

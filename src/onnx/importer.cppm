@@ -16,10 +16,23 @@ import onednnl.core;
 import onednnl.ops;
 import onednnl.runtime;
 
+export namespace onednnl::onnx {
+/// What an ONNX model takes beside the `CompileOptions`.
+struct RunOptions {
+  /// For the random ops. Each call draws new numbers, and a seed gives the same series of calls.
+  std::uint64_t seed = 0;
+  /// The most trips that all the loops of one call may make together.
+  Extent max_trips = 10'000'000;
+  /// The most trips of a loop that states no count within `max_trips`, and so may never end.
+  Extent max_open_trips = 100'000;
+};
+}  // namespace onednnl::onnx
+
 export namespace onednnl::importer {
 using core::Dims;
 using core::DType;
 using core::Value;
+using onnx::RunOptions;
 using Path = std::filesystem::path;
 using Values = std::vector<Value>;
 using Extents = std::vector<Extent>;
@@ -86,16 +99,6 @@ struct Model : Block {
   std::map<std::string, int> unsupported = {};
 };
 
-/// What an ONNX model takes beside the `CompileOptions`.
-struct Settings {
-  /// For the random ops. Each call draws new numbers, and a seed gives the same series of calls.
-  std::uint64_t seed = 0;
-  /// The most trips that all the loops of one call may make together.
-  Extent max_trips = 10'000'000;
-  /// The most trips of a loop that states no count within `max_trips`, and so may never end.
-  Extent max_open_trips = 100'000;
-};
-
 // proto.cpp
 /// Reads and checks a file. What is only unsupported is noted, not refused.
 Model read(const Path& path);
@@ -103,8 +106,9 @@ Model read(const Path& path);
 // signature.cpp
 /// "f32[batch,3]".
 std::string describe(const Port& port);
-/// "Tensor<f32, 2>(Tensor<f32, 4>)".
-std::string signature(const Model& model);
+/// Indented lines of C++: a constant for each symbolic dimension, and then a function type such as
+/// "Tensor<f32, 2, batch, 10>(Tensor<f32, 2, batch, 784>)".
+std::string named_signature(const Model& model);
 /// Fails with all that the model needs and we lack.
 void check_supported(const Model& model);
 /// Fails unless the value is of the type that a caller asks for.
@@ -126,7 +130,7 @@ class Program : public runtime::Director {
   virtual Values record(std::span<const Value> inputs) const = 0;
 };
 struct ProgramOptions {
-  Settings settings = {};
+  RunOptions settings = {};
   std::vector<int> overridden = {};            ///< As `in_order` gives them.
   std::vector<core::TensorType> results = {};  ///< What a signature says of the outputs.
   core::Where where = {};

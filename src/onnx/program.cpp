@@ -109,7 +109,7 @@ class ScheduledModel final : public Program {
         options_(std::move(options)),
         inputs_(inputs_with(*model_, options_.overridden)),
         facts_(*model_, inputs_) {
-    const Settings& settings = options_.settings;
+    const RunOptions& settings = options_.settings;
     check(settings.max_trips >= 0 && settings.max_open_trips >= 0, Errc::invalid_arguments,
           "a limit on trips is negative");
     add_schedule(*model_);

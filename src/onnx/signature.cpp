@@ -1,5 +1,7 @@
 // A model's inputs and outputs in words, and whether a caller's fit them.
 module;
+#include <set>
+
 #include "base/standard.hpp"
 module onednnl.onnx.importer;
 
@@ -21,9 +23,48 @@ std::string function_type(const Items& parameters, const Items& results, const W
 std::string type_of(const core::TensorType& type) {
   std::string extents;
   for (const Extent extent : type.extents)
-    extents += extent == dyn ? ", dyn" : text(", {}", extent);
+    extents += extent == dyn           ? ", dyn"
+               : core::is_name(extent) ? text(", {}", core::names::decode(extent).text)
+                                       : text(", {}", extent);
   const bool named = type.extents != Dims::filled(type.extents.rank(), dyn);
   return text("Tensor<{}, {}{}>", type.dtype, type.extents.rank(), named ? extents : "");
+}
+
+std::string port_type(const Port& port, std::string_view extents = "") {
+  return text("Tensor<{}, {}{}>", port.dtype ? core::name_of(*port.dtype) : "?",
+              port.extents ? core::describe(port.extents->rank()) : "?", extents);
+}
+
+/// Whether a symbolic dimension can name a C++ constant. Exporters also write sums and products.
+bool is_identifier(const std::string& symbol) {
+  constexpr std::string_view reserved[] = {"auto", "case", "char",  "class",  "const",   "default",
+                                           "dyn",  "int",  "long",  "named",  "new",     "short",
+                                           "bool", "void", "float", "double", "template"};
+  return !symbol.empty() && symbol.size() <= 64 && (symbol[0] < '0' || symbol[0] > '9') &&
+         symbol.find_first_not_of(core::names::mixed.characters) == std::string::npos &&
+         std::ranges::count(reserved, symbol) == 0;
+}
+
+/// The symbol if `named` takes it, and else an abbreviation that is not yet taken.
+std::string axis_name(const std::string& symbol, std::set<std::string>& taken) {
+  std::string name = symbol;
+  while (core::names::encode(name) == dyn) name.pop_back();
+  if (name == symbol) return name;
+  for (std::size_t count = taken.size(); !taken.insert(name).second; ++count) {
+    const std::string number = std::to_string(count);
+    name = symbol.substr(0, core::names::mixed.longest - number.size()) + number;
+  }
+  return name;
+}
+
+/// The file's extents, with a name wherever its symbol is one that the caller has in `asked`.
+Dims named_as(const Port& port, const Dims& asked) {
+  Dims extents = port.extents.value_or(asked);
+  for (int axis = 0; port.extents && axis < extents.rank(); ++axis)
+    if (const Extent name = core::names::encode(port.symbols[axis]);
+        extents[axis] == dyn && asked.contains(name))
+      extents[axis] = name;
+  return extents;
 }
 
 std::string listed(const std::vector<Port>& ports) {
@@ -36,7 +77,7 @@ bool fit(const std::vector<Port>& ports, std::span<const core::TensorType> types
   return std::equal(ports.begin(), ports.end(), types.begin(), types.end(),
                     [](const Port& port, const core::TensorType& type) {
                       return port.dtype.value_or(type.dtype) == type.dtype &&
-                             core::rules::same(port.extents.value_or(type.extents), type.extents);
+                             core::rules::same(named_as(port, type.extents), type.extents);
                     });
 }
 }  // namespace
@@ -63,11 +104,26 @@ std::string describe(const Port& port) {
   return text("{}[{}]", dtype, axes);
 }
 
-std::string signature(const Model& model) {
-  return function_type(model.inputs, model.outputs, [](const Port& port) {
-    return text("Tensor<{}, {}>", port.dtype ? core::name_of(*port.dtype) : "?",
-                port.extents ? core::describe(port.extents->rank()) : "?");
+std::string named_signature(const Model& model) {
+  std::vector<std::string> symbols;
+  std::set<std::string> taken;
+  const std::string type = function_type(model.inputs, model.outputs, [&](const Port& port) {
+    std::string axes;
+    bool says_any = false;
+    for (int axis = 0; port.extents && axis < port.extents->rank(); ++axis) {
+      const Extent extent = (*port.extents)[axis];
+      const std::string& symbol = port.symbols[axis];
+      const bool is_named = extent == dyn && is_identifier(symbol);
+      if (is_named && taken.insert(symbol).second) symbols.push_back(symbol);
+      axes += ", " + (is_named ? symbol : extent == dyn ? "dyn" : core::describe(extent));
+      says_any |= is_named || extent != dyn;
+    }
+    return port_type(port, says_any ? axes : "");
   });
+  std::string lines;
+  for (const std::string& symbol : symbols)
+    lines += text("  constexpr Extent {} = named(\"{}\");\n", symbol, axis_name(symbol, taken));
+  return text("{}  {}\n", lines, type);
 }
 
 void check_supported(const Model& model) {
@@ -88,11 +144,13 @@ void check_supported(const Model& model) {
 
 void check_signature(const Model& model, std::span<const core::TensorType> parameters,
                      std::span<const core::TensorType> results) {
-  check(fit(model.inputs, parameters) && fit(model.outputs, results), Errc::key_mismatch,
-        "{} has another signature\n  asked for: {}\n  the file:  {}\n  inputs:    {}\n"
-        "  outputs:   {}",
-        model.path, function_type(parameters, results, type_of), signature(model),
-        listed(model.inputs), listed(model.outputs));
+  check(
+      fit(model.inputs, parameters) && fit(model.outputs, results), Errc::key_mismatch,
+      "{} has another signature\n  asked for: {}\n  the file:  {}\n  inputs:    {}\n"
+      "  outputs:   {}",
+      model.path, function_type(parameters, results, type_of),
+      function_type(model.inputs, model.outputs, [](const Port& port) { return port_type(port); }),
+      listed(model.inputs), listed(model.outputs));
 }
 
 void check_type(const Value& value, const core::TensorType& type, const std::string& name) {

@@ -1,5 +1,5 @@
-// The equations of `einsum`. The compiler reads them with `dyn` in places, the run time with real
-// sizes.
+// The equations of `einsum`. The compiler reads them with `dyn` and names in places, the run time
+// with real sizes.
 module;
 #include <cstddef>
 #include <span>

@@ -69,7 +69,7 @@ Value quantize(const Value& x, DType dtype, Term scale, Term zero_point);
 Value dequantize(const Value& x, Term scale, Term zero_point);
 
 // views.cpp and shaping.cpp
-/// Fails unless `shape` agrees with `extents`, which has `dyn` in places.
+/// Fails unless `shape` agrees with `extents`, which has `dyn` and names in places.
 void check_extents(const Dims& shape, const Dims& extents);
 Value claim(const Value& x, const Dims& extents);
 Value require(const Value& x, bool condition, std::string_view message);

@@ -67,6 +67,10 @@ void check_extents(const Dims& shape, const Dims& extents) {
   core::check_shape(shape);
   check(bool(rules::same(shape, extents)), Errc::invalid_shape, "the shape {} is not the type's {}",
         shape, extents);
+  for (int i = 0; i < shape.rank(); ++i)
+    for (int j = 0; j < i; ++j)
+      check(!core::is_name(extents[i]) || extents[i] != extents[j] || shape[i] == shape[j],
+            Errc::invalid_shape, "the shape {} gives one name of {} two sizes", shape, extents);
 }
 
 Value claim(const Value& x, const Dims& extents) {

@@ -27,7 +27,7 @@ void check_options(const FunctionOptions& options, const core::Device& device) {
   check(core::is_one_of(options.target.route, Route::fastest, Route::graph),
         Errc::invalid_arguments, "the route is none of its enumerators");
   check(options.measures || !options.sync_timings, Errc::invalid_arguments,
-        "a choices_file keeps what measure_kernels finds, and that option is off");
+        "a timings_file keeps what measure_kernels finds, and that option is off");
   check(!options.measures ||
             (options.target.route == Route::fastest && device.kind == EngineKind::cpu),
         Errc::invalid_arguments,
@@ -36,6 +36,34 @@ void check_options(const FunctionOptions& options, const core::Device& device) {
             !core::is_one_of(device.kind, EngineKind::opencl, EngineKind::cuda),
         Errc::invalid_arguments, "Route::graph asks for oneDNN's kernels, and {} has none",
         device.name);
+}
+
+/// Fails unless each name of an axis has one size among the tensors of a walk.
+void check_names(core::Walk arguments) {
+  struct Sizes final : core::Walker {
+    struct First {
+      Extent name, size;
+      Dims extents;
+      const Value* value;
+    };
+    std::vector<First> seen;
+
+    void tensor(Value& value, const core::TensorType& type, const core::FieldId& /*id*/) override {
+      for (int axis = 0; axis < type.extents.rank(); ++axis) {
+        const Extent name = type.extents[axis];
+        if (!core::is_name(name)) continue;
+        const Extent size = value.shape()[axis];
+        const auto first = std::ranges::find(seen, name, &First::name);
+        if (first == seen.end())
+          seen.push_back({name, size, type.extents, &value});
+        else if (size != first->size)
+          core::fail(Errc::invalid_shape, "the axis `{}` is {} in {} of {}, and {} in {} of {}",
+                     core::names::decode(name).text, first->size, *first->value, first->extents,
+                     size, value, type.extents);
+      }
+    }
+  } sizes;
+  arguments(sizes);
 }
 
 void run_timed(const Plan& plan, core::Work work, std::span<const Value> arguments,
@@ -146,6 +174,7 @@ class Function::Performance {
 
   Compilation compile(const Call& call, const std::vector<Dims>& strides,
                       CaptureHistory& captures) {
+    check_names(call.arguments);  // A plan is for one set of types and shapes, so once is enough.
     const core::DeviceScope device{target_.device};
     const Trace trace = record(call, target_.device, captures);
     passes::PlanOptions settings{target_, options_.check_finite, options_.precision};
@@ -242,6 +271,7 @@ core::Status Function::call(const Call& call, bool run) const noexcept {
         core::Recording::graph_for({})) {
       check(run && !call.profile, Errc::invalid_graph,
             "no plan can be warmed, prepared or profiled while a graph is recorded");
+      check_names(call.arguments);
       return call.inline_call();
     }
 
@@ -252,6 +282,7 @@ core::Status Function::call(const Call& call, bool run) const noexcept {
     const core::ThreadLimit limit{target.threads};
     Performance performance{*this, target, run};
     if (shared_->director) {
+      check_names(call.arguments);
       const core::DeviceScope device{target.device};
       std::vector<Value> arguments;
       for (const Value* value : leaves.values) {

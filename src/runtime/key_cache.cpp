@@ -1,5 +1,7 @@
 // A cache's keys or values, [rows, heads, capacity, depth]: writing them in place, and moving them.
 module;
+#include <atomic>
+
 #include "base/standard.hpp"
 module onednnl.runtime;
 
@@ -67,6 +69,23 @@ class Overwritten {
   std::vector<Part> parts_;
 };
 
+/// Refuses an eager call that goes on where only a copy of this cache has got to, as happens when a
+/// function takes its cache by value. It looks at the first sequence.
+void check_not_left_behind(const Value& keys, Extent count, const Value& start, const Value* rows) {
+  for (const Value* value : {&keys, &start, rows})
+    if (value && (value->size() == 0 || core::Recording::graph_for({value, 1}))) return;
+  std::atomic<Extent>& filled_to = keys.buffer()->copy_filled_to;
+  if (keys.is_exclusive() && filled_to == 0) return;
+  const Extent at = numbers_in(start)[0], row = rows ? numbers_in(*rows)[0] : 0;
+  if (at < 0 || at > keys.shape()[2] || row < 0 || row >= keys.shape()[0]) return;
+  if (at > 0 && at == filled_to) {
+    const Value last = tokens_in(keys, row, 1, at - 1, 1);
+    if (numbers_in(ops::cast(ops::any(last, {}, false), core::DType::s64))[0] == 0)
+      core::raise(lost_tokens(core::current_site().where));
+  }
+  filled_to = keys.is_exclusive() ? 0 : at + count;
+}
+
 void check_tokens(const Value& whole, Extent begin, Extent end) {
   core::check(!core::Recording::graph_for({&whole, 1}), Errc::invalid_graph,
               "a cache is rearranged between calls, and not while a graph is recorded");
@@ -81,9 +100,18 @@ void check_row(const Value& whole, Extent row) {
 }
 }  // namespace
 
+Error lost_tokens(const core::Where& where) {
+  return {Errc::invalid_arguments,
+          "attend: the tokens are stored in a copy of the cache, and lost with it: pass the cache "
+          "as `nn::KeyValueCache&`, or return it",
+          where};
+}
+
 Value attend_to_cache(Value& keys, Value& values, const Value& k, const Value& v,
                       const Value& start, const Value* rows,
                       core::FunctionRef<Value(const Value&, const Value&)> attend) {
+  check_not_left_behind(keys, k.shape()[2], start, rows);
+  if (keys.graph()) keys.graph()->cache_writes.push_back({keys.node(), core::current_site().where});
   // Being values, these keep what they hold now, even if they are the cache's own tensors.
   const Value new_keys = ops::stored_as(k, keys.dtype()),
               new_values = ops::stored_as(v, values.dtype());

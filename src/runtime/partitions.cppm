@@ -2,6 +2,7 @@
 module;
 #include <cstddef>
 #include <memory>
+#include <source_location>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,9 +13,9 @@ import onednnl.core;
 export namespace onednnl {
 /// One op of a partition.
 struct PartitionOp {
-  std::string name;       ///< Of the op that was called.
-  core::Where where;      ///< The line that called it.
-  std::string primitive;  ///< Which part of that op it is, such as the `matmul` of a `linear`.
+  std::string name;            ///< Of the op that was called.
+  std::source_location where;  ///< The line that called it.
+  std::string primitive;       ///< Which part of that op it is, such as the `matmul` of a `linear`.
 };
 }  // namespace onednnl
 

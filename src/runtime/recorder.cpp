@@ -23,6 +23,8 @@ class Recorder final : public Tracer {
     for (const auto& [nodes, error] : expectations)
       if (std::none_of(nodes.begin(), nodes.end(), [&](core::NodeId id) { return uses[id] > 0; }))
         core::raise(error);
+    for (const auto& [keys, where] : program.graph->cache_writes)
+      if (is_dropped(keys)) core::raise(lost_tokens(where));
   }
 
   void begin(Walk arguments) override {
@@ -60,6 +62,18 @@ class Recorder final : public Tracer {
   std::vector<CaptureWatch::Capture> captures;
 
  private:
+  /// Whether a node is an argument that is not state, and that no result could be a new value of.
+  bool is_dropped(core::NodeId id) const {
+    const auto argument = std::ranges::find(program.inputs, id);
+    const core::Graph& graph = *program.graph;
+    const auto results = std::span{program.outputs}.first(program.outputs.size() - state.size());
+    return argument != program.inputs.end() &&
+           std::ranges::count(state, argument - program.inputs.begin()) == 0 &&
+           std::ranges::none_of(results, [&](core::NodeId result) {
+             return graph[result].shape == graph[id].shape;
+           });
+  }
+
   core::Digest structure_;
   std::optional<CaptureWatch> watch_;
 };

@@ -50,6 +50,8 @@ void encode_weights(Walk model, const ops::PrecisionOptions& options);
 void decode_weights(Walk model, const core::Where& where);
 
 // key_cache.cpp
+/// For a cache whose new tokens never reach its owner.
+Error lost_tokens(const core::Where& where);
 /// Stores `k` and `v` in a cache, as `ops::update_rows` would, and gives what `attend` makes of its
 /// keys and values. On a failure the cache is as it was.
 Value attend_to_cache(Value& keys, Value& values, const Value& k, const Value& v,
@@ -76,7 +78,7 @@ struct FunctionOptions {
   std::size_t cache_capacity = 0;
   ops::PrecisionOptions precision = {};
   bool measures = false;
-  /// Null without a choices file. Else it gives the file and the list each other's timings.
+  /// Null without a timings file. Else it gives the file and the list each other's timings.
   std::function<void(std::vector<core::Timing>&)> sync_timings = {};
   /// The user has named no engine, so a host device gives way to that of the arguments.
   bool follows_arguments = false;

@@ -63,8 +63,8 @@ bool BeamSearch::advance(std::span<float> logits, const GenerationOptions& optio
   beams_ = std::move(next);
   if (std::ssize(ended_) < count) return true;
   const bool may_grow =
-      options.beam_ending == BeamEnding::when_certain && options.length_penalty > 0;
-  return options.beam_ending != BeamEnding::when_enough &&
+      options.early_stopping == EarlyStopping::when_certain && options.length_penalty > 0;
+  return options.early_stopping != EarlyStopping::when_enough &&
          penalised(beams_[0].score, may_grow ? limit_ : length) > ended_.back().score;
 }
 

@@ -63,20 +63,20 @@ struct Scheduler::Sequence {
     return search ? search->beams()[beam].tokens : tokens;
   }
 
-  void end(Ending ending) {
-    if (!std::exchange(has_ended, true)) result.ending = ending;
+  void end(FinishReason finish_reason) {
+    if (!std::exchange(has_ended, true)) result.finish_reason = finish_reason;
   }
   void fail(const core::Status& fault) {
     if (!fault) return;
     has_ended = true;
-    result.ending = Ending::failed;
+    result.finish_reason = FinishReason::failed;
     result.error = fault;
   }
 
   void append(s64 token, const Pipeline* pipeline) {
     tokens.push_back(token);
     result.tokens.push_back(token);
-    if (std::ranges::count(options.stop_tokens, token) > 0) return end(Ending::stop_token);
+    if (std::ranges::count(options.stop_tokens, token) > 0) return end(FinishReason::stop_token);
     // A model may have more outputs than its tokenizer has tokens.
     if (speller && pipeline->token(token)) add_text(speller->push(token));
   }
@@ -90,7 +90,7 @@ struct Scheduler::Sequence {
     if (stop == std::string::npos) return;
     text.resize(stop);
     speller.reset();
-    end(Ending::stop_string);
+    end(FinishReason::stop_string);
   }
 
   /// Holds back what may turn out to start a stop string.
@@ -105,21 +105,23 @@ struct Scheduler::Sequence {
     while (sure < result.text.size() && !may_stop(sure)) ++sure;
     const std::string piece = result.text.substr(told, sure - told);
     told = sure;
-    if (!piece.empty() && on_text && !on_text(piece)) end(Ending::cancelled);
+    if (!piece.empty() && on_text && !on_text(piece)) end(FinishReason::cancelled);
   }
 
   /// Ends it if it can have no more tokens.
   void check_room(Extent context) {
-    if (std::ssize(tokens) >= limit) end(Ending::length);
+    if (std::ssize(tokens) >= limit) end(FinishReason::length);
     if (has_ended || std::ssize(tokens) < context) return;
-    end(Ending::context_full);
+    end(FinishReason::context_full);
     result.error = fault_of([&] {
       core::fail(Errc::out_of_range, "the model's context of {} tokens is full", context);
     });
   }
 
   void finish() {
-    if (result.ending == Ending::cancelled || result.ending == Ending::failed) return;
+    if (result.finish_reason == FinishReason::cancelled ||
+        result.finish_reason == FinishReason::failed)
+      return;
     if (speller) result.text += speller->finish();
     tell();
   }
@@ -137,10 +139,11 @@ Scheduler::~Scheduler() = default;
 void Scheduler::check_length(const Ids& tokens, Extent room) const {
   core::check(!tokens.empty(), Errc::invalid_arguments,
               "the prompt is empty, and the model has no start token");
-  core::check(std::ssize(tokens) + room <= rows_.context(), Errc::out_of_range,
-              "the text has {} tokens, and the model's context holds {}{}", tokens.size(),
-              rows_.context(),
-              std::ssize(tokens) == rows_.context() ? ", which leaves no room for an answer" : "");
+  core::check(
+      std::ssize(tokens) + room <= rows_.context_length(), Errc::out_of_range,
+      "the text has {} tokens, and the model's context holds {}{}", tokens.size(),
+      rows_.context_length(),
+      std::ssize(tokens) == rows_.context_length() ? ", which leaves no room for an answer" : "");
 }
 
 Extent Scheduler::start(const Request& request, const GenerationOptions& defaults,
@@ -172,10 +175,11 @@ Extent Scheduler::start(const Request& request, const GenerationOptions& default
   if (pipeline_)
     own->speller.emplace(pipeline_, true,
                          !is_chat && (!request.prompt.empty() || !request.tokens.empty()));
-  if (options.beams > 1) own->search.emplace(own->tokens, std::min(own->limit, rows_.context()));
+  if (options.beams > 1)
+    own->search.emplace(own->tokens, std::min(own->limit, rows_.context_length()));
   if (options.temperature > 0)
     own->random.emplace(options.seed ? *options.seed : std::random_device{}());
-  own->check_room(rows_.context());
+  own->check_room(rows_.context_length());
   own->result.id = next_id_;
   sequences_.push_back(std::move(own));
   return next_id_++;
@@ -248,7 +252,7 @@ void Scheduler::choose(Sequence& sequence, std::span<float> logits) {
   } else {
     for (const s64 token : sequence.search->best()) sequence.append(token, pipeline_.get());
   }
-  sequence.check_room(rows_.context());
+  sequence.check_room(rows_.context_length());
   if (!sequence.has_ended) sequence.tell();
 }
 
@@ -302,10 +306,10 @@ void Scheduler::step() {
 
 void Scheduler::cancel(Extent id) {
   for (const auto& sequence : sequences_)
-    if (sequence->result.id == id) sequence->end(Ending::cancelled);
+    if (sequence->result.id == id) sequence->end(FinishReason::cancelled);
 }
 
-Extent Scheduler::running() const { return std::ssize(sequences_) + std::ssize(ended_); }
+Extent Scheduler::pending() const { return std::ssize(sequences_) + std::ssize(ended_); }
 
 bool Scheduler::has_ended(Extent id) const {
   return std::none_of(sequences_.begin(), sequences_.end(),

@@ -22,7 +22,7 @@ struct Message {
 };
 
 /// When a beam search ends, as transformers' `early_stopping` of false, true and "never".
-enum class BeamEnding { when_unlikely_to_improve, when_enough, when_certain };
+enum class EarlyStopping { when_unlikely_to_improve, when_enough, when_certain };
 
 /// How tokens are chosen, with the meanings that transformers gives these settings. The penalties
 /// and bans apply first, and then the filters in the order of the members.
@@ -36,8 +36,8 @@ struct GenerationOptions {
   double repetition_penalty = 1;
   Extent no_repeat_ngram_size = 0;
   std::vector<std::vector<s64>> bad_words = {};
-  std::vector<s64> suppressed = {};
-  std::vector<s64> suppressed_first = {};  ///< For the first new token alone.
+  std::vector<s64> suppress_tokens = {};
+  std::vector<s64> begin_suppress_tokens = {};  ///< For the first new token alone.
 
   std::vector<s64> stop_tokens = {};
   std::vector<std::string> stop_strings = {};  ///< The text ends just before the first of these.
@@ -47,7 +47,7 @@ struct GenerationOptions {
 
   Extent beams = 1;  ///< More make a beam search, which needs temperature 0 and no stop strings.
   double length_penalty = 1;
-  BeamEnding beam_ending = BeamEnding::when_unlikely_to_improve;
+  EarlyStopping early_stopping = EarlyStopping::when_unlikely_to_improve;
 };
 
 /// What to go on from: a prompt, or else messages, or else tokens.
@@ -61,7 +61,7 @@ struct Request {
 };
 
 /// Why a sequence has ended.
-enum class Ending { stop_token, stop_string, length, cancelled, context_full, failed };
+enum class FinishReason { stop_token, stop_string, length, cancelled, context_full, failed };
 
 /// What a request has led to.
 struct Completion {
@@ -69,7 +69,7 @@ struct Completion {
   std::string text = {};         ///< Without special tokens.
   std::vector<s64> tokens = {};  ///< The new ones, with any stop token.
   Extent prompt_tokens = 0;
-  Ending ending = Ending::length;
+  FinishReason finish_reason = FinishReason::length;
   std::optional<Error> error = {};  ///< Names the cause of `context_full` and of `failed`.
 };
 }  // namespace onednnl::text
@@ -112,7 +112,7 @@ class Stepper {
   virtual void run(const Ids& ids, const Ids& starts, const Ids& rows, UseLogits use) = 0;
   /// As `KeyValueCache` has them.
   virtual void resize(Extent rows, Extent capacity, Extent length) = 0;
-  virtual void share(Extent from, Extent to, Extent begin, Extent end) = 0;
+  virtual void copy_tokens(Extent from, Extent to, Extent begin, Extent end) = 0;
   virtual std::string explain() const = 0;
 };
 
@@ -124,7 +124,7 @@ class CacheRows {
   CacheRows(std::unique_ptr<Stepper> stepper, Extent context)
       : stepper_(std::move(stepper)), context_(context) {}
 
-  Extent context() const { return context_; }
+  Extent context_length() const { return context_; }
   Extent capacity() const { return capacity_; }
   Extent taken() const;
   const Stepper& stepper() const { return *stepper_; }
@@ -136,7 +136,7 @@ class CacheRows {
   void catch_up(Extent row, const Ids& text);
   void give_back(Extent row) { rows_[row].is_taken = false; }
   /// Free rows keep at most so many tokens.
-  void forget(Extent length);
+  void trim_cache(Extent length);
   /// How many tokens of `text` the row has yet to read.
   Extent unread(Extent row, const Ids& text) const {
     return std::ssize(text) - std::ssize(rows_[row].tokens);
@@ -193,7 +193,7 @@ class Scheduler {
   void check_idle() const;
   void cancel(Extent id);
   /// The sequences that have started, and whose completions have not been taken.
-  Extent running() const;
+  Extent pending() const;
   /// Hands over the completions with such ids that are there.
   std::vector<Completion> take_ended(core::FunctionRef<bool(Extent)> wanted);
   bool has_ended(Extent id) const;

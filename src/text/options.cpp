@@ -30,10 +30,10 @@ void read_beams(const Config& config, GenerationOptions& options) {
   options.beams = config.count("num_beams", 1);
   options.length_penalty = config.number("length_penalty", 1);
   if (config.is_text("early_stopping"))
-    options.beam_ending =
-        config.choice<BeamEnding>("early_stopping", {{"never", BeamEnding::when_certain}});
+    options.early_stopping =
+        config.choice<EarlyStopping>("early_stopping", {{"never", EarlyStopping::when_certain}});
   else if (config.flag("early_stopping", false))
-    options.beam_ending = BeamEnding::when_enough;
+    options.early_stopping = EarlyStopping::when_enough;
   if (options.beams > 1) config.expect(R"({"renormalize_logits": false, "diversity_penalty": 0})");
 }
 }  // namespace
@@ -61,8 +61,8 @@ GenerationOptions read_options(const Config& config, const Config& model) {
   options.no_repeat_ngram_size = natural("no_repeat_ngram_size").value_or(0);
   for (const Config& word : config.members("bad_words_ids"))
     options.bad_words.push_back(word.integers(""));
-  options.suppressed = config.integers("suppress_tokens");
-  options.suppressed_first = config.integers("begin_suppress_tokens");
+  options.suppress_tokens = config.integers("suppress_tokens");
+  options.begin_suppress_tokens = config.integers("begin_suppress_tokens");
   for (const s64 id : (config.has("bos_token_id") ? config : model).integers("bos_token_id"))
     options.start_token = id;
   options.stop_tokens = (config.has("eos_token_id") ? config : model).integers("eos_token_id");

@@ -88,7 +88,7 @@ void Origin::settle_common() const {
   if (std::filesystem::exists(path / "adapter_config.json"))
     config.refuse(
         "adapter_config.json lies beside it, and adapters are not supported there: move it to a "
-        "folder of its own, and use `merge`");
+        "folder of its own, and use `merge_lora`");
   // Where the files came from, and how Python stores and returns things.
   config.ignore(
       "_* *_version architectures model_type name_or_path tokenizer_class unsloth_* "

@@ -59,11 +59,11 @@ void CacheRows::catch_up(Extent row, const Ids& text) {
     if (const Extent count = shared_start(rows_[other].tokens, text); count > longest)
       source = other, longest = count;
   if (source == row) return;
-  stepper_->share(source, row, std::ssize(held), longest);
+  stepper_->copy_tokens(source, row, std::ssize(held), longest);
   held.assign(text.begin(), text.begin() + longest);
 }
 
-void CacheRows::forget(Extent length) {
+void CacheRows::trim_cache(Extent length) {
   for (Row& row : rows_)
     if (!row.is_taken) row.tokens.resize(std::clamp<Extent>(length, 0, std::ssize(row.tokens)));
 }

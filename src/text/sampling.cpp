@@ -70,8 +70,8 @@ void constrain(std::span<float> scores, const GenerationOptions& options, const 
     for (const s64 id : ids)
       if (has(id)) scores[id] = banned;
   };
-  ban(options.suppressed);
-  if (written == 0) ban(options.suppressed_first);
+  ban(options.suppress_tokens);
+  if (written == 0) ban(options.begin_suppress_tokens);
   if (options.min_new_tokens ? written < *options.min_new_tokens
                              : std::ssize(text) < options.min_length.value_or(0))
     ban(options.stop_tokens);

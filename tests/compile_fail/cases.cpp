@@ -1,5 +1,6 @@
 // Code that must not compile. `-DCASE=n` turns on one case, and the comment beside its number is
-// the rule that the compiler must name. Without the macro the file compiles.
+// the rule that the compiler must name, and any words that it must say. Without the macro the file
+// compiles.
 #if CASE == 9 || CASE == 10  // A header triples the time that g++ takes.
 #include <vector>
 #endif
@@ -30,7 +31,7 @@ void misuse(const Tensor<f32, 2>& x, const Tensor<f32, 2, 4, 6>& sized, const Te
   Tensor<f32, 2> y = half;
 #elif CASE == 5   // same_rank
   Tensor<f32, 3> y = x;
-#elif CASE == 6   // extents_known
+#elif CASE == 6   // extents_known: `as`
   Tensor<f32, 2, dyn, 6> y = x;
 #elif CASE == 7   // shapes_match
   auto y = as<dyn, 7>(sized);
@@ -188,6 +189,12 @@ void misuse(const Tensor<f32, 2>& x, const Tensor<f32, 2, 4, 6>& sized, const Te
   auto y = nn::KeyValueCache<f64>{}.attend(image, image, image, nn::Positions{});
 #elif CASE == 82  // causal_lm
   auto y = text::Generator::create(HoldsPointer{});
+#elif CASE == 83  // extents_known: 6 `as`
+  [](const Tensor<f32, 2, dyn, 6>& /*wanted*/) {}(x);
+#elif CASE == 84  // size_stated: pass
+  auto y = nn::Linear<f32, named("in"), 4>::init(rng);
+#elif CASE == 85  // a_name_has_at_most_13_lower_case_or_9_mixed_characters
+  Tensor<f32, 1, named("sequence_length")> y;
 #else
   auto y = nn::Linear<f32, 6, 2>::init(rng)(sized) + sum(x);
 #endif

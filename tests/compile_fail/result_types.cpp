@@ -122,16 +122,16 @@ void unary_ops_keep_the_type(const T& x) {
   IS(squeeze<0>(row), F<4>);
   IS(unsqueeze<-1>(row), F<1, 4, 1>);
   IS(unsqueeze<0>(any), Any<4>);
-  IS(broadcast_to(row, {2, 3, 4}), Any<3>);
+  IS(broadcast_to(row, {2, 3, 4}), F<dyn, dyn, 4>);
   IS(slice<0>(x, 0, 1), F<dyn, dyn, 6>);
   IS(select<1>(x, 0), F<2, 6>);
   IS(split<2>(x, {1, 5}), std::array<F<2, dyn, dyn>, 2>);
   IS((chunk<-1, 3>(x)), std::array<F<2, dyn, 2>, 3>);
   IS(concat<0>(x, x), F<4, dyn, 6>);
   IS(concat<-1>(x, any), F<2, dyn, dyn>);
-  IS(concat<0>({x, x, x}), F<dyn, dyn, 6>);
+  IS(concat<0>({x, x, x}), F<6, dyn, 6>);
   IS(concat<1>(std::vector{any}), Any<3>);
-  IS(stack<-1>({row, row}), F<1, 4, dyn>);
+  IS(stack<-1>({row, row}), F<1, 4, 2>);
   IS(stack<0>(std::array{any, any}), Any<4>);
   IS(tile(row, {2, 2}), Any<2>);
   IS((flip<0, 2>(x)), F<2, dyn, 6>);
@@ -197,9 +197,10 @@ void unary_ops_keep_the_type(const T& x) {
 
 [[maybe_unused]] void recurrent(const F<dyn, 4, 6>& x, const Any<2>& h,
                                 const RecurrentWeights<f32>& weights, Rng& rng) {
-  IS(lstm(x, {h, h}, weights), Unrolled<F<dyn, 4, dyn>, LstmState<f32>>);
-  IS(gru(x, h, weights, {.reverse = true}), Unrolled<F<dyn, 4, dyn>, Any<2>>);
-  IS(augru(x, h, h, weights), Unrolled<F<dyn, 4, dyn>, Any<2>>);
+  IS(lstm(x, {h, h}, weights), Unrolled<F<dyn, 4, dyn>, LstmState<f32, 2, 4, dyn>>);
+  const Unrolled<Any<3>, LstmState<f32>> forgotten = lstm(x, {.h = h, .c = h}, weights);
+  IS(gru(x, h, weights, {.reverse = true}), Unrolled<F<dyn, 4, dyn>, F<4, dyn>>);
+  IS(augru(x, h, h, weights), Unrolled<F<dyn, 4, dyn>, F<4, dyn>>);
   const LstmState<f32, 3> state = nn::LSTM<f32>::init(rng, 6, 5)(x).state;
   static_cast<void>(nn::GRU<f32>::init(rng, 6, 5, {.layers = 2})(x, state.h));
   static_cast<void>(nn::AUGRU<f32>::init(rng, 6, 5)(x, h));

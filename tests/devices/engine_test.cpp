@@ -15,7 +15,7 @@ TEST_CASE("an engine that is made from a blob builds no source", "[driver]") {
   };
   const Engine first = ok(Engine::create({.kind = chosen_kind()}));
   CHECK(work(first) == std::vector<double>{2, 6, 12});
-  CHECK(first.built_programs() >= 3);
+  CHECK(first.kernels_built() >= 3);
   std::vector<std::byte> blob = ok(first.cache_blob());
   const auto open = [&](std::span<const std::byte> bytes) {
     return Engine::create({.kind = chosen_kind(), .cache_blob = bytes});
@@ -23,7 +23,7 @@ TEST_CASE("an engine that is made from a blob builds no source", "[driver]") {
   // An engine passes on what it has not needed.
   const Engine second = ok(open(ok(ok(open(blob)).cache_blob())));
   CHECK(work(second) == std::vector<double>{2, 6, 12});
-  CHECK(second.built_programs() == 0);
+  CHECK(second.kernels_built() == 0);
 
   for (const std::size_t length : {std::size_t{20}, blob.size() / 2, blob.size() - 1})
     check_error(open(std::span{blob}.first(length)), Errc::invalid_file, {"damaged"});

@@ -47,7 +47,7 @@ void check_cache(const AttentionOptions& options) {
   for (Cache* cache : {&here, &there}) {
     ok(cache->reorder({1, 0}, 36));
     ok(cache->resize(3, 50, 36));
-    ok(cache->share(1, 2, 0, 33));
+    ok(cache->copy_tokens(1, 2, 0, 33));
   }
   ok(feed(3, {two(33, 3), two(2, 0)}));
   ok(feed(1, {make<s64, 1>({36}, {1}), make<s64, 1>({1}, {1})}));

@@ -14,7 +14,7 @@
 
 namespace {
 using namespace checks;
-using text::Ending;
+using text::FinishReason;
 using Tokens = std::vector<s64>;
 
 /// The logits are the row of `table` for the last token.
@@ -27,7 +27,7 @@ struct Bigram {
     return nn::Embedding<f32>{table}(select<1>(ids, -1));
   }
   models::Cache<> make_cache() const { return {}; }
-  Extent context() const { return most; }
+  Extent context_length() const { return most; }
 };
 
 /// After each of 10 tokens comes the next.
@@ -35,7 +35,7 @@ text::Generator counter(Extent context = 4096, Extent batch = 16) {
   const auto all = arange<s64>(10);
   const auto next = where(all == 9, all * 0, all + 1);
   const Bigram model{cast<f32>(unsqueeze<1>(next) == unsqueeze<0>(all)), context};
-  return ok(text::Generator::create(model, std::nullopt, {.batch = batch}));
+  return ok(text::Generator::create(model, std::nullopt, {.max_batch = batch}));
 }
 
 /// The share of each token among 2,000 that are drawn with these odds.
@@ -83,9 +83,10 @@ TEST_CASE("sequences join and leave a running batch, and wait where it is full")
   model.cancel(fourth);
   std::vector<Extent> order;
   std::vector<Tokens> texts;
-  while (model.running() > 0)
+  while (model.pending() > 0)
     for (const text::Completion& done : ok(model.step())) {
-      CHECK(done.ending == (done.id == fourth ? Ending::cancelled : Ending::stop_token));
+      CHECK(done.finish_reason ==
+            (done.id == fourth ? FinishReason::cancelled : FinishReason::stop_token));
       order.push_back(done.id), texts.push_back(done.tokens);
     }
   CHECK(order == std::vector{fourth, second, third, first});
@@ -96,7 +97,7 @@ TEST_CASE("a full context keeps the text so far, and a bad request spoils no oth
   auto model = counter(5);
   const text::Completion full = ok(model.generate({.tokens = {0, 1}}));
   CHECK(full.tokens == Tokens{2, 3, 4});
-  CHECK(full.ending == Ending::context_full);
+  CHECK(full.finish_reason == FinishReason::context_full);
   CHECK(full.error.value_or(Error{}).message.find("context") != std::string::npos);
   check_error(model.generate({.tokens = Tokens(6)}), Errc::out_of_range, {"context", "5"});
   CHECK_FALSE(model.generate({.prompt = "no tokenizer"}));
@@ -104,7 +105,7 @@ TEST_CASE("a full context keeps the text so far, and a bad request spoils no oth
   model.options.max_new_tokens = 2;
   const auto all = ok(model.generate_all({{.tokens = {4}}, {.tokens = {10}}, {.tokens = {6}}}));
   CHECK(all[0].tokens == Tokens{5, 6});
-  CHECK(all[1].ending == Ending::failed);
+  CHECK(all[1].finish_reason == FinishReason::failed);
   CHECK(all[2].tokens == Tokens{7, 8});
 }
 
@@ -121,12 +122,12 @@ TEST_CASE("a stop string and a callback end a text, and the pieces add up to it"
   const text::Completion stopped = ok(model.generate(request));
   CHECK(stopped.text == " 6, 7, ");
   CHECK(streamed == stopped.text);
-  CHECK(stopped.ending == Ending::stop_string);
+  CHECK(stopped.finish_reason == FinishReason::stop_string);
 
   request.on_text = [](std::string_view piece) { return piece != ","; };
   const text::Completion cancelled = ok(model.generate(request));
   CHECK(cancelled.text == " 6,");
-  CHECK(cancelled.ending == Ending::cancelled);
+  CHECK(cancelled.finish_reason == FinishReason::cancelled);
 }
 
 TEST_CASE("a quantized model gives a sequence the same tokens in any batch") {
@@ -139,7 +140,7 @@ TEST_CASE("a quantized model gives a sequence the same tokens in any batch") {
                         .options = {{.temperature = 1, .seed = i, .max_new_tokens = 4 + i}}});
   const auto together = ok(model.generate_all(requests));
   for (const std::size_t i : {0, 4, 8}) {
-    model.forget();
+    model.trim_cache();
     CHECK(ok(model.generate(requests[i])).tokens == together[i].tokens);
   }
 }

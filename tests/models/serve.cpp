@@ -29,10 +29,10 @@ Json generate(const Json& job, const std::string& path, const models::ModelOptio
   for (const Ids& prompt : job.at("prompts").get<std::vector<Ids>>()) {
     requests.push_back({.tokens = prompt});
     out["logits"].push_back(must(must(model.logits(prompt)).to_vector()));
-    model.forget();
+    model.trim_cache();
     out["alone"].push_back(must(model.generate(requests.back())).tokens);
   }
-  model.forget();
+  model.trim_cache();
   for (const text::Completion& done : must(model.generate_all(requests)))
     out["together"].push_back(done.tokens);
   return out;
@@ -61,7 +61,7 @@ Json transcribe(const Json& job, const std::string& path, const models::ModelOpt
 Json run(const Json& job) {
   models::ModelOptions options{.precision =
                                    job.value("int8", false) ? Precision::int8 : Precision::f32};
-  if (job.contains("cache")) options.cache = job.at("cache").get<models::CacheType>();
+  if (job.contains("cache")) options.cache = job.at("cache").get<models::CacheDtype>();
   const std::string task = job.at("task");
   const auto work = task == "generate" ? generate : task == "embed" ? embed : transcribe;
   return work(job, job.at("path"), options);

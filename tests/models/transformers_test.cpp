@@ -46,13 +46,15 @@ Expected expected() {
 }  // namespace
 
 TEST_CASE("MiniLM gives transformers' embeddings, whatever the batch, and nearly so in few bits") {
-  const auto model = ok(models::Bert::read(published("sentence-transformers/all-MiniLM-L6-v2")));
+  using models::Bert;
+  const auto model = ok(Bert::read(published("sentence-transformers/all-MiniLM-L6-v2")));
   const Expected all = expected();
   // The unit vector of a text that has so much padding.
   const auto embed = [](const auto& encoder, const Tensor<s64, 1>& ids, Extent padding = 0) {
     const Extent length = ids.shape()[0];
-    const auto states = encoder(pad<1>(unsqueeze<0>(ids), 0, padding),
-                                unsqueeze<0>(arange<s64>(length + padding) < length));
+    const auto states =
+        encoder(as<Bert::batch, Bert::token>(pad<1>(unsqueeze<0>(ids), 0, padding)),
+                as<Bert::batch, Bert::token>(unsqueeze<0>(arange<s64>(length + padding) < length)));
     const auto total = sum<0>(slice<0>(select<0>(ok(states), 0), 0, length));
     return total / sqrt(sum(square(total)));
   };
@@ -68,9 +70,9 @@ TEST_CASE("MiniLM gives transformers' embeddings, whatever the batch, and nearly
       CHECK(ok(sum(embed(narrow, all.sentences[i]) * select<0>(all.embeddings, i)).item()) >
             cosine);
   }
-  check_error(encoder(make<s64, 2>({101, 30522}, {1, 2}), Tensor<boolean, 2>::ones({1, 2})),
+  check_error(encoder(Bert::Ids::from({101, 30522}, {1, 2}), Bert::Mask::ones({1, 2})),
               Errc::out_of_range, {"index 30522 is out of range"});
-  check_error(encoder(Tensor<s64, 2>::zeros({1, 513}), Tensor<boolean, 2>::ones({1, 513})),
+  check_error(encoder(Bert::Ids::zeros({1, 513}), Bert::Mask::ones({1, 513})),
               Errc::requirement_failed, {"longer than the model's context"});
 }
 
@@ -91,7 +93,7 @@ TEST_CASE("GPT-2 and a Llama give transformers' 64 greedy tokens") {
     CHECK(ok(model.generate({.tokens = ok(known.prompt.to_vector())})).tokens ==
           ok(known.greedy.to_vector()));
     check_error(model.logits({-1}), Errc::out_of_range, {"-1"});
-    check_error(model.logits(std::vector<s64>(model.context() + 1)), Errc::out_of_range,
+    check_error(model.logits(std::vector<s64>(model.context_length() + 1)), Errc::out_of_range,
                 {"context"});
   }
 }

@@ -69,6 +69,16 @@ TEST_CASE("A model keeps nothing of its file, and a result nothing of an input")
   check_near(values(y), {1, 2, 3, 4, 5, 6});
 }
 
+TEST_CASE("A signature may name axes, but not move a name that the file has") {
+  constexpr Extent n = named("N"), rows = named("rows");
+  using Rows = Tensor<f32, 2, rows, dyn>;
+  const auto model = ok(onnx::load<Rows(Rows)>("affine.onnx"));
+  CHECK(extent_of<rows>(ok(model(Rows::zeros({5, 2})))) == 5);
+  ok(onnx::load<Matrix(Tensor<f32, 2, n, 2>)>("affine.onnx"));
+  check_error(onnx::load<Matrix(Tensor<f32, 2, dyn, n>)>("affine.onnx"), Errc::key_mismatch,
+              {"Tensor<f32, 2, dyn, N>", "\"x\" f32[N,2]"});
+}
+
 TEST_CASE("A wrong signature is shown beside the file's") {
   check_error(onnx::load<Matrix(Indices)>("affine.onnx"), Errc::key_mismatch,
               {"asked for: Tensor<f32, 2>(Tensor<s64, 1>)",

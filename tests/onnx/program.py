@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -77,12 +78,25 @@ class Program(unittest.TestCase):
             "w  f32[3]",
             "12 bytes",
             "unsupported: none",
-            "Tensor<f32, 2>(Tensor<f32, 2>)",
+            'constexpr Extent N = named("N");',
+            "Tensor<f32, 2, N, 3>(Tensor<f32, 2, N, 3>)",
         )
         write(model(ADD, w=X, **{"a\x1b[2J": X}))
         self.assert_has(self.call("inspect", "m.onnx"), "a?[2J  f32[2,3]")
         np.savez("in.npz", x=X, wide=np.zeros(4))
         self.assert_has(self.call("inspect", "in.npz"), "x  f32[2,3]", "wide  f64[4]")
+
+    def test_inspect_makes_a_valid_name_of_each_symbol(self):
+        symbols = ["sequence_length", "sequence_length_2", "sequence_leng", "a + b", "class", '");']
+        proto = model("(float[a, b, c, d, e, f] x) => (float[a, b, c, d, e, f] y) { y = Neg(x) }")
+        for port in (*proto.graph.input, *proto.graph.output):
+            for axis, symbol in zip(port.type.tensor_type.shape.dim, symbols, strict=True):
+                axis.dim_param = symbol
+        write(proto)
+        signature = self.call("inspect", "m.onnx").partition("signature:")[2]
+        self.assert_has(signature, f"(Tensor<f32, 6, {', '.join(symbols[:3])}, dyn, dyn, dyn>)")
+        names = re.findall(r'constexpr Extent \w+ = named\("([a-z_]{1,13}|\w{1,9})"\);', signature)
+        self.assertEqual(len(set(names)), 3, signature)
 
     def test_inspect_lists_a_gguf_file(self):
         listing = self.call("inspect", Path(__file__).resolve().parents[1] / "data/types.gguf")

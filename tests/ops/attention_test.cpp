@@ -189,7 +189,7 @@ void check_cache(const Streams& streams, const Limits& limits, bool is_compiled)
   check_error(feed({0}, {6}, 1, {}), Errc::invalid_shape, {});
   check_error(cache.resize(2, 100, 255), Errc::out_of_range, {"100", "255"});
   check_error(cache.reorder({1, 2}, 255), Errc::out_of_range, {"row 2"});
-  check_error(cache.share(0, 1, 0, 256), Errc::out_of_range, {"256"});
+  check_error(cache.copy_tokens(0, 1, 0, 256), Errc::out_of_range, {"256"});
   CHECK((contents() == before));
 
   const Cache copy = cache;
@@ -200,8 +200,8 @@ void check_cache(const Streams& streams, const Limits& limits, bool is_compiled)
   ok(feed({1, 0, 2}, {258, 9, 3}, 1, {}));
   ok(cache.reorder({2, 0, 0}, 259));
   ok(feed({2, 1, 1}, {4, 259, 100}, 41, {}));
-  ok(cache.share(1, 0, 0, 200));
-  ok(cache.share(1, 0, 200, 257));
+  ok(cache.copy_tokens(1, 0, 0, 200));
+  ok(cache.copy_tokens(1, 0, 200, 257));
   ok(feed({1}, {257}, 1, {0}));
 }
 
@@ -354,7 +354,7 @@ TEST_CASE("attention refuses options that make no sense") {
   check_error(with({.soft_cap = -1}), Errc::invalid_arguments, {"soft cap -1"});
 }
 
-TEST_CASE("a cache of each type serves sequences that grow, move and share", "[vectors]") {
+TEST_CASE("a cache of each type serves sequences that grow, move and copy_tokens", "[vectors]") {
   for (const auto& [limits, depth] : {std::pair{Limits{}, 16}, {Limits{true, 40, 2.0}, 11}}) {
     INFO("depth " << depth);
     const Streams streams{limits, depth};
@@ -415,8 +415,8 @@ TEST_CASE("the attention layer has norms, a window, a soft cap and a memory") {
     auto layer = grouped_layer(rng, spans_heads ? 24 : 6, spans_heads ? 12 : 6);
     const Numbers crossed = values(by_loops(layer, x, memory, {false, {}, 1.5}, {13, 4}));
     const AttentionOptions ragged{.key_lengths = integers({13, 4})};
-    const auto whole = layer.remember(memory);
-    const auto halves = layer.remember<f16>(memory);
+    const auto whole = layer.project_memory(memory);
+    const auto halves = layer.project_memory<f16>(memory);
     check_near(values(layer(x, memory, ragged)), crossed);
     check_all_ways(crossed, 1e-5,
                    Call{[&](const Sequence& in) { return layer(in, whole, ragged); }}, x);

@@ -1,10 +1,13 @@
 stored = meson.current_source_dir() / '0.1/files'
+stored_2 = meson.current_source_dir() / '0.2/files'
 scratch = meson.current_build_dir() / 'scratch'
 promises = {
+  'axes': {'release': '0.2'},
   'caches': {'release': '0.2', 'args': scratch / 'caches'},
   'doubles': {'release': '0.2'},
   'engines': {'release': '0.2'},
   'exchange': {'deps': [onednnl_dep, dnnl_dep]},
+  'formats': {'release': '0.2', 'args': [stored_2, scratch / 'formats']},
   'models': {},
   'ops': {},
   'partitions': {'release': '0.2', 'deps': [onednnl_dep, dnnl_dep]},
@@ -26,14 +29,18 @@ if 'models' in enabled_modules
   }
 endif
 foreach name, promise : promises
+  program = executable(
+    'promised_' + name,
+    promise.get('release', '0.1') / name + '.cpp',
+    dependencies: promise.get('deps', onednnl_dep),
+    override_options: test_options,
+  )
+  if name == 'stored'  # The later release wrote the same files with it.
+    test('promised_stored_0.2', program, args: stored_2, suite: slow_if_sanitized)
+  endif
   test(
     'promised_' + name,
-    executable(
-      'promised_' + name,
-      promise.get('release', '0.1') / name + '.cpp',
-      dependencies: promise.get('deps', onednnl_dep),
-      override_options: test_options,
-    ),
+    program,
     args: promise.get('args', []),
     env: name == 'optional' ? mpi_env : {},
     suite: slow_if_sanitized,

@@ -57,37 +57,37 @@ TEST_CASE("explain says why each kernel was chosen, and sums up the providers") 
   CHECK(has(sine.explain(), "with no rival"));
 }
 
-TEST_CASE("a choices file decides, grows with new shapes, and is otherwise left alone") {
+TEST_CASE("a timings file decides, grows with new shapes, and is otherwise left alone") {
   const Folder folder;
-  const CompileOptions options{.measure_kernels = true, .choices_file = folder / "choices.json"};
-  if (GENERATE(false, true)) std::ofstream{options.choices_file};
-  const std::string first = plan_with(options), measured = text_of(options.choices_file);
+  const CompileOptions options{.measure_kernels = true, .timings_file = folder / "timings.json"};
+  if (GENERATE(false, true)) std::ofstream{options.timings_file};
+  const std::string first = plan_with(options), measured = text_of(options.timings_file);
   CHECK(plan_with(options) == first);
-  CHECK(text_of(options.choices_file) == measured);
+  CHECK(text_of(options.timings_file) == measured);
 
   // As an editor on Windows saves it.
   const std::string edited =
       "\xEF\xBB\xBF" +
       std::regex_replace(with_times(measured, "9000000000", "2000"), std::regex{"\n"}, "\r\n");
-  std::ofstream{options.choices_file} << edited;
+  std::ofstream{options.timings_file} << edited;
   CHECK(
       has(plan_with(options), R"(\[oneDNN .* measured 2\.0 us, against 9000000\.0 us for native)"));
-  CHECK(text_of(options.choices_file) == edited);
+  CHECK(text_of(options.timings_file) == edited);
 
   plan_with(options, 5);
-  CHECK(has(text_of(options.choices_file), R"(f32\[5,4\])"));
+  CHECK(has(text_of(options.timings_file), R"(f32\[5,4\])"));
   CHECK(has(plan_with(options), R"(\[oneDNN .* measured 2\.0 us)"));
 
   // Another machine's times are kept, and not used.
-  std::ofstream{options.choices_file}
+  std::ofstream{options.timings_file}
       << std::regex_replace(edited, std::regex{"; threads"}, " 2; threads");
   CHECK(!has(plan_with(options), "9000000"));
-  CHECK(has(text_of(options.choices_file), "9000000000"));
+  CHECK(has(text_of(options.timings_file), "9000000000"));
 }
 
 TEST_CASE("oneDNN gets a step for which it is within 3%") {
   const Folder folder;
-  const CompileOptions options{.measure_kernels = true, .choices_file = folder / "choices.json"};
+  const CompileOptions options{.measure_kernels = true, .timings_file = folder / "timings.json"};
   // So large that the compile time counts for less than 0.1%.
   const auto plan = [&] {
     const auto fast =
@@ -96,26 +96,26 @@ TEST_CASE("oneDNN gets a step for which it is within 3%") {
     return fast.explain();
   };
   plan();
-  const std::string measured = text_of(options.choices_file);
-  std::ofstream{options.choices_file} << with_times(measured, "1000000", "1025000");
+  const std::string measured = text_of(options.timings_file);
+  std::ofstream{options.timings_file} << with_times(measured, "1000000", "1025000");
   CHECK(has(plan(), R"(\[oneDNN .*within 3%)"));
-  std::ofstream{options.choices_file} << with_times(measured, "1000000", "1035000");
+  std::ofstream{options.timings_file} << with_times(measured, "1000000", "1035000");
   CHECK(has(plan(), R"(\[native )"));
 }
 
-TEST_CASE("a file that is no choices file is refused, and not written over") {
+TEST_CASE("a file that is no timings file is refused, and not written over") {
   const Folder folder;
-  const Path path = folder / "choices.json";
+  const Path path = folder / "timings.json";
   const auto [text, cause] = GENERATE(table<std::string, std::string>(
-      {{R"({"model_type": "bert"})", "is not a choices file"},
-       {R"({"onednnl.choices.version": 2})", "format version 2"},
-       {R"({"onednnl.choices.version": 1, "nanoseconds": {"a": {"b": {"c": -1}}}})",
+      {{R"({"model_type": "bert"})", "is not a timings file"},
+       {R"({"onednnl.timings.version": 2})", "format version 2"},
+       {R"({"onednnl.timings.version": 1, "nanoseconds": {"a": {"b": {"c": -1}}}})",
         "whole number"},
-       {R"({"onednnl.choices.version": 1, "nanoseconds": {"a": )", "truncated"}}));
+       {R"({"onednnl.timings.version": 1, "nanoseconds": {"a": )", "truncated"}}));
   std::ofstream{path} << text;
   check_error(
-      compile(row_sums, {.measure_kernels = true, .choices_file = path})(Matrix::ones({3, 4})),
-      Errc::invalid_file, {"choices.json", cause});
+      compile(row_sums, {.measure_kernels = true, .timings_file = path})(Matrix::ones({3, 4})),
+      Errc::invalid_file, {"timings.json", cause});
   CHECK(text_of(path) == text);
 }
 
@@ -123,10 +123,10 @@ TEST_CASE("measuring is refused where it would do nothing, or could not be kept"
   const auto call = [](const CompileOptions& options) {
     return compile(row_sums, options)(Matrix::ones({3, 4}));
   };
-  check_error(call({.choices_file = "choices.json"}), Errc::invalid_arguments, {"measure_kernels"});
+  check_error(call({.timings_file = "timings.json"}), Errc::invalid_arguments, {"measure_kernels"});
   check_error(call({.route = Route::graph, .measure_kernels = true}), Errc::invalid_arguments,
               {"route"});
   const Folder folder;
-  check_error(call({.measure_kernels = true, .choices_file = folder / "absent/choices.json"}),
+  check_error(call({.measure_kernels = true, .timings_file = folder / "absent/timings.json"}),
               Errc::io_error, {"absent"});
 }

@@ -1,4 +1,5 @@
 sources = files(
+  'axes_test.cpp',
   'choice_test.cpp',
   'compile_test.cpp',
   'encoded_test.cpp',

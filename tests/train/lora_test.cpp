@@ -62,11 +62,11 @@ Lora check_training(const Net& net, const Matrix& x, const Matrix& y) {
   Rng rng{1};
   const Lora start = ok(Lora::init(net, rng, {.rank = 4, .alpha = 6}));
   const auto before = values(net(x));
-  check_near(values(adapted(net, start)(x)), before);
+  check_near(values(with_lora(net, start)(x)), before);
   TrainState<Lora> state{start, Optimizer::adamw(start, {.lr = 0.01})};
   const auto step = compile([&](TrainState<Lora>& now) -> Result<Tensor<f32, 0>> {
     const auto [loss, gradient] = value_and_grad(
-        [&](const Lora& lora) { return mean(square(adapted(net, lora)(x) - y)); })(now.model);
+        [&](const Lora& lora) { return mean(square(with_lora(net, lora)(x) - y)); })(now.model);
     if (auto done = now.optimizer.step(now.model, gradient); !done) return Failure{done.error()};
     return loss;
   });
@@ -75,10 +75,11 @@ Lora check_training(const Net& net, const Matrix& x, const Matrix& y) {
   for (int turn = 0; turn < 100; ++turn) (void)ok(step(state));
   CHECK(values(net(x)) == before);
 
-  const Net merged = ok(merge(net, state.model));
+  const Net merged = ok(merge_lora(net, state.model));
   CHECK(values(mean(square(merged(x) - y)))[0] < first / 10);
   check_all_ways(
-      values(merged(x)), 2e-4, [&](const Matrix& in) { return adapted(net, state.model)(in); }, x);
+      values(merged(x)), 2e-4, [&](const Matrix& in) { return with_lora(net, state.model)(in); },
+      x);
   CHECK(values(merged.layers[0].k_proj.weight) == values(net.layers[0].k_proj.weight));
   return state.model;
 }
@@ -87,9 +88,9 @@ Lora check_training(const Net& net, const Matrix& x, const Matrix& y) {
 TEST_CASE("an adapter of PEFT's gives its outputs and gradients, applied or merged") {
   const Recorded all = recorded();
   const Lora lora = ok(Lora::read(data_file("lora")));
-  const auto run = [&](const Lora& given, const Matrix& x) { return adapted(all.net, given)(x); };
+  const auto run = [&](const Lora& given, const Matrix& x) { return with_lora(all.net, given)(x); };
   check_all_ways(values(all.y), 1e-5, run, lora, all.x);
-  check_near(values(ok(merge(all.net, lora))(all.x)), values(all.y));
+  check_near(values(ok(merge_lora(all.net, lora))(all.x)), values(all.y));
   REQUIRE(lora.layers[0].key == "layers.0.q_proj");
   const Lora gradient =
       grad([&](const Lora& given) { return sum(square(run(given, all.x))); })(lora);
@@ -113,7 +114,7 @@ TEST_CASE("training changes the adapters alone, and they are saved under PEFT's 
   }
   const Lora again = ok(Lora::read(folder / "written"));
   CHECK(again.scale == 1.5);
-  CHECK(values(adapted(all.net, again)(all.x)) == values(adapted(all.net, lora)(all.x)));
+  CHECK(values(with_lora(all.net, again)(all.x)) == values(with_lora(all.net, lora)(all.x)));
 }
 
 TEST_CASE("adapters train on quantized weights") {
@@ -136,9 +137,9 @@ TEST_CASE("adapters that do not fit, and settings that are not supported, are re
   check_error(Lora::init(all.net, rng, {.rank = 0}), Errc::invalid_arguments, {"rank 0"});
   Lora lora = ok(Lora::read(data_file("lora")));
   lora.layers[0].key = "layers.0.v_proj";
-  check_error(merge(all.net, lora), Errc::invalid_shape, {"lora_A"});
+  check_error(merge_lora(all.net, lora), Errc::invalid_shape, {"lora_A"});
   lora.layers[0].key = "layers.2.q_proj";
-  check_error(adapted(all.net, lora)(all.x), Errc::key_mismatch, {"layers.2.q_proj"});
+  check_error(with_lora(all.net, lora)(all.x), Errc::key_mismatch, {"layers.2.q_proj"});
 
   const Folder folder;
   folder.write("adapter_model.safetensors",

@@ -111,7 +111,7 @@ class DriverDevice final : public core::Device {
     const Lock lock = locked();
     return programs_.blob();
   }
-  Extent built_programs() const override { return programs_.built(); }
+  Extent kernels_built() const override { return programs_.built(); }
 
  private:
   using Lock = std::unique_lock<std::recursive_mutex>;

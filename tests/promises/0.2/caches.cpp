@@ -27,7 +27,7 @@ void caches() {
   is(attend({10, 4}, {0, 1}, {0, 1}), {10, 3});
   is(attend({8}, {2}, {1}, {.window = 2, .soft_cap = 30}), {6});
   ok(cache.resize(3, 8, 3));
-  ok(cache.share(0, 2, 0, 1));
+  ok(cache.copy_tokens(0, 2, 0, 1));
   ok(cache.reorder({1, 0, 2}, 3));
   is(attend({2, 20, 30}, {3, 1, 1}, {0, 1, 2}), {4, 15, 20});
 }
@@ -39,7 +39,7 @@ void layers(Rng& rng) {
      {std::cos(1), std::sin(1), 0, 0});
   const auto layer = nn::MultiHeadAttention<f32>::init(rng, 4, 2);
   const auto x = Tensor<f32, 3>::normal(rng, {1, 2, 4}), y = Tensor<f32, 3>::normal(rng, {1, 3, 4});
-  const nn::Memory<f32> memory = layer.remember(y);
+  const nn::ProjectedMemory<f32> memory = layer.project_memory(y);
   is(layer(x, memory), numbers(layer(x, y)));
 }
 
@@ -47,12 +47,12 @@ void adapters(Rng& rng, const std::filesystem::path& folder) {
   const Model model{{ok(Tensor<f32, 2>::from({1, 2}, {1, 2}))}};
   const auto x = Tensor<f32, 2>::full({1, 2}, 1);
   Lora lora = ok(Lora::init(model, rng, LoraOptions{.rank = 1, .alpha = 2, .targets = {"q_proj"}}));
-  is(adapted(model, lora).q_proj(x), {3});
+  is(with_lora(model, lora).q_proj(x), {3});
   lora.layers.at(0).a = ok(Tensor<f32, 2>::from({3, 4}, {1, 2}));
   lora.layers.at(0).b = Tensor<f32, 2>::full({1, 1}, 5);
-  is(adapted(model, lora).q_proj(x), {73});
+  is(with_lora(model, lora).q_proj(x), {73});
   ok(lora.write(folder));
-  is(ok(merge(model, ok(Lora::read(folder)))).q_proj.weight, {31, 42});
+  is(ok(merge_lora(model, ok(Lora::read(folder)))).q_proj.weight, {31, 42});
 }
 }  // namespace
 

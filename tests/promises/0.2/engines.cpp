@@ -11,7 +11,7 @@ int main() {
   expect(moved.weight.engine() == engine && !engine.name().empty());
   is(ok(compile(moved)(to(engine, Tensor<f32, 2>::ones({1, 3})))), {4, 4}, 0);
   expect(engine.wait().has_value());
-  expect(engine.cache_blob().has_value() == (engine.built_programs() > 0));
+  expect(engine.cache_blob().has_value() == (engine.kernels_built() > 0));
 
   const auto nhwc = ok(Descriptor<f32, 4>::channels_last({2, 3, 4, 5}));
   const Result<CudnnDescriptor> owned = to_cudnn(nhwc);

@@ -47,7 +47,7 @@ int main() {
   expect(ok(to_graph_tensor<dnnl::graph::tensor>(compiled.inputs()[1], engine)).get_data_handle() !=
          nullptr);
 
-  is(ok(ok(graph.compile(inputs(x), y, {.measure_kernels = true, .choices_file = {}}))(
+  is(ok(ok(graph.compile(inputs(x), y, {.measure_kernels = true, .timings_file = {}}))(
          Matrix::ones({1, 2}))),
      {4, 0});
   expect(!Engine::create({.kind = EngineKind::sycl, .device = 0, .context = 0}));

@@ -57,7 +57,7 @@ int main(int argc, char** argv) {
   is(model(Tensor<s64, 2>::zeros({1, 1}), cache, {Tensor<s64, 1>::zeros({1})}), {2, -4, 6});
 
   text::Generator generator =
-      ok(models::read_generator(folder, models::ModelOptions{.cache = models::CacheType::f16}));
+      ok(models::read_generator(folder, models::ModelOptions{.cache = models::CacheDtype::f16}));
   generator.options.max_new_tokens = 2;
   expect(ok(generator.generate({.prompt = "ba"})).tokens == std::vector<s64>{2, 2});
 

@@ -18,7 +18,7 @@ struct Counter {
   using Cache = std::vector<nn::KeyValueCache<f32>>;
 
   Cache make_cache() const { return {}; }
-  Extent context() const { return 8; }
+  Extent context_length() const { return 8; }
   Tensor<f32, 2> operator()(const Tensor<s64, 2>& ids, Cache& /*cache*/,
                             const nn::Positions& /*positions*/) const {
     return -10 * abs(cast<f32>(arange<s64>(5) - slice<1>(ids, -1, ids.shape()[1]) - 1));
@@ -51,20 +51,21 @@ int main(int argc, char** argv) {
          "<|im_start|>user\none<|im_end|>\n<|im_start|>assistant\n");
 
   text::Generator generator =
-      ok(text::Generator::create(Counter{}, tokenizer, text::GeneratorOptions{.batch = 2}));
+      ok(text::Generator::create(Counter{}, tokenizer, text::ServingOptions{.max_batch = 2}));
   generator.options = text::GenerationOptions{.stop_tokens = {4}};
   generator.chat_format.emplace([](const auto& all) { return all.back().content; });
   const text::Completion answer = ok(generator.generate(text::Request{.messages = messages}));
-  expect(answer.tokens == Ids{2, 3, 4} && answer.ending == text::Ending::stop_token);
+  expect(answer.tokens == Ids{2, 3, 4} && answer.finish_reason == text::FinishReason::stop_token);
   expect(answer.text.ends_with("twos") && answer.prompt_tokens == 1);
   is(ok(generator.logits({1})), {-20, -10, 0, -10, -20});
 
   const text::GenerationOptions search{
-      .max_new_tokens = 2, .beams = 2, .beam_ending = text::BeamEnding::when_certain};
+      .max_new_tokens = 2, .beams = 2, .early_stopping = text::EarlyStopping::when_certain};
   const auto all =
       ok(generator.generate_all({{.tokens = {0}, .options = search}, {.tokens = {3}}}));
   expect(all.at(0).tokens == Ids{1, 2} && all.at(1).tokens == Ids{4});
 
   generator.cancel(ok(generator.start({.prompt = "one"})));
-  expect(ok(generator.step()).at(0).ending == text::Ending::cancelled && generator.running() == 0);
+  expect(ok(generator.step()).at(0).finish_reason == text::FinishReason::cancelled &&
+         generator.pending() == 0);
 }

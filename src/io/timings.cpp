@@ -1,4 +1,4 @@
-// The file of `CompileOptions::choices_file`: how long each candidate of each task took.
+// The file of `CompileOptions::timings_file`: how long each candidate of each task took.
 module;
 #include <filesystem>
 
@@ -7,17 +7,17 @@ module onednnl.io;
 
 namespace onednnl::io {
 namespace {
-constexpr std::string_view choices_version_key = "onednnl.choices.version",
+constexpr std::string_view timings_version_key = "onednnl.timings.version",
                            times_key = "nanoseconds";
-constexpr Extent max_choices_bytes = Extent{1} << 28;
+constexpr Extent max_timings_bytes = Extent{1} << 28;
 
 /// By the machine, the task and the candidate.
 using TimesByCandidate = std::map<std::string, std::int64_t>;
 using TimingTable = std::map<std::string, std::map<std::string, TimesByCandidate>>;
 
-TimingTable read_choices(const Path& path) {
+TimingTable read_timings(const Path& path) {
   const Source source = open_file(path);
-  if (source.size() > max_choices_bytes) source.refuse("is too large for a choices file");
+  if (source.size() > max_timings_bytes) source.refuse("is too large for a timings file");
   const std::string json = source.read(0, source.size());
   TimingTable table;
   if (json.empty()) return table;  // As `mktemp` leaves it.
@@ -27,7 +27,7 @@ TimingTable read_choices(const Path& path) {
   bool is_well_formed = true;
   read_json(source, json, [&](JsonPath at, const JsonItem& item) {
     const bool is_number = item.kind == Kind::natural && item.natural >> 63 == 0;
-    if (at.size() == 1 && at[0] == choices_version_key && is_number)
+    if (at.size() == 1 && at[0] == timings_version_key && is_number)
       version = item.natural;
     else if (at.size() == 4 && at[0] == times_key && is_number)
       table[at[1]][at[2]][at[3]] = static_cast<std::int64_t>(item.natural);
@@ -35,7 +35,7 @@ TimingTable read_choices(const Path& path) {
       is_well_formed &=
           item.kind == Kind::object && (at.empty() || (at.size() < 4 && at[0] == times_key));
   });
-  if (!version) source.refuse("is not a choices file, for it has no {}", choices_version_key);
+  if (!version) source.refuse("is not a timings file, for it has no {}", timings_version_key);
   if (*version != 1)
     source.refuse("has format version {}, and this release reads version 1", *version);
   if (!is_well_formed) source.refuse("has an entry that is not a whole number of nanoseconds");
@@ -56,16 +56,16 @@ std::string indented_json(const std::map<std::string, Item>& items, std::size_t 
 }
 }  // namespace
 
-void sync_choices(const Path& path, std::vector<core::Timing>& timings) {
+void sync_timings(const Path& path, std::vector<core::Timing>& timings) {
   check_path(path);
   TimingTable table;
-  if (std::error_code ignored; std::filesystem::exists(path, ignored)) table = read_choices(path);
+  if (std::error_code ignored; std::filesystem::exists(path, ignored)) table = read_timings(path);
   bool has_news = false;
   for (const auto& [machine, task, candidate, nanoseconds] : timings)
     has_news |= table[machine][task].try_emplace(candidate, nanoseconds).second;
   if (has_news)
     replace_file(path,
-                 text("{{\"{}\": 1,\n \"{}\": {}}}\n", choices_version_key, times_key,
+                 text("{{\"{}\": 1,\n \"{}\": {}}}\n", timings_version_key, times_key,
                       indented_json(table, 1)),
                  {});
   timings.clear();
