@@ -65,10 +65,11 @@ def speeds(rows: list[Row], with_errors: bool) -> str:
                 else ""
                 for peer in peers
             ),
-            *([f"{row.error['onednnl']:.3f}, {row.error[best]:.3f}"] if with_errors else []),
+            *(f"{row.error[who]:.3f}" for who in ("onednnl", best) if with_errors),
         ]
 
-    head = ["Row", "Our time", "Of the limit", *peers] + ["Error: ours, theirs"] * with_errors
+    errors = ["Our error", "The fastest peer's error"] * with_errors
+    head = ["Row", "Our time", "Of the limit", *peers, *errors]
     return table(head, *map(cells, rows))
 
 
@@ -96,7 +97,7 @@ def tables(rows: list[Row]) -> str:
     ]
     head = ["Row", "File to first result", f"Speed over {ORT}", "Peak memory", f"{ORT}'s"]
     return (
-        f"{machine()} Each mean is the geometric one of the ratios to the fastest peers.\n\n"
+        f"{machine()} A mean is the geometric mean of our speed over the fastest peer's.\n\n"
         f"### Typed models at f32\n\n{speeds(exact, False)}\n"
         "The mean of the rows above the MLP is"
         f" {summary([row for row in exact if row.group == 'model'])}.\n\n"

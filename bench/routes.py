@@ -148,5 +148,5 @@ def write_docs() -> None:
     for case in CASES:
         if (results := WORK / f"{case.__name__}.json").exists():
             lines = [Line(**fields) for fields in json.loads(results.read_text())]
-            method = f"{report.machine()} {STARTS} starts.\n\n"
+            method = report.machine() + "\n\n"
             report.write_between(f"./dev bench {case.__name__}", method + tabulated(lines))

@@ -29,6 +29,7 @@ from fetch_model import fetch
 
 RESULTS = WORK / "serving.json"
 STEPS = 16
+PEAKS = ("Our peak MB", "Their peak MB")
 
 
 def show(name: str, head: list[str], lines: Iterator[list[str]]) -> None:
@@ -78,26 +79,20 @@ def beside_llama_cpp(name: str, path: Path, earlier: int) -> list[str]:
         name,
         f"{statistics.median(prefill[0]):.0f} ms",
         spread(ratios(prefill[1], prefill[0])),
-        f"{step:.2f} ms" + ("" if earlier else f", {limit / step:.0%}"),
+        f"{step:.2f} ms",
+        *([] if earlier else [f"{limit / step:.0%}"]),
         spread(ratios(decode[1], decode[0])),
-        "{:.0f}, {:.0f}".format(*peaks),
+        *(f"{peak:.0f}" for peak in peaks),
     ]
 
 
 def gguf() -> None:
-    head = [
-        "File",
-        "Prefill",
-        "Ratio",
-        "A token, and of the read limit",
-        "Ratio",
-        "Peak MB: ours, theirs",
-    ]
+    head = ["File", "Prefill", "Ratio", "A token", "Of the read limit", "Ratio", *PEAKS]
     show("gguf", head, (beside_llama_cpp(*file, 0) for file in gguf_files()))
 
 
 def long_context() -> None:
-    head = ["File", "Prefill", "Ratio", "A token", "Ratio", "Peak MB: ours, theirs"]
+    head = ["File", "Prefill", "Ratio", "A token", "Ratio", *PEAKS]
     show("long_context", head, (beside_llama_cpp(*file, 4096 - 256) for file in gguf_files()))
 
 
@@ -111,9 +106,9 @@ def first_token() -> None:
                 for own, kind in zip(times, ("generator", "llama.cpp"), strict=True):
                     with Worker(kind, path, inputs) as worker:
                         own.append(worker.first_ms)
-            yield "{:.0f}, {:.0f}".format(*map(statistics.median, times))
+            yield from (f"{statistics.median(own):.0f}" for own in times)
 
-    head = ["File", "16 tokens: our ms, theirs", "64 tokens", "256 tokens"]
+    head = ["File", *(f"{who} at {n}" for n in (16, 64, 256) for who in ("Ours", "Theirs"))]
     show("first_token", head, (list(line(*file)) for file in gguf_files()))
 
 

@@ -1,15 +1,16 @@
 // Named axes: how they are made and chosen, and where ops expect them.
 module;
+#include <concepts>
 #include <string_view>
-#include <type_traits>
 export module onednnl:axes;
 import onednnl.core;
 import :concepts;
 import :verdict;
 
 namespace onednnl::detail {
-/// Never defined. That it is no constant function is the compiler's message.
+// Never defined. That one is no constant function is the compiler's message, at the caller's line.
 void a_name_has_at_most_13_lower_case_or_9_mixed_characters();
+void a_name_with_parts_has_at_most_8_lower_case_letters();
 
 /// The position of an axis that is given by its name, or by a position that may be negative.
 constexpr int position_in(const Dims& shape, Extent axis) {
@@ -31,9 +32,17 @@ inline constexpr Extent extent = extents<Rank, E...>[position<Axis, Rank, E...>]
 template <class D, Dims S, Extent Axis, Extent To = dyn>
 using Resized = Shaped<D, S.with(position_in(S, Axis), To)>;
 
-/// An overload passes such operands and then asserts its rule by `must_hold`.
-template <class... T>
-inline constexpr bool any_named = (core::has_names(extents_of<T>) || ...);
+constexpr Extent without_name(Extent extent) { return core::is_name(extent) ? dyn : extent; }
+constexpr Dims without_names(Dims shape) {
+  for (int axis = 0; axis < shape.rank(); ++axis) shape[axis] = without_name(shape[axis]);
+  return shape;
+}
+/// An operand with its sizes alone. An overloaded function constrains only those, and checks the
+/// names in a way that lists no other overload.
+template <class T>
+struct Unnamed {
+  static constexpr Dims static_extents = without_names(extents_of<T>);
+};
 
 /// The position of the axis whose name starts with "batch", or -1.
 constexpr int batch_position(const Dims& shape) {
@@ -47,9 +56,11 @@ constexpr int batch_position(const Dims& shape) {
 constexpr const char* names_once(const Dims& shape, const Dims& axes) {
   for (const Extent axis : axes) {
     if (!core::is_name(axis)) continue;
-    if (!shape.contains(axis)) return "no axis has the chosen name, which `as` can claim";
+    if (!shape.contains(axis))
+      return "the tensor {} does not have all of {}; if an op has dropped a name, `as` claims it "
+             "again";
     if (shape.without(position_in(shape, axis)).contains(axis))
-      return "two axes have the chosen name, so choose by position";
+      return "the tensor {} has a name of {} twice: choose by position";
   }
   return nullptr;
 }
@@ -60,9 +71,9 @@ constexpr const char* in_place(const Dims& shape, const Dims& wanted) {
   for (int axis = 0; axis < shape.rank(); ++axis) {
     const Extent has = shape[axis], needs = wanted[axis];
     if (has == needs || has == dyn || needs == dyn) continue;
-    if (core::is_name(has) && core::is_name(needs)) return "two different names meet";
     if ((core::is_name(has) || core::is_name(needs)) && needs != 1 && shape.contains(needs))
-      return "what is wanted is on another axis";
+      return "the tensor is {}, where {} is wanted: transpose it";
+    if (core::is_name(has) && core::is_name(needs)) return "the tensor is {}, where {} is wanted";
   }
   return nullptr;
 }
@@ -70,7 +81,9 @@ constexpr const char* in_place(const Dims& shape, const Dims& wanted) {
 /// `wanted` has the batch where it may be.
 constexpr const char* batch_in_place(const Dims& shape, const Dims& wanted) {
   const int axis = batch_position(shape);
-  return axis < 0 || wanted[axis] != dyn ? nullptr : "the batch is on another axis than is wanted";
+  return axis < 0 || wanted[axis] != dyn
+             ? nullptr
+             : "the tensor is {}, where the batch belongs as in {}: transpose it";
 }
 
 constexpr Dims with_batch(const Dims& shape, int first, int last) {
@@ -80,11 +93,12 @@ constexpr Dims with_batch(const Dims& shape, int first, int last) {
   return wanted;
 }
 
-/// What a layer's `init` takes for a size that its type states.
-template <Extent Size>
+/// A default argument that the template arguments state. Its constraint is the compiler's message.
+template <bool IsStated>
+concept pass_the_sizes_that_the_type_does_not_state = IsStated;
+template <Extent Size, bool IsStated = !core::is_name(Size)>
+  requires pass_the_sizes_that_the_type_does_not_state<IsStated>
 constexpr Extent stated() {
-  static_assert(!core::is_name(Size),
-                "size_stated: this axis has a name and no size, so pass its size");
   return Size;
 }
 
@@ -107,18 +121,26 @@ consteval Extent named(std::string_view name) {
   if (extent == dyn) detail::a_name_has_at_most_13_lower_case_or_9_mixed_characters();
   return extent;
 }
+/// A name for an axis that is the product of these sizes and names, in this order, such as
+/// `named("qkv", 3, head, depth)`. It is split into no other parts, and joined from no others. It
+/// has up to 8 lower-case letters and underscores.
+consteval Extent named(std::string_view name, Extent first, std::integral auto... others) {
+  const Extent extent = core::names::encode(name, core::Dims{first, others...});
+  if (extent == dyn) detail::a_name_with_parts_has_at_most_8_lower_case_letters();
+  return extent;
+}
 
 /// Each of `Axes` is a position in the tensor type, or the name of exactly one of its axes. No axis
 /// is chosen twice.
 template <class T, Extent... Axes>
-concept has_axes =
-    axis_in_range<T::rank, Axes...> && detail::Checked<detail::NamesOnce<T, Axes...>>::holds &&
-    axes_distinct<T::rank, detail::position_in(T::static_extents, Axes)...>;
+concept has_axes = axis_in_range<T::rank, Axes...> &&
+                   detail::Rule<detail::shown<detail::NamesOnce<T, Axes...>>>::holds &&
+                   axes_distinct<T::rank, detail::position_in(T::static_extents, Axes)...>;
 /// An axis has no other name than `Wanted`. Where a name meets a size, `Wanted` is on no other
 /// axis.
 template <class T, int Axis, Extent Wanted>
-concept axis_name_fits = detail::Checked<detail::NameFits<T, Axis, Wanted>>::holds;
+concept axis_name_fits = detail::Rule<detail::shown<detail::NameFits<T, Axis, Wanted>>>::holds;
 /// An axis whose name starts with "batch" is one of those from `First` to `Last`.
 template <class T, int First, int Last = First>
-concept batch_axis_at = detail::Checked<detail::BatchAt<T, First, Last>>::holds;
+concept batch_axis_at = detail::Rule<detail::shown<detail::BatchAt<T, First, Last>>>::holds;
 }  // namespace onednnl

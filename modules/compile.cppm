@@ -24,6 +24,7 @@ import :model;
 import :runner;
 import :signature;
 import :tensor;
+import :verdict;
 
 export namespace onednnl {
 using onednnl::AccumulationMode;
@@ -217,8 +218,9 @@ struct SignatureOf<BoundMethod<Model, Method>> : SignatureOf<Method> {};
 export namespace onednnl {
 /// The callable can be called as const with these arguments. State must be a non-const lvalue.
 template <class F, class... Args>
-concept callable_with = detail::ArgumentsFit<F, detail::Passed<Args>...>::holds &&
-                        std::is_invocable_v<const F&, detail::Passed<Args>&...>;
+concept callable_with =
+    detail::Rule<detail::shown<detail::ArgumentsKnown<F, detail::Passed<Args>...>>>::holds &&
+    std::is_invocable_v<const F&, detail::Passed<Args>&...>;
 
 /// What `compile` returns. Calls are thread-safe, and copies share their plans.
 template <class F>

@@ -27,14 +27,15 @@ inline constexpr bool one_of = (std::is_same_v<T, Choices> || ...);
 constexpr bool all_hold(auto... conditions) { return (conditions && ...); }
 
 constexpr const char* inner_extents(const Dims& left, const Dims& right) {
-  return rules::agree(left[0], right[0]) ? nullptr : "the inner extents differ";
+  return rules::agree(left[0], right[0]) ? nullptr
+                                         : "the left side ends in {}, and the right side takes {}";
 }
 
 constexpr const char* known_in(const Dims& from, const Dims& to) {
-  if (!rules::same(from, to)) return "the tensor has other axes than are wanted";
+  if (!rules::same(from, to)) return "the tensor is {}, where {} is wanted";
   for (int axis = 0; axis < to.rank(); ++axis)
     if (to[axis] != dyn && to[axis] != from[axis])
-      return "the tensor lacks a wanted size or name, which `as` can claim";
+      return "the tensor is {}, where {} is wanted: claim what it lacks with `as`";
   return nullptr;
 }
 
@@ -91,10 +92,10 @@ template <int Rank, int... Axes>
 concept axes_distinct = detail::rules::distinct({Axes...}, Rank);
 /// Two extents are equal, or one is `dyn`, or one is a name and the other a size.
 template <Extent A, Extent B>
-concept extents_match = detail::Checked<detail::ExtentsMatch<A, B>>::holds;
+concept extents_match = detail::Rule<detail::shown<detail::ExtentsMatch<A, B>>>::holds;
 /// The last extent on the left of a product is the one that the right side expects.
 template <Extent Left, Extent Right>
-concept inner_extents_match = detail::Checked<detail::InnerMatch<Left, Right>>::holds;
+concept inner_extents_match = detail::Rule<detail::shown<detail::InnerMatch<Left, Right>>>::holds;
 
 template <dtype D, int Rank, Extent... Extents>
   requires rank_in_range<Rank> && extents_fit_rank<Rank, Extents...>
@@ -182,22 +183,23 @@ concept optional_tensor = detail::is_optional_tensor<T>;
 /// The static extents of two operands broadcast, as in NumPy. Two different names never do, and
 /// neither does one name on different axes.
 template <class A, class B>
-concept broadcastable = detail::Checked<detail::Broadcasts<A, B>>::holds;
+concept broadcastable = detail::Rule<detail::shown<detail::Broadcasts<A, B>>>::holds;
 /// Two tensor types have one rank, and no static extent of one contradicts the other's.
 template <class A, class B>
-concept shapes_match = detail::Checked<detail::ShapesMatch<A, B>>::holds;
+concept shapes_match = detail::Rule<detail::shown<detail::ShapesMatch<A, B>>>::holds;
 /// Every static extent of `To` is known in `From`. To claim more, use `as`.
 template <class From, class To>
-concept extents_known =
-    detail::Checked<detail::ExtentsKnown<detail::extents_of<From>, detail::extents_of<To>>>::holds;
+concept extents_known = detail::Rule<
+    detail::shown<detail::ExtentsKnown<detail::extents_of<From>, detail::extents_of<To>>>>::holds;
 /// Two operands of an elementwise op: one dtype, and extents that broadcast.
 template <class A, class B>
 concept combinable = same_dtype<detail::dtype_beside<A, detail::dtype_among<A, B>>,
                                 detail::dtype_beside<B, detail::dtype_among<A, B>>> &&
-                     detail::Checked<detail::Broadcasts<A, B>>::holds;
+                     detail::Rule<detail::shown<detail::Broadcasts<A, B>>>::holds;
 /// A weight or a bias, if it is there, is a vector of this dtype and length.
 template <class P, class D, Extent Length>
-concept vector_of = same_dtype<detail::dtype_beside<P, D>, D> &&
-                    rank_in_range<detail::extents_of<P>.rank(), 1, 1> &&
-                    detail::Checked<detail::ExtentsMatch<detail::extents_of<P>[0], Length>>::holds;
+concept vector_of =
+    same_dtype<detail::dtype_beside<P, D>, D> &&
+    rank_in_range<detail::extents_of<P>.rank(), 1, 1> &&
+    detail::Rule<detail::shown<detail::ExtentsMatch<detail::extents_of<P>[0], Length>>>::holds;
 }  // namespace onednnl

@@ -43,12 +43,13 @@ export namespace onednnl {
 /// An equation is well formed, and has a term of the right rank for each operand. The static
 /// extents of each letter broadcast.
 template <detail::Literal Equation, class... Operands>
-concept equation_fits = detail::Checked<detail::Contracts<Equation, Operands...>>::holds;
+concept equation_fits =
+    detail::Rule<detail::shown<detail::Contracts<Equation, Operands...>>>::holds;
 
 /// As in PyTorch, with the equation as in `einsum<"bij,bjk->bik">(a, b)`. It takes one to three
 /// operands, and multiplies them from the left.
 template <detail::Literal Equation, any_tensor A>
-  requires numeric<typename A::value_type> && (detail::any_named<A> || equation_fits<Equation, A>)
+  requires numeric<typename A::value_type> && equation_fits<Equation, detail::Unnamed<A>>
 auto einsum(const A& a, Where where = Where::current()) {
   detail::must_hold<detail::Contracts<Equation, A>>();
   return detail::contract<Equation>(where, a);
@@ -56,7 +57,7 @@ auto einsum(const A& a, Where where = Where::current()) {
 template <detail::Literal Equation, any_tensor A, any_tensor B>
   requires numeric<typename A::value_type> &&
            same_dtype<typename A::value_type, typename B::value_type> &&
-           (detail::any_named<A, B> || equation_fits<Equation, A, B>)
+           equation_fits<Equation, detail::Unnamed<A>, detail::Unnamed<B>>
 auto einsum(const A& a, const B& b, Where where = Where::current()) {
   detail::must_hold<detail::Contracts<Equation, A, B>>();
   return detail::contract<Equation>(where, a, b);
@@ -65,7 +66,7 @@ template <detail::Literal Equation, any_tensor A, any_tensor B, any_tensor C>
   requires numeric<typename A::value_type> &&
            same_dtype<typename A::value_type, typename B::value_type> &&
            same_dtype<typename A::value_type, typename C::value_type> &&
-           (detail::any_named<A, B, C> || equation_fits<Equation, A, B, C>)
+           equation_fits<Equation, detail::Unnamed<A>, detail::Unnamed<B>, detail::Unnamed<C>>
 auto einsum(const A& a, const B& b, const C& c, Where where = Where::current()) {
   detail::must_hold<detail::Contracts<Equation, A, B, C>>();
   return detail::contract<Equation>(where, a, b, c);

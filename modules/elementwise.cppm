@@ -9,6 +9,7 @@ import :call;
 import :concepts;
 import :error;
 import :tensor;
+import :verdict;
 
 export namespace onednnl {
 /// The magnitude. The lowest value of an integer type stays as it is.
@@ -199,9 +200,10 @@ auto hardswish(const Tensor<D, R, E...>& x, Where where = Where::current()) {
 }
 /// x above 0, and `slope * x` below, with one slope in all or one for each channel (axis 1).
 template <floating D, int R, Extent... E, any_tensor S>
-  requires vector_of<S, D, dyn> &&
-           (R < 2 || axis_name_fits<Tensor<D, R, E...>, 1, S::static_extents[0]>)
+  requires vector_of<S, D, dyn>
 auto prelu(const Tensor<D, R, E...>& x, const S& slope, Where where = Where::current()) {
+  if constexpr (R > 1)
+    detail::must_hold<detail::NameFits<Tensor<D, R, E...>, 1, S::static_extents[0]>>();
   return detail::call<Tensor<D, R, E...>>("prelu", where, ops::prelu, x, slope);
 }
 /// x * x.

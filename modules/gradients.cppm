@@ -16,6 +16,7 @@ import :error;
 import :model;
 import :signature;
 import :tensor;
+import :verdict;
 
 namespace onednnl::detail {
 template <class T>
@@ -65,7 +66,7 @@ struct Differentiated {
   Where where;
 
   template <model_field Model, class... Args>
-    requires ArgumentsFit<F, Model, Args...>::holds &&
+    requires Rule<shown<ArgumentsKnown<F, Model, Args...>>>::holds &&
              std::is_invocable_v<const F&, const Model&, Args&...> &&
              scalar_loss<LossOf<F, Model, Args...>>
   auto operator()(const Model& model, Args&&... args) const {

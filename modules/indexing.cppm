@@ -13,9 +13,9 @@ import :verdict;
 export namespace onednnl {
 /// Outside `Axis`, the names of a tensor line up with those of its indices, which may be shorter.
 template <Extent Axis, class T, class Indices>
-concept other_names_match = detail::Checked<
+concept other_names_match = detail::Rule<detail::shown<
     detail::Verdict<"other_names_match", detail::rules::misnamed, detail::outside<Axis, T, T>,
-                    detail::outside<Axis, T, Indices>>>::holds;
+                    detail::outside<Axis, T, Indices>>>>::holds;
 
 /// Picks whole slices along an axis, as NumPy's `take`: the axes of `indices` replace it.
 template <Extent Axis, class D, int R, Extent... E, index_dtype I, int S, Extent... F>

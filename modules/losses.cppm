@@ -19,7 +19,7 @@ using Loss = std::conditional_t<How == Reduction::none, Each, Tensor<typename Ea
 constexpr const char* labels_fit(const Dims& logits, const Dims& labels) {
   return rules::same(logits, labels.inserted(1, dyn))
              ? nullptr
-             : "the labels need the axes of the logits, whose classes are axis 1";
+             : "the logits {} must be [batch, classes, ...] for labels {} of [batch, ...]";
 }
 }  // namespace onednnl::detail
 
@@ -29,8 +29,8 @@ using onednnl::Reduction;
 
 /// Labels have the extents of their logits, less axis 1.
 template <class Logits, class Labels>
-concept labels_match =
-    detail::Checked<detail::Among<"labels_match", detail::labels_fit, Logits, Labels>>::holds;
+concept labels_match = detail::Rule<
+    detail::shown<detail::Among<"labels_match", detail::labels_fit, Logits, Labels>>>::holds;
 
 /// Of logits [batch, classes, ...] and labels [batch, ...].
 template <Reduction How = Reduction::mean, floating D, int R, Extent... E, index_dtype I, int S,

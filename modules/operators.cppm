@@ -6,6 +6,7 @@ module;
 export module onednnl:operators;
 import onednnl.core;
 import onednnl.ops;
+import :axes;
 import :call;
 import :concepts;
 import :error;
@@ -118,19 +119,10 @@ auto equality(const ops::Binary& op, const A& a, const B& b, const Where& where)
     return binary<Compared<A, B>>(op, a, b, where);
 }
 
-constexpr Dims without_names(Dims shape) {
-  for (int axis = 0; axis < shape.rank(); ++axis)
-    if (core::is_name(shape[axis])) shape[axis] = dyn;
-  return shape;
-}
-/// An operand with its sizes alone.
-template <class T>
-struct Unnamed {
-  static constexpr Dims static_extents = without_names(extents_of<T>);
-};
-
 constexpr const char* broadcast_names(const Dims& a, const Dims& b) {
-  return rules::misnamed(a, b) ? "the names do not line up" : nullptr;
+  return rules::misnamed(a, b) ? "the names of {} and {} do not line up at their last axes: "
+                                 "transpose or unsqueeze one"
+                               : nullptr;
 }
 
 template <class Plain, auto Why>
@@ -140,7 +132,7 @@ struct Misnamed : Plain {
 };
 template <class Plain, class T, class B>
 struct LeftOperand {
-  static constexpr auto why = shown<Among<"broadcastable", broadcast_names, T, B>>();
+  static constexpr auto why = shown<Among<"broadcastable", broadcast_names, T, B>>;
   using type = std::conditional_t<std::is_class_v<decltype(why)>, Misnamed<Plain, why>, Plain>;
 };
 /// Names are checked by the conversion of the left operand: after a failed constraint, a compiler

@@ -15,9 +15,12 @@ import :verdict;
 
 namespace onednnl::detail {
 constexpr const char* mask_fits(const Dims& mask, const Dims& scores) {
-  return scores.rank() == 0 || rules::broadcast_to(mask, scores)
-             ? nullptr
-             : "the mask does not broadcast to the scores [..., heads, queries, keys]";
+  if (scores.rank() == 0) return nullptr;
+  if (!rules::broadcast_to(mask, scores))
+    return "the mask {} does not broadcast to the scores {}; a padding mask is [batch, 1, 1, keys]";
+  if (mask.rank() > 1 && mask[-1] == 1 && core::is_name(mask[-2]) && scores[-1] != 1)
+    return "the mask {} is on the queries of the scores {}; a padding mask is [batch, 1, 1, keys]";
+  return nullptr;
 }
 
 template <class T>
@@ -56,11 +59,11 @@ export namespace onednnl {
 /// The axes before the last two of a matrix product broadcast.
 template <class A, class B>
 concept batches_broadcast =
-    detail::Checked<detail::Among<"batches_broadcast", detail::batches, A, B>>::holds;
+    detail::Rule<detail::shown<detail::Among<"batches_broadcast", detail::batches, A, B>>>::holds;
 /// Queries, keys and values have extents that fit each other.
 template <class Q, class K, class V>
-concept attention_extents_match = detail::Checked<
-    detail::Among<"attention_extents_match", detail::rules::attention, Q, K, V>>::holds;
+concept attention_extents_match = detail::Rule<detail::shown<
+    detail::Among<"attention_extents_match", detail::rules::attention, Q, K, V>>>::holds;
 
 /// As in PyTorch: leading axes broadcast, and a vector counts as a row on the left, a column on
 /// the right. Integer products are exact, and wrap around as their dtype does.
@@ -137,7 +140,8 @@ using OptionsBetween =
 /// A mask whose names do not fit the scores gets to carry that error.
 AttentionOptions with_mask_checked(AttentionOptions options, const Dims& scores,
                                    const Where& where) {
-  if (rules::misnamed(options.mask.extents, scores) && options.mask.value)
+  if (core::has_names(options.mask.extents) && mask_fits(options.mask.extents, scores) &&
+      options.mask.value)
     options.mask.value = core::attempt({"attention", where}, {}, [&]() -> Value {
       core::fail(Errc::invalid_shape, "the mask {} does not line up with the scores {}",
                  options.mask.extents, scores);

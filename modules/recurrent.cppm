@@ -39,6 +39,12 @@ struct LstmState {
   operator LstmState<D, Rank, Fewer...>() const {
     return {h, c};
   }
+  /// Claiming them is not: use `as` on `h` and `c`.
+  template <Extent... More, auto Why = detail::shown<detail::ExtentsKnown<
+                                detail::extents<Rank, Extents...>, detail::extents<Rank, More...>>>>
+    requires(core::has_names({More...}) &&
+             !extents_known<Tensor<D, Rank, Extents...>, Tensor<D, Rank, More...>>)
+  operator LstmState<D, Rank, More...>() const = delete;
 };
 
 /// The hidden state after each step, and the state after the last.
@@ -70,6 +76,12 @@ LstmState<D, R, E...> pair_of(const Tensor<D, R, E...>& h, const Tensor<D, R, E.
   return {h, c};
 }
 
+/// Unless there are two, both are uninitialised, which is then the error.
+template <class T>
+auto pair_in(std::initializer_list<T> list) {
+  return list.size() == 2 ? pair_of(list.begin()[0], list.begin()[1]) : pair_of(T{}, T{});
+}
+
 template <class Output, class State>
 Unrolled<Output, State> unrolled(const Output& output, const State& state) {
   return {output, state};
@@ -77,10 +89,10 @@ Unrolled<Output, State> unrolled(const Output& output, const State& state) {
 
 constexpr const char* state_fits(const Dims& x, const Dims& state) {
   if (const int batch = batch_position(x); batch >= 0 && batch != 1)
-    return "the batch is axis 1 of the input, after the steps";
+    return "the input {} must be [steps, batch, inputs]: transpose it";
   return rules::same(x.slice(0, 2), {dyn, state[0]}) && batch_position(state) < 1
              ? nullptr
-             : "the batch is axis 1 of the input, and axis 0 of the state";
+             : "for the input {}, the state {} must be [batch, hidden]";
 }
 
 template <ops::Cell Cell, class D, int R, Extent... E, Extent... H>
@@ -113,7 +125,7 @@ using StateFits = Among<"state_matches", state_fits, Input, State>;
 export namespace onednnl {
 /// An input [steps, batch, inputs] and a state [batch, hidden] have one batch.
 template <class Input, class State>
-concept state_matches = detail::Checked<detail::StateFits<Input, State>>::holds;
+concept state_matches = detail::Rule<detail::shown<detail::StateFits<Input, State>>>::holds;
 
 /// A long short-term memory, from an `LstmState` or from `{h, c}`.
 template <floating D, int R, Extent... E, Extent... H, class W>
@@ -131,8 +143,7 @@ auto lstm(const Tensor<D, R, E...>& x, std::initializer_list<Tensor<D, 2, H...>>
           const RecurrentWeights<W>& weights, const RecurrentOptions& options = {},
           Where where = Where::current()) {
   detail::must_hold<detail::StateFits<Tensor<D, R, E...>, Tensor<D, 2, H...>>>();
-  LstmState<D, 2, H...> both;  // Unless there are two, they stay uninitialised, which is the error.
-  if (state.size() == 2) both = {state.begin()[0], state.begin()[1]};
+  const auto both = detail::pair_in(state);
   return detail::unroll<ops::Cell::lstm>("lstm", where, x, both.h, detail::maybe(both.c), weights,
                                          options);
 }

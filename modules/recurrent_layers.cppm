@@ -1,7 +1,9 @@
 // Stacks of recurrent layers, under PyTorch's keys (`weight_ih_l0`, `bias_hh_l1_reverse`).
 module;
 #include <cstddef>
+#include <initializer_list>
 #include <optional>
+#include <string_view>
 #include <tuple>
 #include <type_traits>
 #include <utility>
@@ -41,15 +43,29 @@ constexpr const char* stack_fits(const Dims& x, const Dims& state) {
                      !x.contains(state[1]);
   return batch > 1 || (named >= 0 && (named != batch || !rules::agree(x[named], state[1]))) ||
                  clash || (batch_position(state) >= 0 && batch_position(state) != 1)
-             ? "the batch is axis 0 or 1 of the input, and axis 1 of the state"
+             ? "for the input {}, the state {} must be [layers, batch, hidden]"
              : nullptr;
 }
 
-template <class Input, class State>
-using StackFits = Verdict<"state_matches", stack_fits, Input::static_extents, state_extents<State>>;
+/// `Batch` is the position that the type of a stack gives the batch, or -1.
+template <int Batch>
+constexpr const char* layout_fits(const Dims& x, const Dims& state) {
+  if (const int batch = batch_of(x, state); Batch < 0 || batch < 0 || batch == Batch)
+    return stack_fits(x, state);
+  return Batch == 0 ? "the input {} must be [batch, steps, inputs]: transpose it"
+                    : "the input {} must be [steps, batch, inputs], unless the type of the layer "
+                      "ends in nn::SequenceLayout::batch_first";
+}
+
+template <class Input, class State, int Batch>
+using StackFits =
+    Verdict<"state_matches", layout_fits<Batch>, Input::static_extents, state_extents<State>>;
 }  // namespace onednnl::detail
 
 export namespace onednnl::nn {
+/// The order of a sequence's first two axes, in the type of a recurrent stack.
+enum class SequenceLayout { steps_first, batch_first };
+
 /// The form of a stack that `init` makes, as in PyTorch.
 struct RecurrentStackOptions {
   int layers = 1;
@@ -60,15 +76,18 @@ struct RecurrentStackOptions {
 
 /// The stack behind `LSTM`, `GRU` and `AUGRU`. Its state is [layers * directions, batch, hidden],
 /// and zero unless given. `In` and `Out` are the last axes of its input and its output, so with two
-/// directions `Out` is twice the hidden size.
-template <floating D, ops::Cell Cell, Extent In = dyn, Extent Out = dyn>
+/// directions `Out` is twice the hidden size. A type that states either also states the `Layout`,
+/// which the compiler checks against the names of the input.
+template <floating D, ops::Cell Cell, Extent In = dyn, Extent Out = dyn,
+          SequenceLayout Layout = SequenceLayout::steps_first>
 struct RecurrentStack {
   using Sequence = Tensor<D, 3>;
   using State = std::conditional_t<Cell == ops::Cell::lstm, LstmState<D, 3>, Tensor<D, 3>>;
 
   std::vector<RecurrentWeights<D>> layers = {};
   std::vector<RecurrentWeights<D>> reverse = {};  ///< Empty unless the stack is bidirectional.
-  bool batch_first = false;                       ///< Sequences are [batch, steps, features].
+  /// Sequences are [batch, steps, features].
+  bool batch_first = Layout == SequenceLayout::batch_first;
 
   static RecurrentStack init(Rng& rng, Extent inputs, Extent hidden,
                              const RecurrentStackOptions& options = {},
@@ -80,7 +99,8 @@ struct RecurrentStack {
       return hidden > core::max_elements || hidden < 0 ? hidden : factor * hidden;
     };
     const Extent rows = times(Cell == ops::Cell::lstm ? 4 : 3);
-    RecurrentStack stack{.batch_first = options.batch_first};
+    RecurrentStack stack;
+    stack.batch_first |= options.batch_first;
     for (int layer = 0; layer < options.layers; ++layer) {
       for (int direction = 0; direction <= int{options.bidirectional}; ++direction) {
         auto& weights = (direction == 0 ? stack.layers : stack.reverse).emplace_back();
@@ -101,8 +121,17 @@ struct RecurrentStack {
                   Where where = Where::current()) const {
     detail::must_hold<detail::NameFits<Tensor<D, 3, E...>, 2, In>,
                       detail::ExtentsMatch<detail::extent<2, 3, E...>, In>,
-                      detail::StackFits<Tensor<D, 3, E...>, Given>>();
+                      detail::StackFits<Tensor<D, 3, E...>, Given, stated_batch>>();
     return typed<detail::state_extents<Given>>(x, {}, state, where);
+  }
+  /// An LSTM also takes its state as `{h, c}`.
+  template <Extent... E, Extent... H>
+    requires(Cell == ops::Cell::lstm)
+  auto operator()(const Tensor<D, 3, E...>& x, std::initializer_list<Tensor<D, 3, H...>> state,
+                  Where where = Where::current()) const {
+    std::optional<LstmState<D, 3, H...>> given;
+    if (state.size() > 0) given = detail::pair_in(state);
+    return (*this)(x, given, where);
   }
   /// `attention` has one number for each step of each sequence, with its axes in the order of x's.
   template <Extent... E, Extent... A, class Given = std::optional<State>>
@@ -111,7 +140,7 @@ struct RecurrentStack {
                   const Given& state = {}, Where where = Where::current()) const {
     using X = Tensor<D, 3, E...>;
     detail::must_hold<detail::NameFits<X, 2, In>, detail::ExtentsMatch<X::static_extents[2], In>,
-                      detail::StackFits<X, Given>,
+                      detail::StackFits<X, Given, stated_batch>,
                       detail::ShapesMatch<detail::Shaped<D, X::static_extents.slice(0, 2)>,
                                           Tensor<D, 2, A...>>>();
     const Tensor<D, 2>& plain = attention;
@@ -125,20 +154,23 @@ struct RecurrentStack {
   }
 
  private:
+  static constexpr int stated_batch = Layout == SequenceLayout::batch_first ? 0
+                                      : In != dyn || Out != dyn             ? 1
+                                                                            : -1;
+
   /// `run`, with the extents that the operands' types give its result.
   template <core::Dims From, Extent... E>
   auto typed(const Tensor<D, 3, E...>& x, const Tensor<D, 2>& attention,
              const std::optional<State>& state, const Where& where) const {
     constexpr core::Dims sequence = detail::extents<3, E...>;
     constexpr int batch = detail::batch_of(sequence, From);
+    const char* const fault =
+        batch_first ? "`batch_first` is set, and the batch is the input's second axis"
+                    : "`batch_first` is not set, and the batch is the input's first axis";
     const auto [output, last] = run(
-        batch < 0
-            ? Sequence{x}
-            : Sequence{require(
-                  x, batch_first == (batch == 0),
-                  batch == 0 ? "the batch is the input's first axis, and `batch_first` is not set"
-                             : "the batch is the input's second axis, and `batch_first` is set",
-                  where)},
+        batch < 0 ? Sequence{x}
+                  : detail::call<Sequence>("recurrent stack", where, ops::require, x,
+                                           batch_first == (batch == 0), std::string_view{fault}),
         attention, state, where);
     const auto claim = [&]<class T>(std::type_identity<T>, const Sequence& result) {
       return detail::call<T>("recurrent stack", where, ops::claim, result, T::static_extents);
@@ -205,12 +237,15 @@ struct RecurrentStack {
 };
 
 /// Layers of `lstm`.
-template <floating D, Extent In = dyn, Extent Out = dyn>
-using LSTM = RecurrentStack<D, ops::Cell::lstm, In, Out>;
+template <floating D, Extent In = dyn, Extent Out = dyn,
+          SequenceLayout Layout = SequenceLayout::steps_first>
+using LSTM = RecurrentStack<D, ops::Cell::lstm, In, Out, Layout>;
 /// Layers of `gru`.
-template <floating D, Extent In = dyn, Extent Out = dyn>
-using GRU = RecurrentStack<D, ops::Cell::gru, In, Out>;
+template <floating D, Extent In = dyn, Extent Out = dyn,
+          SequenceLayout Layout = SequenceLayout::steps_first>
+using GRU = RecurrentStack<D, ops::Cell::gru, In, Out, Layout>;
 /// Layers of `augru`, which all get the same attention.
-template <floating D, Extent In = dyn, Extent Out = dyn>
-using AUGRU = RecurrentStack<D, ops::Cell::augru, In, Out>;
+template <floating D, Extent In = dyn, Extent Out = dyn,
+          SequenceLayout Layout = SequenceLayout::steps_first>
+using AUGRU = RecurrentStack<D, ops::Cell::augru, In, Out, Layout>;
 }  // namespace onednnl::nn

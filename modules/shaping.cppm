@@ -34,6 +34,8 @@ constexpr Dims after_broadcast(const Dims& shape, int rank) {
 
 /// The extents that an axis of `whole` is split into. One `dyn` among sizes follows from them.
 constexpr rules::Inferred unflattened(const Dims& whole, const Dims& parts) {
+  if (!core::names::may_consist_of(whole[0], parts))
+    return {parts, "the name {} was declared with other parts than {}, or in another order"};
   Extent stated = 1;
   int open = 0, last_open = 0;
   for (int i = 0; i < parts.rank(); ++i) {
@@ -44,16 +46,44 @@ constexpr rules::Inferred unflattened(const Dims& whole, const Dims& parts) {
   }
   if (!core::is_size(whole[0]) || stated == 0) return {parts};
   if (whole[0] % stated != 0 || (open == 0 && whole[0] != stated))
-    return {parts, "the parts do not make up the axis"};
+    return {parts, "the axis {} is not the product of {}"};
   return {open == 1 && parts[last_open] == dyn ? parts.with(last_open, whole[0] / stated) : parts};
 }
 
 /// The sizes that `unflatten` takes if it is given none: those of the type, and -1 for the other.
 template <Extent... Parts>
+  requires pass_the_sizes_that_the_type_does_not_state<((int{!core::is_size(Parts)} + ... + 0) <=
+                                                        1)>
 constexpr Shape<sizeof...(Parts)> stated_parts() {
-  static_assert((int{!core::is_size(Parts)} + ... + 0) <= 1,
-                "more than one part has no size: pass the sizes");
   return {(core::is_size(Parts) ? Parts : -1)...};
+}
+
+/// Where `parts` last stand side by side in `shape`, or -1.
+constexpr int start_of(const Dims& shape, const Dims& parts) {
+  int first = shape.rank() - parts.rank();
+  while (first >= 0 && shape.slice(first, first + parts.rank()) != parts) --first;
+  return first < 0 || parts.rank() == 0 ? -1 : first;
+}
+constexpr const char* side_by_side(const Dims& shape, const Dims& parts) {
+  return start_of(shape, parts) < 0
+             ? "the tensor {} does not have {} side by side in this order: transpose it"
+             : nullptr;
+}
+
+inline Value apply_join(const Value& x, int first, int last, const Dims& extents) {
+  return ops::claim(ops::flatten(x, first, last), extents);
+}
+
+inline Value apply_roll(Value x, const Dims& axes, Extent shift) {
+  check_no_name(shift);
+  for (int i = 0; i < axes.rank(); ++i) {
+    const auto axis = static_cast<int>(axes[i]);
+    const Extent size = x.shape()[axis], cut = size == 0 ? 0 : (size - shift % size) % size;
+    if (cut == 0) continue;
+    const Value parts[] = {ops::slice(x, axis, cut, size), ops::slice(x, axis, 0, cut)};
+    x = ops::concat(std::span<const Value>{parts}, axis);
+  }
+  return x;
 }
 
 inline Value apply_unflatten(const Value& x, int axis, Dims sizes, const Dims& extents) {
@@ -115,7 +145,7 @@ using onednnl::PadOptions;
 
 /// Two tensors to be joined have the same extents outside `Axis`.
 template <Extent Axis, class A, class B>
-concept other_extents_match = detail::Checked<detail::OthersMatch<Axis, A, B>>::holds;
+concept other_extents_match = detail::Rule<detail::shown<detail::OthersMatch<Axis, A, B>>>::holds;
 /// The axis `First` does not come after `Last`.
 template <int Rank, int First, int Last>
 concept axes_in_order =
@@ -150,7 +180,7 @@ auto flatten(const Tensor<D, R, E...>& x, Where where = Where::current()) {
 
 /// The parts of an axis multiply to its size.
 template <Extent Whole, Extent... Parts>
-concept parts_fill_axis = detail::Checked<detail::PartsFill<Whole, Parts...>>::holds;
+concept parts_fill_axis = detail::Rule<detail::shown<detail::PartsFill<Whole, Parts...>>>::holds;
 
 /// Splits an axis into several, with the extents `Parts`: `unflatten<width, head, 64>(x)`. One of
 /// the `sizes` may be -1. They are needed only if more than one part is a name or `dyn`.
@@ -167,6 +197,25 @@ auto unflatten(
   using Out = detail::Shaped<D, detail::rules::take(detail::extents<R, E...>, parts, axis)>;
   return detail::call<Out>("unflatten", where, detail::apply_unflatten, x, axis,
                            detail::dims_of(sizes), Out::static_extents);
+}
+
+/// A tensor type has these sizes and names as neighbouring axes, in this order.
+template <class T, Extent... Parts>
+concept axes_adjacent =
+    detail::Rule<detail::shown<detail::Verdict<"axes_adjacent", detail::side_by_side,
+                                               T::static_extents, core::Dims{Parts...}>>>::holds;
+
+/// The inverse of `unflatten`: joins the axes that have the extents `Parts` into one of the extent
+/// `Whole`. Unlike `flatten`, it checks which axes those are, and in what order.
+template <Extent Whole, Extent... Parts, class D, int R, Extent... E>
+  requires axes_adjacent<Tensor<D, R, E...>, Parts...> && parts_fill_axis<Whole, Parts...>
+auto join_axes(const Tensor<D, R, E...>& x, Where where = Where::current()) {
+  constexpr core::Dims from = detail::extents<R, E...>;
+  constexpr int first = detail::start_of(from, {Parts...}),
+                last = first + int{sizeof...(Parts)} - 1;
+  using Out = detail::Shaped<D, detail::rules::flatten(from, first, last).with(first, Whole)>;
+  return detail::call<Out>("join_axes", where, detail::apply_join, x, first, last,
+                           Out::static_extents);
 }
 
 /// Puts the axes in the given order, as PyTorch's `permute`.
@@ -275,7 +324,8 @@ auto chunk(const Tensor<D, R, E...>& x, Where where = Where::current()) {
 template <Extent Axis, any_tensor A, any_tensor B>
   requires same_dtype<typename A::value_type, typename B::value_type> &&
            same_rank<A::rank, B::rank> && axis_in_range<A::rank, Axis> &&
-           (detail::any_named<A, B> || other_extents_match<Axis, A, B>)
+           other_extents_match<detail::position_in(A::static_extents, Axis), detail::Unnamed<A>,
+                               detail::Unnamed<B>>
 auto concat(const A& a, const B& b, Where where = Where::current()) {
   detail::must_hold<detail::NamesOnce<A, Axis>, detail::OthersMatch<Axis, A, B>>();
   using D = A::value_type;
@@ -326,6 +376,15 @@ template <Extent... Axes, class D, int R, Extent... E>
 auto flip(const Tensor<D, R, E...>& x, Where where = Where::current()) {
   return detail::call<Tensor<D, R, E...>>("flip", where, ops::flip, x,
                                           detail::positions<Tensor<D, R, E...>, Axes...>);
+}
+
+/// Moves the elements along each of `Axes` by `shift`. Those that leave at one end come in at the
+/// other.
+template <Extent... Axes, class D, int R, Extent... E>
+  requires rank_in_range<sizeof...(Axes), 1> && has_axes<Tensor<D, R, E...>, Axes...>
+auto roll(const Tensor<D, R, E...>& x, Extent shift, Where where = Where::current()) {
+  return detail::call<Tensor<D, R, E...>>("roll", where, detail::apply_roll, x,
+                                          detail::positions<Tensor<D, R, E...>, Axes...>, shift);
 }
 
 /// Adds elements at both ends of each of `Axes`. A negative count cuts elements off.

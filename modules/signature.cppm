@@ -63,6 +63,6 @@ constexpr Mismatch first_mismatch(Signature<R, P...> /*callable*/) {
 }
 
 template <class F, class... Args>
-using ArgumentsFit = Checked<ExtentsKnown<first_mismatch<Args...>(SignatureOf<F>{}).given,
-                                          first_mismatch<Args...>(SignatureOf<F>{}).wanted>>;
+using ArgumentsKnown = ExtentsKnown<first_mismatch<Args...>(SignatureOf<F>{}).given,
+                                    first_mismatch<Args...>(SignatureOf<F>{}).wanted>;
 }  // namespace onednnl::detail

@@ -34,14 +34,13 @@ using onednnl::Spatial;
 
 /// The input's channels are a multiple of those of the weight, which has one group's.
 template <Extent Input, Extent Weight>
-concept channels_match = detail::Checked<detail::ChannelsMatch<Input, Weight>>::holds;
+concept channels_match = detail::Rule<detail::shown<detail::ChannelsMatch<Input, Weight>>>::holds;
 
 /// Convolution with a weight [outputs, inputs / groups, window...].
 template <floating D, int R, Extent... E, any_tensor W, optional_tensor Bias>
   requires same_dtype<D, typename W::value_type> && rank_in_range<R, 3, 5> &&
            same_rank<R, W::rank> &&
-           (detail::any_named<Tensor<D, R, E...>> ||
-            channels_match<detail::extent<1, R, E...>, W::static_extents[1]>) &&
+           channels_match<detail::without_name(detail::extent<1, R, E...>), W::static_extents[1]> &&
            vector_of<Bias, D, W::static_extents[0]>
 auto conv(const Tensor<D, R, E...>& x, const W& weight, const Bias& bias,
           const ConvOptions& options = {}, Where where = Where::current()) {
@@ -56,8 +55,7 @@ auto conv(const Tensor<D, R, E...>& x, const W& weight, const Bias& bias,
 template <floating D, int R, Extent... E, any_tensor W>
   requires same_dtype<D, typename W::value_type> && rank_in_range<R, 3, 5> &&
            same_rank<R, W::rank> &&
-           (detail::any_named<Tensor<D, R, E...>> ||
-            channels_match<detail::extent<1, R, E...>, W::static_extents[1]>)
+           channels_match<detail::without_name(detail::extent<1, R, E...>), W::static_extents[1]>
 auto conv(const Tensor<D, R, E...>& x, const W& weight, const ConvOptions& options = {},
           Where where = Where::current()) {
   return conv(x, weight, std::nullopt, options, where);
@@ -67,8 +65,7 @@ auto conv(const Tensor<D, R, E...>& x, const W& weight, const ConvOptions& optio
 template <floating D, int R, Extent... E, any_tensor W, optional_tensor Bias>
   requires same_dtype<D, typename W::value_type> && rank_in_range<R, 3, 5> &&
            same_rank<R, W::rank> &&
-           (detail::any_named<Tensor<D, R, E...>> ||
-            extents_match<detail::extent<1, R, E...>, W::static_extents[0]>) &&
+           extents_match<detail::without_name(detail::extent<1, R, E...>), W::static_extents[0]> &&
            vector_of<Bias, D, dyn>
 auto conv_transpose(const Tensor<D, R, E...>& x, const W& weight, const Bias& bias,
                     const ConvTransposeOptions& options = {}, Where where = Where::current()) {
@@ -83,8 +80,7 @@ auto conv_transpose(const Tensor<D, R, E...>& x, const W& weight, const Bias& bi
 template <floating D, int R, Extent... E, any_tensor W>
   requires same_dtype<D, typename W::value_type> && rank_in_range<R, 3, 5> &&
            same_rank<R, W::rank> &&
-           (detail::any_named<Tensor<D, R, E...>> ||
-            extents_match<detail::extent<1, R, E...>, W::static_extents[0]>)
+           extents_match<detail::without_name(detail::extent<1, R, E...>), W::static_extents[0]>
 auto conv_transpose(const Tensor<D, R, E...>& x, const W& weight,
                     const ConvTransposeOptions& options = {}, Where where = Where::current()) {
   return conv_transpose(x, weight, std::nullopt, options, where);

@@ -90,13 +90,13 @@ class [[nodiscard]] Tensor : detail::Operators<Tensor<D, Rank, Extents...>, D> {
   // no names has an explicit one, which g++ quotes, and for a const reference a near match.
   /// Claiming extents is not: use `as`.
   template <Extent... Known, auto Why = detail::shown<detail::ExtentsKnown<
-                                 detail::extents<Rank, Known...>, static_extents>>()>
+                                 detail::extents<Rank, Known...>, static_extents>>>
     requires detail::needs_claim<detail::extents<Rank, Known...>, static_extents>
   explicit(detail::is_gcc && !core::has_names(static_extents))
       Tensor(const Tensor<D, Rank, Known...>&) = delete;  // extents_known: claim them with `as`.
 #ifndef __clang__
   template <class To, std::enable_if_t<detail::lacks_size_of<To, Tensor>, int> = 0,
-            auto Why = detail::shown<detail::ExtentsKnown<static_extents, To::static_extents>>()>
+            auto Why = detail::shown<detail::ExtentsKnown<static_extents, To::static_extents>>>
   operator volatile To&() const = delete;
 #endif
 

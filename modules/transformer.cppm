@@ -20,17 +20,12 @@ import :tensor;
 import :verdict;
 
 namespace onednnl::detail {
-Value merged_heads(const Value& x) { return ops::flatten(ops::swap_axes(x, -3, -2), -2, -1); }
+Value merged_heads(const Value& x, const Dims& extents) {
+  return ops::claim(ops::flatten(ops::swap_axes(x, -3, -2), -2, -1), extents);
+}
 
 Value claimed_heads(const Value& x, Extent heads, const Dims& extents) {
   return ops::claim(ops::split_heads(x, heads), extents);
-}
-
-/// What `split_heads` takes for the number of heads, if its template arguments state that.
-template <Extent Heads>
-constexpr Extent stated_heads() {
-  static_assert(core::is_size(Heads), "pass the number of heads");
-  return Heads;
 }
 
 /// The options for queries from the sequence `X`, over so many keys.
@@ -40,15 +35,17 @@ using LayerOptions = OptionsFor<Dims{X::static_extents[0], dyn, X::static_extent
 constexpr const char* same_batch(const Dims& x, const Dims& other) {
   return rules::agree(x[0], other[0]) && !rules::misnamed(x.slice(0, 2), {other[0], dyn})
              ? nullptr
-             : "the operands differ in their batch, which is their first axis";
+             : "the memory {} and the queries {} need one batch, as their first axis";
 }
 
 template <class A, class B>
 using SameBatch = Among<"same_batch", same_batch, A, B>;
 
 constexpr const char* sequence_fits(const Dims& x, const Dims& wanted) {
-  if (batch_position(x) > 0) return "the layer takes [batch, length, width]";
-  return rules::agree(x[2], wanted[2]) ? in_place(x, wanted) : "the widths differ";
+  if (batch_position(x) > 0)
+    return "the tensor is {}, and the layer takes [batch, length, width]: transpose it";
+  return rules::agree(x[2], wanted[2]) ? in_place(x, wanted)
+                                       : "the tensor is {}, where {} is wanted";
 }
 template <class X, Extent Width>
 using SequenceFits =
@@ -61,7 +58,8 @@ export namespace onednnl {
 template <Extent Heads = dyn, Extent Depth = dyn, class D, int R, Extent... E>
   requires rank_in_range<R, 2, max_rank - 1> &&
            parts_fill_axis<detail::extent<-1, R, E...>, Heads, Depth>
-auto split_heads(const Tensor<D, R, E...>& x, Extent heads = detail::stated_heads<Heads>(),
+auto split_heads(const Tensor<D, R, E...>& x,
+                 Extent heads = detail::stated<Heads, core::is_size(Heads)>(),
                  Where where = Where::current()) {
   constexpr core::Dims from = detail::extents<R, E...>,
                        parts = detail::unflattened({from[-1]}, {Heads, Depth}).shape;
@@ -70,12 +68,14 @@ auto split_heads(const Tensor<D, R, E...>& x, Extent heads = detail::stated_head
                            Out::static_extents);
 }
 
-/// The inverse of `split_heads`.
-template <class D, int R, Extent... E>
-  requires rank_in_range<R, 3>
+/// The inverse of `split_heads`. `merge_heads<width>(x)` names the joined axis.
+template <Extent Width = dyn, class D, int R, Extent... E>
+  requires rank_in_range<R, 3> &&
+           parts_fill_axis<Width, detail::extent<-3, R, E...>, detail::extent<-1, R, E...>>
 auto merge_heads(const Tensor<D, R, E...>& x, Where where = Where::current()) {
-  using Out = decltype(flatten<-2>(swap_axes<-3, -2>(x)));
-  return detail::call<Out>("merge_heads", where, detail::merged_heads, x);
+  constexpr core::Dims joined = decltype(flatten<-2>(swap_axes<-3, -2>(x)))::static_extents;
+  using Out = detail::Resized<D, joined, -1, detail::rules::known(Width, joined[-1])>;
+  return detail::call<Out>("merge_heads", where, detail::merged_heads, x, Out::static_extents);
 }
 
 /// The usual frequencies for `rotary`: `base` to the power `-2 i / depth`, for `depth / 2` values

@@ -23,7 +23,18 @@ struct Literal {
 template <std::size_t Size>
 Literal(const char (&)[Size]) -> Literal<Size>;
 
-/// "rule: what is wrong: [batch, 64] and [dyn, 8]".
+/// Names of different parts may be spelled alike. All but the lowest of them get a star.
+constexpr bool has_namesake(Extent name, std::initializer_list<Dims> shapes) {
+  for (const Dims& shape : shapes)
+    for (const Extent other : shape)
+      if (core::is_name(name) && core::is_name(other) && other < name &&
+          core::names::decode(other) == core::names::decode(name))
+        return true;
+  return false;
+}
+
+/// "rule: what is wrong". Each shape goes in the place of a `{}`, or else they are listed at the
+/// end.
 struct Sentence {
   char text[768] = {};
   std::size_t length = 0;
@@ -31,17 +42,17 @@ struct Sentence {
   constexpr Sentence(const char* rule, const char* what, std::initializer_list<Dims> shapes) {
     add(rule);
     add(": ");
-    add(what);
+    const Dims* next = shapes.begin();
+    for (; *what; ++what) {
+      if (*what == '{')
+        add(*next++, shapes), ++what;
+      else
+        text[length++] = *what;
+    }
+    if (next != shapes.begin()) return;
     for (const Dims& shape : shapes) {
-      add(&shape == shapes.begin() ? ": [" : " and [");
-      for (int axis = 0; axis < shape.rank(); ++axis) {
-        if (axis > 0) add(", ");
-        if (core::is_size(shape[axis]))
-          add(shape[axis]);
-        else
-          add(shape[axis] == dyn ? "dyn" : core::names::decode(shape[axis]).text);
-      }
-      add("]");
+      add(&shape == shapes.begin() ? ": " : " and ");
+      add(shape, shapes);
     }
   }
 
@@ -50,6 +61,18 @@ struct Sentence {
 
   constexpr void add(const char* more) {
     while (*more) text[length++] = *more++;
+  }
+  constexpr void add(const Dims& shape, std::initializer_list<Dims> all) {
+    add("[");
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      if (axis > 0) add(", ");
+      if (core::is_size(shape[axis]))
+        add(shape[axis]);
+      else
+        add(shape[axis] == dyn ? "dyn" : core::names::decode(shape[axis]).text);
+      if (has_namesake(shape[axis], all)) add("*");
+    }
+    add("]");
   }
   constexpr void add(Extent number) {
     if (number > 9) add(number / 10);
@@ -116,22 +139,24 @@ struct Verdict {
 
 /// True, or else the words as a template argument that a compiler prints.
 template <class V>
-consteval auto shown() {
+consteval auto words_of() {
   if constexpr (V::fault == nullptr)
     return true;
   else
     return printable<V::words()>();
 }
 
+template <class V>
+inline constexpr auto shown = words_of<V>();
+
+/// A constraint on `Rule<shown<V>>::holds` fails by showing the words. An alias for it would push
+/// them to the end of a long line under g++.
 template <auto Words>
 struct Rule {};
 template <>
 struct Rule<true> {
   static constexpr bool holds = true;
 };
-/// A constraint on `Checked<V>::holds` fails by showing the words.
-template <class V>
-using Checked = Rule<shown<V>()>;
 
 template <class... Verdicts>
 constexpr Sentence first_words() {

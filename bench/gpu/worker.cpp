@@ -72,7 +72,7 @@ Llama small_llama(Rng& rng) {
             .norm = norm,
             .key_heads = 3,
             .depth = 64,
-            .positions = 512,
+            .max_positions = 512,
             .tied = true};
   net.lm_head.weight = net.embed_tokens.weight;
   Llama::Layer layer{.attention_norm = norm, .mlp_norm = norm, .scale = 0.125};

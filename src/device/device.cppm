@@ -199,8 +199,8 @@ class DeviceBuffer {
   std::shared_ptr<const StatusWord> status;
   /// What the reader decodes, if the bytes are those of an encoded value.
   std::shared_ptr<const Encoding> encoding;
-  /// For a key-value cache: where the tokens end that were last written to a copy of it.
-  std::atomic<std::int64_t> copy_filled_to = 0;
+  /// For a key-value cache: the run of tokens that was last written to copies of it.
+  std::atomic<std::int64_t> copied_from = 0, copied_to = 0;
 
  private:
   Memory read_in() const;

@@ -20,9 +20,9 @@ bool is_users(const Where& where) {
 
 /// The ops that are documented to give views. The result of any other owns its memory.
 bool may_borrow(std::string_view op) {
-  constexpr std::string_view views[] = {"reshape", "flatten",   "transpose",    "swap_axes",
-                                        "squeeze", "unsqueeze", "broadcast_to", "slice",
-                                        "select",  "split",     "chunk",        "unflatten"};
+  constexpr std::string_view views[] = {
+      "reshape", "flatten", "transpose", "swap_axes", "squeeze",   "unsqueeze", "broadcast_to",
+      "slice",   "select",  "split",     "chunk",     "unflatten", "join_axes"};
   return std::find(std::begin(views), std::end(views), op) != std::end(views);
 }
 }  // namespace

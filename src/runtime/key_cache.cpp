@@ -74,16 +74,19 @@ class Overwritten {
 void check_not_left_behind(const Value& keys, Extent count, const Value& start, const Value* rows) {
   for (const Value* value : {&keys, &start, rows})
     if (value && (value->size() == 0 || core::Recording::graph_for({value, 1}))) return;
-  std::atomic<Extent>& filled_to = keys.buffer()->copy_filled_to;
-  if (keys.is_exclusive() && filled_to == 0) return;
+  std::atomic<Extent>&from = keys.buffer()->copied_from, &to = keys.buffer()->copied_to;
+  if (keys.is_exclusive() && to == 0) return;
   const Extent at = numbers_in(start)[0], row = rows ? numbers_in(*rows)[0] : 0;
   if (at < 0 || at > keys.shape()[2] || row < 0 || row >= keys.shape()[0]) return;
-  if (at > 0 && at == filled_to) {
+  if (at > from && at <= to) {
     const Value last = tokens_in(keys, row, 1, at - 1, 1);
-    if (numbers_in(ops::cast(ops::any(last, {}, false), core::DType::s64))[0] == 0)
+    if (numbers_in(ops::cast(ops::any(last, {}, false), core::DType::s64))[0] == 0) {
+      to = std::max<Extent>(to, at + count);  // So that the calls after this one fail too.
       core::raise(lost_tokens(core::current_site().where));
+    }
   }
-  filled_to = keys.is_exclusive() ? 0 : at + count;
+  from = at;
+  to = keys.is_exclusive() ? 0 : at + count;
 }
 
 void check_tokens(const Value& whole, Extent begin, Extent end) {

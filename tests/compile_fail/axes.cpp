@@ -134,6 +134,18 @@ void misuse(const F<batch, token, 64>& x, const F<token, batch, 64>& swapped,
   auto y = nn::MultiHeadAttention<f32, 128>{}(x);
 #elif CASE == 53  // extents_known: batch token `as`
   const auto y = [&]() -> F<batch, token, 64> { return reshape(x, x.shape()); };
+#elif CASE == 54  // parts_fill_axis: qkv head
+  auto y = unflatten<-1, head, 3, 16>(F<batch, named("qkv", 3, head, 16)>{});
+#elif CASE == 55  // axes_adjacent: head token
+  auto y = join_axes<width, head, 16>(q);  // The heads are not yet beside the depth.
+#elif CASE == 56  // mask_fits: batch token queries
+  auto y = attend(x, {.mask = unsqueeze<1>(unsqueeze<-1>(padding))});
+#elif CASE == 57  // state_matches: batch token batch_first
+  auto y = nn::LSTM<f32, 64, 32>{}(x);
+#elif CASE == 58  // extents_known: hidden `as`
+  const LstmState<f32, 3, dyn, batch, hidden> y = nn::LSTM<f32>{}(swapped).state;
+#elif CASE == 59  // broadcastable: hidden*
+  auto y = F<named("hidden", 4, width)>{} + F<named("hidden", 4, channel)>{};
 #else
   auto y = Pool{}(attend(x, memory) + as<batch, token, 64>(unnamed));
 #endif

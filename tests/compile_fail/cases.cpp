@@ -191,7 +191,7 @@ void misuse(const Tensor<f32, 2>& x, const Tensor<f32, 2, 4, 6>& sized, const Te
   auto y = text::Generator::create(HoldsPointer{});
 #elif CASE == 83  // extents_known: 6 `as`
   [](const Tensor<f32, 2, dyn, 6>& /*wanted*/) {}(x);
-#elif CASE == 84  // size_stated: pass
+#elif CASE == 84  // pass_the_sizes_that_the_type_does_not_state
   auto y = nn::Linear<f32, named("in"), 4>::init(rng);
 #elif CASE == 85  // a_name_has_at_most_13_lower_case_or_9_mixed_characters
   Tensor<f32, 1, named("sequence_length")> y;

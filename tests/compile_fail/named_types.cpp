@@ -73,6 +73,13 @@ static_assert(multipliable<X, F<64, frame>> && !multipliable<F<batch, token>, F<
   IS(flatten(F<1, token, 1>{}), F<token>);
   IS((unflatten<-1, 4, dyn>(x)), F<batch, token, 4, 16>);
   IS((unflatten<token, group, frame>(x, {2, -1})), F<batch, group, frame, 64>);
+  constexpr Extent qkv = named("qkv", 3, head, depth);
+  static_assert(qkv != named("qkv") && qkv != named("qkv", head, 3, depth) &&
+                !extents_fit_rank<1, qkv / 2>);
+  IS((join_axes<qkv, 3, head, depth>(unflatten<qkv, 3, head, depth>(F<batch, qkv>{}, {3, 2, -1}))),
+     F<batch, qkv>);
+  IS((join_axes<frame, batch, token>(x)), F<frame, 64>);
+  IS(roll<token>(x, 1), X);
   IS(select<token>(x, 0), F<batch, 64>);
   IS(slice<token>(x, 0, 1), F<batch, dyn, 64>);
   IS((chunk<token, 2>(x)[0]), F<batch, dyn, 64>&);
@@ -103,6 +110,7 @@ static_assert(multipliable<X, F<64, frame>> && !multipliable<F<batch, token>, F<
   IS(split_heads(x, 4), F<batch, dyn, token, dyn>);
   IS(split_heads<4>(x), F<batch, 4, token, 16>);
   IS(merge_heads(split_heads<4>(x)), X);
+  IS((merge_heads<width>(split_heads<head, depth>(x, 4))), F<batch, token, width>);
   const auto k = split_heads<group, depth>(memory, 2);
   IS(attention(split_heads<head, depth>(x, 4), k, k, {.mask = seen}), F<batch, head, token, depth>);
   IS(rotary(k, rotary_frequencies(8), Of<s64, batch>{}), F<batch, group, frame, depth>);
@@ -122,9 +130,12 @@ static_assert(multipliable<X, F<64, frame>> && !multipliable<F<batch, token>, F<
   IS((nn::MultiHeadAttention<f32, 64>::init(rng, 64, 4)(Tensor<f32, 3>{})), F<dyn, dyn, 64>);
   IS(cache.attend(split_heads<4>(x), split_heads<4>(x), split_heads<4>(x), scalar<s64>(0)),
      F<batch, 4, token, 16>);
-  IS((nn::GRU<f32, 64, hidden>{}(x)), Unrolled<F<batch, token, hidden>, F<dyn, batch, dyn>>);
+  IS((nn::GRU<f32, 64, hidden, nn::SequenceLayout::batch_first>{}(x)),
+     Unrolled<F<batch, token, hidden>, F<dyn, batch, dyn>>);
   const nn::LSTM<f32> stack;
   const LstmState<f32, 3> state = stack(x, stack(x).state).state;
+  static_cast<void>(stack(x, {state.h, state.c}).output + stack(x, {{state.h, state.c}}).output +
+                    stack(x, {}).output);
   const F<dyn, hidden> h;
   IS(lstm(swap_axes<0, 1>(x), {h, h}, RecurrentWeights<f32>{}),
      Unrolled<F<token, batch, hidden>, LstmState<f32, 2, batch, hidden>>);

@@ -71,9 +71,8 @@ def main():
         if problem or chosen:
             print(f"case {number}: {problem or 'ok'}\n{run.stderr}")
     longest = max(len(run.stderr.splitlines()) for run in runs)
-    print(
-        f"{len(cases) - failures} of {len(cases)} cases are refused by name, in up to {longest} lines"
-    )
+    passed = len(cases) - failures
+    print(f"{passed} of {len(cases)} cases are refused by name, in up to {longest} lines")
     sys.exit(failures > 0)
 
 

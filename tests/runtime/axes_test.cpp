@@ -49,6 +49,19 @@ TEST_CASE("unflatten and split_heads give the extents that they are told") {
   check_error(split_heads<2>(x, 1), Errc::invalid_shape, {"split_heads"});
 }
 
+TEST_CASE("join_axes undoes unflatten, and roll wraps around") {
+  const Sequence x = counting(1, 6);
+  CHECK(values(join_axes<token, 2, head>(unflatten<token, 2, head>(x))) == values(x));
+  check_error(join_axes<5, batch, token>(x), Errc::invalid_shape, {"join_axes", "[6,2]"});
+  const Sequence small = counting(1, 3);
+  CHECK(values(roll<token>(small, 1)) == std::vector<double>{4, 5, 0, 1, 2, 3});
+  CHECK(values(roll<token>(small, -4)) == std::vector<double>{2, 3, 4, 5, 0, 1});
+  CHECK(values(roll<token, -1>(small, 3)) == std::vector<double>{1, 0, 3, 2, 5, 4});
+  CHECK(roll<token>(counting(1, 0), 2).shape() == Shape{1, 0, 2});
+  const auto weighted = [&](const Sequence& in) { return sum(roll<token>(in, 1) * small); };
+  CHECK(values(compile(grad(weighted))(small)) == std::vector<double>{2, 3, 4, 5, 0, 1});
+}
+
 TEST_CASE("one name has one size in a tensor, and across the arguments of a compiled function") {
   check_error(Tensor<f32, 2, token, token>::zeros({2, 3}), Errc::invalid_shape, {"[token,token]"});
   check_error(as<token, token>(Tensor<f32, 2>::zeros({2, 3})), Errc::invalid_shape, {"two sizes"});
@@ -118,13 +131,17 @@ TEST_CASE("attention's result has the width that its type says") {
 
 TEST_CASE("a recurrent stack refuses a batch_first that contradicts the names") {
   Rng rng{0};
-  auto stack = nn::LSTM<f32, 2, 4>::init(rng, 2, 4);
+  auto stack = nn::LSTM<f32>::init(rng, 2, 4);
   const Sequence x = counting(3, 3);
   check_error(stack(x).output, Errc::requirement_failed, {"`batch_first` is not set"});
   const auto by_steps = stack(swap_axes<0, 1>(x));
   stack.batch_first = true;
   check_error(stack(swap_axes<0, 1>(x)).state.h, Errc::requirement_failed, {"is set"});
   check_near(values(stack(x).output), values(swap_axes<0, 1>(by_steps.output)));
+  const nn::LSTM<f32, 2, 4, nn::SequenceLayout::batch_first> typed{stack.layers};
+  const auto [h, c] = by_steps.state;
+  check_near(values(typed(x, {h, c}).output), values(stack(x, by_steps.state).output));
+  CHECK(decltype(typed)::init(rng, 2, 4).batch_first);
 
   // Under any other name, the state tells which axis is the batch.
   const auto gru = nn::GRU<f32>::init(rng, 2, 4);
@@ -155,7 +172,8 @@ TEST_CASE("tokens that go into a copy of a cache and no further are an error") {
   Cache& cache = caches[0];
   for (int fork = 0; fork < 2; ++fork)
     CHECK(values(attend_to_copy(cache, 0)) == std::vector<double>{1, 1});
-  check_error(attend_to_copy(cache, 1), Errc::invalid_arguments, {"copy of the cache"});
+  for (const Extent later : {1, 1, 2, 3})
+    check_error(attend_to_copy(cache, later), Errc::invalid_arguments, {"copy of the cache"});
   CHECK(values(cache.attend(x, x, x, at)) == std::vector<double>{1, 1});
   CHECK(values(attend_to_copy(cache, 0)) == std::vector<double>{1, 1});
   CHECK(values(attend_to_copy(cache, 1)) == std::vector<double>{1, 1});

@@ -13,6 +13,7 @@ static_assert(axis_name_fits<Sequence, 1, token> && !axis_name_fits<Sequence, 1,
 static_assert(batch_axis_at<Sequence, 0> && !batch_axis_at<Sequence, 1, 2>);
 static_assert(parts_fill_axis<6, 2, head> && !parts_fill_axis<6, 4, head>);
 static_assert(other_names_match<token, Sequence, Keys> && !other_names_match<0, Sequence, Keys>);
+static_assert(axes_adjacent<Sequence, token, 2> && !parts_fill_axis<named("pair", 2, key), key, 2>);
 static_assert(labels_match<Sequence, Tensor<s64, 2, batch, 2>>);
 static_assert(!state_matches<Sequence, Tensor<f32, 2, batch, 4>>);
 static_assert(!broadcastable<Sequence, Keys> && !std::is_convertible_v<Tensor<f32, 3>, Sequence>);
@@ -23,7 +24,8 @@ int main() {
   expect(extent_of<token>(x) == 4);
   is(mean<token>(x), {3, 4});
   is(sum<head>(unflatten<token, head, 2>(x)), {4, 6, 8, 10});
-  is(merge_heads(split_heads<2>(x)) - merge_heads(split_heads<head, dyn>(x, 2)), Numbers(8, 0));
+  is(roll<key>(join_axes<key, token, 2>(x), 1), {7, 0, 1, 2, 3, 4, 5, 6});
+  is(merge_heads<2>(split_heads<2>(x)) - merge_heads(split_heads<head, dyn>(x, 2)), Numbers(8, 0));
 
   // With equal scores, attention gives the mean of the values that it sees.
   const Keys keys = rename_axis<token, key>(x);
@@ -33,6 +35,6 @@ int main() {
   Rng rng{1};
   const Sequence y = nn::MultiHeadAttention<f32, 2>::init(rng, 2, 1)(x, keys);
   const Tensor<f32, 3, batch, token, 5> z =
-      nn::GRU<f32, 2, 5>::init(rng, 2, 5, {.batch_first = true})(y).output;
+      nn::GRU<f32, 2, 5, nn::SequenceLayout::batch_first>::init(rng, 2, 5)(y).output;
   has_shape(z, {1, 4, 5});
 }
