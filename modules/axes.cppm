@@ -81,9 +81,10 @@ constexpr const char* in_place(const Dims& shape, const Dims& wanted) {
 /// `wanted` has the batch where it may be.
 constexpr const char* batch_in_place(const Dims& shape, const Dims& wanted) {
   const int axis = batch_position(shape);
-  return axis < 0 || wanted[axis] != dyn
-             ? nullptr
-             : "the tensor is {}, where the batch belongs as in {}: transpose it";
+  if (axis < 0 || wanted[axis] != dyn) return nullptr;
+  return core::has_names(wanted)
+             ? "the tensor is {}, where the batch belongs as in {}: transpose it"
+             : "the tensor {} is too low in rank to have a batch: use rename_axis";
 }
 
 constexpr Dims with_batch(const Dims& shape, int first, int last) {

@@ -124,6 +124,7 @@ struct KeyValueCache {
   /// capacity.
   template <floating X, Extent... Q, Extent... K, Extent... V>
     requires cache_dtype<D, X> && batch_axis_at<Tensor<X, 4, Q...>, 0> &&
+             heads_before_length<Tensor<X, 4, Q...>> &&
              attention_extents_match<Tensor<X, 4, Q...>, Tensor<X, 4, K...>, Tensor<X, 4, V...>>
   auto attend(const Tensor<X, 4, Q...>& q, const Tensor<X, 4, K...>& k, const Tensor<X, 4, V...>& v,
               const detail::AnyPosition& position,

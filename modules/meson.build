@@ -50,6 +50,7 @@ interfaces = files(
   'tensor.cppm',
   'elementwise.cppm',
   'shaping.cppm',
+  'parts.cppm',
   'indexing.cppm',
   'reductions.cppm',
   'products.cppm',

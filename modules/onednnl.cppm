@@ -33,6 +33,7 @@ export import :norms;
 export import :onednn;
 export import :operators;
 export import :partitions;
+export import :parts;
 export import :ports;
 export import :products;
 export import :quantized;

@@ -50,6 +50,12 @@ struct Mask {
   Dims extents;
 };
 
+constexpr const char* heads_in_place(const Dims& x) {
+  return x[-2] == named("head") || x[-2] == named("heads")
+             ? "the tensor is {}, where [..., heads, length, depth] is wanted: transpose it"
+             : nullptr;
+}
+
 constexpr rules::Inferred batches(const Dims& a, const Dims& b) {
   return rules::matmul(a.with(-1, dyn), b);
 }
@@ -60,6 +66,10 @@ export namespace onednnl {
 template <class A, class B>
 concept batches_broadcast =
     detail::Rule<detail::shown<detail::Among<"batches_broadcast", detail::batches, A, B>>>::holds;
+/// The last axis but one, which is the length, is not named "head" or "heads".
+template <class T>
+concept heads_before_length = detail::Rule<
+    detail::shown<detail::Among<"heads_before_length", detail::heads_in_place, T>>>::holds;
 /// Queries, keys and values have extents that fit each other.
 template <class Q, class K, class V>
 concept attention_extents_match = detail::Rule<detail::shown<
@@ -114,6 +124,7 @@ struct AttentionOptionsFor {
   /// Each score s becomes `soft_cap * tanh(s / soft_cap)`, before any mask is added.
   std::optional<double> soft_cap = {};
 
+  /// Options for any scores convert to those for any others.
   template <Extent... Other>
   operator AttentionOptionsFor<Other...>() const {
     return {mask, causal, scale, key_length, key_lengths, window, soft_cap};
@@ -174,7 +185,7 @@ export namespace onednnl {
 template <floating D, int R, Extent... E, any_tensor K, any_tensor V>
   requires same_dtype<D, typename K::value_type> && same_dtype<D, typename V::value_type> &&
            rank_in_range<R, 2> && same_rank<R, K::rank> && same_rank<R, V::rank> &&
-           batch_axis_at<Tensor<D, R, E...>, 0, R - 3> &&
+           batch_axis_at<Tensor<D, R, E...>, 0, R - 3> && heads_before_length<Tensor<D, R, E...>> &&
            attention_extents_match<Tensor<D, R, E...>, K, V>
 auto attention(const Tensor<D, R, E...>& q, const K& k, const V& v,
                const detail::OptionsBetween<Tensor<D, R, E...>, K>& options = {},

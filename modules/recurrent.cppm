@@ -33,13 +33,13 @@ struct LstmState {
   Tensor<D, Rank, Extents...> h;
   Tensor<D, Rank, Extents...> c;
 
-  /// Forgetting extents is implicit.
+  /// Forgetting extents is implicit. To claim them, use `as` on `h` and `c`.
   template <Extent... Fewer>
     requires extents_known<Tensor<D, Rank, Extents...>, Tensor<D, Rank, Fewer...>>
   operator LstmState<D, Rank, Fewer...>() const {
     return {h, c};
   }
-  /// Claiming them is not: use `as` on `h` and `c`.
+  // For the compiler's message, as in `Tensor`.
   template <Extent... More, auto Why = detail::shown<detail::ExtentsKnown<
                                 detail::extents<Rank, Extents...>, detail::extents<Rank, More...>>>>
     requires(core::has_names({More...}) &&

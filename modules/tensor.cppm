@@ -79,7 +79,7 @@ class [[nodiscard]] Tensor : detail::Operators<Tensor<D, Rank, Extents...>, D> {
   /// Carries the error `uninitialised`.
   Tensor() = default;
 
-  /// Forgetting extents is implicit.
+  /// Forgetting extents is implicit. To claim them, use `as`.
   template <class From, int R, Extent... Known>
     requires same_dtype<From, D> && same_rank<R, Rank> &&
              extents_known<Tensor<From, R, Known...>, Tensor>
@@ -88,7 +88,6 @@ class [[nodiscard]] Tensor : detail::Operators<Tensor<D, Rank, Extents...>, D> {
   // Neither compiler says why a conversion is missing, but both show the arguments of a deleted
   // one. Under g++ an implicit one would make `c ? sized : unsized` ambiguous. So there a type with
   // no names has an explicit one, which g++ quotes, and for a const reference a near match.
-  /// Claiming extents is not: use `as`.
   template <Extent... Known, auto Why = detail::shown<detail::ExtentsKnown<
                                  detail::extents<Rank, Known...>, static_extents>>>
     requires detail::needs_claim<detail::extents<Rank, Known...>, static_extents>

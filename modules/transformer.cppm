@@ -13,6 +13,7 @@ import :indexing;
 import :key_cache;
 import :layers;
 import :model;
+import :parts;
 import :products;
 import :shape;
 import :shaping;
@@ -99,7 +100,7 @@ template <floating D, int R, Extent... E, any_tensor Frequencies, tensor_or_numb
   requires rank_in_range<R, 2> && vector_of<Frequencies, f32, dyn> &&
            same_dtype<detail::dtype_beside<At, s64>, s64> &&
            rank_in_range<detail::extents_of<At>.rank(), 0, (R > 2 ? 1 : 0)> &&
-           batch_axis_at<Tensor<D, R, E...>, 0, R - 3> &&
+           batch_axis_at<Tensor<D, R, E...>, 0, R - 3> && heads_before_length<Tensor<D, R, E...>> &&
            axis_name_fits<Tensor<D, R, E...>, 0, (detail::extents_of<At> + core::Dims{dyn})[0]>
 auto rotary(const Tensor<D, R, E...>& x, const Frequencies& frequencies, const At& position = 0,
             const RotaryOptions& options = {}, Where where = Where::current()) {

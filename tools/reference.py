@@ -15,7 +15,7 @@ SECTIONS = {
     "Tensors": ["tensor", "shape", "axes", "concepts"],
     "Errors": ["error"],
     "Elementwise ops": ["elementwise"],
-    "Shapes and indexing": ["shaping", "indexing"],
+    "Shapes and indexing": ["shaping", "parts", "indexing"],
     "Reductions and sorting": ["reductions"],
     "Products and norms": ["products", "einsum", "norms"],
     "Convolutions and pools": ["spatial"],
@@ -84,6 +84,8 @@ def public_members(body: str, public: bool) -> str:
     for member in statements(body):
         if member.strip() in ("public:", "protected:", "private:"):
             public = member.strip() == "public:"
+        elif "= delete;" in member and "Why" in member:
+            continue  # It is there for the compiler's message.
         # Only the library can call a constructor that takes an internal type.
         elif public and not re.search(
             r"^\s*((constexpr |explicit )*\w+\([^)]*(core|runtime|inner)::|using [^=]*;)",

@@ -37,9 +37,11 @@ std::string port_type(const Port& port, std::string_view extents = "") {
 
 /// Whether a symbolic dimension can name a C++ constant. Exporters also write sums and products.
 bool is_identifier(const std::string& symbol) {
-  constexpr std::string_view reserved[] = {"auto", "case", "char",  "class",  "const",   "default",
-                                           "dyn",  "int",  "long",  "named",  "new",     "short",
-                                           "bool", "void", "float", "double", "template"};
+  constexpr std::string_view reserved[] = {"auto",    "bool",     "case",  "char", "class", "const",
+                                           "default", "double",   "float", "int",  "long",  "new",
+                                           "short",   "template", "void",  "EOF",  "NULL",  "errno",
+                                           "bf16",    "boolean",  "dyn",   "f16",  "f32",   "f64",
+                                           "named",   "s32",      "s64",   "s8",   "u8"};
   return !symbol.empty() && symbol.size() <= 64 && (symbol[0] < '0' || symbol[0] > '9') &&
          symbol.find_first_not_of(core::names::mixed.characters) == std::string::npos &&
          std::ranges::count(reserved, symbol) == 0;

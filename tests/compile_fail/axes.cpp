@@ -146,6 +146,11 @@ void misuse(const F<batch, token, 64>& x, const F<token, batch, 64>& swapped,
   const LstmState<f32, 3, dyn, batch, hidden> y = nn::LSTM<f32>{}(swapped).state;
 #elif CASE == 59  // broadcastable: hidden*
   auto y = F<named("hidden", 4, width)>{} + F<named("hidden", 4, channel)>{};
+#elif CASE == 60  // heads_before_length: head token
+  auto y = rotary(swap_axes<head, token>(q), rotary_frequencies(16));
+#elif CASE == 61  // heads_before_length: head token
+  const auto parts = unflatten<-1, head, 16>(x);
+  auto y = attention(parts, parts, parts);
 #else
   auto y = Pool{}(attend(x, memory) + as<batch, token, 64>(unnamed));
 #endif

@@ -79,6 +79,8 @@ static_assert(multipliable<X, F<64, frame>> && !multipliable<F<batch, token>, F<
   IS((join_axes<qkv, 3, head, depth>(unflatten<qkv, 3, head, depth>(F<batch, qkv>{}, {3, 2, -1}))),
      F<batch, qkv>);
   IS((join_axes<frame, batch, token>(x)), F<frame, 64>);
+  IS((join_axes<dyn, 2, 3>(F<batch, 2, 3>{})), F<batch, 6>);
+  static_assert(!axes_adjacent<F<2, 2, 2>, 2, 2>);
   IS(roll<token>(x, 1), X);
   IS(select<token>(x, 0), F<batch, 64>);
   IS(slice<token>(x, 0, 1), F<batch, dyn, 64>);

@@ -77,11 +77,23 @@ bool computes(const Matrix& x) {
          cross_entropy(joined, arange<s64>(rows)).item() &&
          grad([&](const Vector& y) { return sum(first(y)); })(Vector::ones({1})).item();
 }
+
+bool names_axes(const Net& net, const Sequence& given) {
+  constexpr Extent batch = named("batch"), token = named("token"), part = named("part");
+  const auto x = roll<token>(as<batch, token, 4>(given), 1);
+  const auto steps = swap_axes<batch, token>(join_axes<4, part, 2>(unflatten<-1, part, 2>(x)));
+  const auto [h, c] = net.lstm(steps).state;
+  const auto seen = unsqueeze<1>(unsqueeze<1>(sum<-1>(x) == sum<-1>(x)));
+  return net.lstm(steps, {h, c}).output.checked() &&
+         net.attention(x, net.attention.project_memory(x), {.mask = seen}).checked() &&
+         concat<-1>({x, merge_heads(split_heads<2>(x))}).checked();
+}
 }  // namespace
 
 bool works_without_includes(const char* file) {
   Rng rng{1};
   const Net net = Net::init(rng);
   const Sequence x = Sequence::normal(rng, {1, 4, 4});
-  return trains(net, rng, x, file) && compiles(net, x) && computes(select<0>(x, 0));
+  return trains(net, rng, x, file) && compiles(net, x) && computes(select<0>(x, 0)) &&
+         names_axes(net, x);
 }

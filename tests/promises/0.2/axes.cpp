@@ -14,6 +14,7 @@ static_assert(batch_axis_at<Sequence, 0> && !batch_axis_at<Sequence, 1, 2>);
 static_assert(parts_fill_axis<6, 2, head> && !parts_fill_axis<6, 4, head>);
 static_assert(other_names_match<token, Sequence, Keys> && !other_names_match<0, Sequence, Keys>);
 static_assert(axes_adjacent<Sequence, token, 2> && !parts_fill_axis<named("pair", 2, key), key, 2>);
+static_assert(heads_before_length<Sequence> && !heads_before_length<Tensor<f32, 2, head, 2>>);
 static_assert(labels_match<Sequence, Tensor<s64, 2, batch, 2>>);
 static_assert(!state_matches<Sequence, Tensor<f32, 2, batch, 4>>);
 static_assert(!broadcastable<Sequence, Keys> && !std::is_convertible_v<Tensor<f32, 3>, Sequence>);
