@@ -89,8 +89,8 @@ inline Tensor<f32, 1> rotary_frequencies(Extent depth, double base = 10000,
 
 /// Which elements `rotary` rotates together.
 struct RotaryOptions {
-  /// Neighbours, as in GPT-J and in GGUF's Llama. Else element i is paired with element i + depth /
-  /// 2, as in Hugging Face's Llama.
+  /// Neighbours, as in GPT-J and in GGUF's Llama. Else element i is paired with element
+  /// i + depth / 2, as in Hugging Face's Llama.
   bool interleaved = false;
 };
 
