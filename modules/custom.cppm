@@ -39,15 +39,17 @@ template <any_tensor Out, any_tensor... In>
 class CustomOp<Out(In...)> {
  public:
   template <class Rule, class Compute>
-  CustomOp(std::string name, Rule rule, Compute compute)
-      : rule_([rule = std::move(rule)](const Shape<In::rank>&... shapes) -> Shape<Out::rank> {
-          return detail::unwrapped(rule(shapes...));
-        }),
-        op_(std::make_shared<core::CustomOp>(
-            core::CustomOp{std::move(name), ops::next_custom_serial(),
-                           [compute = std::move(compute)](auto... untyped) {
-                             run(compute, untyped..., std::index_sequence_for<In...>{});
-                           }})) {}
+  CustomOp(std::string name, Rule rule, Compute compute) {
+    auto shape = [rule = std::move(rule)](const Shape<In::rank>&... shapes) -> Shape<Out::rank> {
+      return detail::unwrapped(rule(shapes...));
+    };
+    auto fill = [compute = std::move(compute)](auto... untyped) {
+      run(compute, untyped..., std::index_sequence_for<In...>{});
+    };
+    rule_ = std::move(shape);
+    op_ = std::make_shared<core::CustomOp>(
+        core::CustomOp{std::move(name), ops::next_custom_serial(), std::move(fill)});
+  }
 
   // Moving copies, so that no op is ever empty.
   CustomOp(const CustomOp&) = default;

@@ -79,8 +79,9 @@ struct Differentiated {
       both.value = invoke_unwrapped(function, std::as_const(both.gradient), args...);
       tape.finish(walker_over(both.value));
     };
-    if (const core::Status status = core::attempt({"grad", where}, differentiate))
-      core::attempt({}, [&] { train::spoil(walker_over(both), *status); });
+    const core::Status status = core::attempt({"grad", where}, differentiate);
+    const auto spoil = [&] { train::spoil(walker_over(both), *status); };
+    if (status) core::attempt({}, spoil);
     if constexpr (WithValue)
       return both;
     else

@@ -141,7 +141,8 @@ bool assign_setting(T& value, const core::Setting& from) {
     } else if constexpr (is_std_array<T>) {
       return std::all_of(value.begin(), value.end(), next);
     } else {
-      return std::apply([&](auto&... parts) { return (next(parts) && ...); }, value);
+      const auto each = [&](auto&... parts) { return (next(parts) && ...); };
+      return std::apply(each, value);
     }
   }
 }

@@ -45,6 +45,14 @@ test('layers', python, args: files('layers/run.py'))
 test('primitives', python, args: files('layers/primitives.py'))
 if not gcc
   test(
+    'lambdas',
+    python,
+    args: [files('layers/lambdas.py'), meson.global_build_root()],
+    depends: all_stamps,
+    env: script_env,
+    timeout: 300,
+  )
+  test(
     'files_compile_alone',
     find_program('sh'),
     args: [
