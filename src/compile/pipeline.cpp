@@ -1,6 +1,7 @@
 // The passes from a recording to its plan, in their order.
 module;
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "base/process.hpp"
