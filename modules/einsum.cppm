@@ -31,6 +31,7 @@ using Contracts =
 
 template <Literal Equation, class First, class... Rest>
 auto contract(const Where& where, const First& first, const Rest&... rest) {
+  must_hold<Contracts<Equation, First, Rest...>>();
   using Out = Shaped<typename First::value_type,
                      contraction<Equation>(First::static_extents, Rest::static_extents...).shape>;
   const Value operands[] = {Access::value(first), Access::value(rest)...};
@@ -51,7 +52,6 @@ concept equation_fits =
 template <detail::Literal Equation, any_tensor A>
   requires numeric<typename A::value_type> && equation_fits<Equation, detail::Unnamed<A>>
 auto einsum(const A& a, Where where = Where::current()) {
-  detail::must_hold<detail::Contracts<Equation, A>>();
   return detail::contract<Equation>(where, a);
 }
 template <detail::Literal Equation, any_tensor A, any_tensor B>
@@ -59,7 +59,6 @@ template <detail::Literal Equation, any_tensor A, any_tensor B>
            same_dtype<typename A::value_type, typename B::value_type> &&
            equation_fits<Equation, detail::Unnamed<A>, detail::Unnamed<B>>
 auto einsum(const A& a, const B& b, Where where = Where::current()) {
-  detail::must_hold<detail::Contracts<Equation, A, B>>();
   return detail::contract<Equation>(where, a, b);
 }
 template <detail::Literal Equation, any_tensor A, any_tensor B, any_tensor C>
@@ -68,7 +67,6 @@ template <detail::Literal Equation, any_tensor A, any_tensor B, any_tensor C>
            same_dtype<typename A::value_type, typename C::value_type> &&
            equation_fits<Equation, detail::Unnamed<A>, detail::Unnamed<B>, detail::Unnamed<C>>
 auto einsum(const A& a, const B& b, const C& c, Where where = Where::current()) {
-  detail::must_hold<detail::Contracts<Equation, A, B, C>>();
   return detail::contract<Equation>(where, a, b, c);
 }
 }  // namespace onednnl

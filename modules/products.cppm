@@ -142,11 +142,12 @@ auto options_for(std::index_sequence<I...>) -> AttentionOptionsFor<Scores[I]...>
 template <Dims Scores>
 using OptionsFor = decltype(options_for<Scores>(
     std::make_index_sequence<core::has_names(Scores) ? Scores.rank() : 0>{}));
-// It is asked before the operands' ranks are checked.
+/// None if a rank is too low, for this is asked before the ranks are checked.
+constexpr Dims scores_of(const Dims& q, const Dims& k) {
+  return q.rank() < 2 || k.rank() < 2 ? Dims{} : q.with(-1, k[-2]);
+}
 template <class Q, class K>
-using OptionsBetween =
-    OptionsFor <
-    Q::rank<2 || extents_of<K>.rank() < 2 ? Dims{} : Q::static_extents.with(-1, extents_of<K>[-2])>;
+using OptionsBetween = OptionsFor<scores_of(extents_of<Q>, extents_of<K>)>;
 
 /// A mask whose names do not fit the scores gets to carry that error.
 AttentionOptions with_mask_checked(AttentionOptions options, const Dims& scores,

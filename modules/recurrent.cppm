@@ -142,10 +142,7 @@ template <floating D, int R, Extent... E, Extent... H, class W>
 auto lstm(const Tensor<D, R, E...>& x, std::initializer_list<Tensor<D, 2, H...>> state,
           const RecurrentWeights<W>& weights, const RecurrentOptions& options = {},
           Where where = Where::current()) {
-  detail::must_hold<detail::StateFits<Tensor<D, R, E...>, Tensor<D, 2, H...>>>();
-  const auto both = detail::pair_in(state);
-  return detail::unroll<ops::Cell::lstm>("lstm", where, x, both.h, detail::maybe(both.c), weights,
-                                         options);
+  return lstm(x, detail::pair_in(state), weights, options, where);
 }
 
 /// A gated recurrent unit, from the state `h`.

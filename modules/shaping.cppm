@@ -51,10 +51,6 @@ template <class T, std::size_t N>
   requires(T::static_extents != Dims::filled(T::rank, dyn))
 inline constexpr Extent count_of<std::array<T, N>> = N;
 
-constexpr Extent times(Extent count, Extent extent) {
-  return count == 1 ? extent : core::is_size(count) && core::is_size(extent) ? count * extent : dyn;
-}
-
 template <class Parts>
 using part_of = std::iter_value_t<decltype(std::declval<const Parts&>().begin())>;
 
@@ -241,8 +237,9 @@ template <Extent Axis, class Parts, any_tensor T = detail::part_of<Parts>>
 auto concat(const Parts& parts, Where where = Where::current()) {
   detail::must_hold<detail::NamesOnce<T, Axis>>();
   constexpr int axis = detail::position_in(T::static_extents, Axis);
-  using Out = detail::Resized<typename T::value_type, T::static_extents, axis,
-                              detail::times(detail::count_of<Parts>, T::static_extents[axis])>;
+  constexpr core::Dims joined =
+      detail::rules::flatten({detail::count_of<Parts>, T::static_extents[axis]}, 0, 1);
+  using Out = detail::Resized<typename T::value_type, T::static_extents, axis, joined[0]>;
   return detail::join<Out>("concat", where, ops::concat, parts, axis);
 }
 template <Extent Axis, any_tensor T, std::size_t N>

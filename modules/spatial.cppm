@@ -45,8 +45,7 @@ template <floating D, int R, Extent... E, any_tensor W, optional_tensor Bias>
 auto conv(const Tensor<D, R, E...>& x, const W& weight, const Bias& bias,
           const ConvOptions& options = {}, Where where = Where::current()) {
   detail::must_hold<detail::BatchAt<Tensor<D, R, E...>, 0>,
-                    detail::NameFits<Tensor<D, R, E...>, 1, W::static_extents[1]>,
-                    detail::ChannelsMatch<detail::extent<1, R, E...>, W::static_extents[1]>>();
+                    detail::NameFits<Tensor<D, R, E...>, 1, W::static_extents[1]>>();
   using Out =
       detail::Shaped<D,
                      detail::rules::conv(detail::extents<R, E...>, W::static_extents, dyn).shape>;
@@ -70,8 +69,7 @@ template <floating D, int R, Extent... E, any_tensor W, optional_tensor Bias>
 auto conv_transpose(const Tensor<D, R, E...>& x, const W& weight, const Bias& bias,
                     const ConvTransposeOptions& options = {}, Where where = Where::current()) {
   detail::must_hold<detail::BatchAt<Tensor<D, R, E...>, 0>,
-                    detail::NameFits<Tensor<D, R, E...>, 1, W::static_extents[0]>,
-                    detail::ExtentsMatch<detail::extent<1, R, E...>, W::static_extents[0]>>();
+                    detail::NameFits<Tensor<D, R, E...>, 1, W::static_extents[0]>>();
   using Out = detail::Shaped<
       D, detail::rules::conv_transpose(detail::extents<R, E...>, W::static_extents, dyn).shape>;
   return detail::call<Out>("conv_transpose", where, ops::conv_transpose, x, weight,

@@ -12,7 +12,7 @@ from pathlib import Path
 from replay import syntax_command
 
 # The most lines of a message, under clang and under g++.
-LIMITS = {"cases.cpp": (25, None), "axes.cpp": (15, 30)}
+LIMITS = {"cases.cpp": (24, None), "axes.cpp": (15, 30)}
 CASE = re.compile(r"^#(?:el)?if CASE == (\d+) +// (\w+):?(.*)$", re.MULTILINE)
 
 
